@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.24)
+
+file(STRINGS include/oarlock/types.h version_lines REGEX "#define OAR_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts "." version)
+project(oarlock VERSION ${version} LANGUAGES C CXX)
+
+option(BUILD_SHARED_LIBS "Build liboarlock as a shared library" ON)
+option(OARLOCK_PYTHON "Build the Python module" OFF)
+option(OARLOCK_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra $<$<BOOL:${OARLOCK_DEVELOPER}>:-Werror>)
+
+add_subdirectory(src)
+
+if(OARLOCK_PYTHON)
+  add_subdirectory(python)
+endif()
+if(OARLOCK_DEVELOPER)
+  enable_testing()
+  foreach(part tests examples bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+      add_subdirectory(${part})
+    endif()
+  endforeach()
+endif()

@@ -1,0 +1,157 @@
+/* Oarlock's C API.
+ *
+ * An op takes a context, its inputs, its outputs and its options, in that order. The caller owns
+ * all memory. Arguments marked "optional" may be NULL, and an output that is NULL is not computed.
+ * A _grad op takes the gradient of the forward result (`upstream`), then what the forward op read
+ * or wrote.
+ *
+ * An output marked "in place" may be the very same view as an input of its shape and dtype; any
+ * other overlap is an error. A call that fails changes no input. Calls may run on many threads at
+ * once. docs/ops.md defines each op. */
+#ifndef OARLOCK_OARLOCK_H_
+#define OARLOCK_OARLOCK_H_
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+
+#include <oarlock/options.h>
+#include <oarlock/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's version, as "major.minor.patch". */
+OAR_API const char* oar_version(void);
+
+/* The message of this thread's last failed call. It lasts until the next failure on this thread. */
+OAR_API const char* oar_last_error(void);
+
+/* How many threads Oarlock's own pool uses, the caller's included. The default, which 0 restores,
+ * is OARLOCK_NUM_THREADS, or else what the process's CPU affinity and quota allow. */
+OAR_API oar_status oar_set_num_threads(int32_t count);
+OAR_API oar_status oar_get_num_threads(int32_t* count);
+
+/* ---- Activations. `y` and `grad_x` may be in place. ---- */
+
+OAR_API oar_status oar_relu(const oar_context* context, const oar_tensor* x, const oar_tensor* y);
+OAR_API oar_status oar_relu_grad(const oar_context* context, const oar_tensor* upstream,
+                                 const oar_tensor* y, const oar_tensor* grad_x);
+
+OAR_API oar_status oar_tanh(const oar_context* context, const oar_tensor* x, const oar_tensor* y);
+OAR_API oar_status oar_tanh_grad(const oar_context* context, const oar_tensor* upstream,
+                                 const oar_tensor* y, const oar_tensor* grad_x);
+
+OAR_API oar_status oar_sigmoid(const oar_context* context, const oar_tensor* x,
+                               const oar_tensor* y);
+OAR_API oar_status oar_sigmoid_grad(const oar_context* context, const oar_tensor* upstream,
+                                    const oar_tensor* y, const oar_tensor* grad_x);
+
+OAR_API oar_status oar_silu(const oar_context* context, const oar_tensor* x, const oar_tensor* y);
+OAR_API oar_status oar_silu_grad(const oar_context* context, const oar_tensor* upstream,
+                                 const oar_tensor* x, const oar_tensor* grad_x);
+
+OAR_API oar_status oar_gelu(const oar_context* context, const oar_tensor* x, const oar_tensor* y,
+                            const oar_gelu_options* options);
+OAR_API oar_status oar_gelu_grad(const oar_context* context, const oar_tensor* upstream,
+                                 const oar_tensor* x, const oar_tensor* grad_x,
+                                 const oar_gelu_options* options);
+
+/* ---- The softmax family. For a 16-bit `x`, `y` may be f32. Outputs with the shape of `x` may be
+ * in place, `grad_mask` aside. ---- */
+
+/* `mask` (optional) broadcasts to `x`: bool, where true keeps, or a float type, which is added. */
+OAR_API oar_status oar_softmax(const oar_context* context, const oar_tensor* x,
+                               const oar_tensor* mask, const oar_tensor* y,
+                               const oar_softmax_options* options);
+/* Both outputs are optional. `grad_mask` has the shape of `y`: sum it over broadcast axes. */
+OAR_API oar_status oar_softmax_grad(const oar_context* context, const oar_tensor* upstream,
+                                    const oar_tensor* y, const oar_tensor* grad_x,
+                                    const oar_tensor* grad_mask,
+                                    const oar_softmax_options* options);
+
+OAR_API oar_status oar_log_softmax(const oar_context* context, const oar_tensor* x,
+                                   const oar_tensor* y, const oar_log_softmax_options* options);
+OAR_API oar_status oar_log_softmax_grad(const oar_context* context, const oar_tensor* upstream,
+                                        const oar_tensor* y, const oar_tensor* grad_x,
+                                        const oar_log_softmax_options* options);
+
+OAR_API oar_status oar_logsumexp(const oar_context* context, const oar_tensor* x,
+                                 const oar_tensor* y, const oar_logsumexp_options* options);
+OAR_API oar_status oar_logsumexp_grad(const oar_context* context, const oar_tensor* upstream,
+                                      const oar_tensor* x, const oar_tensor* grad_x,
+                                      const oar_logsumexp_options* options);
+
+/* ---- Softmax cross-entropy. "Rows" is the shape of `logits` without the class axis. ----
+ *
+ * target       class labels (i64, i32, u8) shaped as the rows, or probabilities shaped as `logits`
+ * weight       optional, one per class
+ * divisor      optional, one element: the option of that name, as a tensor
+ * loss         one element, or shaped as the rows without a reduction; may be f32 for 16-bit logits
+ * softmax      optional, shaped as `logits`
+ * stats        optional, [2, rows...], f32 (f64 for f64 logits): each row's maximum and log-sum
+ * grad_logits  optional: the gradient for an upstream of 1, made in the same pass; may be `logits`
+ */
+OAR_API oar_status oar_cross_entropy(const oar_context* context, const oar_tensor* logits,
+                                     const oar_tensor* target, const oar_tensor* weight,
+                                     const oar_tensor* divisor, const oar_tensor* loss,
+                                     const oar_tensor* softmax, const oar_tensor* stats,
+                                     const oar_tensor* grad_logits,
+                                     const oar_cross_entropy_options* options);
+
+/* `stats` (optional) saves two passes over the logits. `softmax_upstream` (optional) is the
+ * gradient of the `softmax` output. Both outputs are optional; `grad_logits` may be `logits`, and
+ * `grad_target` needs a target of probabilities. */
+OAR_API oar_status oar_cross_entropy_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* logits,
+    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* divisor,
+    const oar_tensor* stats, const oar_tensor* softmax_upstream, const oar_tensor* grad_logits,
+    const oar_tensor* grad_target, const oar_cross_entropy_options* options);
+
+/* The gradient from the saved softmax, for callers that did not keep the logits. `grad_logits` may
+ * be `softmax`. A z_loss needs `stats`. A soft cap is refused: its slope needs the logits. */
+OAR_API oar_status oar_cross_entropy_grad_from_softmax(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* softmax,
+    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* divisor,
+    const oar_tensor* stats, const oar_tensor* softmax_upstream, const oar_tensor* grad_logits,
+    const oar_cross_entropy_options* options);
+
+/* ---- Elementwise losses. `target` has the shape of `x`; `weight` and `pos_weight` are optional
+ * and broadcast to it. `loss` has one element, or the shape of `x` without a reduction, and may be
+ * f32 for a 16-bit `x`. Gradients are optional. `loss` and `grad_x` may be in place. ---- */
+
+OAR_API oar_status oar_binary_cross_entropy(const oar_context* context, const oar_tensor* x,
+                                            const oar_tensor* target, const oar_tensor* weight,
+                                            const oar_tensor* loss,
+                                            const oar_loss_options* options);
+OAR_API oar_status oar_binary_cross_entropy_grad(const oar_context* context,
+                                                 const oar_tensor* upstream, const oar_tensor* x,
+                                                 const oar_tensor* target, const oar_tensor* weight,
+                                                 const oar_tensor* grad_x,
+                                                 const oar_tensor* grad_target,
+                                                 const oar_loss_options* options);
+
+OAR_API oar_status oar_binary_cross_entropy_with_logits(
+    const oar_context* context, const oar_tensor* x, const oar_tensor* target,
+    const oar_tensor* weight, const oar_tensor* pos_weight, const oar_tensor* loss,
+    const oar_binary_cross_entropy_with_logits_options* options);
+OAR_API oar_status oar_binary_cross_entropy_with_logits_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* x,
+    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* pos_weight,
+    const oar_tensor* grad_x, const oar_tensor* grad_target,
+    const oar_binary_cross_entropy_with_logits_options* options);
+
+/* `target` holds 0 or 1, in any dtype. */
+OAR_API oar_status oar_hinge_loss(const oar_context* context, const oar_tensor* x,
+                                  const oar_tensor* target, const oar_tensor* loss,
+                                  const oar_loss_options* options);
+OAR_API oar_status oar_hinge_loss_grad(const oar_context* context, const oar_tensor* upstream,
+                                       const oar_tensor* x, const oar_tensor* target,
+                                       const oar_tensor* grad_x, const oar_loss_options* options);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*) */
+
+#endif /* OARLOCK_OARLOCK_H_ */

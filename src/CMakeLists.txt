@@ -1,0 +1,44 @@
+find_package(Threads REQUIRED)
+
+# The library's objects, with its private headers. The Python module and the tests of internals link
+# this; everything else links oarlock::oarlock.
+add_library(oarlock_core OBJECT
+  api/builtin.cc
+  api/library.cc
+  api/ops.cc
+  api/status.cc
+  base/dtype.cc
+  base/error.cc
+  base/tensor.cc
+  layout/loop.cc
+  layout/overlap.cc
+  ops/activations.cc
+  ops/arguments.cc
+  ops/cross_entropy.cc
+  ops/domain.cc
+  ops/op.cc
+  ops/options.cc
+  ops/pointwise_losses.cc
+  ops/softmax.cc
+  runtime/cpu_budget.cc
+  runtime/dispatch.cc
+  runtime/packing.cc
+  runtime/registry.cc
+  runtime/thread_pool.cc)
+target_include_directories(oarlock_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(oarlock_core PRIVATE Threads::Threads)
+# Formulas say where they fuse a multiply and an add. Left to the compiler, a loop's body and its
+# tail could round differently.
+target_compile_options(oarlock_core PRIVATE -ffp-contract=off)
+set_source_files_properties(api/library.cc PROPERTIES
+  COMPILE_DEFINITIONS OAR_VERSION_TEXT="${PROJECT_VERSION}")
+
+add_subdirectory(backends/cpu)
+add_subdirectory(backends/reference)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
+  add_subdirectory(conformance)
+endif()
+
+if(NOT SKBUILD)
+  include(${PROJECT_SOURCE_DIR}/cmake/library.cmake)
+endif()

@@ -1,0 +1,185 @@
+// The C entry point of each op. Arguments stand in the order of the op's declaration.
+#include <oarlock/oarlock.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "api/builtin.h"
+#include "api/status.h"
+#include "runtime/dispatch.h"
+
+namespace {
+
+template <size_t kSize>
+struct OpName {
+  // NOLINTNEXTLINE(google-explicit-constructor, modernize-avoid-c-arrays)
+  constexpr OpName(const char (&name)[kSize]) { std::copy_n(name, kSize, text.begin()); }
+  std::array<char, kSize> text = {};
+};
+
+// A template, so that each op looks its declaration up once.
+template <OpName kName>
+oar_status call(const oar_context* context, std::initializer_list<const oar_tensor*> operands,
+                const void* options = nullptr) {
+  return oar::guarded([&] {
+    static const oar::OpDecl& op = oar::find_op(kName.text.data());
+    oar::dispatch(oar::builtin_registry(), op, context, operands, options);
+  });
+}
+
+}  // namespace
+
+oar_status oar_relu(const oar_context* context, const oar_tensor* x, const oar_tensor* y) {
+  return call<"relu">(context, {x, y});
+}
+
+oar_status oar_relu_grad(const oar_context* context, const oar_tensor* upstream,
+                         const oar_tensor* y, const oar_tensor* grad_x) {
+  return call<"relu_grad">(context, {upstream, y, grad_x});
+}
+
+oar_status oar_tanh(const oar_context* context, const oar_tensor* x, const oar_tensor* y) {
+  return call<"tanh">(context, {x, y});
+}
+
+oar_status oar_tanh_grad(const oar_context* context, const oar_tensor* upstream,
+                         const oar_tensor* y, const oar_tensor* grad_x) {
+  return call<"tanh_grad">(context, {upstream, y, grad_x});
+}
+
+oar_status oar_sigmoid(const oar_context* context, const oar_tensor* x, const oar_tensor* y) {
+  return call<"sigmoid">(context, {x, y});
+}
+
+oar_status oar_sigmoid_grad(const oar_context* context, const oar_tensor* upstream,
+                            const oar_tensor* y, const oar_tensor* grad_x) {
+  return call<"sigmoid_grad">(context, {upstream, y, grad_x});
+}
+
+oar_status oar_silu(const oar_context* context, const oar_tensor* x, const oar_tensor* y) {
+  return call<"silu">(context, {x, y});
+}
+
+oar_status oar_silu_grad(const oar_context* context, const oar_tensor* upstream,
+                         const oar_tensor* x, const oar_tensor* grad_x) {
+  return call<"silu_grad">(context, {upstream, x, grad_x});
+}
+
+oar_status oar_gelu(const oar_context* context, const oar_tensor* x, const oar_tensor* y,
+                    const oar_gelu_options* options) {
+  return call<"gelu">(context, {x, y}, options);
+}
+
+oar_status oar_gelu_grad(const oar_context* context, const oar_tensor* upstream,
+                         const oar_tensor* x, const oar_tensor* grad_x,
+                         const oar_gelu_options* options) {
+  return call<"gelu_grad">(context, {upstream, x, grad_x}, options);
+}
+
+oar_status oar_softmax(const oar_context* context, const oar_tensor* x, const oar_tensor* mask,
+                       const oar_tensor* y, const oar_softmax_options* options) {
+  return call<"softmax">(context, {x, mask, y}, options);
+}
+
+oar_status oar_softmax_grad(const oar_context* context, const oar_tensor* upstream,
+                            const oar_tensor* y, const oar_tensor* grad_x,
+                            const oar_tensor* grad_mask, const oar_softmax_options* options) {
+  return call<"softmax_grad">(context, {upstream, y, grad_x, grad_mask}, options);
+}
+
+oar_status oar_log_softmax(const oar_context* context, const oar_tensor* x, const oar_tensor* y,
+                           const oar_log_softmax_options* options) {
+  return call<"log_softmax">(context, {x, y}, options);
+}
+
+oar_status oar_log_softmax_grad(const oar_context* context, const oar_tensor* upstream,
+                                const oar_tensor* y, const oar_tensor* grad_x,
+                                const oar_log_softmax_options* options) {
+  return call<"log_softmax_grad">(context, {upstream, y, grad_x}, options);
+}
+
+oar_status oar_logsumexp(const oar_context* context, const oar_tensor* x, const oar_tensor* y,
+                         const oar_logsumexp_options* options) {
+  return call<"logsumexp">(context, {x, y}, options);
+}
+
+oar_status oar_logsumexp_grad(const oar_context* context, const oar_tensor* upstream,
+                              const oar_tensor* x, const oar_tensor* grad_x,
+                              const oar_logsumexp_options* options) {
+  return call<"logsumexp_grad">(context, {upstream, x, grad_x}, options);
+}
+
+oar_status oar_cross_entropy(const oar_context* context, const oar_tensor* logits,
+                             const oar_tensor* target, const oar_tensor* weight,
+                             const oar_tensor* divisor, const oar_tensor* loss,
+                             const oar_tensor* softmax, const oar_tensor* stats,
+                             const oar_tensor* grad_logits,
+                             const oar_cross_entropy_options* options) {
+  return call<"cross_entropy">(
+      context, {logits, target, weight, divisor, loss, softmax, stats, grad_logits}, options);
+}
+
+oar_status oar_cross_entropy_grad(const oar_context* context, const oar_tensor* upstream,
+                                  const oar_tensor* logits, const oar_tensor* target,
+                                  const oar_tensor* weight, const oar_tensor* divisor,
+                                  const oar_tensor* stats, const oar_tensor* softmax_upstream,
+                                  const oar_tensor* grad_logits, const oar_tensor* grad_target,
+                                  const oar_cross_entropy_options* options) {
+  return call<"cross_entropy_grad">(context,
+                                    {upstream, logits, target, weight, divisor, stats,
+                                     softmax_upstream, grad_logits, grad_target},
+                                    options);
+}
+
+oar_status oar_cross_entropy_grad_from_softmax(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* softmax,
+    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* divisor,
+    const oar_tensor* stats, const oar_tensor* softmax_upstream, const oar_tensor* grad_logits,
+    const oar_cross_entropy_options* options) {
+  return call<"cross_entropy_grad_from_softmax">(
+      context, {upstream, softmax, target, weight, divisor, stats, softmax_upstream, grad_logits},
+      options);
+}
+
+oar_status oar_binary_cross_entropy(const oar_context* context, const oar_tensor* x,
+                                    const oar_tensor* target, const oar_tensor* weight,
+                                    const oar_tensor* loss, const oar_loss_options* options) {
+  return call<"binary_cross_entropy">(context, {x, target, weight, loss}, options);
+}
+
+oar_status oar_binary_cross_entropy_grad(const oar_context* context, const oar_tensor* upstream,
+                                         const oar_tensor* x, const oar_tensor* target,
+                                         const oar_tensor* weight, const oar_tensor* grad_x,
+                                         const oar_tensor* grad_target,
+                                         const oar_loss_options* options) {
+  return call<"binary_cross_entropy_grad">(
+      context, {upstream, x, target, weight, grad_x, grad_target}, options);
+}
+
+oar_status oar_binary_cross_entropy_with_logits(
+    const oar_context* context, const oar_tensor* x, const oar_tensor* target,
+    const oar_tensor* weight, const oar_tensor* pos_weight, const oar_tensor* loss,
+    const oar_binary_cross_entropy_with_logits_options* options) {
+  return call<"binary_cross_entropy_with_logits">(context, {x, target, weight, pos_weight, loss},
+                                                  options);
+}
+
+oar_status oar_binary_cross_entropy_with_logits_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* x,
+    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* pos_weight,
+    const oar_tensor* grad_x, const oar_tensor* grad_target,
+    const oar_binary_cross_entropy_with_logits_options* options) {
+  return call<"binary_cross_entropy_with_logits_grad">(
+      context, {upstream, x, target, weight, pos_weight, grad_x, grad_target}, options);
+}
+
+oar_status oar_hinge_loss(const oar_context* context, const oar_tensor* x, const oar_tensor* target,
+                          const oar_tensor* loss, const oar_loss_options* options) {
+  return call<"hinge_loss">(context, {x, target, loss}, options);
+}
+
+oar_status oar_hinge_loss_grad(const oar_context* context, const oar_tensor* upstream,
+                               const oar_tensor* x, const oar_tensor* target,
+                               const oar_tensor* grad_x, const oar_loss_options* options) {
+  return call<"hinge_loss_grad">(context, {upstream, x, target, grad_x}, options);
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/backend.h"
+
+namespace oar::cpu {
+
+Backend backend();
+
+}  // namespace oar::cpu

@@ -1,0 +1,1 @@
+target_sources(oarlock_core PRIVATE backend.cc)

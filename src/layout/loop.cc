@@ -1,0 +1,85 @@
+#include "layout/loop.h"
+
+#include <cstdlib>
+
+namespace oar {
+namespace {
+
+// The operand's stride along dimension `d` of a primary operand with `rank` dimensions.
+int64_t stride_along(const AlignedTensor& operand, int d, int rank, int axis) {
+  if (operand.tensor == nullptr) return 0;
+  const Dims& strides = operand.tensor->strides;
+  const int row_dim = d > axis ? d - 1 : d;
+  switch (operand.alignment) {
+    case Alignment::kElements: {
+      const int own = d - (rank - strides.size());
+      return own >= 0 && own < strides.size() ? strides[own] : 0;
+    }
+    case Alignment::kRows: return d == axis ? 0 : strides[strides.size() == rank ? d : row_dim];
+    case Alignment::kRowStats: return strides[d == axis ? 0 : row_dim + 1];
+    case Alignment::kClasses: return d == axis ? strides[0] : 0;
+    case Alignment::kScalar: break;
+  }
+  return 0;
+}
+
+// The dimensions that need a loop, by falling stride. Broadcast ones go outermost.
+Dims loop_order(const Tensor& primary, int axis) {
+  const auto reach = [&](int64_t d) {
+    const int64_t stride = primary.strides[static_cast<int>(d)];
+    return stride == 0 ? INT64_MAX : std::abs(stride);
+  };
+  Dims order;
+  for (int d = 0; d < primary.rank(); ++d) {
+    if (d == axis || primary.shape[d] == 1) continue;
+    order.push_back(d);
+    for (int i = order.size() - 1; i > 0 && reach(order[i - 1]) < reach(d); --i) {
+      std::swap(order[i - 1], order[i]);
+    }
+  }
+  return order;
+}
+
+}  // namespace
+
+bool plan_loop(const Tensor& primary, std::optional<int> axis,
+               std::span<const AlignedTensor> operands, Loop& loop) {
+  const int rank = primary.rank();
+  const int reduced = axis.value_or(-1);
+  loop.axis_size = axis && rank > 0 ? primary.shape[reduced] : 1;
+  // By the axis alone, so that a row takes the same kernel whatever else is in the batch.
+  loop.shape = !axis                                                  ? LoopShape::kMap
+               : loop.axis_size <= 1 || primary.strides[reduced] == 1 ? LoopShape::kRows
+                                                                      : LoopShape::kColumns;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor* tensor = operands[i].tensor;
+    loop.operands[i] =
+        tensor == nullptr ? Loop::Operand{} : Loop::Operand{tensor->data, tensor->dtype, {}, 0};
+    if (axis) loop.operands[i].axis_stride = stride_along(operands[i], reduced, rank, reduced);
+  }
+
+  loop.rank = 0;
+  loop.count = 1;
+  for (const int64_t next : loop_order(primary, reduced)) {
+    const int d = static_cast<int>(next);
+    const int64_t size = primary.shape[d];
+    bool merges = loop.rank > 0;
+    for (size_t i = 0; merges && i < operands.size(); ++i) {
+      merges = loop.operands[i].strides[loop.rank - 1] ==
+               size * stride_along(operands[i], d, rank, reduced);
+    }
+    if (!merges) {
+      if (loop.rank == kMaxLoopRank) return false;
+      loop.sizes[loop.rank++] = 1;
+    }
+    loop.sizes[loop.rank - 1] *= size;
+    loop.count *= size;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      loop.operands[i].strides[loop.rank - 1] = stride_along(operands[i], d, rank, reduced);
+    }
+  }
+  if (loop.rank == 0) loop.sizes[loop.rank++] = 1;
+  return true;
+}
+
+}  // namespace oar

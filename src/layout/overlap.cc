@@ -1,0 +1,69 @@
+#include "layout/overlap.h"
+
+#include <cstdlib>
+
+namespace oar {
+namespace {
+
+struct ByteRange {
+  int64_t begin;
+  int64_t end;
+};
+
+// The bytes that `tensor` touches, counted from `origin`. With a period, the dimensions that step
+// by whole periods are left out: the range then holds modulo the period.
+ByteRange byte_range(const Tensor& tensor, const std::byte* origin, int64_t period = 0) {
+  const auto start = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) -
+                                          reinterpret_cast<uintptr_t>(origin));
+  ByteRange range = {start, start + size_of(tensor.dtype)};
+  for (int d = 0; d < tensor.rank(); ++d) {
+    const int64_t step = tensor.strides[d] * size_of(tensor.dtype);
+    if (period != 0 && step % period == 0) continue;
+    (step < 0 ? range.begin : range.end) += step * (tensor.shape[d] - 1);
+  }
+  return range;
+}
+
+// Whether one of a's strides is a period within which the two keep to parts of their own.
+bool interleaved(const Tensor& a, const Tensor& b) {
+  return std::ranges::any_of(a.strides, [&](int64_t stride) {
+    const int64_t period = std::abs(stride) * size_of(a.dtype);
+    if (period == 0) return false;
+    const ByteRange first = byte_range(a, a.data, period);
+    const ByteRange second = byte_range(b, a.data, period);
+    const int64_t gap = ((second.begin - first.begin) % period + period) % period;
+    return gap >= first.end - first.begin && gap + (second.end - second.begin) <= period;
+  });
+}
+
+}  // namespace
+
+bool may_overlap_itself(const Tensor& tensor) {
+  if (tensor.size() == 0) return false;
+  // Each dimension must step past everything that those with smaller strides reach.
+  for (int d = 0; d < tensor.rank(); ++d) {
+    if (tensor.shape[d] == 1) continue;
+    const int64_t step = std::abs(tensor.strides[d]);
+    int64_t reach = 0;
+    for (int other = 0; other < tensor.rank(); ++other) {
+      const int64_t other_step = std::abs(tensor.strides[other]);
+      if (other != d && other_step <= step) reach += other_step * (tensor.shape[other] - 1);
+    }
+    if (step <= reach) return true;
+  }
+  return false;
+}
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  if (a.size() == 0 || b.size() == 0) return false;
+  const ByteRange first = byte_range(a, a.data);
+  const ByteRange second = byte_range(b, a.data);
+  if (first.end <= second.begin || second.end <= first.begin) return false;
+  return !interleaved(a, b) && !interleaved(b, a);
+}
+
+bool same_view(const Tensor& a, const Tensor& b) {
+  return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
+}
+
+}  // namespace oar

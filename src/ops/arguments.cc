@@ -1,0 +1,193 @@
+#include "ops/arguments.h"
+
+#include "base/error.h"
+#include "layout/overlap.h"
+
+namespace oar {
+namespace {
+
+bool broadcasts_to(const Dims& shape, const Dims& target) {
+  const int missing = target.size() - shape.size();
+  if (missing < 0) return false;
+  for (int d = 0; d < shape.size(); ++d) {
+    if (shape[d] != 1 && shape[d] != target[d + missing]) return false;
+  }
+  return true;
+}
+
+// `expected` is what Arguments::expected_dtype gives.
+bool dtype_fits(TypeRule rule, DType dtype, DType primary, DType expected) {
+  switch (rule) {
+    case TypeRule::kFloat: return is_float(dtype);
+    case TypeRule::kSameOrF32:
+    case TypeRule::kLoss: return dtype == primary || dtype == compute_type(primary);
+    case TypeRule::kFloatOrBool: return !is_integer(dtype);
+    case TypeRule::kFloatOrInt: return dtype != DType::kBool;
+    case TypeRule::kAny: return true;
+    default: return dtype == expected;
+  }
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): import() fills option_values
+Arguments::Arguments(const OpDecl& declaration, std::span<const oar_tensor* const> inputs,
+                     const void* given_options)
+    : op(declaration) {
+  op.options.import(given_options, option_values);
+  for (int i = 0; i < op.input_count(); ++i) import_operand(i, inputs[i]);
+  check_dtype(op.primary);
+  resolve_axis();
+  for (int i = 0; i < op.input_count(); ++i) {
+    if (i == op.primary || !has(i)) continue;
+    check_dtype(i);
+    check_shape(i);
+  }
+  if (op.check != nullptr) op.check(*this);
+}
+
+void Arguments::bind_outputs(std::span<const oar_tensor* const> outputs) {
+  for (int i = op.input_count(); i < op.operand_count(); ++i) {
+    import_operand(i, outputs[i - op.input_count()]);
+    if (!has(i)) continue;
+    check_dtype(i);
+    check_shape(i);
+    check_overlap(i);
+  }
+  if (present >> op.input_count() == 0) {
+    fail(OAR_INVALID_ARGUMENT, op.outputs.front().name, ": expected at least one output, got none");
+  }
+}
+
+Extent Arguments::extent(int operand) const {
+  const Extent declared = op.operand(operand).extent;
+  if (declared == Extent::kTarget) {
+    return is_float(tensors[operand].dtype) ? Extent::kFull : Extent::kPerRow;
+  }
+  if (declared != Extent::kLoss) return declared;
+  if (reduction() != OAR_REDUCTION_NONE) return Extent::kScalar;
+  return axis ? Extent::kPerRow : Extent::kFull;
+}
+
+Dims Arguments::expected_shape(int operand) const {
+  const Extent resolved = extent(operand);
+  const Dims& full = primary().shape;
+  if (resolved == Extent::kFull || resolved == Extent::kBroadcast) return full;
+  if (resolved == Extent::kScalar) return {};
+  if (resolved == Extent::kPerClass) return {classes()};
+  const bool keepdims = op.options.read(Shared::kKeepdims, option_values, 0) != 0;
+  Dims rows;
+  if (resolved == Extent::kRowStats) rows.push_back(2);
+  for (int d = 0; d < full.size(); ++d) {
+    if (d != axis) {
+      rows.push_back(full[d]);
+    } else if (keepdims) {
+      rows.push_back(1);
+    }
+  }
+  return rows;
+}
+
+DType Arguments::expected_dtype(int operand) const {
+  const DType own = primary().dtype;
+  switch (op.operand(operand).type) {
+    case TypeRule::kCompute: return compute_type(own);
+    case TypeRule::kLoss:
+      for (int i = 0; i < op.input_count(); ++i) {
+        const bool counts = has(i) && is_float(tensors[i].dtype) && extent(i) != Extent::kScalar;
+        if (counts && tensors[i].dtype != own) return compute_type(own);
+      }
+      return own;
+    case TypeRule::kOfTarget: {
+      const DType target = tensors[op.find_operand("target")].dtype;
+      if (is_float(target)) return target;
+      fail(OAR_INVALID_DTYPE, op.operand(operand).name,
+           ": expected a target of probabilities to differentiate, got ", name_of(target),
+           " labels");
+    }
+    default: return own;
+  }
+}
+
+void Arguments::import_operand(int operand, const oar_tensor* source) {
+  const OperandDecl& declared = op.operand(operand);
+  if (source != nullptr) {
+    import_tensor(*source, declared.name, tensors[operand]);
+    present |= 1U << operand;
+  } else if (!declared.optional) {
+    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected a tensor, got a null pointer");
+  }
+}
+
+void Arguments::resolve_axis() {
+  if (!op.has_axis()) return;
+  const int64_t given = op.options.read(Shared::kAxis, option_values, 0);
+  const int rank = std::max(primary().rank(), 1);
+  if (given < -rank || given >= rank) {
+    fail(OAR_INVALID_ARGUMENT, "axis: expected ", -rank, " to ", rank - 1, " for ",
+         op.inputs[op.primary].name, " of shape ", primary().shape, ", got ", given);
+  }
+  axis = static_cast<int>(given < 0 ? given + rank : given);
+}
+
+void Arguments::check_dtype(int operand) const {
+  const OperandDecl& declared = op.operand(operand);
+  const DType expected = expected_dtype(operand);
+  const auto fits = [&](DType dtype) {
+    return dtype_fits(declared.type, dtype, primary().dtype, expected);
+  };
+  if (fits(tensors[operand].dtype)) return;
+  std::vector<std::string_view> names;
+  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
+    if (fits(static_cast<DType>(i))) names.push_back(name_of(static_cast<DType>(i)));
+  }
+  fail(OAR_INVALID_DTYPE, declared.name, ": expected ", alternatives(names), ", got ",
+       name_of(tensors[operand].dtype));
+}
+
+void Arguments::check_shape(int operand) const {
+  const OperandDecl& declared = op.operand(operand);
+  const Tensor& tensor = tensors[operand];
+  const Extent resolved = extent(operand);
+  if (resolved == Extent::kScalar) {
+    if (tensor.size() == 1) return;
+    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected one element, got shape ", tensor.shape);
+  }
+  if (resolved == Extent::kBroadcast) {
+    if (broadcasts_to(tensor.shape, primary().shape)) return;
+    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected a shape that broadcasts to ",
+         primary().shape, ", got ", tensor.shape);
+  }
+  const Dims expected = expected_shape(operand);
+  if (tensor.shape == expected) return;
+  const char* reading = "";
+  if (declared.extent == Extent::kTarget) {
+    reading = resolved == Extent::kFull ? " (a float target holds probabilities)"
+                                        : " (an integer target holds class labels)";
+  }
+  fail(OAR_INVALID_ARGUMENT, declared.name, ": expected shape ", expected, " for ",
+       op.inputs[op.primary].name, " of shape ", primary().shape, ", got ", tensor.shape, reading);
+}
+
+void Arguments::check_overlap(int output) {
+  const OperandDecl& declared = op.operand(output);
+  const Tensor& tensor = tensors[output];
+  if (may_overlap_itself(tensor)) {
+    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected elements that do not overlap, got shape ",
+         tensor.shape, " with strides ", tensor.strides);
+  }
+  for (int other = 0; other < output; ++other) {
+    if (!has(other) || !may_overlap(tensor, tensors[other])) continue;
+    const bool allowed = other < op.input_count() && declared.in_place &&
+                         op.inputs[other].in_place && extent(other) == Extent::kFull &&
+                         extent(output) == Extent::kFull;
+    if (!allowed || !same_view(tensor, tensors[other])) {
+      fail(OAR_INVALID_ARGUMENT, declared.name, ": expected memory of its own",
+           allowed ? ", or the very same view for an in-place call" : "", ", got an overlap with ",
+           op.operand(other).name);
+    }
+    in_place = true;
+  }
+}
+
+}  // namespace oar

@@ -1,0 +1,55 @@
+#include "ops/domain.h"
+
+#include <charconv>
+
+#include "base/error.h"
+
+namespace oar {
+namespace {
+
+// A float32 0.1 should read "0.1", not its 17 digits as a double.
+std::string value_text(double value, DType dtype) {
+  if (dtype == DType::kF64 || !is_float(dtype)) return number_text(value);
+  std::array<char, 32> text{};
+  char* end = std::to_chars(text.data(), text.data() + text.size(), static_cast<float>(value)).ptr;
+  return {text.data(), end};
+}
+
+void check_labels(const Arguments& arguments, std::string_view name, const Tensor& labels) {
+  const int64_t classes = arguments.classes();
+  const int64_t ignored =
+      arguments.op.options.read(Shared::kIgnoreIndex, arguments.option_values, 0);
+  for (int64_t i = 0; i < labels.size(); ++i) {
+    const int64_t label = load_integer(labels.element(i), labels.dtype);
+    if (label == ignored || (label >= 0 && label < classes)) continue;
+    fail(OAR_OUT_OF_RANGE, name, ": expected a class in [0, ", classes, ") or ignore_index (",
+         ignored, "), got ", label, " at position ", labels.position(i));
+  }
+}
+
+void check_values(Domain domain, std::string_view name, const Tensor& tensor) {
+  const bool probability = domain == Domain::kProbability;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = load_element(tensor.element(i), tensor.dtype);
+    if (probability ? value < 0 || value > 1 : value != 0 && value != 1) {
+      fail(OAR_OUT_OF_RANGE, name, ": expected ", probability ? "values in [0, 1]" : "0 or 1",
+           ", got ", value_text(value, tensor.dtype), " at position ", tensor.position(i));
+    }
+  }
+}
+
+}  // namespace
+
+void check_domains(const Arguments& arguments) {
+  for (int i = 0; i < arguments.op.input_count(); ++i) {
+    const OperandDecl& input = arguments.op.inputs[i];
+    if (!arguments.has(i) || input.domain == Domain::kAny) continue;
+    if (input.domain != Domain::kClassLabel) {
+      check_values(input.domain, input.name, arguments[i]);
+    } else if (is_integer(arguments[i].dtype)) {
+      check_labels(arguments, input.name, arguments[i]);
+    }
+  }
+}
+
+}  // namespace oar

@@ -1,0 +1,83 @@
+#include "ops/options.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace oar {
+namespace {
+
+std::string range_text(const OptionDecl& field) {
+  if (field.highest != OptionDecl::kLargest) {
+    return concat("a number in [", field.lowest, ", ", field.highest, "]");
+  }
+  if (field.lowest == OptionDecl::kSmallestPositive) return "a positive number in float32's range";
+  if (field.lowest == 0) return "a number of 0 or more in float32's range";
+  return "a finite number in float32's range";
+}
+
+void check_choice(const OptionDecl& field, int64_t value) {
+  if (value >= 0 && value < std::ssize(field.choices)) return;
+  std::vector<std::string> names;
+  for (const std::string_view choice : field.choices) {
+    names.push_back(concat(names.size(), " (", choice, ")"));
+  }
+  fail(OAR_INVALID_ARGUMENT, field.name, ": expected ", alternatives(names), ", got ", value);
+}
+
+void check_field(const OptionDecl& field, const OptionValues& values,
+                 const OptionValues& defaults) {
+  const auto integer = values.get<int64_t>(field.offset);
+  const auto real = values.get<double>(field.offset);
+  switch (field.kind) {
+    case OptionDecl::Kind::kInteger: return;
+    case OptionDecl::Kind::kFlag:
+      if (integer == 0 || integer == 1) return;
+      fail(OAR_INVALID_ARGUMENT, field.name, ": expected 0 or 1, got ", integer);
+    case OptionDecl::Kind::kChoice: return check_choice(field, integer);
+    case OptionDecl::Kind::kReal: return check_real(field, real);
+    case OptionDecl::Kind::kOptionalReal: {
+      const auto none = defaults.get<double>(field.offset);
+      if (std::isnan(none) ? !std::isnan(real) : real != none) check_real(field, real);
+    }
+  }
+}
+
+}  // namespace
+
+void OptionsDecl::locate_shared() {
+  constexpr std::array kNames = {"axis", "keepdims", "reduction", "ignore_index"};
+  for (const OptionDecl& field : fields_) {
+    for (size_t i = 0; i < kNames.size(); ++i) {
+      if (field.name == kNames[i]) shared_offsets_[i] = field.offset;
+    }
+  }
+}
+
+void OptionsDecl::import(const void* source, OptionValues& values) const {
+  values = defaults_;
+  if (source == nullptr || size_ == 0) return;
+  import_sized_struct(source, "options", first_size_, size_, values.bytes.data());
+  for (const OptionDecl& field : fields_) check_field(field, values, defaults_);
+}
+
+void check_real(const OptionDecl& field, double value) {
+  if (value >= field.lowest && value <= field.highest) return;
+  fail(OAR_INVALID_ARGUMENT, field.name, ": expected ", range_text(field), ", got ",
+       number_text(value));
+}
+
+void import_sized_struct(const void* source, std::string_view name, size_t first_size,
+                         size_t current_size, void* target) {
+  size_t size = 0;
+  std::memcpy(&size, source, sizeof size);
+  if (size < first_size || size > current_size || size % sizeof size != 0) {
+    fail(OAR_INVALID_ARGUMENT, name, ".struct_size: expected ", current_size, ", got ", size,
+         size > current_size ? " (a struct that is not initialised, or from a newer Oarlock)"
+                             : " (a struct that is not initialised)");
+  }
+  std::memcpy(target, source, size);
+  std::memcpy(target, &current_size, sizeof current_size);
+}
+
+}  // namespace oar

@@ -1,0 +1,50 @@
+// What a back end gives the runtime, and what its kernels get.
+#pragma once
+
+#include <oarlock/types.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "layout/loop.h"
+#include "ops/arguments.h"
+
+namespace oar {
+
+struct KernelCall {
+  const Arguments& arguments;
+  const Loop* loop;  // null for a kStrided kernel
+  const oar_executor& executor;
+  void* stream;
+  std::span<std::byte> workspace;  // aligned to kWorkspaceAlignment
+};
+
+inline constexpr size_t kWorkspaceAlignment = 64;
+
+struct Kernel {
+  std::string_view op;
+  DType dtype;  // of the primary operand; the kernel takes every declared dtype of the others
+  LoopShape shape;
+  // Returns OAR_OUT_OF_RANGE if an input is outside its domain, having changed no input.
+  oar_status (*run)(const KernelCall&);
+  size_t (*workspace_bytes)(const Arguments&) = nullptr;
+};
+
+// One of a device's sets of kernels: an instruction set, or a vendor's library.
+struct Provider {
+  std::string name;
+  std::vector<Kernel> kernels;
+};
+
+struct Backend {
+  std::string device;
+  std::string description;
+  int32_t memory;                   // the DLPack device type of the tensors that it takes
+  std::vector<Provider> providers;  // the default first
+  std::string unavailable = {};     // why it cannot run, if so
+};
+
+}  // namespace oar

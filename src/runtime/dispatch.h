@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/registry.h"
+
+namespace oar {
+
+// A call with its kernel chosen and its loop planned. It refers to `arguments`, whose outputs must
+// be bound.
+class Launch {
+ public:
+  Launch(const Registry& registry, const Arguments& arguments, const char* device,
+         const char* provider);
+
+  size_t workspace_bytes() const;
+
+  // A null `executor` means our own pool.
+  void run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const;
+
+ private:
+  void run_kernel(const Arguments& arguments, const Loop* loop, const oar_executor& executor,
+                  void* stream, std::span<std::byte> workspace) const;
+
+  const Arguments& arguments_;
+  const Kernel* kernel_ = nullptr;
+  size_t packing_bytes_ = 0;  // not 0 if the layout is beyond the planner
+  size_t kernel_bytes_ = 0;
+  Loop loop_;
+};
+
+// A whole call as the C API makes it. `operands` are the inputs, then the outputs. Messages start
+// with the op's name.
+void dispatch(const Registry& registry, const OpDecl& op, const oar_context* context,
+              std::span<const oar_tensor* const> operands, const void* options);
+
+}  // namespace oar
