@@ -20,7 +20,11 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra $<$<BOOL:${OARLOCK_DEVELOPER}>:-Werror>)
+add_compile_options(-Wall -Wextra)
+# Only with the compiler that CI runs: another one's new warnings must not stop `./dev demo`.
+if(OARLOCK_DEVELOPER AND "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12\\.")
+  add_compile_options(-Werror)
+endif()
 
 add_subdirectory(src)
 
