@@ -46,8 +46,10 @@ void import_strides(const oar_tensor& source, std::string_view name, Tensor& ten
   for (int d = 0; d < tensor.rank(); ++d) {
     if (tensor.shape[d] == 1) tensor.strides[d] = 0;
     int64_t reach = 0;
-    if (!within_limit(tensor.strides[d], (tensor.shape[d] - 1) * size_of(tensor.dtype), reach) ||
-        (span += std::abs(reach)) > kMaxBytes) {
+    const bool fits =
+        within_limit(tensor.strides[d], (tensor.shape[d] - 1) * size_of(tensor.dtype), reach);
+    if (fits) span += std::abs(reach);
+    if (!fits || span > kMaxBytes) {
       fail(OAR_INVALID_ARGUMENT, name, ": expected a span of at most 2^59 bytes, got shape ",
            tensor.shape, " with strides ", Dims(source.strides, source.ndim), ", which overflows");
     }
