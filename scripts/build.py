@@ -1,0 +1,107 @@
+"""The one build, in build/dev, that every command shares."""
+
+import os
+import re
+import shutil
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from scripts import system, venv
+from scripts.shell import (
+    BUILD,
+    JOBS,
+    PYTHON_VERSION,
+    ROOT,
+    DevError,
+    locked,
+    output_of,
+    run,
+    say,
+    stamp_matches,
+)
+
+OLDEST_TOOLS = {"cmake": (3, 24), "ninja": (1, 10)}
+# Debian's name for each library, and how CMake looks for it.
+LIBRARIES = {"libhwy-dev": "hwy 1.0.3", "libgtest-dev": "GTest"}
+
+
+def configure() -> None:
+    """Installs what the build needs and generates it, unless that has been done."""
+    venv.install(["nanobind"])
+    stamp = BUILD / "configured"
+    with locked(BUILD / "lock"):
+        if stamp_matches(stamp, " ".join(_options())) and all(map(_find, OLDEST_TOOLS)):
+            return
+        stamp.unlink(missing_ok=True)
+        venv.install(name for name, oldest in OLDEST_TOOLS.items() if _version(name) < oldest)
+        _install_system_packages()
+        say(f"configuring {BUILD}")
+        output_of(["cmake", "--fresh", *_options()], venv.environment())
+        stamp.write_text(" ".join(_options()))
+
+
+def build(*folders: str) -> None:
+    """Brings the targets of these source folders up to date, or with none given, all targets."""
+    configure()
+    targets = [f"{folder}/all" for folder in folders]
+    ninja = ["ninja", "-C", str(BUILD), "-j", str(JOBS), *targets]
+    with locked(BUILD / "lock"):
+        if "no work to do" not in output_of([*ninja, "-n"], venv.environment()):
+            run(ninja, venv.environment())
+
+
+def _options() -> list[str]:
+    launcher = _find("ccache") or ""
+    return [
+        f"-S{ROOT}",
+        f"-B{BUILD}",
+        "-GNinja",
+        "-DOARLOCK_DEVELOPER=ON",
+        "-DOARLOCK_PYTHON=ON",
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+        f"-DPython_EXECUTABLE={venv.PYTHON}",
+        f"-DCMAKE_C_COMPILER_LAUNCHER={launcher}",
+        f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}",
+    ]
+
+
+def _find(program: str) -> str | None:
+    return shutil.which(program, path=venv.environment()["PATH"])
+
+
+def _version(program: str) -> tuple[int, ...]:
+    if _find(program) is None:
+        return ()
+    text = output_of([program, "--version"], venv.environment())
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
+
+
+def _install_system_packages() -> None:
+    if "CXX" not in os.environ and not any(map(_find, ("c++", "g++", "clang++"))):
+        system.install(["g++"])
+    missing = _missing_libraries()
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        missing.append(f"python{PYTHON_VERSION}-dev")
+    system.install(missing)
+    if missing and (too_old := _missing_libraries()):
+        needs = ", ".join(LIBRARIES[name] for name in too_old)
+        raise DevError(
+            f"CMake still cannot find {needs}: this system's package is too old. Install a newer "
+            "one, from conda-forge or from source, and name its prefix in CMAKE_PREFIX_PATH."
+        )
+    system.offer("ccache", "ccache")
+
+
+def _missing_libraries() -> list[str]:
+    """Asks CMake, so that a library installed by any means counts."""
+    lines = ["cmake_minimum_required(VERSION 3.24)", "project(probe C CXX)"]
+    for package, request in LIBRARIES.items():
+        lines += [
+            f"find_package({request} CONFIG QUIET)",
+            f'message(STATUS "{package} found: ${{{request.split()[0]}_FOUND}}")',
+        ]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "CMakeLists.txt").write_text("\n".join(lines))
+        report = output_of(["cmake", f"-S{folder}", f"-B{folder}/b", "-GNinja"], venv.environment())
+    return [package for package in LIBRARIES if f"{package} found: 1" not in report]

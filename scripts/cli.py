@@ -1,0 +1,68 @@
+"""Runs Oarlock from this checkout. Each command sets up what it needs, once.
+
+  ./dev demo           a language model's loss and gradient, beside PyTorch's
+  ./dev test [--full]  the tests; --full adds the slow, exhaustive ones
+  ./dev lint [--fix]   formatting, clang-tidy, ruff and mypy
+  ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
+  ./dev python ARGS    Python, with this checkout's build importable
+
+Missing system packages come from apt. The rest goes into a virtual environment under
+${XDG_CACHE_HOME:-~/.cache}/oarlock, which all clones share.
+"""
+
+import os
+import sys
+from typing import NoReturn
+
+from scripts import build, venv
+from scripts.lint import lint
+from scripts.shell import ROOT, DevError, say
+from scripts.test import test
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        return _dispatch(arguments)
+    except DevError as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(arguments: list[str]) -> int:
+    match arguments:
+        case ["demo", *rest]:
+            build.build("python")
+            venv.install(venv.FRAMEWORKS)
+            _become_python([str(ROOT / "examples" / "demo.py"), *rest])
+        case ["test"] | ["test", "--full"]:
+            return _summarise(test(full="--full" in arguments))
+        case ["lint"] | ["lint", "--fix"]:
+            return _summarise(lint(fix="--fix" in arguments))
+        case ["bench", *rest]:
+            build.build("python", "bench")
+            venv.install([*venv.FRAMEWORKS, *venv.PEERS])
+            os.chdir(ROOT)
+            _become_python(["-m", "bench", *rest])
+        case ["python", *rest]:
+            build.build("python")
+            venv.install([*venv.FRAMEWORKS, "pytest"])
+            _become_python(rest)
+        case [] | ["help"] | [*_, "-h" | "--help"]:
+            print(__doc__, end="")
+            return 0
+        case _:
+            say(f"expected one of the commands below, got `{' '.join(arguments)}`")
+            print(f"\n{__doc__}", end="", file=sys.stderr)
+            return 2
+
+
+def _become_python(arguments: list[str]) -> NoReturn:
+    os.execve(venv.PYTHON, [str(venv.PYTHON), *arguments], venv.environment())
+
+
+def _summarise(results: dict[str, bool]) -> int:
+    for name, passed in results.items():
+        say(f"{'passed' if passed else 'FAILED'}  {name}")
+    return 0 if all(results.values()) else 1

@@ -1,0 +1,34 @@
+"""`./dev lint`: formatting, clang-tidy, ruff and mypy."""
+
+from scripts import build, tidy, venv
+from scripts.shell import ROOT, passes, say
+
+CPP_FOLDERS = ("include", "src", "python", "tests", "examples", "bench", "tools", "plugins")
+CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cu", ".cuh")
+
+
+def lint(fix: bool) -> dict[str, bool]:
+    """Returns whether each check passed. `fix` first applies what formatters and ruff can mend."""
+    build.configure()
+    # mypy reads the types of everything that the code imports.
+    venv.install([*venv.LINTERS, *venv.FRAMEWORKS, *venv.PEERS])
+    cpp_files = [
+        str(path.relative_to(ROOT))
+        for folder in CPP_FOLDERS
+        for path in sorted((ROOT / folder).rglob("*"))
+        if path.suffix in CPP_SUFFIXES
+    ]
+    checks = {
+        "clang-format": ["clang-format", *(["-i"] if fix else ["-n", "-Werror"]), *cpp_files],
+        "ruff format": ["ruff", "format", "--quiet", *([] if fix else ["--diff"])],
+        "ruff check": ["ruff", "check", "--quiet", *(["--fix"] if fix else [])],
+        "mypy": ["mypy", "--no-error-summary"],
+    }
+    env = venv.environment()
+    del env["PYTHONPATH"]  # mypy checks the sources, not the build's links to them
+    results = {}
+    for name, command in checks.items():
+        say(name)
+        results[name] = passes(command, env)
+    results["clang-tidy"] = tidy.check()
+    return results

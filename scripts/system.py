@@ -1,0 +1,41 @@
+"""System packages, through apt."""
+
+import os
+import shutil
+from collections.abc import Sequence
+
+from scripts.shell import DevError, run, say
+
+
+def install(packages: Sequence[str]) -> None:
+    """Installs Debian packages, saying so first."""
+    if not packages:
+        return
+    names = " ".join(packages)
+    if shutil.which("apt-get") is None:
+        raise DevError(
+            f"missing {names}, and this system has no apt. Install the same from its package "
+            "manager or from conda-forge, then run this again."
+        )
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    if sudo and shutil.which("sudo") is None:
+        raise DevError(
+            f"missing {names}. Run `apt-get install {names}` as root, then run this again."
+        )
+    say(f"installing system packages with {'sudo ' if sudo else ''}apt-get: {names}")
+    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    try:
+        run([*apt, "update"])
+    except DevError:
+        say("some package lists are out of date; trying with those at hand")
+    run([*apt, "-o", "DPkg::Lock::Timeout=120", "install", "--no-install-recommends", *packages])
+
+
+def offer(program: str, package: str) -> bool:
+    """Tries to provide a program that we can do without. Returns whether it is there."""
+    if shutil.which(program) is None and shutil.which("apt-get") is not None:
+        try:
+            install([package])
+        except DevError as error:
+            say(f"going on without {program}: {error}")
+    return shutil.which(program) is not None

@@ -1,0 +1,39 @@
+"""`./dev test`: the C++ and Python tests, on every instruction set that this machine can run."""
+
+import platform
+
+from scripts import build, system, venv
+from scripts.shell import BUILD, JOBS, output_of, passes, say
+
+# Best first. The first is the default, which the whole suite has already run on.
+LIST_INSTRUCTION_SETS = """
+import oarlock._core as core
+print(*next(device.providers for device in core.devices() if device.name == "cpu"))
+"""
+
+
+def test(full: bool) -> dict[str, bool]:
+    """Returns whether each part passed."""
+    if platform.machine() == "x86_64":
+        system.offer("qemu-x86_64", "qemu-user")  # stands in for a processor without AVX2
+    build.build()
+    venv.install([*venv.FRAMEWORKS, "pytest", "scikit-build-core"])
+    env = venv.environment()
+    env.pop("OARLOCK_CPU_ISA", None)
+
+    say("C and C++ tests")
+    ctest = ["ctest", "--test-dir", str(BUILD), "--output-on-failure", "--no-tests=error"]
+    ctest += ["--progress", f"-j{JOBS}", *([] if full else ["--label-exclude", "^full$"])]
+    results = {"ctest": passes(ctest, env)}
+
+    best, *others = output_of([venv.PYTHON, "-c", LIST_INSTRUCTION_SETS], env).split()
+    pytest = [str(venv.PYTHON), "-m", "pytest", "--quiet", "tests/python", "-m"]
+    say(f"Python tests on {best}")
+    results[f"pytest on {best}"] = passes(
+        [*pytest, "full or not full" if full else "not full"], env
+    )
+    for isa in others:
+        say(f"Python kernel tests on {isa}")
+        markers = "kernels" if full else "kernels and not full"
+        results[f"pytest on {isa}"] = passes([*pytest, markers], env | {"OARLOCK_CPU_ISA": isa})
+    return results

@@ -1,0 +1,78 @@
+"""clang-tidy over the build's sources, in parallel, skipping those that have passed unchanged."""
+
+import functools
+import hashlib
+import json
+import re
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts import venv
+from scripts.shell import BUILD, CACHE, JOBS, ROOT, output_of, run, say
+
+PASSED = CACHE / "tidy"
+EXTRA_FLAGS = (
+    "-DHWY_COMPILE_ONLY_STATIC",  # every Highway target compiles the same text: check it once
+    "-Wno-error",  # .clang-tidy decides what is an error
+    "-Wno-unknown-warning-option",
+    "-Wno-ignored-optimization-argument",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    compiler: str
+    flags: tuple[str, ...]
+
+
+def check() -> bool:
+    run(["ninja", "--quiet", "-C", BUILD, "build.ninja"], venv.environment())
+    PASSED.mkdir(parents=True, exist_ok=True)
+    sources = _sources()
+    with ThreadPoolExecutor(JOBS) as pool:
+        stamps = dict(zip(sources, pool.map(_stamp, sources), strict=True))
+        changed = [source for source in sources if not stamps[source].exists()]
+        say(f"clang-tidy on {len(changed)} of {len(sources)} files (the rest passed unchanged)")
+        for source, findings in zip(changed, pool.map(_findings, changed), strict=True):
+            if findings is None:
+                stamps[source].touch()
+            else:
+                print(findings, end="", flush=True)
+    return all(stamp.exists() for stamp in stamps.values())
+
+
+def _sources() -> list[Source]:
+    sources = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        path = Path(entry["file"])
+        if path.is_relative_to(ROOT) and not path.is_relative_to(BUILD):
+            compiler, *flags = shlex.split(entry["command"])
+            sources[path] = Source(path, compiler, (*flags[: flags.index("-o")], *EXTRA_FLAGS))
+    return list(sources.values())
+
+
+def _stamp(source: Source) -> Path:
+    """A name that changes with anything that clang-tidy reads, and is the same in every clone."""
+    rule = output_of([source.compiler, *source.flags, "-M", source.path], cwd=BUILD)
+    included = [BUILD / name for name in shlex.split(rule.replace("\\\n", " "))[1:]]
+    configs = [folder / ".clang-tidy" for folder in source.path.parents]
+    files = [*included, *filter(Path.exists, configs), venv.CONSTRAINTS]
+    text = " ".join([str(source.path), *source.flags, *map(_digest, files)])
+    return PASSED / hashlib.sha256(text.replace(str(ROOT), "").encode()).hexdigest()
+
+
+@functools.cache
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _findings(source: Source) -> str | None:
+    # Headers of other projects are not ours to mend, wherever they are installed.
+    ours = f"--header-filter=^{re.escape(str(ROOT))}/"
+    command = [str(venv.BIN / "clang-tidy"), "--quiet", ours, str(source.path), "--", *source.flags]
+    result = subprocess.run(command, cwd=BUILD, capture_output=True, text=True, check=False)
+    return None if result.returncode == 0 else result.stdout or result.stderr
