@@ -1,1 +1,8 @@
-target_sources(oarlock_core PRIVATE backend.cc)
+target_sources(oarlock_core PRIVATE
+  activations.cc
+  backend.cc
+  call.cc
+  cross_entropy.cc
+  distribution.cc
+  pointwise_losses.cc
+  softmax.cc)

@@ -1,7 +1,50 @@
 #include "backends/reference/backend.h"
 
-namespace oar::reference {
+#include "backends/reference/families.h"
+#include "ops/domain.h"
 
-Backend backend() { return {"reference", "", OAR_DEVICE_CPU, {{"none", {}}}}; }
+namespace oar::reference {
+namespace {
+
+const Definitions& definitions() {
+  // Never destroyed: another thread may still be in a call while the process exits.
+  static const auto* const ops = [] {
+    auto* list = new Definitions;
+    define_activations(*list);
+    define_softmax(*list);
+    define_cross_entropy(*list);
+    define_pointwise_losses(*list);
+    return list;
+  }();
+  return *ops;
+}
+
+// An empty tensor may have any number of rows, which are not worth counting through.
+bool has_output_elements(const Arguments& arguments) {
+  for (int i = arguments.op.input_count(); i < arguments.op.operand_count(); ++i) {
+    if (arguments.has(i) && arguments[i].size() > 0) return true;
+  }
+  return false;
+}
+
+oar_status run(const KernelCall& call) {
+  const Arguments& arguments = call.arguments;
+  const DefaultFloatMode mode;
+  check_domains(arguments);
+  if (has_output_elements(arguments)) definitions().at(arguments.op.name)(Call(arguments));
+  return OAR_OK;
+}
+
+}  // namespace
+
+Backend backend() {
+  Provider provider = {"libm", {}};
+  for (const auto& [name, definition] : definitions()) {
+    for (const DType dtype : kFloatTypes) {
+      provider.kernels.push_back({name, dtype, LoopShape::kStrided, run});
+    }
+  }
+  return {"reference", "slow and exact: long double, rounded once", OAR_DEVICE_CPU, {provider}};
+}
 
 }  // namespace oar::reference

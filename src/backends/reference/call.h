@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cfenv>
+
+#include "backends/reference/real.h"
+#include "ops/arguments.h"
+
+namespace oar::reference {
+
+// A call's operands, all seen as a table of rows by classes, and indexed the slow, obvious way. For
+// an op without an axis, each element is a row. An operand that lacks a dimension repeats along it.
+// Row statistics have two "classes". Writes round once, and pass over an absent output.
+class Call {
+ public:
+  explicit Call(const Arguments& arguments);
+
+  const Arguments& arguments() const { return arguments_; }
+  bool has(int operand) const { return arguments_.has(operand); }
+  int64_t rows() const { return rows_; }
+  int64_t classes() const { return arguments_.classes(); }
+
+  Real get(int operand, int64_t row, int64_t column = 0) const;
+  int64_t label(int operand, int64_t row) const;
+  Row get_row(int operand, int64_t row, Real if_absent = 0) const;
+
+  void set(int operand, int64_t row, Real value) const;
+  void set_row(int operand, int64_t row, const Row& values) const;
+
+ private:
+  std::byte* address(int operand, int64_t row, int64_t column) const;
+
+  const Arguments& arguments_;
+  Dims row_shape_;
+  int64_t rows_;
+  std::array<Dims, kMaxOperands> row_strides_;
+  std::array<int64_t, kMaxOperands> column_strides_ = {};
+};
+
+// Rounds to nearest, keeps subnormals and masks traps for as long as it lives.
+class DefaultFloatMode {
+ public:
+  DefaultFloatMode() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultFloatMode(const DefaultFloatMode&) = delete;
+  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+  ~DefaultFloatMode() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_ = {};
+};
+
+}  // namespace oar::reference

@@ -1,0 +1,180 @@
+#include "backends/reference/cross_entropy.h"
+
+#include "backends/reference/distribution.h"
+#include "backends/reference/families.h"
+#include "ops/cross_entropy.h"
+
+namespace oar::reference {
+
+CrossEntropy::CrossEntropy(const Call& call)
+    : call_(call),
+      options_(call.arguments().options<oar_cross_entropy_options>()),
+      target_(call.arguments().op.find_operand("target")),
+      soft_(is_float(call.arguments()[target_].dtype)),
+      weights_(call.get_row(call.arguments().op.find_operand("weight"), 0, 1)),
+      divisor_(find_divisor()) {}
+
+Real CrossEntropy::find_divisor() const {
+  if (options_.reduction != OAR_REDUCTION_MEAN) return 1;
+  if (options_.divisor != 0) return options_.divisor;
+  const int given = call_.arguments().op.find_operand("divisor");
+  if (call_.has(given)) return call_.get(given, 0);
+  if (soft_) return static_cast<Real>(call_.rows());
+  Real kept = 0;
+  for (int64_t row = 0; row < call_.rows(); ++row) {
+    if (!ignores(row)) kept += weights_[call_.label(target_, row)];
+  }
+  return kept;
+}
+
+bool CrossEntropy::ignores(int64_t row) const {
+  return !soft_ && call_.label(target_, row) == options_.ignore_index;
+}
+
+Row CrossEntropy::coefficients(int64_t row) const {
+  Row a = soft_ ? call_.get_row(target_, row) : Row(call_.classes(), 0);
+  if (!soft_) a[call_.label(target_, row)] = 1;
+  const Real smoothing = options_.label_smoothing;
+  for (size_t j = 0; j < a.size(); ++j) {
+    a[j] = times(weights_[j], times(1 - smoothing, a[j]) + smoothing / a.size());
+  }
+  return a;
+}
+
+Row CrossEntropy::transformed(Row logits) const {
+  const Real cap = options_.softcap;
+  for (Real& z : logits) {
+    z = scaled(z, options_.logit_scale);
+    if (cap != 0 && !std::isinf(z)) z = cap * std::tanh(z / cap);
+  }
+  return logits;
+}
+
+Real CrossEntropy::slope(Real logit) const {
+  const Real scale = options_.logit_scale;
+  if (options_.softcap == 0) return scale;
+  const Real cosh = std::cosh(scaled(logit, scale) / options_.softcap);
+  return scale / (cosh * cosh);
+}
+
+namespace {
+
+using cross_entropy::Backward;
+using cross_entropy::Forward;
+
+// One row of a call. `logits` is what the slope is taken from.
+struct Prediction {
+  int64_t row;
+  const Row& logits;
+  const Row& p;
+  Row complement;  // 1 - p
+  Real logsumexp;
+};
+
+Prediction predict(int64_t row, const Row& logits, const Distribution& softmax) {
+  return {row, logits, softmax.p, sums_of_others(softmax.p), softmax.logsumexp()};
+}
+
+Real loss_of(const CrossEntropy& problem, int64_t row, const Distribution& softmax) {
+  if (problem.ignores(row) || softmax.p.empty()) return 0;
+  const Row a = problem.coefficients(row);
+  Real loss = problem.options().z_loss * softmax.logsumexp() * softmax.logsumexp();
+  for (size_t j = 0; j < a.size(); ++j) loss -= times(a[j], softmax.log_p[j]);
+  return loss;
+}
+
+// `factor` is the gradient of the row's loss; `softmax_upstream`, if not empty, that of p.
+Row logits_gradient(const CrossEntropy& problem, const Prediction& prediction, Real factor,
+                    const Row& softmax_upstream = {}) {
+  const Row& p = prediction.p;
+  const bool ignored = problem.ignores(prediction.row);
+  Row gradient = softmax_upstream.empty() ? Row(p.size(), 0) : through_softmax(softmax_upstream, p);
+  if (ignored && softmax_upstream.empty()) return gradient;
+  if (!ignored) {
+    const Row a = problem.coefficients(prediction.row);
+    const Row others = sums_of_others(a);
+    const Real z_slope = 2 * problem.options().z_loss * prediction.logsumexp;
+    for (size_t j = 0; j < p.size(); ++j) {
+      // p Σa - a, arranged so that nothing cancels when the prediction is confident and right.
+      gradient[j] +=
+          times(factor, times(others[j] + z_slope, p[j]) - times(a[j], prediction.complement[j]));
+    }
+  }
+  for (size_t j = 0; j < p.size(); ++j) {
+    gradient[j] = times(problem.slope(prediction.logits[j]), gradient[j]);
+  }
+  return gradient;
+}
+
+void forward(const Call& call) {
+  const CrossEntropy problem(call);
+  const bool reduced = problem.options().reduction != OAR_REDUCTION_NONE;
+  Real total = 0;
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row logits = call.get_row(Forward::kLogits, row);
+    const Distribution softmax(problem.transformed(logits));
+    const Real loss = loss_of(problem, row, softmax);
+    total += loss;
+    if (!reduced) call.set(Forward::kLoss, row, loss);
+    call.set_row(Forward::kSoftmax, row, softmax.p);
+    call.set_row(Forward::kStats, row,
+                 problem.ignores(row) ? Row{0, 0} : Row{softmax.max, softmax.log_sum});
+    if (!call.has(Forward::kGradLogits)) continue;
+    call.set_row(
+        Forward::kGradLogits, row,
+        logits_gradient(problem, predict(row, logits, softmax), share_of(1, problem.divisor())));
+  }
+  if (reduced) call.set(Forward::kLoss, 0, total / problem.divisor());
+}
+
+Row softmax_upstream_of(const Call& call, int64_t row) {
+  constexpr int kOperand = Backward::kSoftmaxUpstream;
+  return call.has(kOperand) ? call.get_row(kOperand, row) : Row{};
+}
+
+// `stats` goes unread: it could only save time, and it has been rounded.
+void backward(const Call& call) {
+  const CrossEntropy problem(call);
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row logits = call.get_row(Backward::kLogits, row);
+    const Distribution softmax(problem.transformed(logits));
+    const Real factor = share_of(call.get(Backward::kUpstream, row), problem.divisor());
+    call.set_row(Backward::kGradLogits, row,
+                 logits_gradient(problem, predict(row, logits, softmax), factor,
+                                 softmax_upstream_of(call, row)));
+    if (!call.has(Backward::kGradTarget)) continue;
+    const Real unsmoothed = times(factor, 1 - Real{problem.options().label_smoothing});
+    Row gradient = softmax.log_p;
+    for (size_t j = 0; j < gradient.size(); ++j) {
+      gradient[j] = -times(times(unsmoothed, problem.weights()[j]), gradient[j]);
+    }
+    call.set_row(Backward::kGradTarget, row, gradient);
+  }
+}
+
+void backward_from_softmax(const Call& call) {
+  const CrossEntropy problem(call);
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row p = call.get_row(Backward::kLogits, row);
+    // Without a soft cap the slope is constant, so p can stand in for the logits.
+    Prediction prediction = {row, p, p, p, 0};
+    for (Real& value : prediction.complement) value = 1 - value;
+    if (problem.options().z_loss != 0) {
+      prediction.logsumexp =
+          call.get(Backward::kStats, row, 0) + call.get(Backward::kStats, row, 1);
+    }
+    const Real factor = share_of(call.get(Backward::kUpstream, row), problem.divisor());
+    call.set_row(Backward::kGradLogits, row,
+                 logits_gradient(problem, prediction, factor, softmax_upstream_of(call, row)));
+  }
+}
+
+}  // namespace
+
+void define_cross_entropy(Definitions& ops) {
+  ops["cross_entropy"] = forward;
+  ops["cross_entropy_grad"] = backward;
+  ops["cross_entropy_grad_from_softmax"] = backward_from_softmax;
+}
+
+}  // namespace oar::reference

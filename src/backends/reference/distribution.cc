@@ -1,0 +1,51 @@
+#include "backends/reference/distribution.h"
+
+#include <algorithm>
+
+namespace oar::reference {
+
+Distribution::Distribution(const Row& logits) : p(logits.size(), kNaN), log_p(p) {
+  if (logits.empty()) return;
+  const auto top = static_cast<size_t>(std::ranges::max_element(logits) - logits.begin());
+  const bool has_nan = std::ranges::any_of(logits, [](Real x) { return std::isnan(x); });
+  max = has_nan ? kNaN : logits[top];
+  if (!std::isfinite(max)) {
+    log_sum = kNaN;
+    return;
+  }
+  // The top class's 1 stays out of the sum, or a confident prediction's loss would round to 0.
+  Real rest = 0;
+  for (size_t j = 0; j < p.size(); ++j) {
+    p[j] = std::exp(logits[j] - max);
+    if (j != top) rest += p[j];
+  }
+  log_sum = std::log1p(rest);
+  for (size_t j = 0; j < p.size(); ++j) {
+    p[j] /= 1 + rest;
+    log_p[j] = (logits[j] - max) - log_sum;
+  }
+}
+
+Row sums_of_others(const Row& values) {
+  const size_t size = values.size();
+  Row sums(size, 0);
+  Real before = 0;
+  Real after = 0;
+  for (size_t j = 0; j < size; ++j) {
+    sums[j] += before;
+    sums[size - 1 - j] += after;
+    before += values[j];
+    after += values[size - 1 - j];
+  }
+  return sums;
+}
+
+Row through_softmax(const Row& upstream, const Row& p) {
+  Real mean = 0;
+  for (size_t j = 0; j < p.size(); ++j) mean += times(p[j], upstream[j]);
+  Row gradient(p.size());
+  for (size_t j = 0; j < p.size(); ++j) gradient[j] = times(p[j], upstream[j] - mean);
+  return gradient;
+}
+
+}  // namespace oar::reference
