@@ -1,0 +1,39 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  binding/call.cc
+  binding/declarations.cc
+  binding/dlpack.cc
+  binding/framework.cc
+  binding/memory.cc
+  binding/module.cc
+  binding/options.cc
+  binding/view.cc)
+target_include_directories(_core PRIVATE .)
+target_link_libraries(_core PRIVATE oarlock_core hwy::hwy)
+
+if(SKBUILD)
+  # Highway may live outside the loader's path, as in a conda environment.
+  set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS _core LIBRARY DESTINATION oarlock)
+  return()
+endif()
+
+# PYTHONPATH=<this folder>/site imports the package from its sources, without installing it.
+set(staged ${CMAKE_CURRENT_BINARY_DIR}/site/oarlock)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${staged})
+file(MAKE_DIRECTORY ${staged})
+file(GLOB staged_before ${staged}/*)
+foreach(entry IN LISTS staged_before)
+  if(IS_SYMLINK ${entry})
+    file(REMOVE ${entry})
+  endif()
+endforeach()
+file(GLOB sources CONFIGURE_DEPENDS oarlock/*.py oarlock/*.pyi oarlock/py.typed oarlock/[a-z]*)
+foreach(source IN LISTS sources)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${staged}/${name} SYMBOLIC)
+endforeach()

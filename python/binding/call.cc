@@ -1,0 +1,170 @@
+#include "binding/call.h"
+
+#include <nanobind/stl/string_view.h>
+
+#include <array>
+#include <optional>
+#include <span>
+
+#include "api/builtin.h"
+#include "base/error.h"
+#include "binding/memory.h"
+#include "binding/options.h"
+#include "binding/view.h"
+#include "runtime/dispatch.h"
+
+namespace nb = nanobind;
+
+namespace oar::python {
+namespace {
+
+// A smaller call takes microseconds, and winning the GIL back from a busy thread takes thousands.
+constexpr int64_t kElementsWorthReleasingTheGil = 4096;
+
+const char* read_name(std::string_view argument, nb::handle value) {
+  if (value.is_none()) return nullptr;
+  std::string_view text;
+  if (!nb::try_cast(value, text) || text.find('\0') != std::string_view::npos) {
+    fail(OAR_INVALID_DTYPE, argument, ": expected a name or None, got ", nb::repr(value).c_str());
+  }
+  return text.data();  // Python ends it with a null
+}
+
+nb::object new_tuple(int size) {
+  nb::object tuple = nb::steal(PyTuple_New(size));
+  if (!tuple.is_valid()) throw nb::python_error();
+  return tuple;
+}
+
+nb::object to_tuple(const Dims& dims) {
+  nb::object tuple = new_tuple(dims.size());
+  for (int d = 0; d < dims.size(); ++d) {
+    PyTuple_SET_ITEM(tuple.ptr(), d, nb::int_(dims[d]).release().ptr());
+  }
+  return tuple;
+}
+
+// The Python objects of one call.
+class Operands {
+ public:
+  Operands(const OpDecl& op, const nb::tuple& inputs) : op_(op) {
+    for (int i = 0; i < op.input_count(); ++i) {
+      const nb::handle input = inputs[i];
+      if (input.is_none() && op.inputs[i].optional) continue;
+      views_[i].open_input(input, op.inputs[i]);
+      tensors_[i] = views_[i].tensor();
+    }
+  }
+
+  std::span<const oar_tensor* const> inputs() const { return {tensors_.data(), op_.inputs.size()}; }
+  std::span<const oar_tensor* const> outputs() const {
+    return {tensors_.data() + op_.inputs.size(), op_.outputs.size()};
+  }
+  // The primary input's decides what the outputs are, and whose threads run.
+  const Framework& framework() const { return views_[op_.primary].framework(); }
+
+  void give(int operand, nb::handle out) {
+    views_[operand].open_output(out, op_.operand(operand));
+    tensors_[operand] = views_[operand].tensor();
+    given_ = operand;
+  }
+
+  void allocate(int operand, const Arguments& arguments, DType dtype) {
+    const Dims shape = arguments.expected_shape(operand);
+    const nb::object strides = arguments.extent(operand) == Extent::kFull
+                                   ? to_tuple(dense_strides_like(arguments.primary()))
+                                   : nb::none();
+    View& view = views_[operand];
+    view.open_new(framework().allocate(views_[op_.primary].object(), name_of(dtype),
+                                       to_tuple(shape), strides),
+                  op_.operand(operand));
+    tensors_[operand] = view.tensor();
+    if (view.tensor()->device.type == OAR_DEVICE_CPU) {
+      advise_huge_pages(static_cast<std::byte*>(view.tensor()->data) + view.tensor()->byte_offset,
+                        shape.product() * size_of(dtype));
+    }
+  }
+
+  nb::object results() const {
+    nb::object tuple = new_tuple(static_cast<int>(op_.outputs.size()));
+    for (int i = op_.input_count(); i < op_.operand_count(); ++i) {
+      PyTuple_SET_ITEM(tuple.ptr(), i - op_.input_count(), result(i).release().ptr());
+    }
+    return tuple;
+  }
+
+ private:
+  nb::object result(int operand) const {
+    const View& view = views_[operand];
+    if (view.tensor() == nullptr) return nb::none();
+    if (operand == given_) {
+      if (view.framework().mark_written.is_valid()) view.framework().mark_written(view.object());
+    } else if (framework().adopt.is_valid()) {
+      return framework().adopt(view.object());
+    }
+    return nb::borrow(view.object());
+  }
+
+  const OpDecl& op_;
+  std::array<View, kMaxOperands> views_;
+  std::array<const oar_tensor*, kMaxOperands> tensors_ = {};
+  int given_ = -1;
+};
+
+bool is_small(const Arguments& arguments) {
+  for (int i = 0; i < arguments.op.operand_count(); ++i) {
+    if (arguments.has(i) && arguments[i].size() >= kElementsWorthReleasingTheGil) return false;
+  }
+  return true;
+}
+
+void launch(const Arguments& arguments, const Framework& framework, const char* device,
+            const char* provider) {
+  const Launch launch(builtin_registry(), arguments, device, provider);
+  std::optional<nb::gil_scoped_release> released;
+  if (!is_small(arguments)) released.emplace();
+  Workspace workspace(launch.workspace_bytes());
+  launch.run(framework.executor ? &*framework.executor : nullptr, nullptr, workspace.data(),
+             launch.workspace_bytes());
+}
+
+}  // namespace
+
+nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
+                  const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,
+                  nb::handle provider) {
+  try {
+    if (inputs.size() != op.inputs.size() || wanted.size() > op.outputs.size()) {
+      fail(OAR_INTERNAL_ERROR, "expected ", op.inputs.size(), " inputs and at most ",
+           op.outputs.size(), " outputs, got ", inputs.size(), " and ", wanted.size());
+    }
+    const char* device_name = read_name("device", device);
+    const char* provider_name = read_name("provider", provider);
+    const OptionValues values = read_options(op.options, options);
+    Operands operands(op, inputs);
+    Arguments arguments(op, operands.inputs(), values.bytes.data());
+    if (const oar_device memory = arguments.primary().device; memory.type != OAR_DEVICE_CPU) {
+      // Refuses memory without a back end, before anything is allocated beside it.
+      builtin_registry().select(device_name, provider_name, memory);
+    }
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      if (!nb::bool_(nb::handle(wanted[i]))) continue;
+      const int operand = op.input_count() + static_cast<int>(i);
+      if (i == 0 && !out.is_none()) {
+        operands.give(operand, out);
+      } else {
+        const DType dtype = arguments.expected_dtype(operand);
+        operands.allocate(operand, arguments, i == 0 && wide ? compute_type(dtype) : dtype);
+      }
+    }
+    arguments.bind_outputs(operands.outputs());
+    launch(arguments, operands.framework(), device_name, provider_name);
+    return operands.results();
+  } catch (const Error& error) {
+    fail(error.status(), op.name, ": ", error.what());
+  } catch (const std::bad_alloc&) {
+    fail(OAR_OUT_OF_MEMORY, op.name, ": out of memory");
+  }
+}
+
+}  // namespace oar::python

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "ops/op.h"
+
+namespace oar::python {
+
+// Runs any op on Python arrays. `Op.run` in oarlock/_core.pyi describes the arguments.
+nanobind::object run_op(const OpDecl& op, const nanobind::tuple& inputs,
+                        const nanobind::dict& options, const nanobind::tuple& wanted, bool wide,
+                        nanobind::handle out, nanobind::handle device, nanobind::handle provider);
+
+}  // namespace oar::python

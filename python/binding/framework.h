@@ -1,0 +1,27 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <oarlock/types.h>
+
+#include <optional>
+
+#include "binding/dlpack.h"
+
+namespace oar::python {
+
+// How to deal with the arrays of one Python type. oarlock/_frameworks.py supplies and describes the
+// hooks; one that a framework does without is null here.
+struct Framework {
+  nanobind::object check_input;
+  nanobind::object check_output;
+  nanobind::object allocate;
+  nanobind::object adopt;
+  nanobind::object mark_written;
+  bool prefers_buffer = false;
+  const dlpack::ExchangeTable* exchange_table = nullptr;
+  std::optional<oar_executor> executor;
+};
+
+const Framework& framework_of(nanobind::handle array);
+
+}  // namespace oar::python

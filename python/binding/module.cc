@@ -1,0 +1,73 @@
+// oarlock._core. oarlock/_core.pyi describes what it holds.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+#include <oarlock/oarlock.h>
+
+#include "api/builtin.h"
+#include "base/error.h"
+#include "binding/declarations.h"
+#include "binding/dlpack.h"
+#include "runtime/thread_pool.h"
+
+namespace nb = nanobind;
+
+namespace oar::python {
+namespace {
+
+void translate_error(const std::exception_ptr& thrown, void* error_type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::handle choose(static_cast<PyObject*>(error_type));
+    PyErr_SetString(choose(static_cast<int>(error.status()), error.what()).ptr(), error.what());
+  }
+}
+
+std::vector<std::string> provider_names(const Backend& backend) {
+  std::vector<std::string> names;
+  for (const Provider& provider : backend.providers) names.push_back(provider.name);
+  return names;
+}
+
+std::vector<std::string_view> supported_dtypes(const Backend& backend, const OpDecl& op) {
+  const Registry::Table& table =
+      builtin_registry().select(backend.device.c_str(), nullptr, {backend.memory, 0});
+  std::vector<std::string_view> names;
+  for (const DType dtype : kFloatTypes) {
+    if (table.supports(op, dtype)) names.push_back(name_of(dtype));
+  }
+  return names;
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Backend>(module, "Device")
+      .def_ro("name", &Backend::device)
+      .def_ro("description", &Backend::description)
+      .def_ro("unavailable", &Backend::unavailable)
+      .def_prop_ro("providers", provider_names)
+      .def("dtypes", supported_dtypes);
+  module.def(
+      "devices", []() -> const auto& { return builtin_registry().backends(); },
+      nb::rv_policy::reference);
+}
+
+}  // namespace
+}  // namespace oar::python
+
+NB_MODULE(_core, module) {
+  using namespace oar::python;
+  nb::set_leak_warnings(false);  // the declarations live as long as the process
+  nb::object error_type = nb::module_::import_("oarlock._errors").attr("error_type");
+  nb::register_exception_translator(translate_error, error_type.release().ptr());
+
+  bind_declarations(module);
+  bind_devices(module);
+  module.attr("version") = oar_version();
+  module.attr("max_threads") = oar::kMaxThreads;
+  module.def("get_num_threads", oar::pool_threads);
+  module.def("set_num_threads", oar::set_pool_threads, nb::call_guard<nb::gil_scoped_release>());
+  module.def("relabel_as_bfloat16",
+             [](nb::handle capsule) { dlpack::open_capsule(capsule).tensor->dtype = OAR_BF16; });
+}

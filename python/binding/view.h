@@ -1,0 +1,55 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <oarlock/types.h>
+
+#include "base/dims.h"
+#include "binding/framework.h"
+#include "ops/op.h"
+
+namespace oar::python {
+
+// A Python object seen as a tensor, without a copy. It keeps the memory alive. The `open` functions
+// throw Error with the operand's name; call one of them, once.
+class View {
+ public:
+  View() { buffer_.obj = nullptr; }  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+  ~View() {
+    if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
+  }
+
+  // A Python number will do for an operand that can have one element.
+  void open_input(nanobind::handle object, const OperandDecl& operand);
+  void open_output(nanobind::handle object, const OperandDecl& operand);
+  // For an array that a framework's `allocate` has just made.
+  void open_new(nanobind::handle object, const OperandDecl& operand);
+
+  // Null until opened.
+  const oar_tensor* tensor() const { return object_.is_valid() ? &tensor_ : nullptr; }
+  nanobind::handle object() const { return object_; }
+  // Not for a number.
+  const Framework& framework() const { return *framework_; }
+
+ private:
+  void read_number(bool as_integer);
+  void read_array();
+  void read_buffer();
+  void read_capsule();
+
+  nanobind::object object_;
+  nanobind::object capsule_;
+  const Framework* framework_ = nullptr;
+  bool writable_ = true;
+  oar_tensor tensor_;
+  Py_buffer buffer_;
+  Dims shape_;
+  Dims strides_;
+  union {
+    double real;
+    int64_t integer;
+  } number_;
+};
+
+}  // namespace oar::python

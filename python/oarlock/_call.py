@@ -1,0 +1,31 @@
+"""What the typed functions have in common."""
+
+from typing import Any, Literal, Protocol, TypeAlias
+
+from oarlock import _core
+
+
+class ArrayLike(Protocol):
+    """Any DLPack array."""
+
+    def __dlpack__(self) -> Any: ...
+
+
+# The kind of array depends on the caller's, and their number on the `return_` flags.
+Result: TypeAlias = Any
+Options: TypeAlias = dict[str, object]
+Reduction: TypeAlias = Literal["none", "sum", "mean"]
+
+
+def call(
+    name: str,
+    inputs: tuple[ArrayLike | float | None, ...],
+    options: Options,
+    out: ArrayLike | None,
+    device: str | None,
+    provider: str | None,
+    also: tuple[bool, ...] = (),
+) -> Result:
+    """Return the op's first output, or a tuple if `also` asks for any of the next."""
+    outputs = _core.ops[name].run(inputs, options, (True, *also), False, out, device, provider)
+    return tuple(output for output in outputs if output is not None) if any(also) else outputs[0]

@@ -1,0 +1,126 @@
+"""What the extension needs to know about each library's arrays. It asks once for each type."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock import _array
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Framework:
+    """The checks raise TypeError or ValueError, and the extension adds the op and the argument."""
+
+    # Takes the primary input, a dtype's name, a shape, and the strides in elements that keep the
+    # primary's memory order; these are None for an output that is not shaped like it.
+    allocate: Callable[[Any, str, Sizes, Sizes | None], Any]
+    # Turns what `allocate` made into the caller's kind of array, once it is filled.
+    adopt: Callable[[Any], Any] | None = None
+    # Returns the array to read: the same one, unless its memory does not hold its values.
+    check_input: Callable[[Any], Any] | None = None
+    check_output: Callable[[Any], object] | None = None
+    mark_written: Callable[[Any], None] | None = None
+    prefers_buffer: bool = False
+    # The address of a C function like torch_parallel_for, which lends us threads.
+    parallel_for: int | None = None
+
+
+def framework_of(kind: type) -> Framework:
+    if issubclass(kind, np.ndarray | np.generic):
+        # NumPy's DLPack export refuses read-only arrays before 2.1.
+        numpy = Framework(_new_ndarray, prefers_buffer=True)
+        if _is_subclass(kind, "numpy.ma", "MaskedArray"):
+            return replace(numpy, check_input=_refuse_masked, check_output=_refuse_masked)
+        return numpy
+    if _is_subclass(kind, "torch", "Tensor"):
+        return _pytorch(sys.modules["torch"], kind)
+    if _is_subclass(kind, "paddle", "Tensor"):
+        return _paddle(sys.modules["paddle"])
+    return Framework(_new_array)
+
+
+def _is_subclass(kind: type, module: str, name: str) -> bool:
+    """Import nothing: whoever holds such an array has already imported its module."""
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+
+
+def _new_ndarray(_like: object, dtype: str, shape: Sizes, strides: Sizes | None) -> NDArray[Any]:
+    element = np.dtype(dtype)
+    if strides is None or 0 in shape:
+        return np.empty(shape, element)
+    return np.ndarray(shape, element, strides=[step * element.itemsize for step in strides])
+
+
+def _new_array(like: object, dtype: str, shape: Sizes, strides: Sizes | None) -> _array.Array:
+    stored = "uint16" if dtype == "bfloat16" else dtype
+    return _array.wrap(_new_ndarray(like, stored, shape, strides), dtype)
+
+
+def _refuse_masked(_masked: object) -> NoReturn:
+    raise TypeError("expected a plain array, got a MaskedArray, whose mask would be ignored")
+
+
+def _pytorch(torch: Any, kind: Any) -> Framework:
+    dtypes = {name: getattr(torch, name) for name in ("float64", "float32", "float16", "bfloat16")}
+    is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    empty_like = torch.empty_like
+
+    def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:
+        # PyTorch's own layout rule, which torch.compile can follow with symbolic sizes.
+        wanted = dtypes[dtype]
+        if strides is None:
+            return like.new_empty(shape, dtype=wanted)
+        return empty_like(like) if like.dtype is wanted else empty_like(like, dtype=wanted)
+
+    def check_input(tensor: Any) -> Any:
+        if is_wrapper or tensor.is_meta:
+            what = kind.__name__ if is_wrapper else "meta tensor"
+            raise TypeError(f"expected a tensor that holds its own data, got a {what}")
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                "expected a tensor that needs no gradient, got one that requires grad; "
+                "use oarlock.torch for autograd, or detach() it"
+            )
+        if tensor._is_zerotensor():  # a gradient of zeros without memory
+            return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+        return tensor.resolve_neg() if tensor.is_neg() else tensor
+
+    def check_output(tensor: Any) -> None:
+        if check_input(tensor) is not tensor:
+            raise ValueError("expected a tensor that can be written, got a lazy negation or zero")
+        if tensor.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(
+                "expected a tensor that can be written, got an inference tensor outside "
+                "inference mode"
+            )
+
+    # Since PyTorch 2.10. The lookup covers the libraries that this one links.
+    parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
+    return Framework(
+        allocate,
+        check_input=check_input,
+        check_output=check_output,
+        mark_written=torch.autograd.graph.increment_version,
+        parallel_for=ctypes.cast(parallel_for, ctypes.c_void_p).value if parallel_for else None,
+    )
+
+
+def _paddle(paddle: Any) -> Framework:
+    def check(tensor: Any) -> Any:
+        if tensor.stop_gradient:
+            return tensor
+        if paddle.is_grad_enabled():
+            raise ValueError(
+                "expected a tensor that needs no gradient, got one with stop_gradient=False; "
+                "detach() it"
+            )
+        return tensor.detach()
+
+    return Framework(_new_array, adopt=paddle.from_dlpack, check_input=check, check_output=check)

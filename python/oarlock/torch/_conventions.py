@@ -1,0 +1,48 @@
+"""PyTorch's rules for dtypes and legacy arguments."""
+
+import warnings
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
+_T = TypeVar("_T", Tensor, Tensor | None)
+
+
+def as_float(value: _T, like: Tensor | None = None) -> _T:
+    """Promote integers and booleans to the dtype of `like`, or else to the default one."""
+    if not isinstance(value, Tensor) or value.is_floating_point() or value.is_complex():
+        return value
+    return value.to(like.dtype if isinstance(like, Tensor) else torch.get_default_dtype())
+
+
+def is_autocast(input: Tensor) -> bool:
+    """Tell whether autocast makes the loss of this input float32."""
+    return (
+        isinstance(input, Tensor)
+        and input.dtype in HALF_TYPES
+        and not input.is_meta
+        and torch.is_autocast_enabled(input.device.type)
+    )
+
+
+def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    if size_average is not None or reduce is not None:
+        reduced = "mean" if size_average is None or size_average else "sum"
+        meant = reduced if reduce is None or reduce else "none"
+    elif reduction == "elementwise_mean":
+        meant = "mean"
+    else:
+        return reduction
+    warnings.warn(
+        f"size_average, reduce and 'elementwise_mean' are deprecated: use reduction='{meant}'",
+        stacklevel=3,
+    )
+    return meant
+
+
+def implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
+    warnings.warn(f"{name} without dim is deprecated: pass dim", stacklevel=stacklevel)
+    return 0 if isinstance(input, Tensor) and input.dim() in (0, 1, 3) else 1

@@ -1,0 +1,135 @@
+"""Runs any declared op on tensors, by the cheapest route that PyTorch's current state allows.
+
+- A direct call, if nothing needs to see the op.
+- An `autograd.Function`, if only a gradient is needed.
+- A custom op, which costs microseconds more, for torch.compile, torch.func, tracers, dispatch
+  modes and tensor subclasses.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_storage,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from oarlock import _core
+from oarlock._errors import ArgumentTypeError
+from oarlock.torch._custom_op import CustomOp
+from oarlock.torch._direct import PYTORCH_NAMES, Options, Tensors, Wanted, only, run_directly
+from oarlock.torch._gradient import Gradient
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+class Operator:
+    """One declared op and its gradient op, registered with PyTorch."""
+
+    def __init__(self, name: str) -> None:
+        self._op = op = _core.ops[name]
+        self._name = name
+        self._inputs = [(PYTORCH_NAMES.get(o.name, o.name), o.optional) for o in op.inputs]
+        self._gradient = Gradient(op, Operator(op.gradient).run if op.gradient else None)
+        self._custom_op = CustomOp(op, self._gradient)
+        # A subclass, so that `grad_fn` and autograd's errors name the op.
+        self._eager: Any = type("Oarlock" + name.title().replace("_", ""), (_Eager,), {})
+
+    def run(
+        self, inputs: Tensors, options: Options, wanted: Wanted = (True,), wide: bool = False
+    ) -> tuple[Any, ...]:
+        """As `Op.run`, with autograd."""
+        if is_compiling() or _is_watched(inputs):
+            return self._run_watched(inputs, options, wanted, wide)
+        if _needs_gradient(inputs):
+            return self._run_recorded(inputs, options, wanted, wide, False)
+        return run_directly(self._op, inputs, options, wanted, wide)
+
+    def activate(self, input: Tensor, options: Options, inplace: bool = False) -> Tensor:
+        """Run an op of one input and one output."""
+        if not inplace:
+            result: Tensor = self.run((input,), options)[0]
+            return result
+        inputs = (input,)
+        self._check_types(inputs)
+        saved = self._gradient.saves_primary and _needs_gradient(inputs)
+        if not (is_compiling() or _is_watched(inputs) or input.is_neg()):
+            if not _needs_gradient(inputs):
+                run_directly(self._op, inputs, options, (True,), False, input)
+                return input
+            # Autograd may refuse to overwrite a leaf or a view, but would say so only afterwards.
+            if not (saved or input.is_leaf or input._is_view()):
+                self._run_recorded(inputs, options, (True,), False, True)
+                return input
+        return input.copy_(self.run((input.clone() if saved else input,), options)[0])
+
+    def _run_recorded(
+        self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool, inplace: bool
+    ) -> Tensors:
+        call = (self._op, self._gradient, options, wanted, wide, inplace)
+        outputs: Tensors = self._eager.apply(*inputs, call)
+        return outputs
+
+    def _run_watched(
+        self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
+    ) -> Tensors:
+        self._check_types(inputs)
+        computed = self._gradient.prepare(inputs, wanted) if _needs_gradient(inputs) else wanted
+        has_duals = forward_ad._current_level >= 0
+        if is_compiling():
+            if has_duals:
+                raise NotImplementedError(f"{self._name}: forward-mode autograd is not supported")
+        elif has_duals or _are_functorch_transforms_active():
+            return only(wanted, self._custom_op.run_transformed(inputs, options, computed, wide))
+        return only(wanted, self._custom_op.run(inputs, options, computed, wide))
+
+    def _check_types(self, inputs: Tensors) -> None:
+        for (name, optional), value in zip(self._inputs, inputs, strict=True):
+            if not isinstance(value, Tensor) and not (optional and value is None):
+                raise ArgumentTypeError(
+                    f"{self._name}: {name}: expected a Tensor, got {type(value).__name__}"
+                )
+
+
+class _Eager(torch.autograd.Function):
+    """Takes the inputs, then a tuple of everything else."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensors:
+        inputs = arguments[:-1]
+        op, gradient, options, wanted, wide, inplace = arguments[-1]
+        computed = gradient.prepare(inputs, wanted)
+        outputs = run_directly(op, inputs, options, computed, wide, inputs[0] if inplace else None)
+        if inplace:
+            ctx.mark_dirty(inputs[0])
+        gradient.save(ctx, inputs, outputs, options)
+        return outputs if computed == wanted else only(wanted, outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
+        return (*ctx.gradient.backward(ctx, upstreams), None)
+
+
+def _needs_gradient(inputs: Tensors) -> bool:
+    for tensor in inputs:
+        if tensor is not None and tensor.requires_grad:
+            return is_grad_enabled()
+    return False
+
+
+def _is_watched(inputs: Tensors) -> bool:
+    """Tell whether anything but reverse-mode autograd must see the op."""
+    for t in inputs:
+        if t is not None and (type(t) not in _PLAIN_TYPES or t.is_meta or not _has_storage(t)):
+            return True
+    return (
+        _len_torch_dispatch_stack() > 0
+        or _is_tracing()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )

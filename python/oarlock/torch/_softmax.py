@@ -1,0 +1,80 @@
+"""The softmax family."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock.torch._conventions import HALF_TYPES, as_float, implicit_dim
+from oarlock.torch._fake import resolve_dim
+from oarlock.torch._operator import Operator
+
+_softmax = Operator("softmax")
+_log_softmax = Operator("log_softmax")
+_logsumexp = Operator("logsumexp")
+
+
+def softmax(
+    input: Tensor,
+    dim: int | None = None,
+    _stacklevel: int = 3,
+    dtype: torch.dtype | None = None,
+    *,
+    scale: float = 1.0,
+    mask: Tensor | None = None,
+    masked_rows: str = "nan",
+) -> Tensor:
+    """Return softmax(scale * input + mask) along a dimension.
+
+    `mask` broadcasts to the input. A boolean one keeps where it is True; a float one is added, and
+    has a gradient. `masked_rows`, "nan" or "zero", is the result for a row of only -inf.
+    """
+    if dim is None:
+        dim = implicit_dim("softmax", input, _stacklevel)
+    wide = False
+    if dtype is not None:
+        input, wide = _convert("softmax", input, dtype)
+    options = {"axis": dim, "scale": scale, "masked_rows": masked_rows}
+    result: Tensor = _softmax.run((input, mask), options, (True,), wide)[0]
+    return result
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Return input - logsumexp(input) along a dimension."""
+    if dim is None:
+        dim = implicit_dim("log_softmax", input, _stacklevel)
+    wide = False
+    if dtype is not None:
+        input, wide = _convert("log_softmax", input, dtype)
+    result: Tensor = _log_softmax.run((input,), {"axis": dim}, (True,), wide)[0]
+    return result
+
+
+def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
+    """Return log(sum(exp(input))) over one dimension or several, as `torch.logsumexp` does."""
+    if not isinstance(dim, tuple | list) or not isinstance(input, Tensor):
+        return _logsumexp.activate(as_float(input), {"axis": dim, "keepdims": keepdim})
+    dims = sorted({resolve_dim("logsumexp", d, input) for d in dim})
+    if not dims or len(dims) != len(dim):
+        raise ArgumentError(f"logsumexp: dim: expected one or more distinct dimensions, got {dim}")
+    if len(dims) == 1:
+        return logsumexp(input, dims[0], keepdim)
+    # One reduction, not a chain, which would round twice and give NaN gradients for masked slices.
+    first, last = dims[0], dims[0] + len(dims) - 1
+    merged = input.movedim(dims, list(range(first, last + 1))).flatten(first, last)
+    result = logsumexp(merged, first, False)
+    if keepdim:
+        return result.reshape([1 if d in dims else size for d, size in enumerate(input.shape)])
+    return result
+
+
+def _convert(name: str, input: Tensor, dtype: torch.dtype) -> tuple[Tensor, bool]:
+    """Return the input to use, and whether the kernel widens it, which needs no copy."""
+    if not isinstance(dtype, torch.dtype):
+        raise ArgumentTypeError(f"{name}: dtype: expected a torch.dtype, got {dtype!r}")
+    if not isinstance(input, Tensor) or (dtype == torch.float32 and input.dtype in HALF_TYPES):
+        return input, True
+    return input.to(dtype), False
