@@ -5,5 +5,13 @@ if(NOT hwy_FOUND)
     "`conda install -c conda-forge libhwy`.")
 endif()
 
-target_sources(oarlock_core PRIVATE backend.cc)
+target_sources(oarlock_core PRIVATE
+  activations.cc
+  backend.cc
+  cross_entropy.cc
+  map.cc
+  pointwise_losses.cc
+  softmax.cc
+  tasks.cc
+  transfer.cc)
 target_link_libraries(oarlock_core PRIVATE hwy::hwy)

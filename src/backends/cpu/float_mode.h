@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cfenv>
+#include <cstdint>
+
+namespace oar::cpu {
+
+enum class Subnormals : bool { kKeep, kMayFlush };
+
+// Sets this thread's floating-point mode for a scope: round to nearest, no traps, subnormal inputs
+// read as they are. Borrowed threads may be in any mode, and get theirs back.
+//
+// kMayFlush turns subnormal results into 0 on x86, where making one can take a hundred cycles.
+class FloatMode {
+ public:
+  FloatMode(const FloatMode&) = delete;
+  FloatMode& operator=(const FloatMode&) = delete;
+
+#if defined(__x86_64__)
+  explicit FloatMode(Subnormals subnormals) {
+    constexpr uint32_t kDefault = 0x1F80;
+    constexpr uint32_t kFlushToZero = 0x8000;
+    constexpr uint32_t kStickyFlags = 0x3F;  // changing these is slow, and needless
+    asm volatile("stmxcsr %0" : "=m"(saved_));
+    const uint32_t mode = kDefault | (saved_ & kStickyFlags) |
+                          (subnormals == Subnormals::kMayFlush ? kFlushToZero : 0);
+    asm volatile("ldmxcsr %0" : : "m"(mode) : "memory");
+  }
+  ~FloatMode() { asm volatile("ldmxcsr %0" : : "m"(saved_) : "memory"); }
+
+ private:
+  uint32_t saved_ = 0;
+#else
+  explicit FloatMode(Subnormals /*subnormals*/) {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~FloatMode() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_ = {};
+#endif
+};
+
+}  // namespace oar::cpu

@@ -1,0 +1,160 @@
+// Logits with their transforms applied, and the row statistics that turn them into probabilities.
+#if defined(OAR_CPU_LOGITS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_LOGITS_INL_H_
+#undef OAR_CPU_LOGITS_INL_H_
+#else
+#define OAR_CPU_LOGITS_INL_H_
+#endif
+
+#include "backends/cpu/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+struct LogitTransform {
+  double scale = 1;
+  double softcap = 0;  // 0: none
+  int mask = -1;       // its operand, if the op has one
+};
+
+template <class T>
+class Logits {
+ public:
+  using V = Vec<T>;
+
+  Logits(const KernelCall& call, int operand, const LogitTransform& transform = {})
+      : raw_(call, operand), mask_(call, transform.mask), transform_(transform) {}
+
+  Operand<T>& raw() { return raw_; }
+  bool is_capped() const { return transform_.softcap != 0; }
+  bool is_scaled() const { return transform_.scale != 1 || is_capped(); }
+
+  Matrix<T> read(const Panel& panel) {
+    if (!is_scaled() && !mask_) return raw_.read(panel);
+    const Matrix<T> z = buffer_.matrix(panel);
+    if (!buffer_.claim(panel)) return z;
+    Matrix<T> x = raw_.read(panel);
+    if (is_scaled()) {
+      apply_scale(panel, x, z);
+      x = z;
+    }
+    if (mask_) apply_mask(panel, x, z);
+    return z;
+  }
+
+  // Turns a gradient for the transformed logits into one for the raw ones.
+  void chain(const Panel& panel, Matrix<T> gradient) {
+    const V scale = transform_.scale;
+    if (is_capped()) {
+      map(
+          panel, gradient,
+          [scale, gain = gain()](V dz, V x)
+              OAR_LAMBDA { return dz * (scale * cap_slope(x, gain)); },
+          gradient, raw_.read(panel));
+    } else if (is_scaled()) {
+      map(
+          panel, gradient, [scale](V dz) OAR_LAMBDA { return dz * scale; }, gradient);
+    }
+  }
+
+  void find_maxima(const Tile& tile, PerRow<T>& max) {
+    RowMaxima<T> maxima(max, tile.rows());
+    for (const Panel panel : tile)
+      fold(
+          panel, maxima, [](V z) OAR_LAMBDA { return z; }, read(panel));
+  }
+
+ private:
+  HWY_INLINE V gain() const { return transform_.scale / transform_.softcap; }
+
+  void apply_scale(const Panel& panel, Matrix<T> from, Matrix<T> to) {
+    if (is_capped()) {
+      map(
+          panel, to,
+          [gain = gain(), cap = V(transform_.softcap)](V x)
+              OAR_LAMBDA { return capped_logit(x, gain, cap); },
+          from);
+    } else {
+      map(
+          panel, to,
+          [scale = V(transform_.scale)](V x) OAR_LAMBDA { return scaled_logit(x, scale); }, from);
+    }
+  }
+
+  void apply_mask(const Panel& panel, Matrix<T> from, Matrix<T> to) {
+    if (mask_.dtype() == DType::kBool) {
+      map(
+          panel, to, [](V z, V keep) OAR_LAMBDA { return select(keep == 0, V(-kInfinity), z); },
+          from, mask_.read(panel));
+    } else {
+      map(
+          panel, to, [](V z, V bias) OAR_LAMBDA { return z + bias; }, from, mask_.read(panel));
+    }
+  }
+
+  Operand<T> raw_;
+  Operand<T> mask_;
+  PanelBuffer<T> buffer_;
+  LogitTransform transform_;
+};
+
+// log p = (z - max) - log_sum, in that order: max + log_sum would lose the second to a large first.
+template <class T>
+struct RowStats {
+  using V = Vec<T>;
+
+  PerRow<T> max;
+  PerRow<T> log_sum;
+
+  // With an infinite maximum, max + log_sum is still the row's logsumexp. `also(panel, z)` runs
+  // once the maxima are known, while each panel is in the cache.
+  template <class Also>
+  void measure(const Tile& tile, Logits<T>& logits, Also also) {
+    logits.find_maxima(tile, max);
+    RowSums<T, 2> sums(tile);
+    for (const Panel panel : tile) {
+      const Matrix<T> z = logits.read(panel);
+      add_exponentials(panel, sums, z, logits.raw().next_tile(panel));
+      also(panel, z);
+    }
+    log_sum.set(
+        tile.rows(), [](V maxima, V others) OAR_LAMBDA { return log_of_sum(maxima, others); },
+        sums[0], sums[1]);
+  }
+  void measure(const Tile& tile, Logits<T>& logits) {
+    measure(tile, logits, [](const Panel& /*panel*/, Matrix<T> /*z*/) {});
+  }
+
+  // For ops that go on to probabilities.
+  void poison_infinite_rows(const Tile& tile) {
+    if (tile.classes() == 0) return;
+    log_sum.set(
+        tile.rows(), [](V m, V sum) OAR_LAMBDA { return log_sum_or_nan(m, sum); }, max, log_sum);
+  }
+
+  // out = factor * p.
+  void write_probabilities(const Panel& panel, Matrix<T> z, const PerRow<T>& factor, Matrix<T> out,
+                           Ahead ahead) const {
+    map(
+        panel, out,
+        [](V logit, V m, V sum, V f, Ahead)
+            OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * f; },
+        z, max, log_sum, factor, ahead);
+  }
+
+ private:
+  void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Ahead ahead) const {
+    fold(
+        panel, sums,
+        [](V logit, V m, Ahead) OAR_LAMBDA {
+          const Mask<T> is_max = logit == m;
+          return Terms<T, 2>{one_if(is_max), zero_if(is_max, exp_nonpositive(logit - m))};
+        },
+        z, max, ahead);
+  }
+};
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

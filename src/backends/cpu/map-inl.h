@@ -1,0 +1,96 @@
+// Runs a pointwise formula over a loop: widen, apply, narrow, a chunk at a time. A formula adds
+// only its innermost loop to the binary; the driver, in map.cc, is shared.
+#if defined(OAR_CPU_MAP_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_MAP_INL_H_
+#undef OAR_CPU_MAP_INL_H_
+#else
+#define OAR_CPU_MAP_INL_H_
+#endif
+
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "backends/cpu/float_mode.h"
+#include "backends/cpu/vec-inl.h"
+#include "runtime/backend.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+inline constexpr int kMaxFormulaInputs = 8;
+
+// Where a formula's argument comes from: an operand, or `constant` if there is none.
+struct Source {
+  int operand;
+  double constant = 1;
+};
+
+inline Source constant(double value) { return {-1, value}; }
+
+template <class T>
+struct Stream {
+  const T* data;
+  ptrdiff_t step;  // to the next vector: 0 for a constant
+};
+
+// `count` is a whole number of vectors.
+template <class T>
+using Stencil = void (*)(const Stream<T>* inputs, T* output, int count);
+
+struct Formula {
+  Stencil<float> for_float;
+  Stencil<double> for_double;
+};
+
+template <auto kFormula, class T, size_t... kInput>
+HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
+                      std::index_sequence<kInput...> /*inputs*/) {
+  std::array<Stream<T>, sizeof...(kInput)> streams = {inputs[kInput]...};
+  for (const T* end = output + count; output != end; output += Vec<T>::kLanes) {
+    kFormula(Vec<T>::load(streams[kInput].data)...).store(output);
+    ((streams[kInput].data += streams[kInput].step), ...);
+  }
+}
+
+template <class Result, class... Inputs>
+std::index_sequence_for<Inputs...> inputs_of(Result (*formula)(Inputs...));
+
+template <auto kFormula, class T>
+void stencil(const Stream<T>* inputs, T* output, int count) {
+  apply<kFormula>(inputs, output, count, decltype(inputs_of(kFormula))());
+}
+
+template <auto kForFloat, auto kForDouble>
+inline constexpr Formula kCompiled = {stencil<kForFloat, float>, stencil<kForDouble, double>};
+
+#undef OAR_COMPILED
+#define OAR_COMPILED(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>>
+
+// Writes the formula's values to the operand `output`, or if that is kSumOnly returns their sum.
+// Returns nothing if a source is outside its domain.
+inline constexpr int kSumOnly = -1;
+std::optional<double> run_map(const KernelCall& call, const Formula& formula,
+                              std::span<const Source> sources, int output);
+
+// The op's inputs in order, with 1 for those that are absent.
+struct Sources {
+  std::array<Source, kMaxFormulaInputs> items = {};
+  size_t count = 0;
+
+  explicit Sources(const Arguments& arguments) {
+    for (int i = 0; i < arguments.op.input_count(); ++i) push_back({i});
+  }
+  void push_back(Source source) { items[count++] = source; }
+  std::span<const Source> all() const { return {items.data(), count}; }
+};
+
+inline void add_map(std::vector<Kernel>& kernels, std::string_view op,
+                    oar_status (*run)(const KernelCall&)) {
+  for (const DType dtype : kFloatTypes) kernels.push_back({op, dtype, LoopShape::kMap, run});
+}
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

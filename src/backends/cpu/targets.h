@@ -1,0 +1,52 @@
+// Which instruction sets are built, and how Highway's versions differ. Include this before any
+// Highway header.
+#pragma once
+
+// Each target multiplies build time and size, so there are few: AVX-512, AVX2 or NEON, and whatever
+// the compiler's own flags allow. clang-tidy sets HWY_COMPILE_ONLY_STATIC and looks at that alone.
+#define HWY_DISABLED_TARGETS \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_BASELINE_SCALAR | OAR_HWY_BASELINES))
+
+#if __has_include(<hwy/timer.h>)  // Highway 1.0.5 and later
+#define OAR_HWY_BASELINES (HWY_SSE2 | HWY_NEON_WITHOUT_AES)
+#else
+#define OAR_HWY_BASELINES 0
+#endif
+
+#include <hwy/detect_targets.h>
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/backend.h"
+
+// A lambda does not inherit its function's instruction set.
+#define OAR_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+namespace oar::cpu {
+
+struct Target {
+  const char* name;
+  int64_t highway_bit;  // 0 for the baseline, which every processor runs
+};
+
+// Best first.
+inline constexpr std::array<Target, 4> kTargets = {
+    {{"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"neon", HWY_NEON}, {"baseline", 0}}};
+
+// A function that adds kernels, compiled for each of kTargets; null where that one is not built.
+using KernelFamily = std::array<void (*)(std::vector<Kernel>&), kTargets.size()>;
+
+#define OAR_FOR_EACH_TARGET(function)                                                \
+  {                                                                                  \
+    HWY_CHOOSE_AVX3(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_NEON(function), \
+        &HWY_STATIC_DISPATCH(function)                                               \
+  }
+
+extern const KernelFamily kActivations;
+extern const KernelFamily kPointwiseLosses;
+extern const KernelFamily kSoftmax;
+extern const KernelFamily kCrossEntropy;
+
+}  // namespace oar::cpu

@@ -1,0 +1,58 @@
+#include "backends/cpu/tasks.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+namespace oar::cpu {
+namespace {
+
+constexpr int64_t kMaxTasks = 256;
+// Some microseconds of work: less does not repay handing it to another thread.
+constexpr int64_t kMinTaskCost = 8192;
+
+int64_t task_count(const Work& work) {
+  const int64_t units_per_task =
+      std::max<int64_t>(kMinTaskCost / std::max<int64_t>(work.unit_cost, 1), 1);
+  const int64_t most = std::clamp<int64_t>(work.units / units_per_task, 1, kMaxTasks);
+  // A power of two divides evenly among the usual thread counts.
+  return most == work.units ? most : static_cast<int64_t>(std::bit_floor<uint64_t>(most));
+}
+
+struct Job {
+  const Work& work;
+  RangeFunction function;
+  const void* body;
+  int64_t tasks;
+  double* sums;
+
+  int64_t first_unit(int64_t task) const {
+    return work.units / tasks * task + work.units % tasks * task / tasks;
+  }
+
+  static void run(int64_t begin, int64_t end, void* self) {
+    const Job& job = *static_cast<const Job*>(self);
+    const FloatMode mode(job.work.subnormals);
+    for (int64_t task = begin; task < end; ++task) {
+      job.sums[task] = job.function(job.body, job.first_unit(task), job.first_unit(task + 1));
+    }
+  }
+};
+
+}  // namespace
+
+double sum_over_tasks(const oar_executor& executor, const Work& work, RangeFunction function,
+                      const void* body) {
+  if (work.units == 0) return 0;
+  std::array<double, kMaxTasks> sums;
+  Job job = {work, function, body, task_count(work), sums.data()};
+  if (job.tasks == 1) {
+    Job::run(0, 1, &job);
+  } else {
+    executor.parallel_for(executor.self, job.tasks, Job::run, &job);
+  }
+  return std::accumulate(sums.begin(), sums.begin() + job.tasks, 0.0);
+}
+
+}  // namespace oar::cpu

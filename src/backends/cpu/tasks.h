@@ -1,0 +1,31 @@
+// Splits work among threads by its shape alone, so that results never depend on the thread count.
+#pragma once
+
+#include <oarlock/types.h>
+
+#include <cstdint>
+
+#include "backends/cpu/float_mode.h"
+
+namespace oar::cpu {
+
+struct Work {
+  int64_t units;      // how many pieces it has that cannot be split
+  int64_t unit_cost;  // of each, in elements through a kernel as heavy as exp
+  Subnormals subnormals;
+};
+
+using RangeFunction = double (*)(const void* body, int64_t begin, int64_t end);
+double sum_over_tasks(const oar_executor& executor, const Work& work, RangeFunction function,
+                      const void* body);
+
+// Calls `body(begin, end)` on ranges that cover the units, and adds what it returns, in order.
+template <class Body>
+double sum_over_tasks(const oar_executor& executor, const Work& work, const Body& body) {
+  const RangeFunction function = [](const void* erased, int64_t begin, int64_t end) -> double {
+    return (*static_cast<const Body*>(erased))(begin, end);
+  };
+  return sum_over_tasks(executor, work, function, &body);
+}
+
+}  // namespace oar::cpu

@@ -1,0 +1,100 @@
+// The elementwise losses and their gradients. See elementary.inc.
+
+// ---- Binary cross-entropy on probabilities ----
+
+inline constexpr double kLogFloor = -100;
+
+template <class V>
+OAR_FORMULA V floored_log(V p) {
+  // The floor lies among f32's subnormals, which the boost makes normal. 2^-116 is below the floor.
+  constexpr int kBoost = 30;
+  return at_least(log_normal<kBoost>(at_least(p * (1 << kBoost), V(0x1p-116))), V(kLogFloor));
+}
+
+template <class V>
+OAR_FORMULA V floored_log_of_complement(V p) {
+  return select(p == 1, V(kLogFloor), log_one_plus(-p));
+}
+
+template <class V>
+OAR_FORMULA V binary_cross_entropy(V p, V target, V weight) {
+  return weight *
+         negated_mul_add(target, floored_log(p), (target - 1) * floored_log_of_complement(p));
+}
+
+template <class V>
+OAR_FORMULA V binary_cross_entropy_grad(V upstream, V p, V target, V weight) {
+  return upstream * weight * (p - target) / at_least(p * (1 - p), V(1e-12));
+}
+
+template <class V>
+OAR_FORMULA V binary_cross_entropy_target_grad(V upstream, V p, V /*target*/, V weight) {
+  return upstream * weight * (floored_log_of_complement(p) - floored_log(p));
+}
+
+// ---- Binary cross-entropy on logits: negative softplus(x) + positive softplus(-x) ----
+
+template <class V>
+struct ClassWeights {
+  V negative;
+  V positive;
+};
+
+template <class V>
+OAR_FORMULA ClassWeights<V> class_weights(V target, V weight, V pos_weight) {
+  return {weight * (1 - target), weight * pos_weight * target};
+}
+
+// softplus(x) - max(x, 0), which is the same for -x.
+template <class V>
+OAR_FORMULA V softplus_excess(V x) {
+  return log_one_plus(exp_nonpositive(negative_abs(x)));
+}
+
+// negative softplus(x) + positive softplus(-x).
+template <class V>
+OAR_FORMULA V softplus_pair(V x, ClassWeights<V> w) {
+  const V slope = select(x > 0, w.negative, w.positive);
+  return mul_add(w.negative + w.positive, softplus_excess(x), zero_if(slope == 0, slope * abs(x)));
+}
+
+// `ignored` is NaN, which equals nothing, if no target is ignored.
+template <class V>
+OAR_FORMULA V logistic_loss(V x, V target, V weight, V pos_weight, V ignored) {
+  return zero_if(target == ignored, softplus_pair(x, class_weights(target, weight, pos_weight)));
+}
+
+template <class V>
+OAR_FORMULA V logistic_loss_grad(V upstream, V x, V target, V weight, V pos_weight, V ignored) {
+  // negative sigmoid(x) - positive sigmoid(-x): sigmoid(x) - target would cancel when confident.
+  const ClassWeights<V> w = class_weights(target, weight, pos_weight);
+  const V e = exp_nonpositive(negative_abs(x));
+  const V difference = select(x < 0, mul_add(w.negative, e, -w.positive),
+                              negated_mul_add(w.positive, e, w.negative));
+  return zero_if(target == ignored, upstream * difference / (e + 1));
+}
+
+template <class V>
+OAR_FORMULA V logistic_loss_target_grad(V upstream, V x, V target, V weight, V pos_weight,
+                                        V ignored) {
+  const V factor = upstream * weight;
+  return zero_if(target == ignored,
+                 softplus_pair(x, ClassWeights<V>{-factor, factor * pos_weight}));
+}
+
+template <class V>
+OAR_FORMULA V is_kept(V target, V ignored) {
+  return zero_if(target == ignored, V(1));
+}
+
+// ---- Hinge, for labels 0 and 1 ----
+
+template <class V>
+OAR_FORMULA V hinge_loss(V x, V label) {
+  return relu(mul_add(mul_add(label, V(-2), V(1)), x, V(1)));
+}
+
+template <class V>
+OAR_FORMULA V hinge_loss_grad(V upstream, V x, V label) {
+  return relu_grad(upstream * mul_add(label, V(-2), V(1)), hinge_loss(x, label));
+}
