@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -16,7 +18,6 @@ from scripts.shell import (
     DevError,
     locked,
     output_of,
-    run,
     say,
     stamp_matches,
 )
@@ -44,11 +45,36 @@ def configure() -> None:
 def build(*folders: str) -> None:
     """Brings the targets of these source folders up to date, or with none given, all targets."""
     configure()
-    targets = [f"{folder}/all" for folder in folders]
-    ninja = ["ninja", "-C", str(BUILD), "-j", str(JOBS), *targets]
-    with locked(BUILD / "lock"):
-        if "no work to do" not in output_of([*ninja, "-n"], venv.environment()):
-            run(ninja, venv.environment())
+    _ninja([f"{folder}/all" for folder in folders])
+
+
+def refresh_compile_commands() -> None:
+    configure()
+    _ninja(["build.ninja"])
+
+
+def _ninja(targets: list[str]) -> None:
+    """Shows progress and diagnostics on stderr, and nothing when there is nothing to do."""
+    with (
+        locked(BUILD / "lock"),
+        subprocess.Popen(
+            ["ninja", f"-j{JOBS}", *targets],
+            cwd=BUILD,
+            env=venv.environment() | {"NINJA_STATUS": "[%f/%t] "},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as ninja,
+    ):
+        wipe = "\r\033[K" if sys.stderr.isatty() else ""
+        for line in ninja.stdout or ():
+            if wipe and (progress := re.match(r"\[(\d+/\d+)\] ", line)):
+                print(f"{wipe}dev: building {progress[1]}", end="", file=sys.stderr, flush=True)
+            elif "no work to do" not in line and "Re-checking globbed" not in line:
+                print(wipe + line, end="", file=sys.stderr, flush=True)
+        print(wipe, end="", file=sys.stderr, flush=True)
+    if ninja.returncode != 0:
+        raise DevError("the build failed")
 
 
 def _options() -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scripts import venv
-from scripts.shell import BUILD, CACHE, JOBS, ROOT, output_of, run, say
+from scripts.shell import BUILD, CACHE, JOBS, ROOT, output_of, say
 
 PASSED = CACHE / "tidy"
 EXTRA_FLAGS = (
@@ -30,7 +30,6 @@ class Source:
 
 
 def check() -> bool:
-    run(["ninja", "--quiet", "-C", BUILD, "build.ninja"], venv.environment())
     PASSED.mkdir(parents=True, exist_ok=True)
     sources = _sources()
     with ThreadPoolExecutor(JOBS) as pool:
