@@ -1,0 +1,1 @@
+"""Oarlock beside its peers. docs/performance.md describes the method."""

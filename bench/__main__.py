@@ -1,0 +1,90 @@
+"""Times Oarlock beside its peers, and checks each result. docs/performance.md has the method."""
+
+import argparse
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+ROUNDS, QUICK_ROUNDS = 7, 3
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument(
+        "filters",
+        nargs="*",
+        metavar="TEXT",
+        help="run the cases whose name holds any of these, or a suite: forward, small, losses",
+    )
+    parser.add_argument("--quick", action="store_true", help=f"{QUICK_ROUNDS} rounds, not {ROUNDS}")
+    parser.add_argument("--ours", action="store_true", help="time Oarlock alone, for tuning")
+    parser.add_argument("--threads", type=int, help="for every library; by default, PyTorch's")
+    parser.add_argument(
+        "--record", action="store_true", help="rewrite docs/performance.md and .svg"
+    )
+    arguments = parser.parse_args()
+    if arguments.record and (arguments.filters or arguments.quick or arguments.ours):
+        parser.error("--record needs a whole run: no filter, --quick or --ours")
+    if arguments.threads is not None and arguments.threads < 1:
+        parser.error(f"--threads: expected at least 1, got {arguments.threads}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    os.environ["THP_MEM_ALLOC_ENABLE"] = (
+        "1"  # PyTorch's best case; it must be set before the import
+    )
+    import torch
+
+    threads = arguments.threads or torch.get_num_threads()
+    torch.set_num_threads(threads)
+    os.environ["OARLOCK_NUM_THREADS"] = str(threads)
+    from bench import machine, report, runner
+    from bench.suites import SUITES
+
+    filters = [text.lower() for text in arguments.filters] or [""]
+    chosen = {
+        name: [c for c in suite.cases if any(f == name or f in c.name.lower() for f in filters)]
+        for name, suite in SUITES.items()
+    }
+    if not any(chosen.values()):
+        names = "".join(f"\n  {case.name}" for suite in SUITES.values() for case in suite.cases)
+        sys.exit(f"bench: no case matches {' or '.join(filters)}. The cases are:{names}")
+
+    parts = ["\n".join(f"- {line}" for line in machine.describe(with_peers=not arguments.ours))]
+    print(parts[0], flush=True)
+    rounds = QUICK_ROUNDS if arguments.quick else ROUNDS
+    tables = []
+    with nullcontext() if arguments.ours else runner.SmallPages() as worker:
+        for suite in (SUITES[name] for name, cases in chosen.items() if cases):
+            rows = []
+            for case in chosen[suite.name]:
+                show_progress(f"{case.name} ...")
+                rows.append((case, runner.run_case(suite, case, rounds, worker)))
+            show_progress("")
+            tables.append((suite, rows))
+            parts.append(report.section(suite, rows))
+            print(f"\n{parts[-1]}", flush=True)
+
+    wrong = [f"{c.name}: {how}" for _, rows in tables for c, r in rows for how in r.disagreements]
+    if wrong:
+        sys.exit("\n".join(["\nbench: results disagree", *wrong]))
+    if arguments.record:
+        from bench import chart
+
+        chart.draw(tables, DOCS / "performance.svg")
+        picture = "![The fastest peer's time over Oarlock's, for each case](performance.svg)"
+        report.rewrite(DOCS / "performance.md", "\n\n".join([picture, *parts]))
+    return 0
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

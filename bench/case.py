@@ -1,0 +1,128 @@
+"""What a suite declares: cases, who runs them, and what they must reach."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from torch import Tensor
+
+# Columns of the tables.
+OURS = "Oarlock"
+EAGER = "eager"
+COMPILED = "compiled"
+ONNX_RUNTIME = "ONNX Runtime"
+OPENVINO = "OpenVINO"
+COPY = "copy"
+
+# Does the work once and returns its results. A floor, such as the copy, returns none.
+Call = Callable[[], Sequence[Tensor]]
+
+
+def small_pages(column: str) -> str:
+    """The same contender in a process with PyTorch's default allocator."""
+    return f"{column}*"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Elements agree within `relative` of their own size plus `of_largest` of the largest's."""
+
+    relative: float
+    of_largest: float
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A case's data, bound to the code that runs on it."""
+
+    # Each column's ways to do the work, of which the fastest counts. They are made on demand.
+    contenders: Mapping[str, Callable[[], Sequence[Call]]]
+    # Drops or spoils the last results, so that a call that does nothing cannot pass.
+    reset: Callable[[], object] = lambda: None
+    # The first result in float64, for cases with a target in ULP.
+    exact: Callable[[], Tensor] | None = None
+
+
+@dataclass
+class Result:
+    seconds: dict[str, float] = field(default_factory=dict)
+    scratch_bytes: dict[str, int] = field(default_factory=dict)
+    ulp: float | None = None
+    disagreements: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    measured: str
+    target: str
+    met: bool
+
+
+class Target(Protocol):
+    def judge(self, result: Result) -> Verdict | None:
+        """None if this run did not measure what the target is about."""
+
+
+@dataclass(frozen=True)
+class Faster:
+    """The best time of the columns `than`, over ours, is at least `times`."""
+
+    times: float
+    than: Sequence[str]
+
+    def ratio(self, result: Result) -> float | None:
+        columns = [*self.than, *map(small_pages, self.than)]
+        times = [result.seconds[column] for column in columns if column in result.seconds]
+        return min(times) / result.seconds[OURS] if times else None
+
+    def judge(self, result: Result) -> Verdict | None:
+        ratio = self.ratio(result)
+        if ratio is None:
+            return None
+        of = f" {self.than[0]}" if len(self.than) == 1 else ""
+        return Verdict(f"{ratio:.2f}x{of}", f"{self.times:.3g}x", ratio >= self.times)
+
+
+@dataclass(frozen=True)
+class WithinUlp:
+    limit: float
+
+    def judge(self, result: Result) -> Verdict | None:
+        if result.ulp is None:
+            return None
+        return Verdict(f"{result.ulp:.1f} ULP", f"{self.limit:g} ULP", result.ulp <= self.limit)
+
+
+@dataclass(frozen=True)
+class WithinScratch:
+    """Peak memory beyond inputs and results. A case with this target has its memory measured."""
+
+    mebibytes: float
+
+    def judge(self, result: Result) -> Verdict | None:
+        if OURS not in result.scratch_bytes:
+            return None
+        used = result.scratch_bytes[OURS] / 2**20
+        return Verdict(f"{used:.1f} MiB", f"{self.mebibytes:g} MiB", used <= self.mebibytes)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    # Runs after the generator has been seeded, so every process gets the same data.
+    make: Callable[[], Problem]
+    speed: Faster
+    tolerance: Tolerance
+    other_targets: Sequence[Target] = ()
+    # For a peer that is known to round more coarsely than the rest.
+    coarse_peers: Mapping[str, Tolerance] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    columns: Sequence[str]
+    cases: Sequence[Case]
+    # Columns whose calls allocate their results, and so are timed with both allocators.
+    allocating: Sequence[str] = ()

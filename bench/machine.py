@@ -1,0 +1,53 @@
+"""What a run was measured on."""
+
+import platform
+import re
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from oarlock import _core
+
+PACKAGES = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
+
+
+def inductor_vectors() -> str:
+    """The instruction set of `torch.compile`'s code, which can fall back to scalars silently."""
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    isa = pick_vec_isa()
+    if not isa:
+        raise SystemExit(
+            "bench: torch.compile would make scalar code here, which is no fair peer. Check that "
+            "g++ can build against this PyTorch, and that ATEN_CPU_CAPABILITY is not set."
+        )
+    return str(isa)
+
+
+def describe(with_peers: bool) -> list[str]:
+    isa = next(device.providers[0] for device in _core.devices() if device.name == "cpu")
+    processor = _find(r"model name\s*: (.*)", "/proc/cpuinfo") or platform.machine()
+    pages = _find(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled") or "none"
+    lines = [
+        f"{processor}, {torch.get_num_threads()} threads, transparent huge pages: {pages}",
+        f"Oarlock at commit {_commit()} on {isa}, Python {platform.python_version()}",
+    ]
+    if with_peers:
+        versions = ", ".join(f"{name} {version(package)}" for name, package in PACKAGES.items())
+        lines.append(f"{versions}; torch.compile on {inductor_vectors()}")
+    return lines
+
+
+def _find(pattern: str, file: str) -> str | None:
+    match = re.search(pattern, Path(file).read_text()) if Path(file).exists() else None
+    return match[1] if match else None
+
+
+def _commit() -> str:
+    command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    try:
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"

@@ -1,0 +1,85 @@
+"""Results as Markdown tables, for the terminal and for the docs."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.case import Case, Result, Suite, Verdict, small_pages
+
+Rows = Sequence[tuple[Case, Result]]
+BEGIN = "<!-- Written by ./dev bench --record, up to the next comment. -->"
+END = "<!-- End of the recorded part. -->"
+
+
+def verdicts(case: Case, result: Result) -> list[Verdict]:
+    judged = (target.judge(result) for target in (case.speed, *case.other_targets))
+    return [verdict for verdict in judged if verdict is not None]
+
+
+def status(case: Case, result: Result) -> str:
+    if result.disagreements:
+        return "WRONG"
+    if case.speed.judge(result) is None:
+        return ""
+    return "met" if all(verdict.met for verdict in verdicts(case, result)) else "missed"
+
+
+def section(suite: Suite, rows: Rows) -> str:
+    parts = [f"### {suite.title}", _times(suite, rows)]
+    if suite.allocating and any(small_pages(suite.allocating[0]) in r.seconds for _, r in rows):
+        parts.append("\\* With PyTorch's default allocator, which asks for no huge pages.")
+    memory = [
+        [case.name, *(f"{result.scratch_bytes[c] / 2**20:.1f}" for c in suite.allocating)]
+        for case, result in rows
+        if result.scratch_bytes
+    ]
+    if memory:
+        parts.append(_table([["MiB beyond inputs and results", *suite.allocating], *memory]))
+    return "\n\n".join(parts)
+
+
+def rewrite(page: Path, recorded: str) -> None:
+    before, rest = page.read_text().split(BEGIN)
+    _, after = rest.split(END)
+    page.write_text(f"{before}{BEGIN}\n\n{recorded}\n\n{END}{after}")
+
+
+def _times(suite: Suite, rows: Rows) -> str:
+    known = [*suite.columns, *map(small_pages, suite.allocating)]
+    columns = [column for column in known if any(column in result.seconds for _, result in rows)]
+    longest = max(max(result.seconds.values()) for _, result in rows)
+    unit, scale = ("µs", 1e6) if longest < 1e-4 else ("ms", 1e3)
+    lines = [[f"Time in {unit}", *columns, "Measured", "Target", ""]]
+    for case, result in rows:
+        judged = verdicts(case, result)
+        lines.append(
+            [
+                case.name,
+                *(
+                    _digits(result.seconds[c] * scale) if c in result.seconds else ""
+                    for c in columns
+                ),
+                ", ".join(verdict.measured for verdict in judged),
+                ", ".join(verdict.target for verdict in judged),
+                status(case, result),
+            ]
+        )
+    return _table(lines, numbers=len(columns))
+
+
+def _digits(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
+
+
+def _table(lines: list[list[str]], numbers: int | None = None) -> str:
+    """Aligns to the right the `numbers` columns after the first, by default all of them."""
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    right = [i > 0 and (numbers is None or i <= numbers) for i in range(len(widths))]
+    rule = ["-" * (width - 1) + (":" if right[i] else "-") for i, width in enumerate(widths)]
+
+    def row(cells: list[str]) -> str:
+        padded = (f"{cell:{'>' if right[i] else '<'}{widths[i]}}" for i, cell in enumerate(cells))
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(row, [lines[0], rule, *lines[1:]]))

@@ -1,0 +1,139 @@
+"""Runs a case: its contenders take turns, round after round, then their results are compared."""
+
+import math
+import multiprocessing
+import os
+import statistics
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from bench import compare, memory, timing
+from bench.case import EAGER, OURS, Call, Case, Result, Suite, WithinScratch, small_pages
+from bench.suites import SUITES
+
+T = TypeVar("T")
+
+
+class Contest:
+    """A case's data and contenders, in this process."""
+
+    def __init__(self, case: Case, columns: Collection[str]) -> None:
+        torch.compiler.reset()
+        torch.manual_seed(0)
+        self._case = case
+        self._problem = case.make()
+        makers = self._problem.contenders
+        self._calls = {column: makers[column]() for column in columns if column in makers}
+        for calls in self._calls.values():
+            for call in calls:
+                call()  # compiles, and touches every buffer
+        timing.wait_until_idle()
+
+    def entries(self) -> list[tuple[str, int]]:
+        return [(column, way) for column, calls in self._calls.items() for way in range(len(calls))]
+
+    def take_turn(self, column: str, way: int) -> float:
+        return timing.take_turn(self._calls[column][way])
+
+    def disagreements(self) -> list[str]:
+        """Compares our result with every peer's, eager PyTorch's even if it is not timed."""
+        ours = [result.clone() for result in self._afresh(self._calls[OURS][0])]
+        peers = {EAGER: self._problem.contenders[EAGER](), **self._calls}
+        del peers[OURS]
+        found = []
+        for column, calls in peers.items():
+            tolerance = self._case.coarse_peers.get(column, self._case.tolerance)
+            for call in calls:
+                theirs = self._afresh(call)
+                if theirs and (how := compare.disagreement(ours, theirs, tolerance)):
+                    found.append(f"{OURS} against {column}: {how}")
+        return found
+
+    def ulp(self) -> float | None:
+        if self._problem.exact is None:
+            return None
+        return compare.worst_ulp(self._afresh(self._calls[OURS][0])[0], self._problem.exact())
+
+    def scratch_bytes(self) -> dict[str, int]:
+        found = {}
+        for column, calls in self._calls.items():
+            self._problem.reset()
+            if (used := memory.scratch_bytes(calls[0])) is not None:
+                found[column] = used
+        return found
+
+    def _afresh(self, call: Call) -> list[torch.Tensor]:
+        self._problem.reset()
+        return list(call())
+
+
+class SmallPages(ProcessPoolExecutor):
+    """Holds a Contest in a second process: PyTorch chooses its allocator once, as it starts."""
+
+    _contest: Contest  # set in that process
+
+    def __init__(self) -> None:
+        super().__init__(
+            max_workers=1,
+            mp_context=multiprocessing.get_context("spawn"),
+            initializer=os.unsetenv,
+            initargs=("THP_MEM_ALLOC_ENABLE",),
+        )
+
+    def open(self, suite: Suite, case: Case) -> None:
+        self.submit(self._open, suite.name, case.name, torch.get_num_threads()).result()
+
+    def ask(self, method: Callable[..., T], *arguments: object) -> T:
+        """Calls a method of the Contest there."""
+        return self.submit(self._ask, method, *arguments).result()
+
+    @classmethod
+    def _open(cls, suite_name: str, case_name: str, threads: int) -> None:
+        torch.set_num_threads(threads)
+        suite = SUITES[suite_name]
+        case = next(case for case in suite.cases if case.name == case_name)
+        cls._contest = Contest(case, suite.allocating)
+
+    @classmethod
+    def _ask(cls, method: Callable[..., T], *arguments: object) -> T:
+        return method(cls._contest, *arguments)
+
+
+def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -> Result:
+    """Without a worker, times Oarlock alone."""
+    here = Contest(case, suite.columns if worker else [OURS])
+    there = worker if suite.allocating else None
+    turns = [(column, partial(here.take_turn, column, way)) for column, way in here.entries()]
+    if there is not None:
+        there.open(suite, case)
+        turns += [
+            (small_pages(column), partial(there.ask, Contest.take_turn, column, way))
+            for column, way in there.ask(Contest.entries)
+        ]
+
+    seconds = _median_seconds(turns, rounds)
+    result = Result(seconds, ulp=here.ulp(), disagreements=here.disagreements())
+    if there is not None:
+        result.disagreements += there.ask(Contest.disagreements)
+        if any(isinstance(target, WithinScratch) for target in case.other_targets):
+            result.scratch_bytes = there.ask(Contest.scratch_bytes)
+    return result
+
+
+def _median_seconds(
+    turns: Sequence[tuple[str, Callable[[], float]]], rounds: int
+) -> dict[str, float]:
+    """For each column, the median of its fastest way."""
+    samples: list[list[float]] = [[] for _ in turns]
+    for first in range(rounds):  # nobody always goes first
+        for step in range(len(turns)):
+            index = (first + step) % len(turns)
+            samples[index].append(turns[index][1]())
+    best: dict[str, float] = {}
+    for (column, _), times in zip(turns, samples, strict=True):
+        best[column] = min(statistics.median(times), best.get(column, math.inf))
+    return best

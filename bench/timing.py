@@ -1,0 +1,58 @@
+"""One contender's turn: warm up, time a burst of calls, let its threads go to sleep."""
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from bench.case import Call
+
+WARM_UP_SECONDS = 0.03
+BURST_SECONDS = 0.05
+# Shorter calls are timed in batches, so that reading the clock does not count.
+SHORTEST_SAMPLE_SECONDS = 2e-4
+
+
+class SelfTimed(ABC):
+    """A call made outside Python, which brings its own clock."""
+
+    @abstractmethod
+    def __call__(self) -> Sequence[Tensor]: ...
+
+    @abstractmethod
+    def seconds(self) -> float: ...
+
+
+def take_turn(call: Call) -> float:
+    """The median seconds per call of one burst."""
+    if isinstance(call, SelfTimed):
+        return call.seconds()
+    estimate = min(_samples(call, 1, WARM_UP_SECONDS))
+    batch = max(1, round(SHORTEST_SAMPLE_SECONDS / estimate))
+    seconds = statistics.median(_samples(call, batch, BURST_SECONDS))
+    wait_until_idle()
+    return seconds
+
+
+def wait_until_idle() -> None:
+    """Thread pools spin for a while after their last task, on cores that the next library needs."""
+    window = 0.01
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(window)
+        if time.process_time() - before < window / 10:
+            return
+    raise RuntimeError("a thread pool is still spinning after 2 s; is OMP_WAIT_POLICY set?")
+
+
+def _samples(call: Call, batch: int, duration: float) -> list[float]:
+    samples: list[float] = []
+    deadline = time.perf_counter() + duration
+    while not samples or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        samples.append((time.perf_counter() - start) / batch)
+    return samples

@@ -1,0 +1,90 @@
+"""The benchmark's checks can fail. Nothing here depends on how fast anything is."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+sys.path.append(str(Path(__file__).parents[2]))
+
+from bench import compare, memory, report  # noqa: E402
+from bench.case import COPY, EAGER, OURS, Result, small_pages  # noqa: E402
+from bench.runner import Contest  # noqa: E402
+from bench.suites import SUITES  # noqa: E402
+
+CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
+
+
+def with_our_call(case, wrap):
+    def make():
+        problem = case.make()
+        (call,) = problem.contenders[OURS]()
+        return replace(problem, contenders={**problem.contenders, OURS: lambda: [wrap(call)]})
+
+    return replace(case, make=make)
+
+
+def scale_one_element(factor):
+    def wrap(call):
+        def spoiled():
+            results = call()
+            results[-1][7, 7] *= factor
+            return results
+
+        return spoiled
+
+    return wrap
+
+
+@pytest.mark.parametrize("name", ["softmax 256 x 1000", "cross_entropy 256 x 1000"])
+def test_one_wrong_element_is_caught(name):
+    assert Contest(CASES[name], [OURS]).disagreements() == []
+    for factor in (1.1, float("nan")):
+        spoiled = with_our_call(CASES[name], scale_one_element(factor))
+        (found,) = Contest(spoiled, [OURS]).disagreements()
+        assert "element 7007" in found
+
+
+def test_a_call_that_leaves_the_last_result_in_place_is_caught():
+    def once(call):
+        results = call()
+        return lambda: results
+
+    assert Contest(with_our_call(CASES["softmax 256 x 1000"], once), [OURS]).disagreements()
+
+
+def test_ulp_counts_float32_steps():
+    exact = torch.tensor([1.0, 0.75, 1e-40], dtype=torch.float64)
+    assert compare.worst_ulp(torch.tensor([1 + 3 * 2**-23, 0.75, 0]), exact) == 3
+    assert compare.worst_ulp(torch.tensor([1, 0.75 - 5 * 2**-24, 0]), exact) == 5
+
+
+def test_scratch_counts_a_temporary_and_not_the_result():
+    def call():
+        temporary = torch.ones(16 * 2**20)
+        return [temporary + 1]
+
+    call()
+    used = memory.scratch_bytes(call)
+    if used is None:
+        pytest.skip("this system does not report peak memory")
+    assert used / 2**20 == pytest.approx(64, abs=8)
+
+
+def test_the_fastest_peer_sets_the_ratio():
+    case = CASES["cross_entropy 256 x 1000"]
+    assert report.status(case, Result({OURS: 1, EAGER: 2.1, COPY: 0.1})) == "met"
+    assert report.status(case, Result({OURS: 1, EAGER: 2.1, small_pages(EAGER): 1.9})) == "missed"
+    assert report.status(case, Result({OURS: 1, EAGER: 9}, disagreements=["no"])) == "WRONG"
+
+
+def test_recording_replaces_only_the_marked_part(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text((Path(__file__).parents[2] / "docs" / "performance.md").read_text())
+    report.rewrite(page, "first run")
+    report.rewrite(page, "second run")
+    text = page.read_text()
+    assert f"{report.BEGIN}\n\nsecond run\n\n{report.END}" in text
+    assert text.startswith("# Performance") and "## Method" in text
