@@ -118,7 +118,9 @@ def main() -> None:
     for single in (True, False):
         for problem in problems(single):
             numerator, denominator, error = fit(problem)
-            print(f"{'f32' if single else 'f64'}: {problem.name}; relative error {float(error):.2g}")
+            print(
+                f"{'f32' if single else 'f64'}: {problem.name}; relative error {float(error):.2g}"
+            )
             for name, part in (("N", numerator), ("D", denominator)):
                 if len(part) > 1:
                     digits = [f"{rounded(c, single):.{9 if single else 17}g}" for c in part]
