@@ -1,10 +1,32 @@
+#include "backends/reference/pointwise_losses.h"
+
 #include "backends/reference/families.h"
 
 namespace oar::reference {
+
+LossElements::LossElements(const Call& call) : call_(call), x_(call.arguments().op.primary) {
+  const Arguments& arguments = call.arguments();
+  for (const OptionDecl& field : arguments.op.options.fields()) {
+    if (field.name != "ignore_value") continue;
+    ignored_ =
+        rounded_to(arguments[x_ + 1].dtype, arguments.option_values.get<double>(field.offset));
+  }
+  if (arguments.reduction() != OAR_REDUCTION_MEAN) return;
+  divisor_ = 0;
+  for (int64_t i = 0; i < call.rows(); ++i) divisor_ += ignores(i) ? 0 : 1;
+}
+
+LossElements::Inputs LossElements::operator[](int64_t i) const {
+  Inputs inputs = {1, 1, 1, 1};
+  for (int operand = x_; operand < call_.arguments().op.input_count(); ++operand) {
+    if (call_.has(operand)) inputs.at(operand - x_) = call_.get(operand, i);
+  }
+  return inputs;
+}
+
 namespace {
 
-// One element's inputs in their declared order, with 1 for an absent one.
-using Inputs = std::array<Real, 4>;
+using Inputs = LossElements::Inputs;
 
 struct Term {
   Real loss;
@@ -37,42 +59,9 @@ Term hinge_loss(const Inputs& inputs) {
   return {at_least(shortfall, 0), shortfall > 0 ? -sign : (shortfall <= 0 ? 0 : kNaN)};
 }
 
-// The elements of a call to a loss or to its gradient, whose inputs start at the primary operand.
-class Elements {
- public:
-  explicit Elements(const Call& call) : call_(call), x_(call.arguments().op.primary) {
-    const Arguments& arguments = call.arguments();
-    for (const OptionDecl& field : arguments.op.options.fields()) {
-      if (field.name != "ignore_value") continue;
-      ignored_ =
-          rounded_to(arguments[x_ + 1].dtype, arguments.option_values.get<double>(field.offset));
-    }
-    if (arguments.reduction() != OAR_REDUCTION_MEAN) return;
-    divisor_ = 0;
-    for (int64_t i = 0; i < call.rows(); ++i) divisor_ += ignores(i) ? 0 : 1;
-  }
-
-  Real divisor() const { return divisor_; }
-  bool ignores(int64_t i) const { return call_.get(x_ + 1, i) == ignored_; }
-
-  Inputs operator[](int64_t i) const {
-    Inputs inputs = {1, 1, 1, 1};
-    for (int operand = x_; operand < call_.arguments().op.input_count(); ++operand) {
-      if (call_.has(operand)) inputs.at(operand - x_) = call_.get(operand, i);
-    }
-    return inputs;
-  }
-
- private:
-  const Call& call_;
-  int x_;
-  Real ignored_ = kNaN;
-  Real divisor_ = 1;
-};
-
 void define(Definitions& ops, const std::string& name, Term (*term_of)(const Inputs&)) {
   ops[name] = [term_of](const Call& call) {
-    const Elements elements(call);
+    const LossElements elements(call);
     const int output = call.arguments().op.input_count();
     const bool reduced = call.arguments().reduction() != OAR_REDUCTION_NONE;
     Real total = 0;
@@ -84,7 +73,7 @@ void define(Definitions& ops, const std::string& name, Term (*term_of)(const Inp
     if (reduced) call.set(output, 0, total / elements.divisor());
   };
   ops[name + "_grad"] = [term_of](const Call& call) {
-    const Elements elements(call);
+    const LossElements elements(call);
     const int output = call.arguments().op.input_count();
     for (int64_t i = 0; i < call.rows(); ++i) {
       const bool ignored = elements.ignores(i);

@@ -1,0 +1,15 @@
+# Not part of liboarlock. Whoever links this also links oarlock_core, whose objects it calls.
+add_library(oarlock_conformance STATIC
+  bounds.cc
+  buffer.cc
+  cases.cc
+  conformance.cc
+  cross_entropy_bounds.cc
+  draw.cc
+  pointwise_bounds.cc
+  problem.cc
+  softmax_bounds.cc
+  trial.cc
+  values.cc)
+target_include_directories(oarlock_conformance PUBLIC
+  $<TARGET_PROPERTY:oarlock_core,INTERFACE_INCLUDE_DIRECTORIES>)

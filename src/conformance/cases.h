@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "conformance/buffer.h"
+#include "ops/op.h"
+
+namespace oar::conformance {
+
+enum class Values : uint8_t {
+  kTypical,
+  kWide,   // tails, confident rows, large offsets, masked classes
+  kEdges,  // also NaN, infinities, zeros and the ends of the type's range
+  kEvery,  // each value of a 16-bit type once
+};
+
+// The outline of one call. The rest is drawn from the seed.
+struct Case {
+  Dims shape;
+  int axis = 0;
+  std::optional<Layout> layout = Layout::kDense;  // none: each operand draws its own
+  Values values = Values::kTypical;
+  bool plain = false;  // default options, one float type and no optional input
+  bool in_place = false;
+  bool out_of_range = false;       // one value is outside its domain, so the call must fail
+  std::optional<int> choice = {};  // of every option that has choices, in place of a draw
+  uint64_t seed = 0;
+};
+
+std::vector<Case> cases_for(const OpDecl& op, DType dtype);
+
+}  // namespace oar::conformance

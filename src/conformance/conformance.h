@@ -1,0 +1,30 @@
+// Holds a device to the reference, over ops, dtypes, layouts, options and edge values.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/registry.h"
+
+namespace oar::conformance {
+
+struct Request {
+  std::string device;
+  std::string provider = {};  // empty: the device's default
+  std::string op = {};        // empty: all
+};
+
+struct OpReport {
+  std::string op;
+  DType dtype;
+  bool supported;
+  int64_t cases;
+  double worst;                       // the largest error over its bound: above 1 is a failure
+  std::vector<std::string> failures;  // one for each case that failed
+};
+
+// One report for each op and float type. The cases are the same on every run. `registry` must hold
+// the reference too. Throws Error for an unknown device, provider or op.
+std::vector<OpReport> check(const Registry& registry, const Request& request);
+
+}  // namespace oar::conformance
