@@ -19,14 +19,13 @@ namespace {
        nb::inst_name(value).c_str());
 }
 
-// NumPy's scalars are numbers in this sense. Arrays are not, so none loses its gradient here.
-bool is_number(nb::handle value, const char* abstract_class) {
-  return nb::isinstance(value, nb::module_::import_("numbers").attr(abstract_class));
+bool is_instance(nb::handle value, const char* module, const char* type) {
+  return nb::isinstance(value, nb::module_::import_(module).attr(type));
 }
 
 int64_t read_integer(const OptionDecl& field, nb::handle value) {
   if (!PyLong_CheckExact(value.ptr()) &&
-      (PyBool_Check(value.ptr()) || !is_number(value, "Integral"))) {
+      (PyBool_Check(value.ptr()) || !is_instance(value, "numbers", "Integral"))) {
     wrong_type(field, "an integer", value);
   }
   int64_t integer = 0;
@@ -35,9 +34,10 @@ int64_t read_integer(const OptionDecl& field, nb::handle value) {
 }
 
 int64_t read_flag(const OptionDecl& field, nb::handle value) {
-  if (value.equal(nb::bool_(true))) return 1;
-  if (value.equal(nb::bool_(false))) return 0;
-  wrong_type(field, "True or False", value);
+  if (!PyBool_Check(value.ptr()) && !is_instance(value, "numpy", "bool_")) {
+    wrong_type(field, "True or False", value);
+  }
+  return nb::bool_(value) ? 1 : 0;
 }
 
 int64_t read_choice(const OptionDecl& field, nb::handle value) {
@@ -52,9 +52,10 @@ int64_t read_choice(const OptionDecl& field, nb::handle value) {
        nb::repr(value).c_str());
 }
 
+// NumPy's scalars will do, but not an array of one element, which might lose a gradient here.
 double read_real(const OptionDecl& field, nb::handle value) {
   if (!PyFloat_CheckExact(value.ptr()) && !PyLong_CheckExact(value.ptr()) &&
-      !is_number(value, "Real")) {
+      !is_instance(value, "numbers", "Real")) {
     wrong_type(field, "a number", value);
   }
   double real = 0;
