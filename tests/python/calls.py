@@ -1,0 +1,91 @@
+"""One call of `oarlock.torch` for each way through it, for the tests of autograd and compiling."""
+
+from functools import partial
+
+import pytest
+import torch
+
+import oarlock.torch as ot
+
+
+def logits(rows, dtype):
+    return torch.randn(rows, 5, 3, dtype=dtype, requires_grad=True)
+
+
+def probabilities(rows, dtype):
+    return (0.1 + 0.8 * torch.rand(rows, 5, 3, dtype=dtype)).requires_grad_()
+
+
+def labels(rows, dtype):
+    result = torch.randint(5, (rows, 3))
+    result[0, 0] = -100
+    return result
+
+
+def bits(rows, dtype):
+    return torch.rand(rows, 5, 3) < 0.5
+
+
+def bias(rows, dtype):
+    return torch.randn(5, 1, dtype=dtype, requires_grad=True)
+
+
+def weights(size):
+    return lambda rows, dtype: 0.5 + torch.rand(size, dtype=dtype)
+
+
+def count(rows, dtype):
+    return torch.tensor(2 * rows)
+
+
+EXTRAS = {"label_smoothing": 0.1, "logit_scale": 0.7, "softcap": 2.0, "z_loss": 0.1}
+
+# The function, and a maker for each of its arguments.
+CALLS = {
+    "relu": (ot.relu, [logits]),
+    "relu in place": (lambda x: ot.relu(2 * x, inplace=True), [logits]),
+    "tanh": (ot.tanh, [logits]),
+    "sigmoid": (ot.sigmoid, [logits]),
+    "silu": (ot.silu, [logits]),
+    "silu in place": (lambda x: ot.silu((2 * x)[1:], inplace=True), [logits]),
+    "gelu": (partial(ot.gelu, approximate="tanh"), [logits]),
+    "softmax": (lambda x, mask: ot.softmax(x, 1, scale=0.5, mask=mask), [logits, bias]),
+    "boolean mask": (
+        lambda x, mask: ot.softmax(x, -1, mask=mask, masked_rows="zero"),
+        [logits, bits],
+    ),
+    "log_softmax": (lambda x: ot.log_softmax(x.transpose(0, 2), 1), [logits]),
+    "logsumexp": (lambda x: ot.logsumexp(x, 1), [logits]),
+    "logsumexp of two": (lambda x: ot.logsumexp(x, (2, 0), True), [logits]),
+    "labels": (partial(ot.cross_entropy, **EXTRAS), [logits, labels, weights(5)]),
+    "soft targets": (
+        partial(ot.cross_entropy, reduction="none", **EXTRAS),
+        [logits, probabilities, weights(5)],
+    ),
+    "divisor": (lambda x, y, n: ot.cross_entropy(x, y, divisor=n), [logits, labels, count]),
+    "return_softmax": (partial(ot.cross_entropy, return_softmax=True, **EXTRAS), [logits, labels]),
+    "bce": (ot.binary_cross_entropy, [probabilities, probabilities, weights(3)]),
+    "bce with logits": (
+        lambda x, y, w: ot.binary_cross_entropy_with_logits(x, y, reduction="none", pos_weight=w),
+        [logits, probabilities, weights(3)],
+    ),
+    "hinge": (ot.hinge_loss, [logits, bits]),
+}
+
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+def arguments(name, dtype=torch.float64, rows=4):
+    return [make(rows, dtype) for make in CALLS[name][1]]
+
+
+def as_list(results):
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def results_and_gradients(function, inputs):
+    """With an upstream gradient that differs from element to element."""
+    results = as_list(function(*inputs))
+    upstreams = [torch.arange(1.0, r.numel() + 1).cos().view(r.shape).to(r.dtype) for r in results]
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    return [*results, *torch.autograd.grad(results, leaves, upstreams)]
