@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "binding/declarations.h"
 #include "binding/dlpack.h"
+#include "conformance/conformance.h"
 #include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
@@ -53,6 +54,23 @@ void bind_devices(nb::module_& module) {
       nb::rv_policy::reference);
 }
 
+void bind_check(nb::module_& module) {
+  using conformance::OpReport;
+  nb::class_<OpReport>(module, "Report")
+      .def_ro("op", &OpReport::op)
+      .def_prop_ro("dtype", [](const OpReport& report) { return name_of(report.dtype); })
+      .def_ro("supported", &OpReport::supported)
+      .def_ro("cases", &OpReport::cases)
+      .def_ro("worst", &OpReport::worst)
+      .def_ro("failures", &OpReport::failures);
+  module.def(
+      "check",
+      [](const std::string& device, const std::string& provider, const std::string& op) {
+        return conformance::check(builtin_registry(), {device, provider, op});
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+}
+
 }  // namespace
 }  // namespace oar::python
 
@@ -64,6 +82,7 @@ NB_MODULE(_core, module) {
 
   bind_declarations(module);
   bind_devices(module);
+  bind_check(module);
   module.attr("version") = oar_version();
   module.attr("max_threads") = oar::kMaxThreads;
   module.def("get_num_threads", oar::pool_threads);

@@ -1,0 +1,5 @@
+import sys
+
+from oarlock._command import main
+
+sys.exit(main())

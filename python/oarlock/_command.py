@@ -1,0 +1,116 @@
+"""The `oarlock` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Collection, Sequence
+
+from oarlock import _core
+
+_SHORT_NAMES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_FAILURES_SHOWN = 5
+_OP_WIDTH = max(map(len, _core.ops)) + 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        if arguments.command == "info":
+            status = _info()
+        else:
+            status = _check(arguments.device, arguments.provider, arguments.op)
+        sys.stdout.flush()
+    except ValueError as error:
+        print(f"oarlock {arguments.command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes again as it exits, which would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("oarlock", description="Inspect and check Oarlock's kernels.")
+    parser.add_argument("--version", action="version", version=f"Oarlock {_core.version}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show the devices, instruction sets, threads and ops")
+    check = commands.add_parser("check", help="compare a device's results with the reference's")
+    check.add_argument("--device", metavar="NAME", default="cpu", help="default: cpu")
+    check.add_argument("--provider", metavar="NAME", help="default: each of the device's")
+    check.add_argument("--op", metavar="NAME", help="default: every op")
+    return parser
+
+
+def _info() -> int:
+    threads = _core.get_num_threads()
+    print(f"Oarlock {_core.version}")
+    print(f"Threads: {threads} (PyTorch tensors use PyTorch's)")
+    for device in _core.devices():
+        print(f"\n{device.name}: {device.description}")
+        if device.unavailable:
+            print(f"  unavailable: {device.unavailable}")
+            continue
+        chosen, *others = device.providers
+        label = "instruction set" if device.name == "cpu" else "provider"
+        print(f"  {label}: {chosen}" + (f" (also {', '.join(others)})" if others else ""))
+
+    usable = [device for device in _core.devices() if not device.unavailable]
+    rows = [("op", [device.name for device in usable])]
+    rows += [(name, [_dtypes(device, op) for device in usable]) for name, op in _core.ops.items()]
+    print()
+    for name, cells in rows:
+        print((name.ljust(_OP_WIDTH) + "".join(cell.ljust(19) for cell in cells)).rstrip())
+    return 0
+
+
+def _dtypes(device: _core.Device, op: _core.Op) -> str:
+    return " ".join(_SHORT_NAMES[dtype] for dtype in device.dtypes(op)) or "-"
+
+
+def _check(device_name: str, provider_name: str | None, op_name: str | None) -> int:
+    devices = {device.name: device for device in _core.devices()}
+    (device,) = (devices[name] for name in _select("--device", device_name, devices))
+    if device.unavailable:
+        raise ValueError(f"{device.name} is unavailable: {device.unavailable}")
+    providers = _select("--provider", provider_name, device.providers)
+    ops = _select("--op", op_name, _core.ops)
+
+    reports: list[_core.Report] = []
+    for provider in providers:
+        print(f"{device.name}, {provider}", flush=True)
+        for op in ops:
+            found = _core.check(device.name, provider, op)
+            _print_op(op, found)
+            reports += found
+    cases = sum(report.cases for report in reports)
+    failed = [report for report in reports if report.failures]
+    if failed:
+        print(f"FAILED: {', '.join(dict.fromkeys(report.op for report in failed))}")
+    else:
+        print(f"Passed {cases:,} cases" if cases else "FAILED: there was no kernel to check")
+    return 1 if failed or not cases else 0
+
+
+def _print_op(op: str, reports: list[_core.Report]) -> None:
+    ran = [report for report in reports if report.supported]
+    line = "no kernel"
+    if ran:
+        verdict = "FAILED" if any(report.failures for report in ran) else "ok"
+        dtypes = " ".join(_SHORT_NAMES[report.dtype] for report in ran)
+        cases, worst = sum(r.cases for r in ran), max(r.worst for r in ran)
+        line = f"{verdict:<7}{dtypes:<17}{cases:>6,} cases, worst error {worst:.0%} of its bound"
+    failures = [f"    {report.dtype}: {text}" for report in ran for text in report.failures]
+    if len(failures) > _FAILURES_SHOWN:
+        failures[_FAILURES_SHOWN:] = [f"    and {len(failures) - _FAILURES_SHOWN:,} more"]
+    print(f"  {op:<{_OP_WIDTH}}{line}", *failures, sep="\n", flush=True)
+
+
+def _select(flag: str, name: str | None, known: Collection[str]) -> list[str]:
+    if name is None:
+        return list(known)
+    if name not in known:
+        raise ValueError(f"{flag}: expected one of {', '.join(known)}; got {name!r}")
+    return [name]

@@ -1,0 +1,75 @@
+"""`oarlock info` and `oarlock check`."""
+
+import os
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import oarlock
+from oarlock import _core
+from oarlock._command import main
+
+PROVIDERS = _core.devices()[0].providers
+
+
+def run(*arguments, **environment):
+    command = [sys.executable, "-m", "oarlock", *arguments]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+
+
+def test_info():
+    result = run("info", OARLOCK_CPU_ISA="baseline", OARLOCK_NUM_THREADS="3")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith(f"Oarlock {oarlock.__version__}\nThreads: 3 ")
+    (line,) = re.findall(r"instruction set: baseline.*", result.stdout)
+    assert all(provider in line for provider in PROVIDERS)
+    for op in _core.ops:
+        assert re.search(rf"^{op}( +f64 f32 f16 bf16){{2}}$", result.stdout, re.MULTILINE)
+
+
+def test_bad_environment():
+    result = run("info", OARLOCK_NUM_THREADS="many")
+    assert result.returncode == 2
+    assert re.fullmatch(r"oarlock info: .*OARLOCK_NUM_THREADS.*many.*\n", result.stderr)
+    result = run("check", OARLOCK_CPU_ISA="mmx")
+    assert result.returncode == 2
+    assert re.fullmatch(r"oarlock check: .*OARLOCK_CPU_ISA.*mmx.*\n", result.stderr)
+
+
+@pytest.mark.parametrize("provider", [None, "baseline"])
+def test_check(capsys, provider):
+    assert main(["check", "--op", "relu", *(["--provider", provider] if provider else [])]) == 0
+    output = capsys.readouterr().out
+    checked = re.findall(r"^cpu, (\w+)\n  relu +ok +f64 f32 f16 bf16", output, re.MULTILINE)
+    assert checked == ([provider] if provider else PROVIDERS)
+    assert re.search(r"\nPassed [1-9][\d,]* cases\n$", output)
+
+
+@pytest.mark.parametrize(
+    ("report", "expected"),
+    [
+        ({"failures": ["y[3] is off"] * 7}, ["float32: y[3] is off", "and 2 more", "FAILED: tanh"]),
+        ({"supported": False, "cases": 0}, ["no kernel", "FAILED"]),
+    ],
+)
+def test_check_fails(monkeypatch, capsys, report, expected):
+    passing = {"op": "tanh", "dtype": "float32", "supported": True, "cases": 9, "failures": []}
+    reports = [SimpleNamespace(**passing | report, worst=2.0)]
+    monkeypatch.setattr(_core, "check", lambda *_: reports)
+    assert main(["check", "--op", "tanh"]) == 1
+    output = capsys.readouterr().out
+    assert all(text in output for text in expected)
+
+
+@pytest.mark.parametrize("flag", ["--device", "--provider", "--op"])
+@pytest.mark.parametrize("name", ["nonesuch", ""])
+def test_unknown_name(capsys, flag, name):
+    assert main(["check", flag, name]) == 2
+    output = capsys.readouterr()
+    assert output.out == ""
+    assert re.fullmatch(rf"oarlock check: {flag}: expected one of .*; got '{name}'\n", output.err)
