@@ -76,7 +76,7 @@ TYPE_ERRORS = [
     ("softmax: masked_rows: … got int", lambda: softmax(X, masked_rows=1)),
     ("softmax: mask: … got int64", lambda: softmax(X, mask=np.ones(4, np.int64))),
     ("logsumexp: keepdims: … got str", lambda: oarlock.logsumexp(X, keepdims="no")),
-    ("logsumexp: keepdims: … got numpy.ndarray", lambda: oarlock.logsumexp(X, keepdims=X)),
+    ("logsumexp: keepdims: … got ndarray", lambda: oarlock.logsumexp(X, keepdims=X)),
     (
         "cross_entropy_grad: grad_target: … got int64 labels",
         lambda: oarlock.cross_entropy_grad(1, X, LABELS, return_target_grad=True),

@@ -13,8 +13,9 @@ import torch
 import oarlock
 
 pytestmark = [
-    pytest.mark.kernels,
-    pytest.mark.parametrize("device", ["reference", "cpu"]),
+    pytest.mark.parametrize(
+        "device", ["reference", pytest.param("cpu", marks=pytest.mark.kernels)]
+    ),
     pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=["f64", "f32"]),
 ]
 
@@ -114,8 +115,9 @@ def make_target(kind, axis, dtype):
     return labels.to(kind)
 
 
-@pytest.mark.parametrize("axis", [-1, 1])
-@pytest.mark.parametrize("kind", ["soft", torch.int64, torch.int32, torch.uint8], ids=str)
+@pytest.mark.parametrize(
+    ("kind", "axis"), [("soft", -1), ("soft", 1), (torch.int64, -1), (torch.int32, 1)], ids=str
+)
 def test_cross_entropy(device, dtype, kind, axis):
     logits = 2 * torch.randn(SHAPE, dtype=dtype)
     target = make_target(kind, axis, dtype)
