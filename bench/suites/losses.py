@@ -96,7 +96,7 @@ def _vocabulary(detail: str, dtype: torch.dtype = torch.float32, smoothing: floa
     case = replace(case, other_targets=[WithinScratch(4)])
     if smoothing:
         # PyTorch's sum of 50,257 equal terms drifts: its gradient is off float64's by over 1e-4.
-        return replace(case, coarse_peers={EAGER: replace(FLOAT32, relative=1e-3)})
+        return replace(case, tolerance=replace(FLOAT32, relative=1e-3))
     if dtype == torch.float32:
         return case
     # PyTorch rounds log-probabilities to bfloat16: near -20, by up to 1/16, which is 6% of p.
