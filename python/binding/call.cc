@@ -47,11 +47,11 @@ nb::object to_tuple(const Dims& dims) {
 // The Python objects of one call.
 class Operands {
  public:
-  Operands(const OpDecl& op, const nb::tuple& inputs) : op_(op) {
+  Operands(const OpDecl& op, const nb::tuple& inputs, bool vetted) : op_(op) {
     for (int i = 0; i < op.input_count(); ++i) {
       const nb::handle input = inputs[i];
       if (input.is_none() && op.inputs[i].optional) continue;
-      views_[i].open_input(input, op.inputs[i]);
+      views_[i].open_input(input, op.inputs[i], vetted);
       tensors_[i] = views_[i].tensor();
     }
   }
@@ -132,7 +132,7 @@ void launch(const Arguments& arguments, const Framework& framework, const char* 
 
 nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
                   const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,
-                  nb::handle provider) {
+                  nb::handle provider, bool vetted) {
   try {
     if (inputs.size() != op.inputs.size() || wanted.size() > op.outputs.size()) {
       fail(OAR_INTERNAL_ERROR, "expected ", op.inputs.size(), " inputs and at most ",
@@ -141,7 +141,7 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
     const char* device_name = read_name("device", device);
     const char* provider_name = read_name("provider", provider);
     const OptionValues values = read_options(op.options, options);
-    Operands operands(op, inputs);
+    Operands operands(op, inputs, vetted);
     Arguments arguments(op, operands.inputs(), values.bytes.data());
     if (const oar_device memory = arguments.primary().device; memory.type != OAR_DEVICE_CPU) {
       // Refuses memory without a back end, before anything is allocated beside it.

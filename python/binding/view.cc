@@ -71,7 +71,7 @@ nb::object export_capsule(nb::handle array) {
 
 }  // namespace
 
-void View::open_input(nb::handle object, const OperandDecl& operand) {
+void View::open_input(nb::handle object, const OperandDecl& operand, bool vetted) {
   object_ = nb::borrow(object);
   naming(operand, [&] {
     if (can_be_number(operand.extent)) {
@@ -81,7 +81,7 @@ void View::open_input(nb::handle object, const OperandDecl& operand) {
       }
     }
     framework_ = &framework_of(object);
-    if (framework_->check_input.is_valid()) object_ = framework_->check_input(object);
+    if (!vetted && framework_->check_input.is_valid()) object_ = framework_->check_input(object);
     read_array();
   });
 }

@@ -20,8 +20,9 @@ class View {
     if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
   }
 
-  // A Python number will do for an operand that can have one element.
-  void open_input(nanobind::handle object, const OperandDecl& operand);
+  // A Python number will do for an operand that can have one element. A `vetted` array skips
+  // its framework's `check_input`.
+  void open_input(nanobind::handle object, const OperandDecl& operand, bool vetted);
   void open_output(nanobind::handle object, const OperandDecl& operand);
   // For an array that a framework's `allocate` has just made.
   void open_new(nanobind::handle object, const OperandDecl& operand);

@@ -27,5 +27,6 @@ def call(
     also: tuple[bool, ...] = (),
 ) -> Result:
     """Return the op's first output, or a tuple if `also` asks for any of the next."""
-    outputs = _core.ops[name].run(inputs, options, (True, *also), False, out, device, provider)
+    op = _core.ops[name]
+    outputs = op.run(inputs, options, (True, *also), False, out, device, provider, False)
     return tuple(output for output in outputs if output is not None) if any(also) else outputs[0]

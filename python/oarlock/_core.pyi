@@ -72,12 +72,14 @@ class Op:
         out: object,
         device: str | None,
         provider: str | None,
+        vetted: bool,
     ) -> tuple[Any, ...]:
         """Return every declared output, with None for those that are not `wanted`.
 
         `inputs` has None for an absent one. Options left out of the dict have their defaults, and
         outputs beyond the end of `wanted` are not wanted. The first output goes into `out`; if that
         is None it is allocated, and `wide` then makes it float32 in place of a 16-bit type.
+        `vetted` says that the caller has done the work of each input's `Framework.check_input`.
         """
 
 class Device:

@@ -168,6 +168,14 @@ def test_upstream_of_zeros_without_memory():
     assert x.grad.tolist() == [0, 0, 0]
 
 
+def test_lazily_negated_input():
+    z = torch.tensor([1 + 2j, 3 - 4j], requires_grad=True)
+    assert ot.relu(z.conj().imag).tolist() == [0, 4]
+    with torch.no_grad():
+        ot.relu(z.conj().imag, inplace=True)
+    assert z.tolist() == [1, 3 - 4j]
+
+
 def test_a_dropped_graph_is_freed_without_the_collector():
     gc.disable()
     try:

@@ -70,8 +70,9 @@ class CustomOp:
         return f"{op.name}({parameters}) -> ({', '.join('Tensor' for _ in op.outputs)})"
 
     def _real(self, *inputs: Any, wanted: list[bool], wide: bool, **keywords: Any) -> Any:
+        options = self._options(keywords)
         with torch.no_grad():
-            outputs = run_directly(self._op, inputs, self._options(keywords), tuple(wanted), wide)
+            outputs = run_directly(self._op, inputs, options, tuple(wanted), wide, vetted=False)
         return self._filled(outputs, inputs)
 
     def _fake(self, *inputs: Any, wanted: list[bool], wide: bool, **keywords: Any) -> Any:

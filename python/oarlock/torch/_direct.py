@@ -16,11 +16,17 @@ PYTORCH_NAMES = {"x": "input", "logits": "input", "axis": "dim", "keepdims": "ke
 
 
 def run_directly(
-    op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide: bool, out: Tensor | None = None
+    op: Op,
+    inputs: Tensors,
+    options: Options,
+    wanted: Wanted,
+    wide: bool,
+    out: Tensor | None = None,
+    vetted: bool = True,
 ) -> tuple[Any, ...]:
     """As `Op.run`, with PyTorch's names for the arguments in its errors."""
     try:
-        return op.run(inputs, options, wanted, wide, out, None, None)
+        return op.run(inputs, options, wanted, wide, out, None, None, vetted)
     except (ArgumentError, ArgumentTypeError) as error:
         error.args = (re.sub(r"\w+", lambda word: PYTORCH_NAMES.get(word[0], word[0]), str(error)),)
         raise

@@ -26,6 +26,7 @@ from oarlock.torch._direct import PYTORCH_NAMES, Options, Tensors, Wanted, only,
 from oarlock.torch._gradient import Gradient
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_DIRECT, _RECORDED, _WATCHED = range(3)  # an enum's members are slow to look up
 
 
 class Operator:
@@ -44,11 +45,12 @@ class Operator:
         self, inputs: Tensors, options: Options, wanted: Wanted = (True,), wide: bool = False
     ) -> tuple[Any, ...]:
         """As `Op.run`, with autograd."""
-        if is_compiling() or _is_watched(inputs):
-            return self._run_watched(inputs, options, wanted, wide)
-        if _needs_gradient(inputs):
+        route = _choose_route(inputs)
+        if route == _DIRECT:
+            return run_directly(self._op, inputs, options, wanted, wide)
+        if route == _RECORDED:
             return self._run_recorded(inputs, options, wanted, wide, False)
-        return run_directly(self._op, inputs, options, wanted, wide)
+        return self._run_watched(inputs, options, wanted, wide)
 
     def activate(self, input: Tensor, options: Options, inplace: bool = False) -> Tensor:
         """Run an op of one input and one output."""
@@ -58,14 +60,14 @@ class Operator:
         inputs = (input,)
         self._check_types(inputs)
         saved = self._gradient.saves_primary and _needs_gradient(inputs)
-        if not (is_compiling() or _is_watched(inputs) or input.is_neg()):
-            if not _needs_gradient(inputs):
-                run_directly(self._op, inputs, options, (True,), False, input)
-                return input
-            # Autograd may refuse to overwrite a leaf or a view, but would say so only afterwards.
-            if not (saved or input.is_leaf or input._is_view()):
-                self._run_recorded(inputs, options, (True,), False, True)
-                return input
+        route = _choose_route(inputs)
+        if route == _DIRECT:
+            run_directly(self._op, inputs, options, (True,), False, input)
+            return input
+        # Autograd may refuse to overwrite a leaf or a view, but would say so only afterwards.
+        if route == _RECORDED and not (saved or input.is_leaf or input._is_view()):
+            self._run_recorded(inputs, options, (True,), False, True)
+            return input
         return input.copy_(self.run((input.clone() if saved else input,), options)[0])
 
     def _run_recorded(
@@ -116,20 +118,27 @@ class _Eager(torch.autograd.Function):
 
 
 def _needs_gradient(inputs: Tensors) -> bool:
-    for tensor in inputs:
-        if tensor is not None and tensor.requires_grad:
-            return is_grad_enabled()
-    return False
+    return is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
 
 
-def _is_watched(inputs: Tensors) -> bool:
-    """Tell whether anything but reverse-mode autograd must see the op."""
-    for t in inputs:
-        if t is not None and (type(t) not in _PLAIN_TYPES or t.is_meta or not _has_storage(t)):
-            return True
-    return (
-        _len_torch_dispatch_stack() > 0
+def _choose_route(inputs: Tensors) -> int:
+    if (
+        is_compiling()
+        or _len_torch_dispatch_stack()
         or _is_tracing()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-    )
+    ):
+        return _WATCHED
+    route = _DIRECT
+    for t in inputs:
+        if t is None:
+            continue
+        # PyTorch's dispatcher knows what to do with a tensor whose memory is not its values.
+        if type(t) not in _PLAIN_TYPES or t.is_meta or not _has_storage(t):
+            return _WATCHED
+        if t.is_neg() or t._is_zerotensor():
+            return _WATCHED
+        if t.requires_grad and is_grad_enabled():
+            route = _RECORDED
+    return route
