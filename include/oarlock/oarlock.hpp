@@ -1,0 +1,169 @@
+// Oarlock's C++ API: the ops of <oarlock/oarlock.h>, typed, and throwing oarlock::Error.
+//
+// An op takes a context, its inputs, its first output, its options, and then any optional tensors
+// that the options do not hold. An op and its _grad op take the same options, and those hold the
+// forward op's optional inputs. Pass {} for a gradient that is not wanted.
+#ifndef OARLOCK_OARLOCK_HPP_
+#define OARLOCK_OARLOCK_HPP_
+
+#include <oarlock/options.hpp>
+#include <oarlock/types.hpp>
+
+namespace oarlock {
+
+inline std::string version() { return oar_version(); }
+
+// The size of Oarlock's own thread pool. 0 restores the default.
+inline void set_num_threads(int32_t count) { detail::check(oar_set_num_threads(count)); }
+inline int32_t get_num_threads() {
+  int32_t count = 0;
+  detail::check(oar_get_num_threads(&count));
+  return count;
+}
+
+// ---- Activations ----
+
+inline void relu(Context& context, const ConstTensor& x, const Tensor& y) {
+  detail::call(context, oar_relu, x, y);
+}
+inline void relu_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
+                      const Tensor& grad_x) {
+  detail::call(context, oar_relu_grad, upstream, y, grad_x);
+}
+
+inline void tanh(Context& context, const ConstTensor& x, const Tensor& y) {
+  detail::call(context, oar_tanh, x, y);
+}
+inline void tanh_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
+                      const Tensor& grad_x) {
+  detail::call(context, oar_tanh_grad, upstream, y, grad_x);
+}
+
+inline void sigmoid(Context& context, const ConstTensor& x, const Tensor& y) {
+  detail::call(context, oar_sigmoid, x, y);
+}
+inline void sigmoid_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
+                         const Tensor& grad_x) {
+  detail::call(context, oar_sigmoid_grad, upstream, y, grad_x);
+}
+
+inline void silu(Context& context, const ConstTensor& x, const Tensor& y) {
+  detail::call(context, oar_silu, x, y);
+}
+inline void silu_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
+                      const Tensor& grad_x) {
+  detail::call(context, oar_silu_grad, upstream, x, grad_x);
+}
+
+inline void gelu(Context& context, const ConstTensor& x, const Tensor& y,
+                 const GeluOptions& options = {}) {
+  detail::call(context, oar_gelu, x, y, detail::to_c(options));
+}
+inline void gelu_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
+                      const Tensor& grad_x, const GeluOptions& options = {}) {
+  detail::call(context, oar_gelu_grad, upstream, x, grad_x, detail::to_c(options));
+}
+
+// ---- The softmax family ----
+
+inline void softmax(Context& context, const ConstTensor& x, const Tensor& y,
+                    const SoftmaxOptions& options = {}) {
+  detail::call(context, oar_softmax, x, options.mask, y, detail::to_c(options));
+}
+inline void softmax_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
+                         const Tensor& grad_x, const SoftmaxOptions& options = {},
+                         const Tensor& grad_mask = {}) {
+  detail::call(context, oar_softmax_grad, upstream, y, grad_x, grad_mask, detail::to_c(options));
+}
+
+inline void log_softmax(Context& context, const ConstTensor& x, const Tensor& y,
+                        const LogSoftmaxOptions& options = {}) {
+  detail::call(context, oar_log_softmax, x, y, detail::to_c(options));
+}
+inline void log_softmax_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
+                             const Tensor& grad_x, const LogSoftmaxOptions& options = {}) {
+  detail::call(context, oar_log_softmax_grad, upstream, y, grad_x, detail::to_c(options));
+}
+
+inline void logsumexp(Context& context, const ConstTensor& x, const Tensor& y,
+                      const LogsumexpOptions& options = {}) {
+  detail::call(context, oar_logsumexp, x, y, detail::to_c(options));
+}
+inline void logsumexp_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
+                           const Tensor& grad_x, const LogsumexpOptions& options = {}) {
+  detail::call(context, oar_logsumexp_grad, upstream, x, grad_x, detail::to_c(options));
+}
+
+// ---- Softmax cross-entropy ----
+
+inline void cross_entropy(Context& context, const ConstTensor& logits, const ConstTensor& target,
+                          const Tensor& loss, const CrossEntropyOptions& options = {},
+                          const CrossEntropyOutputs& outputs = {}) {
+  detail::call(context, oar_cross_entropy, logits, target, options.weight, options.divisor_tensor,
+               loss, outputs.softmax, outputs.stats, outputs.grad_logits, detail::to_c(options));
+}
+inline void cross_entropy_grad(Context& context, const ConstTensor& upstream,
+                               const ConstTensor& logits, const ConstTensor& target,
+                               const Tensor& grad_logits, const CrossEntropyOptions& options = {},
+                               const ConstTensor& stats = {},
+                               const ConstTensor& softmax_upstream = {},
+                               const Tensor& grad_target = {}) {
+  detail::call(context, oar_cross_entropy_grad, upstream, logits, target, options.weight,
+               options.divisor_tensor, stats, softmax_upstream, grad_logits, grad_target,
+               detail::to_c(options));
+}
+inline void cross_entropy_grad_from_softmax(Context& context, const ConstTensor& upstream,
+                                            const ConstTensor& softmax, const ConstTensor& target,
+                                            const Tensor& grad_logits,
+                                            const CrossEntropyOptions& options = {},
+                                            const ConstTensor& stats = {},
+                                            const ConstTensor& softmax_upstream = {}) {
+  detail::call(context, oar_cross_entropy_grad_from_softmax, upstream, softmax, target,
+               options.weight, options.divisor_tensor, stats, softmax_upstream, grad_logits,
+               detail::to_c(options));
+}
+
+// ---- Elementwise losses ----
+
+inline void binary_cross_entropy(Context& context, const ConstTensor& x, const ConstTensor& target,
+                                 const Tensor& loss,
+                                 const BinaryCrossEntropyOptions& options = {}) {
+  detail::call(context, oar_binary_cross_entropy, x, target, options.weight, loss,
+               detail::to_c(options));
+}
+inline void binary_cross_entropy_grad(Context& context, const ConstTensor& upstream,
+                                      const ConstTensor& x, const ConstTensor& target,
+                                      const Tensor& grad_x,
+                                      const BinaryCrossEntropyOptions& options = {},
+                                      const Tensor& grad_target = {}) {
+  detail::call(context, oar_binary_cross_entropy_grad, upstream, x, target, options.weight, grad_x,
+               grad_target, detail::to_c(options));
+}
+
+inline void binary_cross_entropy_with_logits(
+    Context& context, const ConstTensor& x, const ConstTensor& target, const Tensor& loss,
+    const BinaryCrossEntropyWithLogitsOptions& options = {}) {
+  detail::call(context, oar_binary_cross_entropy_with_logits, x, target, options.weight,
+               options.pos_weight, loss, detail::to_c(options));
+}
+inline void binary_cross_entropy_with_logits_grad(
+    Context& context, const ConstTensor& upstream, const ConstTensor& x, const ConstTensor& target,
+    const Tensor& grad_x, const BinaryCrossEntropyWithLogitsOptions& options = {},
+    const Tensor& grad_target = {}) {
+  detail::call(context, oar_binary_cross_entropy_with_logits_grad, upstream, x, target,
+               options.weight, options.pos_weight, grad_x, grad_target, detail::to_c(options));
+}
+
+inline void hinge_loss(Context& context, const ConstTensor& x, const ConstTensor& target,
+                       const Tensor& loss, const LossOptions& options = {}) {
+  detail::call(context, oar_hinge_loss, x, target, loss, detail::to_c(options));
+}
+inline void hinge_loss_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
+                            const ConstTensor& target, const Tensor& grad_x,
+                            const LossOptions& options = {}) {
+  detail::call(context, oar_hinge_loss_grad, upstream, x, target, grad_x, detail::to_c(options));
+}
+
+}  // namespace oarlock
+
+#endif  // OARLOCK_OARLOCK_HPP_
