@@ -72,6 +72,10 @@ def main() -> int:
     wrong = [f"{c.name}: {how}" for _, rows in tables for c, r in rows for how in r.disagreements]
     if wrong:
         sys.exit("\n".join(["\nbench: results disagree", *wrong]))
+    if any(result.disturbed for _, rows in tables for _, result in rows):
+        print("\nbusy: other programs were running, so these rows' times are not to be trusted.")
+        if arguments.record:
+            sys.exit("bench: nothing recorded. Run it again on an idle machine.")
     if arguments.record:
         from bench import chart
 

@@ -48,6 +48,7 @@ class Result:
     seconds: dict[str, float] = field(default_factory=dict)
     scratch_bytes: dict[str, int] = field(default_factory=dict)
     ulp: float | None = None
+    disturbed: bool = False  # other programs used cores that the contenders needed
     disagreements: list[str] = field(default_factory=list)
 
 

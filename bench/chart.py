@@ -15,7 +15,7 @@ MET, MISSED = "#2b7bba", "#e08a3c"
 def draw(tables: Sequence[tuple[Suite, Rows]], path: Path) -> None:
     counts = [len(rows) for _, rows in tables]
     figure = Figure(figsize=(8, 0.6 + 0.27 * sum(counts) + 0.4 * len(counts)), layout="constrained")
-    panels = figure.subplots(len(tables), sharex=True, squeeze=False, height_ratios=counts)[:, 0]
+    panels = figure.subplots(len(tables), squeeze=False, height_ratios=counts)[:, 0]
     for panel, (suite, rows) in zip(panels, tables, strict=True):
         for place, (case, result) in enumerate(rows):
             ratio, target = case.speed.ratio(result) or 0.0, case.speed.times

@@ -19,6 +19,8 @@ def verdicts(case: Case, result: Result) -> list[Verdict]:
 def status(case: Case, result: Result) -> str:
     if result.disagreements:
         return "WRONG"
+    if result.disturbed:
+        return "busy"
     if case.speed.judge(result) is None:
         return ""
     return "met" if all(verdict.met for verdict in verdicts(case, result)) else "missed"

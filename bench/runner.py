@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import statistics
+import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -16,6 +17,9 @@ from bench.case import EAGER, OURS, Call, Case, Result, Suite, WithinScratch, sm
 from bench.suites import SUITES
 
 T = TypeVar("T")
+# A pool that loses a core for a moment waits out a whole time slice: milliseconds on any call.
+HARMLESS_CORES = 0.2
+CPU_CLOCK_ERROR_SECONDS = 0.05  # the system counts in ticks
 
 
 class Contest:
@@ -115,8 +119,17 @@ def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -
             for column, way in there.ask(Contest.entries)
         ]
 
-    seconds = _median_seconds(turns, rounds)
-    result = Result(seconds, ulp=here.ulp(), disagreements=here.disagreements())
+    def others_cpu_seconds() -> float:
+        workers = there.submit(timing.own_cpu_seconds).result() if there else 0
+        return timing.machine_cpu_seconds() - timing.own_cpu_seconds() - workers
+
+    start, others_before = time.perf_counter(), others_cpu_seconds()
+    result = Result(_median_seconds(turns, rounds))
+    others = others_cpu_seconds() - others_before - CPU_CLOCK_ERROR_SECONDS
+    spare_cores = max(0, (os.cpu_count() or 1) - torch.get_num_threads())
+    result.disturbed = others / (time.perf_counter() - start) > spare_cores + HARMLESS_CORES
+    result.ulp = here.ulp()
+    result.disagreements = here.disagreements()
     if there is not None:
         result.disagreements += there.ask(Contest.disagreements)
         if any(isinstance(target, WithinScratch) for target in case.other_targets):

@@ -1,9 +1,11 @@
 """One contender's turn: warm up, time a burst of calls, let its threads go to sleep."""
 
+import os
 import statistics
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 from torch import Tensor
 
@@ -45,6 +47,20 @@ def wait_until_idle() -> None:
         if time.process_time() - before < window / 10:
             return
     raise RuntimeError("a thread pool is still spinning after 2 s; is OMP_WAIT_POLICY set?")
+
+
+def own_cpu_seconds() -> float:
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
+
+
+def machine_cpu_seconds() -> float:
+    """Of all programs, or 0 where the system does not tell."""
+    try:
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    except OSError:
+        return 0
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
 def _samples(call: Call, batch: int, duration: float) -> list[float]:

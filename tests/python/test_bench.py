@@ -78,6 +78,7 @@ def test_the_fastest_peer_sets_the_ratio():
     assert report.status(case, Result({OURS: 1, EAGER: 2.1, COPY: 0.1})) == "met"
     assert report.status(case, Result({OURS: 1, EAGER: 2.1, small_pages(EAGER): 1.9})) == "missed"
     assert report.status(case, Result({OURS: 1, EAGER: 9}, disagreements=["no"])) == "WRONG"
+    assert report.status(case, Result({OURS: 1, EAGER: 9}, disturbed=True)) == "busy"
 
 
 def test_recording_replaces_only_the_marked_part(tmp_path):
