@@ -123,4 +123,10 @@ def _paddle(paddle: Any) -> Framework:
             )
         return tensor.detach()
 
-    return Framework(_new_array, adopt=paddle.from_dlpack, check_input=check, check_output=check)
+    return Framework(
+        _new_array,
+        adopt=paddle.from_dlpack,
+        check_input=check,
+        check_output=check,
+        mark_written=lambda tensor: tensor._bump_inplace_version(),
+    )

@@ -105,6 +105,17 @@ def test_batched_upstream_gradients():
     assert_close(jacobian(ot.tanh, x, vectorize=True), jacobian(torch.tanh, x))
 
 
+def test_a_tensor_subclass_is_kept():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.randn(3, requires_grad=True)
+    y = ot.tanh(x.as_subclass(Tagged))
+    assert type(y) is Tagged
+    y.sum().backward()
+    assert_close(x.grad, 1 - x.tanh() ** 2)
+
+
 def test_checkpointing():
     function, inputs = CALLS["labels"][0], arguments("labels")
     got = results_and_gradients(lambda *a: checkpoint(function, *a, use_reentrant=False), inputs)

@@ -65,6 +65,14 @@ def test_inductor():
         compiled(x, inputs[1] + 5)
 
 
+@pytest.mark.parametrize("function", [ot.relu, ot.silu])
+def test_in_place_on_an_input_of_the_graph(function):
+    x = torch.randn(5)
+    expected = function(x)
+    torch.compile(function, fullgraph=True, backend="aot_eager")(x, inplace=True)
+    assert_close(x, expected)
+
+
 def test_forward_mode_raises_when_compiled():
     def tangent(x):
         return torch.func.jvp(ot.tanh, (x,), (torch.ones_like(x),))[1]

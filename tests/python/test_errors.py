@@ -1,5 +1,6 @@
 """Bad input gets a clear error, and changes no input."""
 
+import ctypes
 import re
 import warnings
 
@@ -22,6 +23,15 @@ TX, TP, TLABELS = map(torch.from_numpy, (X, P, LABELS))
 class Foreign:
     def __init__(self, export):
         self.__dlpack__ = export
+
+
+def capsule_on_cuda(**_):
+    """Host memory, labelled as CUDA's."""
+    capsule = X.__dlpack__()
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    ctypes.c_int32.from_address(tensor + ctypes.sizeof(ctypes.c_void_p)).value = 2
+    return capsule
 
 
 def nested():
@@ -96,6 +106,8 @@ VALUE_ERRORS = [
     ("relu: y: … overlap with x", lambda: relu(X[:2], X[1:])),
     ("relu: y: … do not overlap", lambda: relu(TX, TP[:1].expand(3, 4))),
     ('relu: device: … got "tpu"', lambda: relu(X, device="tpu")),
+    ("relu: device: … got tensors on cuda:0", lambda: relu(Foreign(capsule_on_cuda))),
+    ("softmax: mask: … got one on cuda:0", lambda: softmax(P, mask=Foreign(capsule_on_cuda))),
     ('relu: provider: … got "mmx"', lambda: relu(X, provider="mmx")),
     ("gelu: approximate: … got 'erf'", lambda: oarlock.gelu(X, approximate="erf")),
     ("softmax: axis: … 64 bits", lambda: softmax(X, 2**70)),
