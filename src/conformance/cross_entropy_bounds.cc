@@ -58,20 +58,24 @@ void set_gradient(const Analysis& analysis, const CrossEntropy& problem, int out
   const Real mean = sum_of_sizes(terms.softmax_upstream, terms.p);
   const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error);
   const Real cap = problem.options().softcap;
+  // p Σa - a is judged by its two terms. For a plain label, though, 1 - p must not cancel.
+  const bool plain_label = !problem.is_soft() && problem.options().label_smoothing == 0;
   set_row(analysis, output, row, [&](size_t j) {
     const Real p = terms.p[j];
     const Real flow = std::abs(terms.softmax_upstream[j]) + mean;
-    const Real size = factor * ((others[j] + z_slope) * p + a[j] * terms.complement[j]) + flow * p;
+    const Real own = a[j] * (plain_label ? terms.complement[j] : 1 + p);
+    const Real size = factor * ((others[j] + z_slope) * p + own) + flow * p;
     Real error = times(factor * (others[j] + a[j] + z_slope) + flow, terms.p_error[j]) +
                  times(p, times(factor * z_loss, terms.logsumexp_error) + mean_error) +
-                 analysis.compute.smallest_normal;
+                 (1 + factor) * analysis.compute.smallest_normal;
     const Real slope = std::abs(problem.slope(terms.logits[j]));
     if (cap == 0) return analysis.declared(size * slope) + times(error, slope);
-    // The cap's slope falls as exp(-2 |z| / cap), and magnifies four roundings of that argument.
+    // The cap's slope falls as 4 exp(-2 |z| / cap), which magnifies the roundings of its
+    // argument, and may be flushed.
     const Real scale = std::abs(problem.options().logit_scale);
     error += times(size, 4 * analysis.epsilon() * std::abs(times(terms.logits[j], scale)) / cap);
     return analysis.declared(size * slope) + times(error, slope) +
-           size * scale * analysis.compute.smallest_normal;
+           4 * size * scale * analysis.compute.smallest_normal;
   });
 }
 
@@ -149,7 +153,7 @@ void backward_from_softmax(const Analysis& analysis) {
                                      std::abs(call.get(Backward::kStats, row, 1));
     GradientTerms terms = {.logits = p,
                            .p = p,
-                           .p_error = Row(p.size(), 0),
+                           .p_error = Row(p.size(), analysis.compute.smallest_normal),
                            .complement = p,
                            .logsumexp = logsumexp,
                            .logsumexp_error = 0,

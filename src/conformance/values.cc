@@ -59,7 +59,7 @@ void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
 
 double ValueSource::draw(const OperandDecl& operand, DType dtype) {
   if (operand.domain == Domain::kZeroOrOne) return static_cast<double>(random_.below(2));
-  if (operand.domain == Domain::kProbability) return probability();
+  if (operand.domain == Domain::kProbability) return probability(exp_range(dtype_));
   if (operand.type == TypeRule::kFloatOrBool) return mask(dtype);
   if (operand.extent == Extent::kScalar) {
     return edge(0.2) ? 0 : static_cast<double>(1 + random_.below(9));
@@ -75,7 +75,8 @@ double ValueSource::draw(const OperandDecl& operand, DType dtype) {
     return random_.chance(0.4) ? 0 : random_.uniform(0, 2) / static_cast<double>(classes_);
   }
   if (operand.name != "target") return element();
-  return ignore_value_ && random_.chance(0.2) ? *ignore_value_ : probability();
+  // Not so small that its product with a weight may be flushed, before a huge x multiplies it.
+  return ignore_value_ && random_.chance(0.2) ? *ignore_value_ : probability(70);
 }
 
 double ValueSource::element() {
@@ -94,11 +95,11 @@ double ValueSource::element() {
   }
 }
 
-double ValueSource::probability() {
+double ValueSource::probability(double largest_log) {
   if (edge(0.03)) return kNan;
   switch (spec_.values == Values::kTypical ? 0 : random_.below(5)) {
     case 1: return random_.pick({0.0, 0.5, 1.0});
-    case 2: return std::exp(-random_.uniform(0, exp_range(dtype_)));
+    case 2: return std::exp(-random_.uniform(0, largest_log));
     case 3: return 1 - std::exp2(-random_.uniform(1, format_of(dtype_).digits + 1));
     default: return random_.uniform(0, 1);
   }

@@ -26,7 +26,7 @@ class ValueSource {
  private:
   double draw(const OperandDecl& operand, DType dtype);
   double element();
-  double probability();
+  double probability(double largest_log);
   double mask(DType dtype);
   std::vector<double> row();
   void fill_rows(Buffer& buffer);

@@ -76,9 +76,9 @@ Prediction predict(int64_t row, const Row& logits, const Distribution& softmax) 
 }
 
 Real loss_of(const CrossEntropy& problem, int64_t row, const Distribution& softmax) {
-  if (problem.ignores(row) || softmax.p.empty()) return 0;
+  if (problem.ignores(row)) return 0;
   const Row a = problem.coefficients(row);
-  Real loss = problem.options().z_loss * softmax.logsumexp() * softmax.logsumexp();
+  Real loss = times(problem.options().z_loss, softmax.logsumexp() * softmax.logsumexp());
   for (size_t j = 0; j < a.size(); ++j) loss -= times(a[j], softmax.log_p[j]);
   return loss;
 }

@@ -10,6 +10,7 @@ class CrossEntropy {
   explicit CrossEntropy(const Call& call);
 
   const oar_cross_entropy_options& options() const { return options_; }
+  bool is_soft() const { return soft_; }
   const Row& weights() const { return weights_; }
   // What the sum of the rows' losses is divided by.
   Real divisor() const { return divisor_; }

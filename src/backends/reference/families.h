@@ -18,6 +18,8 @@ void define_cross_entropy(Definitions& ops);
 void define_pointwise_losses(Definitions& ops);
 
 // The gradient that a sum passes to its terms when it is divided by `divisor`.
-inline Real share_of(Real upstream, Real divisor) { return divisor == 0 ? 0 : upstream / divisor; }
+inline Real share_of(Real upstream, Real divisor) {
+  return divisor == 0 ? times(upstream, 0) : upstream / divisor;
+}
 
 }  // namespace oar::reference
