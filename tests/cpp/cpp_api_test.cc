@@ -1,0 +1,218 @@
+#include <oarlock/oarlock.hpp>
+
+#include <map>
+
+#include "support.h"
+
+namespace oar::test {
+namespace {
+
+using oarlock::ConstTensor;
+using oarlock::Context;
+
+// A problem's operands and options by name, as the C++ API takes them.
+struct Named {
+  oarlock::Tensor operator()(std::string_view name) const {
+    const auto& buffer = problem.operands.at(problem.op.find_operand(name));
+    return buffer ? oarlock::Tensor(*buffer->view()) : oarlock::Tensor();
+  }
+  template <class T>
+  T option(std::string_view name) const {
+    const size_t offset =
+        std::ranges::find(problem.op.options.fields(), name, &OptionDecl::name)->offset;
+    using Stored = std::conditional_t<std::is_same_v<T, double>, double, int64_t>;
+    return static_cast<T>(problem.options.get<Stored>(offset));
+  }
+
+  int64_t axis() const { return option<int64_t>("axis"); }
+  oarlock::Reduction reduction() const { return option<oarlock::Reduction>("reduction"); }
+  oarlock::GeluOptions gelu() const { return {option<oarlock::GeluForm>("approximate")}; }
+  oarlock::SoftmaxOptions softmax(const ConstTensor& mask = {}) const {
+    return {.axis = axis(),
+            .scale = option<double>("scale"),
+            .masked_rows = option<oarlock::MaskedRows>("masked_rows"),
+            .mask = mask};
+  }
+  oarlock::LogsumexpOptions logsumexp() const {
+    return {.axis = axis(), .keepdims = option<bool>("keepdims")};
+  }
+  oarlock::CrossEntropyOptions cross_entropy() const {
+    return {.axis = axis(),
+            .ignore_index = option<int64_t>("ignore_index"),
+            .reduction = reduction(),
+            .label_smoothing = option<double>("label_smoothing"),
+            .logit_scale = option<double>("logit_scale"),
+            .softcap = option<double>("softcap"),
+            .z_loss = option<double>("z_loss"),
+            .divisor = option<double>("divisor"),
+            .weight = (*this)("weight"),
+            .divisor_tensor = (*this)("divisor")};
+  }
+  oarlock::BinaryCrossEntropyOptions binary() const {
+    return {.reduction = reduction(), .weight = (*this)("weight")};
+  }
+  oarlock::BinaryCrossEntropyWithLogitsOptions with_logits() const {
+    return {.reduction = reduction(),
+            .ignore_value = option<double>("ignore_value"),
+            .weight = (*this)("weight"),
+            .pos_weight = (*this)("pos_weight")};
+  }
+
+  const Problem& problem;
+};
+
+#define CALL(name, ...)                                                                   \
+  {                                                                                       \
+#name, [](Context & context, const Named& t) { oarlock::name(context, __VA_ARGS__); } \
+  }
+
+TEST(CppApi, EachFunctionReachesItsOp) {
+  const std::map<std::string, void (*)(Context&, const Named&)> calls = {
+      CALL(relu, t("x"), t("y")),
+      CALL(relu_grad, t("upstream"), t("y"), t("grad_x")),
+      CALL(tanh, t("x"), t("y")),
+      CALL(tanh_grad, t("upstream"), t("y"), t("grad_x")),
+      CALL(sigmoid, t("x"), t("y")),
+      CALL(sigmoid_grad, t("upstream"), t("y"), t("grad_x")),
+      CALL(silu, t("x"), t("y")),
+      CALL(silu_grad, t("upstream"), t("x"), t("grad_x")),
+      CALL(gelu, t("x"), t("y"), t.gelu()),
+      CALL(gelu_grad, t("upstream"), t("x"), t("grad_x"), t.gelu()),
+      CALL(softmax, t("x"), t("y"), t.softmax(t("mask"))),
+      CALL(softmax_grad, t("upstream"), t("y"), t("grad_x"), t.softmax(), t("grad_mask")),
+      CALL(log_softmax, t("x"), t("y"), {t.axis()}),
+      CALL(log_softmax_grad, t("upstream"), t("y"), t("grad_x"), {t.axis()}),
+      CALL(logsumexp, t("x"), t("y"), t.logsumexp()),
+      CALL(logsumexp_grad, t("upstream"), t("x"), t("grad_x"), t.logsumexp()),
+      CALL(cross_entropy, t("logits"), t("target"), t("loss"), t.cross_entropy(),
+           {.softmax = t("softmax"), .stats = t("stats"), .grad_logits = t("grad_logits")}),
+      CALL(cross_entropy_grad, t("upstream"), t("logits"), t("target"), t("grad_logits"),
+           t.cross_entropy(), t("stats"), t("softmax_upstream"), t("grad_target")),
+      CALL(cross_entropy_grad_from_softmax, t("upstream"), t("softmax"), t("target"),
+           t("grad_logits"), t.cross_entropy(), t("stats"), t("softmax_upstream")),
+      CALL(binary_cross_entropy, t("x"), t("target"), t("loss"), t.binary()),
+      CALL(binary_cross_entropy_grad, t("upstream"), t("x"), t("target"), t("grad_x"), t.binary(),
+           t("grad_target")),
+      CALL(binary_cross_entropy_with_logits, t("x"), t("target"), t("loss"), t.with_logits()),
+      CALL(binary_cross_entropy_with_logits_grad, t("upstream"), t("x"), t("target"), t("grad_x"),
+           t.with_logits(), t("grad_target")),
+      CALL(hinge_loss, t("x"), t("target"), t("loss"), {t.reduction()}),
+      CALL(hinge_loss_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {t.reduction()})};
+  Context context({.device = "reference"});
+  for (const OpDecl& op : all_ops()) {
+    ASSERT_TRUE(calls.contains(op.name)) << op.name;
+    for (uint64_t seed = 0; seed < 30; ++seed) {
+      const Case spec = {
+          .shape = {3, 4}, .axis = static_cast<int>(seed % 2), .layout = {}, .seed = seed};
+      const Problem direct = draw(op, DType::kF32, spec);
+      const Problem through_cpp = draw(op, DType::kF32, spec);
+      direct.run_reference(builtin_registry());
+      calls.at(op.name)(context, {through_cpp});
+      ASSERT_TRUE(same_results(direct, through_cpp));
+    }
+  }
+}
+
+template <class Options>
+bool has_defaults_of(std::string_view op) {
+  const auto c = oarlock::detail::to_c(Options{});
+  return std::memcmp(&c, find_op(op).options.defaults().bytes.data(), c.struct_size) == 0;
+}
+
+TEST(CppApi, DefaultsAreThoseOfC) {
+  EXPECT_TRUE(has_defaults_of<oarlock::GeluOptions>("gelu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SoftmaxOptions>("softmax"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LogSoftmaxOptions>("log_softmax"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LogsumexpOptions>("logsumexp"));
+  EXPECT_TRUE(has_defaults_of<oarlock::CrossEntropyOptions>("cross_entropy"));
+  EXPECT_TRUE(has_defaults_of<oarlock::BinaryCrossEntropyOptions>("binary_cross_entropy"));
+  EXPECT_TRUE(has_defaults_of<oarlock::BinaryCrossEntropyWithLogitsOptions>(
+      "binary_cross_entropy_with_logits"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LossOptions>("hinge_loss"));
+}
+
+// Nothing const or about to vanish can be written to.
+static_assert(std::is_convertible_v<std::vector<float>&, oarlock::Tensor>);
+static_assert(std::is_convertible_v<std::span<float>, oarlock::Tensor>);
+static_assert(!std::is_convertible_v<const std::vector<float>&, oarlock::Tensor>);
+static_assert(!std::is_convertible_v<std::vector<float>, oarlock::Tensor>);
+static_assert(!std::is_convertible_v<std::span<const float>, oarlock::Tensor>);
+static_assert(!std::is_constructible_v<oarlock::Tensor, const float*, oarlock::Shape>);
+static_assert(!std::is_constructible_v<oarlock::Tensor, ConstTensor>);
+
+TEST(CppApi, ViewsOfPointersAndRanges) {
+  Context context({.device = "reference"});
+  const std::array<float, 4> x = {-1, 2, 3, -4};
+  std::vector<float> y(4);
+  oarlock::relu(context, x, y);
+  EXPECT_EQ(y, (std::vector<float>{0, 2, 3, 0}));
+  oarlock::relu(context, {x.data(), {2, 2}, {1, 2}}, {std::span(y), {2, 2}});
+  EXPECT_EQ(y, (std::vector<float>{0, 3, 2, 0}));
+
+  float plain[2] = {-1, 1};
+  oarlock::relu(context, plain, {plain, {2}});
+  EXPECT_EQ(plain[0], 0);
+
+  uint16_t half = 0;
+  oarlock::sigmoid(context, {OAR_F16, &half, {}}, {OAR_F16, &half, {}});
+  EXPECT_EQ(half, 0x3800);
+}
+
+TEST(CppApi, ACopyOfAViewOutlivesTheOriginal) {
+  std::vector<double> x = {-1, 2};
+  auto original = std::make_unique<oarlock::Tensor>(x, oarlock::Shape{1, 2});
+  const oarlock::Tensor copy = *original;
+  *original = oarlock::Tensor(x.data(), {7, 7});
+  original.reset();
+  Context context({.device = "reference"});
+  oarlock::relu(context, copy, copy);
+  EXPECT_EQ(x, (std::vector<double>{0, 2}));
+}
+
+TEST(CppApi, RefusesAViewThatDoesNotFit) {
+  std::vector<float> x(6);
+  EXPECT_THROW(oarlock::Tensor(x, {2, 4}), oarlock::Error);
+  EXPECT_THROW(oarlock::Tensor(x, {int64_t{1} << 62, 4, 6}), oarlock::Error);
+  EXPECT_THROW(oarlock::Tensor(x.data(), {2, 3}, {1}), oarlock::Error);
+  EXPECT_THROW(oarlock::Tensor(oar_host_tensor(x.data(), OAR_F32, 2, nullptr)), oarlock::Error);
+}
+
+TEST(CppApi, TheContextGrowsItsWorkspace) {
+  Context context;
+  for (const int64_t size : {2, 4, 3}) {
+    // Too many dimensions to merge, so the call packs them into the workspace.
+    const Case spec = {.shape = {size, 2, 2, 2, 2, size}, .layout = Layout::kSliced};
+    const Problem direct = draw(find_op("relu"), DType::kF32, spec);
+    const Problem packed = draw(find_op("relu"), DType::kF32, spec);
+    const auto views = views_of(packed.operands);
+    ASSERT_EQ(oar_relu(nullptr, views[0], views[1]), OAR_WORKSPACE_TOO_SMALL);
+    direct.run_reference(builtin_registry());
+    oarlock::relu(context, ConstTensor(*views[0]), oarlock::Tensor(*views[1]));
+    EXPECT_TRUE(same_results(direct, packed));
+  }
+}
+
+TEST(CppApi, TheContextsExecutorIsUsed) {
+  int calls = 0;
+  const oar_executor executor = {sizeof executor, &calls,
+                                 [](void* self, int64_t count, oar_task_fn task, void* argument) {
+                                   ++*static_cast<int*>(self);
+                                   task(0, count, argument);
+                                 }};
+  Context context({.executor = &executor});
+  std::vector<float> x(1 << 20, -1);
+  oarlock::relu(context, x, x);
+  EXPECT_GT(calls, 0);
+  EXPECT_EQ(x.back(), 0);
+}
+
+TEST(CppApi, VersionAndThreads) {
+  EXPECT_TRUE(oarlock::version().starts_with(std::to_string(OAR_VERSION_MAJOR) + "."));
+  oarlock::set_num_threads(3);
+  EXPECT_EQ(oarlock::get_num_threads(), 3);
+  EXPECT_THROW(oarlock::set_num_threads(-1), oarlock::Error);
+  oarlock::set_num_threads(0);
+}
+
+}  // namespace
+}  // namespace oar::test

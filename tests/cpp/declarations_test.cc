@@ -1,0 +1,115 @@
+// The declarations agree with each other, and with the C API.
+#include <oarlock/oarlock.h>
+
+#include <functional>
+#include <map>
+#include <set>
+
+#include "support.h"
+
+namespace oar::test {
+namespace {
+
+TEST(Declarations, NamesAreUniqueAndFit) {
+  std::set<std::string> ops;
+  for (const OpDecl& op : all_ops()) {
+    EXPECT_TRUE(ops.insert(op.name).second) << op.name;
+    EXPECT_EQ(&all_ops()[op.index], &op);
+    EXPECT_LE(op.operand_count(), kMaxOperands);
+    EXPECT_FALSE(op.inputs[op.primary].optional) << op.name;
+    for (int i = 0; i < op.operand_count(); ++i) {
+      EXPECT_EQ(op.find_operand(op.operand(i).name), i) << op.name;
+    }
+  }
+}
+
+TEST(Declarations, OptionFieldsCoverTheirStruct) {
+  for (const OpDecl& op : all_ops()) {
+    size_t offset = sizeof(size_t);
+    for (const OptionDecl& field : op.options.fields()) {
+      EXPECT_EQ(field.offset, offset) << op.name << ": " << field.name;
+      offset += 8;
+    }
+    if (op.options.fields().empty()) continue;
+    EXPECT_EQ(op.options.defaults().get<size_t>(0), offset) << op.name;
+  }
+}
+
+TEST(Declarations, GradientsLinkToTheirForwardOp) {
+  using Kind = GradientLink::Kind;
+  for (const OpDecl& op : all_ops()) {
+    SCOPED_TRACE(op.name);
+    const OpDecl& forward = conformance::forward_of(op);
+    if (&forward == &op) {
+      EXPECT_EQ(&conformance::forward_of(find_op(op.gradient)), &op);
+      continue;
+    }
+    EXPECT_TRUE(op.options.defaults().bytes == forward.options.defaults().bytes);
+    const std::vector<GradientLink> links = link_gradient(forward, op);
+    ASSERT_EQ(std::ssize(links), op.operand_count());
+    EXPECT_EQ(links[0].kind, Kind::kUpstream);
+    EXPECT_EQ(links[op.input_count()].forward_operand, forward.primary);
+    for (int i = 0; i < op.operand_count(); ++i) {
+      const bool of_input = links[i].forward_operand < forward.input_count();
+      if (links[i].kind == Kind::kGradient) {
+        EXPECT_TRUE(of_input);
+        continue;
+      }
+      EXPECT_TRUE(links[i].kind == Kind::kSaved || !of_input);
+      EXPECT_EQ(op.operand(i).extent, forward.operand(links[i].forward_operand).extent);
+    }
+  }
+}
+
+using Entry = std::function<oar_status(const oar_context*, const Problem&)>;
+
+// Passes the operands in their declared order, and then the options.
+template <class... Parameters>
+Entry entry(oar_status (*function)(const oar_context*, Parameters...)) {
+  return [function](const oar_context* context, const Problem& problem) {
+    std::vector<const void*> values;
+    for (const oar_tensor* view : views_of(problem.operands)) values.push_back(view);
+    if (!problem.op.options.fields().empty()) values.push_back(&problem.options);
+    EXPECT_EQ(values.size(), sizeof...(Parameters));
+    return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return function(context, static_cast<Parameters>(values.at(kIndex))...);
+    }
+    (std::index_sequence_for<Parameters...>());
+  };
+}
+
+#define ENTRY(name) \
+  { #name, entry(oar_##name) }
+#define PAIR(name) ENTRY(name), ENTRY(name##_grad)
+
+TEST(Declarations, EachCEntryPointReachesItsOp) {
+  const std::map<std::string, Entry> entries = {PAIR(relu),
+                                                PAIR(tanh),
+                                                PAIR(sigmoid),
+                                                PAIR(silu),
+                                                PAIR(gelu),
+                                                PAIR(softmax),
+                                                PAIR(log_softmax),
+                                                PAIR(logsumexp),
+                                                PAIR(cross_entropy),
+                                                ENTRY(cross_entropy_grad_from_softmax),
+                                                PAIR(binary_cross_entropy),
+                                                PAIR(binary_cross_entropy_with_logits),
+                                                PAIR(hinge_loss)};
+  oar_context context = OAR_CONTEXT_INIT;
+  context.device = "reference";
+  for (const OpDecl& op : all_ops()) {
+    ASSERT_TRUE(entries.contains(op.name)) << op.name;
+    for (uint64_t seed = 0; seed < 30; ++seed) {
+      const Case spec = {.shape = {3, 4}, .axis = static_cast<int>(seed % 2), .seed = seed};
+      const Problem direct = draw(op, DType::kF32, spec);
+      const Problem through_c = draw(op, DType::kF32, spec);
+      direct.run_reference(builtin_registry());
+      ASSERT_EQ(entries.at(op.name)(&context, through_c), OAR_OK) << oar_last_error();
+      ASSERT_TRUE(same_results(direct, through_c));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace oar::test

@@ -1,0 +1,87 @@
+// Known answers where the size or the layout is the point.
+#include <sys/mman.h>
+
+#include "conformance/trial.h"
+#include "semantics.h"
+
+namespace oar::test {
+namespace {
+
+class SizeSemantics : public testing::TestWithParam<Device> {
+ protected:
+  static double mean_loss(const oar_tensor& logits, const Buffer& target, int64_t axis = -1) {
+    const Buffer loss(*from_dlpack(logits.dtype), {});
+    oar_cross_entropy_options options = OAR_CROSS_ENTROPY_OPTIONS_INIT;
+    options.axis = axis;
+    Arguments arguments(find_op("cross_entropy"),
+                        std::vector<const oar_tensor*>{&logits, target.view(), nullptr, nullptr},
+                        &options);
+    arguments.bind_outputs(std::vector<const oar_tensor*>{loss.view(), nullptr, nullptr, nullptr});
+    run(GetParam(), arguments);
+    return loss.get(0);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(On, SizeSemantics, testing::ValuesIn(all_devices()),
+                         testing::PrintToStringParamName());
+
+TEST_P(SizeSemantics, HalfOverflow) {
+  Buffer logits(DType::kF16, {2, 4, 256, 256});
+  Buffer target(DType::kI64, {2, 256, 256});
+  logits.assign(List(logits.size(), 0));
+  target.assign(List(target.size(), 0));
+  EXPECT_NEAR(mean_loss(*logits.view(), target, 1), 1.386294, 0x1p-10);
+}
+
+TEST_P(SizeSemantics, EverySecondEntry) {
+  const std::vector<float> memory = {0, 9, 1, 9, 2, 9};
+  const int64_t size = 3;
+  const int64_t stride = 2;
+  oar_tensor logits = oar_host_tensor(memory.data(), OAR_F32, 1, &size);
+  logits.strides = &stride;
+  Buffer target(DType::kI64, {});
+  target.set(0, 2);
+  EXPECT_NEAR(mean_loss(logits, target), 0.407606, 4e-6);
+}
+
+TEST_P(SizeSemantics, OffsetsBeyond32Bits) {
+  constexpr int64_t kFar = (int64_t{1} << 31) + 8;
+  constexpr size_t kBytes = (kFar + 3) * sizeof(float);
+  void* mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(mapping, MAP_FAILED);
+  auto* x = static_cast<float*>(mapping);
+  std::ranges::copy(List{0, 1, 2}, x);
+  std::ranges::copy(List{2, -1, -3}, x + kFar);
+  const Dims shape = {2, 3};
+  const Dims strides = {kFar, 1};
+  oar_tensor far = oar_host_tensor(x, OAR_F32, 2, shape.data());
+  far.strides = strides.data();
+
+  Buffer per_row(DType::kI64, {2});
+  per_row.assign(List{2, 0});
+  EXPECT_NEAR(mean_loss(far, per_row), 0.2312956, 2e-6);
+  Buffer per_column(DType::kI64, {3});
+  per_column.assign(List{1, 0, 0});
+  EXPECT_NEAR(mean_loss(far, per_column, 0), 0.08685712, 1e-6);
+
+  const std::vector<const oar_tensor*> in_place = {&far};
+  Arguments relu(find_op("relu"), in_place, nullptr);
+  relu.bind_outputs(in_place);
+  run(GetParam(), relu);
+  EXPECT_EQ(List(x + kFar, x + kFar + 3), (List{2, 0, 0}));
+  munmap(mapping, kBytes);
+}
+
+TEST_P(SizeSemantics, SoftmaxAtEveryWidth) {
+  const conformance::Target target = {builtin_registry(), GetParam().name.c_str(),
+                                      GetParam().provider.c_str()};
+  for (int64_t width = 1; width <= 1100; ++width) {
+    const Case spec = {
+        .shape = {2, width}, .axis = -1, .plain = true, .seed = static_cast<uint64_t>(width)};
+    ASSERT_EQ(run_trial(target, find_op("softmax"), DType::kF32, spec).failure, "");
+  }
+}
+
+}  // namespace
+}  // namespace oar::test

@@ -1,0 +1,88 @@
+// Known answers for softmax, log_softmax and logsumexp.
+#include "semantics.h"
+
+namespace oar::test {
+namespace {
+
+TEST_P(Semantics, SoftmaxFamilyValues) {
+  const Inputs x = {{"x", rows({{0, 1, 2}, {2, 1, 0}})}};
+  EXPECT_TRUE(near(run("softmax", x)["y"],
+                   {0.09003057, 0.2447285, 0.6652410, 0.6652410, 0.2447285, 0.09003057}));
+  EXPECT_TRUE(near(run("log_softmax", x)["y"],
+                   {-2.407606, -1.407606, -0.4076060, -0.4076060, -1.407606, -2.407606}));
+  EXPECT_TRUE(near(run("logsumexp", x)["y"], {2.407606, 2.407606}));
+}
+
+TEST_P(Semantics, InnerAxis) {
+  EXPECT_TRUE(near(run_as_is("softmax", {{"x", rows({{0, -200}, {1, -199}})}}, {{"axis", 0}})["y"],
+                   {0.268941, 0.268941, 0.731059, 0.731059}));
+}
+
+TEST_P(Semantics, EmptyAndZeroDimensional) {
+  for (const Dims& shape : {Dims{3, 0}, Dims{0, 3}}) {
+    EXPECT_TRUE(near(run_as_is("log_softmax", {{"x", Array(shape, List())}})["y"], {}));
+  }
+  EXPECT_TRUE(near(run_as_is("softmax", {{"x", scalar(5)}})["y"], {1}));
+  EXPECT_TRUE(near(run_as_is("log_softmax", {{"x", scalar(5)}})["y"], {0}));
+  EXPECT_TRUE(near(run_as_is("logsumexp", {{"x", scalar(5)}})["y"], {5}));
+  EXPECT_TRUE(
+      near(run_as_is("logsumexp", {{"x", Array(Dims{2, 0}, List())}})["y"], {-kInf, -kInf}));
+}
+
+TEST_P(Semantics, RowsThatAreNotFinite) {
+  Inputs x = {{"x", rows({{0, -kInf}, {-kInf, -kInf}, {0, kInf}, {kNan, 0}, {kInf, kNan}})}};
+  const auto with_nan_rows = [](List first) {
+    first.resize(10, kNan);
+    return first;
+  };
+  EXPECT_TRUE(near(run("softmax", x)["y"], with_nan_rows({1, 0})));
+  EXPECT_TRUE(near(run("softmax", x, {{"masked_rows", OAR_MASKED_ROWS_ZERO}})["y"],
+                   with_nan_rows({1, 0, 0, 0})));
+  EXPECT_TRUE(near(run("log_softmax", x)["y"], with_nan_rows({0, -kInf})));
+  EXPECT_TRUE(near(run("logsumexp", x)["y"], {0, -kInf, kInf, kNan, kNan}));
+  x.emplace("upstream", Array{2, 2, 2, 2, 2});
+  EXPECT_TRUE(near(run("logsumexp_grad", x)["grad_x"], with_nan_rows({2, 0})));
+}
+
+TEST_P(Semantics, MaskedClassStaysMaskedThroughAnyScale) {
+  const Inputs x = {{"x", rows({{1, -kInf, 0}})}};
+  EXPECT_TRUE(near(run("softmax", x, {{"scale", 0}})["y"], {0.5, 0, 0.5}));
+  EXPECT_TRUE(near(run("softmax", x, {{"scale", -1}})["y"], {0.268941, 0, 0.731059}));
+}
+
+TEST_P(Semantics, MaskComesAfterTheScale) {
+  EXPECT_TRUE(near(run("softmax", {{"x", rows({{2, 2, 2}})}, {"mask", rows({{0, 1, -kInf}})}},
+                       {{"scale", 0.5}})["y"],
+                   {0.268941, 0.731059, 0}));
+}
+
+TEST_P(Semantics, BooleanMaskHidesWhateverXHolds) {
+  const Array keep(Dims{1, 4}, {1, 0, 0, 1}, DType::kBool);
+  EXPECT_TRUE(near(run("softmax", {{"x", rows({{0, kNan, kInf, 1}})}, {"mask", keep}})["y"],
+                   {0.268941, 0, 0, 0.731059}));
+}
+
+TEST_P(Semantics, ConfidentLogSoftmax) {
+  const Inputs x = {{"x", rows({{0, -20}, {-200, 0}})}};
+  const List y = run("log_softmax", x)["y"];
+  EXPECT_TRUE(near({y[0], y[1], y[2]}, {-2.061154e-9, -20, -200}));
+  EXPECT_TRUE(near({run("logsumexp", x)["y"][0]}, {2.061154e-9}));
+}
+
+TEST_P(Semantics, LogsumexpGradientAtALargeOffset) {
+  const double offset = dtype() == DType::kF16 ? 6e4 : 3e7;
+  EXPECT_TRUE(near(
+      run("logsumexp_grad", {{"upstream", {3}}, {"x", rows({{offset, offset, offset}})}})["grad_x"],
+      {1, 1, 1}));
+}
+
+TEST_P(Semantics, MaskedClassTakesNoGradientEvenAnInfiniteOne) {
+  Results gradients =
+      run("softmax_grad", {{"upstream", rows({{1, kInf, 0}})}, {"y", rows({{0.25, 0, 0.75}})}},
+          {{"scale", 2}});
+  EXPECT_TRUE(near(gradients["grad_x"], {0.375, 0, -0.375}));
+  EXPECT_TRUE(near(gradients["grad_mask"], {0.1875, 0, -0.1875}));
+}
+
+}  // namespace
+}  // namespace oar::test

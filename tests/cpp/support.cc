@@ -1,0 +1,62 @@
+#include "support.h"
+
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "runtime/dispatch.h"
+
+namespace oar::test {
+
+std::ostream& operator<<(std::ostream& out, const Device& device) {
+  return out << device.name << '_' << device.provider;
+}
+
+std::vector<Device> all_devices() {
+  std::vector<Device> devices;
+  for (const Backend& backend : builtin_registry().backends()) {
+    if (backend.memory != OAR_DEVICE_CPU) continue;
+    for (const Provider& provider : backend.providers) {
+      devices.push_back({backend.device, provider.name});
+    }
+  }
+  return devices;
+}
+
+Problem draw(const OpDecl& op, DType dtype, const Case& spec) {
+  return conformance::draw_problem(builtin_registry(), op, dtype, spec);
+}
+
+void run(const Device& device, const Arguments& arguments, const oar_executor* executor) {
+  const Launch launch(builtin_registry(), arguments, device.name.c_str(), device.provider.c_str());
+  std::vector<std::byte> workspace(launch.workspace_bytes());
+  launch.run(executor, nullptr, workspace.data(), workspace.size());
+}
+
+void run(const Device& device, const Problem& problem, const oar_executor* executor) {
+  run(device, problem.bind(), executor);
+}
+
+bool same_bits(double a, double b) {
+  return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b) ||
+         (std::isnan(a) && std::isnan(b));
+}
+
+testing::AssertionResult same_results(const Problem& a, const Problem& b) {
+  for (int output = a.op.input_count(); output < a.op.operand_count(); ++output) {
+    if (a.operands[output] == nullptr) continue;
+    const std::vector<double> first = a.operands[output]->values();
+    const std::vector<double> second = b.operands[output]->values();
+    if (first.empty() || std::memcmp(first.data(), second.data(), first.size() * 8) == 0) continue;
+    for (size_t i = 0; i < first.size(); ++i) {
+      if (same_bits(first[i], second[i])) continue;
+      return testing::AssertionFailure()
+             << a.op.name << ": element " << i << " of " << a.op.operand(output).name << " is "
+             << number_text(first[i]) << " and " << number_text(second[i]) << " (" << a.describe()
+             << ')';
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace oar::test
