@@ -95,6 +95,21 @@ TEST(Checker, PassesARightKernelAndNamesWhatIsMissing) {
   EXPECT_NEAR(reports[1].worst, 0.5 / 3, 0.001);  // half a ULP, of 3
 }
 
+TEST(Checker, CatchesASmallErrorInEveryOutput) {
+  static std::string_view spoiled;
+  for (const OpDecl& op : all_ops()) {
+    for (const OperandDecl& output : op.outputs) {
+      spoiled = output.name;
+      EXPECT_TRUE(caught(op.name, concat(output.name, '['),
+                         [](const KernelCall& call) {
+                           return altered(call, spoiled,
+                                          [](double value) { return value * (1 + 3e-6); });
+                         }))
+          << op.name << ": " << output.name;
+    }
+  }
+}
+
 TEST(Checker, CatchesASlightlyWrongTail) {
   EXPECT_TRUE(caught("sigmoid", "times the bound", [](const KernelCall& call) {
     return altered(call, "y", [](double y) { return y < 1e-30 ? y * (1 + 5e-7) : y; });
