@@ -91,8 +91,9 @@ bool report_all(int64_t step) {
 }  // namespace oar::conformance
 
 int main(int argc, char** argv) try {
-  const int64_t step = argc > 1 ? std::atoi(argv[1]) : 251;
-  if (argc > 2 || step < 1) throw std::invalid_argument("usage: oarlock_accuracy [STEP]");
+  const int64_t step = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 251;
+  if (argc > 2 || step < 1 || step > 1 << 16)
+    throw std::invalid_argument("usage: oarlock_accuracy [STEP]");
   return oar::conformance::report_all(step) ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

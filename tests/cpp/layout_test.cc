@@ -18,11 +18,12 @@ Tensor view(const Dims& shape, const Dims& strides, int64_t first = 0) {
 
 Tensor dense(const Dims& shape) { return view(shape, dense_strides(shape)); }
 
-std::optional<Loop> plan(const Tensor& x, std::optional<int> axis, const Tensor& other,
-                         Alignment alignment = Alignment::kElements) {
+// A loop of rank 0 if there is no plan.
+Loop plan(const Tensor& x, std::optional<int> axis, const Tensor& other,
+          Alignment alignment = Alignment::kElements) {
   const std::array<AlignedTensor, 2> operands = {{{&x, Alignment::kElements}, {&other, alignment}}};
   Loop loop = {};
-  return plan_loop(x, axis, operands, loop) ? std::optional(loop) : std::nullopt;
+  return plan_loop(x, axis, operands, loop) ? loop : Loop{};
 }
 
 Dims sizes_of(const Loop& loop) { return {loop.sizes.data(), loop.rank}; }
@@ -30,18 +31,18 @@ Dims sizes_of(const Loop& loop) { return {loop.sizes.data(), loop.rank}; }
 TEST(Planner, MergesWhatIsAdjacentInEveryOperand) {
   const Tensor x = dense({2, 3, 4});
   const Tensor channels_last = view({2, 3, 4}, {12, 1, 3});
-  EXPECT_EQ(plan(x, {}, x).value().shape, LoopShape::kMap);
-  EXPECT_EQ(sizes_of(plan(x, {}, x).value()), Dims{24});
-  EXPECT_EQ(sizes_of(plan(channels_last, {}, channels_last).value()), Dims{24});
-  EXPECT_EQ(sizes_of(plan(x, {}, view({2, 3, 4}, {0, 0, 0})).value()), Dims{24});
-  EXPECT_EQ(sizes_of(plan(x, {}, dense({4})).value()), (Dims{6, 4}));
-  EXPECT_EQ(sizes_of(plan(x, {}, channels_last).value()), (Dims{2, 3, 4}));
-  EXPECT_EQ(sizes_of(plan(dense({}), {}, dense({})).value()), Dims{1});
-  EXPECT_EQ(plan(dense({3, 0}), {}, dense({3, 0})).value().count, 0);
+  EXPECT_EQ(plan(x, {}, x).shape, LoopShape::kMap);
+  EXPECT_EQ(sizes_of(plan(x, {}, x)), Dims{24});
+  EXPECT_EQ(sizes_of(plan(channels_last, {}, channels_last)), Dims{24});
+  EXPECT_EQ(sizes_of(plan(x, {}, view({2, 3, 4}, {0, 0, 0}))), Dims{24});
+  EXPECT_EQ(sizes_of(plan(x, {}, dense({4}))), (Dims{6, 4}));
+  EXPECT_EQ(sizes_of(plan(x, {}, channels_last)), (Dims{2, 3, 4}));
+  EXPECT_EQ(sizes_of(plan(dense({}), {}, dense({}))), Dims{1});
+  EXPECT_EQ(sizes_of(plan(dense({0}), {}, dense({0}))), Dims{0});
 }
 
 TEST(Planner, ShiftedLogitsNeedNoCopy) {
-  const Loop loop = plan(view({2, 4, 7}, {35, 7, 1}), 2, dense({2, 4}), Alignment::kRows).value();
+  const Loop loop = plan(view({2, 4, 7}, {35, 7, 1}), 2, dense({2, 4}), Alignment::kRows);
   EXPECT_EQ(loop.shape, LoopShape::kRows);
   EXPECT_EQ(sizes_of(loop), (Dims{2, 4}));
   EXPECT_EQ(loop.axis_size, 7);
@@ -51,21 +52,21 @@ TEST(Planner, ShiftedLogitsNeedNoCopy) {
 
 TEST(Planner, TheAxisStrideChoosesRowsOrColumns) {
   const Tensor x = dense({2, 3, 4, 5});
-  const Loop columns = plan(x, 1, dense({2, 2, 4, 5}), Alignment::kRowStats).value();
+  const Loop columns = plan(x, 1, dense({2, 2, 4, 5}), Alignment::kRowStats);
   EXPECT_EQ(columns.shape, LoopShape::kColumns);
   EXPECT_EQ(sizes_of(columns), (Dims{2, 20}));
   EXPECT_EQ(columns.operands[0].axis_stride, 20);
   EXPECT_EQ(columns.operands[1].axis_stride, 40);
 
-  const Loop rows = plan(view(x.shape, {60, 1, 15, 3}), 1, dense({3}), Alignment::kClasses).value();
+  const Loop rows = plan(view(x.shape, {60, 1, 15, 3}), 1, dense({3}), Alignment::kClasses);
   EXPECT_EQ(rows.shape, LoopShape::kRows);
   EXPECT_EQ(sizes_of(rows), Dims{40});
 }
 
 TEST(Planner, GivesUpOnTooManyDimensions) {
   const Tensor x = view({2, 2, 2, 2, 2}, {81, 27, 9, 3, 1});
-  EXPECT_FALSE(plan(x, {}, x));
-  EXPECT_TRUE(plan(x, 4, x));
+  EXPECT_EQ(plan(x, {}, x).rank, 0);
+  EXPECT_EQ(plan(x, 4, x).rank, 4);
 }
 
 TEST(Overlap, ClearsWhatSlicingMakes) {

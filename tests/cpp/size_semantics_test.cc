@@ -10,12 +10,12 @@ namespace {
 class SizeSemantics : public testing::TestWithParam<Device> {
  protected:
   static double mean_loss(const oar_tensor& logits, const Buffer& target, int64_t axis = -1) {
-    const Buffer loss(*from_dlpack(logits.dtype), {});
     oar_cross_entropy_options options = OAR_CROSS_ENTROPY_OPTIONS_INIT;
     options.axis = axis;
     Arguments arguments(find_op("cross_entropy"),
                         std::vector<const oar_tensor*>{&logits, target.view(), nullptr, nullptr},
                         &options);
+    const Buffer loss(arguments.primary().dtype, {});
     arguments.bind_outputs(std::vector<const oar_tensor*>{loss.view(), nullptr, nullptr, nullptr});
     run(GetParam(), arguments);
     return loss.get(0);
