@@ -34,7 +34,11 @@ struct Stream {
   ptrdiff_t step;  // to the next vector: 0 for a constant
 };
 
-// `count` is a whole number of vectors.
+inline constexpr int kStencilVectors = 4;
+template <class T>
+inline constexpr int kStencilStep = kStencilVectors * Vec<T>::kLanes;
+
+// `count` is a multiple of kStencilStep.
 template <class T>
 using Stencil = void (*)(const Stream<T>* inputs, T* output, int count);
 
@@ -47,9 +51,19 @@ template <auto kFormula, class T, size_t... kInput>
 HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
                       std::index_sequence<kInput...> /*inputs*/) {
   std::array<Stream<T>, sizeof...(kInput)> streams = {inputs[kInput]...};
-  for (const T* end = output + count; output != end; output += Vec<T>::kLanes) {
-    kFormula(Vec<T>::load(streams[kInput].data)...).store(output);
+  const auto next = [&]() OAR_LAMBDA {
+    const Vec<T> value = kFormula(Vec<T>::load(streams[kInput].data)...);
     ((streams[kInput].data += streams[kInput].step), ...);
+    return value;
+  };
+  constexpr int kLanes = Vec<T>::kLanes;
+  for (const T* end = output + count; output != end; output += kStencilStep<T>) {
+    // No store comes between them, so the compiler may interleave their long dependency chains.
+    std::array<Vec<T>, kStencilVectors> values;
+#pragma GCC unroll 4
+    for (Vec<T>& value : values) value = next();
+#pragma GCC unroll 4
+    for (int i = 0; i < kStencilVectors; ++i) values[i].store(output + i * kLanes);
   }
 }
 

@@ -23,7 +23,7 @@ constexpr int kChunk = 1024;
 // chunk goes through a padded buffer, and so through the same vector code.
 template <class T>
 T* in_place(const View& view, int64_t first, int count) {
-  if (view.dtype() != kDTypeOf<T> || view.stride() != 1 || count % Vec<T>::kLanes != 0) {
+  if (view.dtype() != kDTypeOf<T> || view.stride() != 1 || count % kStencilStep<T> != 0) {
     return nullptr;
   }
   const View::Run run = view.run_at(first);
@@ -48,7 +48,7 @@ class Input {
   Stream<T> read(int64_t first, int count) {
     if (constant_) return {buffer_.data(), 0};
     if (const T* data = in_place<T>(view_, first, count)) return {data, Vec<T>::kLanes};
-    Vec<T>(0).store(buffer_.data() + (count - 1) / Vec<T>::kLanes * Vec<T>::kLanes);
+    std::fill_n(buffer_.data() + (count - 1) / kStencilStep<T> * kStencilStep<T>, kStencilStep<T>, 0);
     read_points(view_, first, count, buffer_.data());
     return {buffer_.data(), Vec<T>::kLanes};
   }
@@ -99,7 +99,7 @@ struct MapJob {
     double sum = 0;
     for (int64_t first = first_chunk * kChunk; first < end_chunk * kChunk; first += kChunk) {
       const auto count = static_cast<int>(std::min<int64_t>(kChunk, call.loop->count - first));
-      const auto padded = static_cast<int>(round_up(count, Vec<T>::kLanes));
+      const auto padded = static_cast<int>(round_up(count, kStencilStep<T>));
       for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
       if (stencil != nullptr) {
         T* direct = output == kSumOnly ? nullptr : in_place<T>(target, first, count);

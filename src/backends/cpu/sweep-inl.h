@@ -198,10 +198,8 @@ struct Line {
     return result;
   }
 
-  template <class Function, class... Cursors>
-  static HWY_INLINE Folded visit(ptrdiff_t at, Strided<T> out, const Function& function,
-                                 const Cursors&... cursors) {
-    const auto value = function(cursors[at]...);
+  template <class Value>
+  static HWY_INLINE Folded finish(const Value& value, Strided<T> out, ptrdiff_t at) {
     if constexpr (kStores) value.store(out.address(at));
     return terms_of(value);
   }
@@ -216,15 +214,18 @@ struct Line {
     for (const ptrdiff_t grouped = end / kGroup * kGroup; at < grouped;) {
       Folded block = identity();
       for (const ptrdiff_t stop = std::min(at + 16 * kGroup, grouped); at < stop; at += kGroup) {
-        const Folded a = visit(at, out, function, cursors...);
-        const Folded ab = combine(a, visit(at + kStep, out, function, cursors...));
-        const Folded c = visit(at + 2 * kStep, out, function, cursors...);
-        const Folded cd = combine(c, visit(at + 3 * kStep, out, function, cursors...));
+        // No store comes between them, so the compiler may interleave their dependency chains.
+        const auto a = function(cursors[at]...);
+        const auto b = function(cursors[at + kStep]...);
+        const auto c = function(cursors[at + 2 * kStep]...);
+        const auto d = function(cursors[at + 3 * kStep]...);
+        const Folded ab = combine(finish(a, out, at), finish(b, out, at + kStep));
+        const Folded cd = combine(finish(c, out, at + 2 * kStep), finish(d, out, at + 3 * kStep));
         block = combine(block, combine(ab, cd));
       }
       total = combine(total, block);
     }
-    for (; at < end; at += kStep) total = combine(total, visit(at, out, function, cursors...));
+    for (; at < end; at += kStep) total = combine(total, finish(function(cursors[at]...), out, at));
     return total;
   }
 
