@@ -86,7 +86,16 @@ def tail_denominator(a: Real) -> Real:
 
 def problems(single: bool) -> list[Problem]:
     sqrt_two_pi = rounded(mp.sqrt(2 * mp.pi), single)
+    quick_exp = Problem(
+        "exp(r) = 1 + r N(r)",
+        lambda r: mp.expm1(r) / r,
+        lambda r: abs(r) / mp.exp(r),
+        (-0.3467, 0.3467),
+        (4, 0),
+        single,
+    )
     return [
+        *([quick_exp] if single else []),
         Problem(
             "expm1(r) = r + r^2 N(r)",
             lambda r: (mp.expm1(r) - r) / r**2,

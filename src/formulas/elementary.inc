@@ -1,9 +1,10 @@
 // exp and log, for the other formulas.
 //
 // The fragments in this folder have no include guard and include nothing: a back end includes them
-// once for each of its vector types V. It supplies OAR_FORMULA, arithmetic, comparisons, and the
-// primitives listed in backends/cpu/vec-inl.h. Formulas never branch on data. They keep their
-// accuracy where mul_add rounds twice. tools/fit_formulas.py makes the coefficients.
+// once for each of its vector types V. It supplies OAR_FORMULA, arithmetic, comparisons,
+// kFusesMulAdd, and the primitives listed in backends/cpu/vec-inl.h. Formulas never branch on data.
+// They keep their accuracy where mul_add rounds twice. tools/fit_formulas.py makes the
+// coefficients.
 
 template <class V>
 inline constexpr bool kIsDouble = sizeof(typename V::Scalar) == 8;
@@ -96,6 +97,8 @@ OAR_FORMULA ExpParts<V> exp_parts(V x) {
 
 template <class V>
 OAR_FORMULA V value_of(ExpParts<V> parts) {
+  // Unfused, the product alone could be flushed to 0 where the sum is normal.
+  if constexpr (!kFusesMulAdd) return parts.power * (parts.excess + 1);
   return mul_add(parts.power, parts.excess, parts.power);
 }
 

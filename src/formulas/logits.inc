@@ -20,22 +20,35 @@ OAR_FORMULA V cap_slope(V x, V gain) {
   return (e * 4) / ((e + 1) * (e + 1));
 }
 
-// log(sum of exp(z - max)), from how many logits equal the maximum and the sum over the others.
-// Kept apart, a confident row's tiny loss is not rounded away against the 1 of its maximum.
+// exp(x) for a logit less its row's maximum. Rounding that difference has already cost up to |x| /
+// 2 ULP, so in f32 this drops two steps, for an error of 2 + |x| / 20 ULP.
 template <class V>
-OAR_FORMULA V log_of_sum(V maxima, V others) {
-  return log_one_plus(others + at_least(maxima - 1, V(0)));
+OAR_FORMULA V exp_of_gap(V gap) {
+  if constexpr (kIsDouble<V> || !kFusesMulAdd) return exp_nonpositive(gap);
+  const V x = at_least(gap, V(kExpFloor<V>));
+  const Exponent<V> exponent = nearest_exponent<0>(x);
+  const V r = mul_add(exponent.n, V(-kLn2), x);
+  return exponent.power *
+         polynomial(r, 1.0, 0.999999702, 0.499991477, 0.166676491, 0.0418981574, 0.00828962121);
+}
+
+// The sum of exp(z - max), less 1, from how many logits equal the maximum and the sum over the
+// others. Kept apart, a confident row's tiny loss is not rounded away against the 1 of its maximum.
+template <class V>
+OAR_FORMULA V sum_beyond_one(V maxima, V others) {
+  return others + at_least(maxima - 1, V(0));
 }
 
 // A row whose maximum is infinite has no probabilities.
 template <class V>
-OAR_FORMULA V log_sum_or_nan(V max, V log_sum) {
-  return select(abs(max) == kInfinity, V(kNaN), log_sum);
+OAR_FORMULA V nan_if_infinite(V max, V otherwise) {
+  return select(abs(max) == kInfinity, V(kNaN), otherwise);
 }
 
 // p (total + extra) - share, where the shares sum to `total`. If one class has all of the share and
 // nearly all of p, the leading terms cancel exactly and the small remainder keeps its precision.
 template <class V>
 OAR_FORMULA V probability_minus_share(ExpParts<V> p, V share, V total, V extra) {
-  return mul_add(p.power, mul_add(p.excess, total + extra, extra), mul_add(p.power, total, -share));
+  const V near_one = mul_add(p.excess, total + extra, extra) + (total - share);
+  return select(p.power == 1, near_one, mul_add(value_of(p), total + extra, -share));
 }

@@ -24,7 +24,7 @@ OAR_FORMULA V binary_cross_entropy(V p, V target, V weight) {
 
 template <class V>
 OAR_FORMULA V binary_cross_entropy_grad(V upstream, V p, V target, V weight) {
-  return upstream * weight * (p - target) / at_least(p * (1 - p), V(1e-12));
+  return upstream * weight * ((p - target) / at_least(p * (1 - p), V(1e-12)));
 }
 
 template <class V>
@@ -96,5 +96,5 @@ OAR_FORMULA V hinge_loss(V x, V label) {
 
 template <class V>
 OAR_FORMULA V hinge_loss_grad(V upstream, V x, V label) {
-  return relu_grad(upstream * mul_add(label, V(-2), V(1)), hinge_loss(x, label));
+  return weighted(relu_grad(mul_add(label, V(-2), V(1)), hinge_loss(x, label)), upstream);
 }

@@ -93,11 +93,7 @@ class CrossEntropyRows {
   void write_softmax(const Tile& tile, Operand<T>& softmax) {
     PerRow<T> one;
     one.fill(rows_, 1);
-    for (const Panel panel : tile) {
-      const Matrix<T> out = softmax.open(panel);
-      stats.write_probabilities(panel, logits_.read(panel), one, out, softmax.next_tile(panel));
-      softmax.commit(panel, out);
-    }
+    stats.write_probabilities(tile, logits_, one, softmax);
   }
 
   // `upstream` is the gradient of each row's loss.
@@ -123,8 +119,7 @@ class CrossEntropyRows {
       for (const Panel panel : tile) {
         fold(
             panel, mean_upstream,
-            [](V z, V m, V sum, V u)
-                OAR_LAMBDA { return weighted(value_of(probability(z, m, sum)), u); },
+            [](V z, V m, V sum, V u) OAR_LAMBDA { return weighted(probability(z, m, sum), u); },
             values(panel), stats.max, stats.log_sum, softmax_upstream->read(panel));
       }
     }
@@ -143,7 +138,7 @@ class CrossEntropyRows {
         map(
             panel, out,
             [](V dz, V z, V m, V sum, V u, V mean)
-                OAR_LAMBDA { return dz + weighted(value_of(probability(z, m, sum)), u - mean); },
+                OAR_LAMBDA { return dz + weighted(probability(z, m, sum), u - mean); },
             out, values(panel), stats.max, stats.log_sum, softmax_upstream->read(panel),
             mean_upstream[0]);
         logits_.chain(panel, out);
@@ -161,9 +156,13 @@ class CrossEntropyRows {
     return zero_if(share == 0, share * (max - logit));
   }
 
-  static HWY_INLINE ExpParts<V> probability(V value, V max, V log_sum) {
-    if constexpr (kFromSoftmax) return {value, V(0)};
-    return exp_parts((value - max) - log_sum);
+  static HWY_INLINE V probability(V value, V max, V log_sum) {
+    return kFromSoftmax ? value : exp_of_gap((value - max) - log_sum);
+  }
+
+  // Slower, but precise near 1.
+  static HWY_INLINE ExpParts<V> probability_parts(V value, V max, V log_sum) {
+    return kFromSoftmax ? ExpParts<V>{value, V(0)} : exp_parts((value - max) - log_sum);
   }
 
   bool has_labels() const { return !dense_.is_soft(); }
@@ -220,28 +219,32 @@ class CrossEntropyRows {
   void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out) {
     const auto slope = [](V z, V a, V m, V sum, V total, V extra, V g,
                           auto... /*ahead*/) OAR_LAMBDA {
-      return g * probability_minus_share(probability(z, m, sum), a, total, extra);
+      return g * probability_minus_share(probability_parts(z, m, sum), a, total, extra);
     };
     const Matrix<T> z = values(panel);
     const Ahead ahead = logits_.raw().next_panel(panel);
     pick_label_logits(panel, z);
+    if (dense_.is_soft()) {
+      return map(panel, out, slope, z, dense_.soft_shares(panel), stats.max, stats.log_sum,
+                 total_share_, z_loss_slope_, upstream, ahead);
+    }
+    // With labels, only a row's own class can cancel. The others take a quicker formula.
     PerRow<T> per_row;
+    per_row.set(
+        rows_, [](V g, V total, V extra) OAR_LAMBDA { return g * (total + extra); }, upstream,
+        total_share_, z_loss_slope_);
     if (dense_.exist()) {
-      dense_.visit(panel, [&](auto shares) HWY_ATTR {
-        map(panel, out, slope, z, shares, stats.max, stats.log_sum, total_share_, z_loss_slope_,
-            upstream, ahead);
-      });
-    } else {
-      per_row.set(
-          rows_, [](V g, V total, V extra) OAR_LAMBDA { return g * (total + extra); }, upstream,
-          total_share_, z_loss_slope_);
       map(
           panel, out,
-          [](V value, V m, V sum, V f, Ahead)
-              OAR_LAMBDA { return value_of(probability(value, m, sum)) * f; },
+          [](V value, V a, V m, V sum, V f, V g, Ahead)
+              OAR_LAMBDA { return negated_mul_add(g, a, probability(value, m, sum) * f); },
+          z, dense_.smoothing_shares(panel), stats.max, stats.log_sum, per_row, upstream, ahead);
+    } else {
+      map(
+          panel, out,
+          [](V value, V m, V sum, V f, Ahead) OAR_LAMBDA { return probability(value, m, sum) * f; },
           z, stats.max, stats.log_sum, per_row, ahead);
     }
-    if (!has_labels()) return;
     const V part = 1 - dense_.smoothing() + dense_.smoothing_per_class();
     per_row.set(
         rows_, [part](V w) OAR_LAMBDA { return w * part; }, labels_.weights());

@@ -100,7 +100,8 @@ class Logits {
 
 // log p = (z - max) - log_sum, in that order: max + log_sum would lose the second to a large first.
 template <class T>
-struct RowStats {
+class RowStats {
+ public:
   using V = Vec<T>;
 
   PerRow<T> max;
@@ -117,9 +118,11 @@ struct RowStats {
       add_exponentials(panel, sums, z, logits.raw().next_tile(panel));
       also(panel, z);
     }
-    log_sum.set(
-        tile.rows(), [](V maxima, V others) OAR_LAMBDA { return log_of_sum(maxima, others); },
+    beyond_one_.set(
+        tile.rows(), [](V maxima, V others) OAR_LAMBDA { return sum_beyond_one(maxima, others); },
         sums[0], sums[1]);
+    log_sum.set(
+        tile.rows(), [](V rest) OAR_LAMBDA { return log_one_plus(rest); }, beyond_one_);
   }
   void measure(const Tile& tile, Logits<T>& logits) {
     measure(tile, logits, [](const Panel& /*panel*/, Matrix<T> /*z*/) {});
@@ -129,17 +132,24 @@ struct RowStats {
   void poison_infinite_rows(const Tile& tile) {
     if (tile.classes() == 0) return;
     log_sum.set(
-        tile.rows(), [](V m, V sum) OAR_LAMBDA { return log_sum_or_nan(m, sum); }, max, log_sum);
+        tile.rows(), [](V m, V sum) OAR_LAMBDA { return nan_if_infinite(m, sum); }, max, log_sum);
   }
 
-  // out = factor * p.
-  void write_probabilities(const Panel& panel, Matrix<T> z, const PerRow<T>& factor, Matrix<T> out,
-                           Ahead ahead) const {
-    map(
-        panel, out,
-        [](V logit, V m, V sum, V f, Ahead)
-            OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * f; },
-        z, max, log_sum, factor, ahead);
+  // output = factor * p, for rows that were measured here. Dividing by the sum itself spares the
+  // rounding of its logarithm.
+  void write_probabilities(const Tile& tile, Logits<T>& logits, const PerRow<T>& factor,
+                           Operand<T>& output) const {
+    PerRow<T> scale;
+    scale.set(
+        tile.rows(), [](V f, V m, V rest) OAR_LAMBDA { return nan_if_infinite(m, f / (rest + 1)); },
+        factor, max, beyond_one_);
+    for (const Panel panel : tile) {
+      const Matrix<T> out = output.open(panel);
+      map(
+          panel, out, [](V z, V m, V f, Ahead) OAR_LAMBDA { return exp_of_gap(z - m) * f; },
+          logits.read(panel), max, scale, output.next_panel(panel));
+      output.commit(panel, out);
+    }
   }
 
  private:
@@ -148,10 +158,12 @@ struct RowStats {
         panel, sums,
         [](V logit, V m, Ahead) OAR_LAMBDA {
           const Mask<T> is_max = logit == m;
-          return Terms<T, 2>{one_if(is_max), zero_if(is_max, exp_nonpositive(logit - m))};
+          return Terms<T, 2>{one_if(is_max), zero_if(is_max, exp_of_gap(logit - m))};
         },
         z, max, ahead);
   }
+
+  PerRow<T> beyond_one_;
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

@@ -48,30 +48,27 @@ class Input {
   Stream<T> read(int64_t first, int count) {
     if (constant_) return {buffer_.data(), 0};
     if (const T* data = in_place<T>(view_, first, count)) return {data, Vec<T>::kLanes};
-    std::fill_n(buffer_.data() + (count - 1) / kStencilStep<T> * kStencilStep<T>, kStencilStep<T>, 0);
+    std::fill_n(buffer_.data() + (count - 1) / kStencilStep<T> * kStencilStep<T>, kStencilStep<T>,
+                0);
     read_points(view_, first, count, buffer_.data());
     return {buffer_.data(), Vec<T>::kLanes};
   }
 
   bool in_domain(Stream<T> stream, int count) const {
-    if (domain_ == Domain::kAny) return true;
     using V = Vec<T>;
-    // x (1 - x) is negative outside [0, 1], and 0 just at its ends.
-    V faults = 0;
+    if (domain_ == Domain::kAny) return true;
+    // x (1 - x) is negative outside [0, 1], and 0 just at its ends. A NaN leaves `lowest` as it is.
+    V lowest = 0;
+    V any_bits = 0;
     const int end = constant_ ? 1 : count;
-    const auto product = [&](int i) OAR_LAMBDA {
+#pragma GCC unroll 4
+    for (int i = 0; i < end; i += V::kLanes) {
       const V x = V::load(stream.data + i);
-      return negated_mul_add(x, x, x);
-    };
-    if (domain_ == Domain::kProbability) {
-#pragma GCC unroll 4
-      for (int i = 0; i < end; i += V::kLanes) {
-        faults = or_bits(faults, V(hn::VecFromMask(typename V::Tag(), (product(i) < 0).raw)));
-      }
-    } else {
-#pragma GCC unroll 4
-      for (int i = 0; i < end; i += V::kLanes) faults = or_bits(faults, product(i));
+      const V product = x * (1 - x);
+      lowest = at_most(lowest, product);
+      any_bits = or_bits(any_bits, product);
     }
+    const V faults = domain_ == Domain::kProbability ? lowest : any_bits;
     return hn::AllTrue(typename V::Tag(), (faults == 0).raw);
   }
 

@@ -144,7 +144,7 @@ class DenseShares {
     if (is_soft()) {
       use(soft_shares(panel));
     } else {
-      use(scaled_weights(panel, smoothing_per_class()));
+      use(smoothing_shares(panel));
     }
   }
 
@@ -164,7 +164,10 @@ class DenseShares {
     return {weights_.data()};
   }
 
- private:
+  PerClass<T> smoothing_shares(const Panel& panel) {
+    return scaled_weights(panel, smoothing_per_class());
+  }
+
   Matrix<T> soft_shares(const Panel& panel) {
     if (weight_ < 0 && smoothing_ == 0) return soft_.read(panel);
     const Matrix<T> shares = buffer_.matrix(panel);
@@ -178,6 +181,7 @@ class DenseShares {
     return shares;
   }
 
+ private:
   const KernelCall& call_;
   Operand<T> soft_;
   PanelBuffer<T> buffer_;

@@ -32,7 +32,7 @@ class Softmax {
 
     // The exponentials wait in the output where they can; else they are made twice.
     const bool keep = y_.keeps_panels(tile);
-    const auto exponential = [](V z, V m, Ahead) OAR_LAMBDA { return exp_nonpositive(z - m); };
+    const auto exponential = [](V z, V m, Ahead) OAR_LAMBDA { return exp_of_gap(z - m); };
     RowSums<T> sums(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits_.read(panel);
@@ -197,15 +197,9 @@ class LogSumExpGrad {
   void operator()(const Tile& tile) {
     RowStats<T> stats;
     stats.measure(tile, logits_);
-    stats.poison_infinite_rows(tile);
     PerRow<T> upstream;
     read_rows(call_, kUpstream, tile, upstream);
-    for (const Panel panel : tile) {
-      const Matrix<T> out = grad_x_.open(panel);
-      stats.write_probabilities(panel, logits_.read(panel), upstream, out,
-                                grad_x_.next_tile(panel));
-      grad_x_.commit(panel, out);
-    }
+    stats.write_probabilities(tile, logits_, upstream, grad_x_);
   }
 
  private:

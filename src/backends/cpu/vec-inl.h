@@ -25,9 +25,8 @@ namespace oar::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr bool kIsX86 = HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
-// Fused multiply-add and f16 conversions.
-inline constexpr bool kIsModern = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 ||
-                                  (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON);
+inline constexpr bool kFusesMulAdd = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 ||
+                                     (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON);
 
 template <class T>
 struct Mask {
@@ -145,7 +144,7 @@ OAR_FORMULA Vec<T> negated_mul_add(Vec<T> a, Vec<T> b, Vec<T> c) {
 // a b + c for a c that cancels most of the product, which must therefore not be rounded first.
 template <class T>
 OAR_FORMULA Vec<T> exact_mul_add(Vec<T> a, Vec<T> b, Vec<T> c) {
-  if constexpr (kIsModern) return mul_add(a, b, c);
+  if constexpr (kFusesMulAdd) return mul_add(a, b, c);
   // Cut to half the bits, the leading parts multiply exactly.
   constexpr int kCut = sizeof(T) == 8 ? 27 : 12;
   const Vec<T> a_high = shift_bits_left<kCut>(shift_bits_right<kCut>(a));
