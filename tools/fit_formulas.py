@@ -79,6 +79,10 @@ def fit(problem: Problem, rounds: int = 12) -> tuple[list[Real], list[Real], Rea
     return numerator, denominator, max(errors)
 
 
+def atanh_series(z: Real) -> Real:
+    return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z
+
+
 def tail_denominator(a: Real) -> Real:
     """exp(-a^2 / 2) over the normal distribution's tail beyond a."""
     return 2 * mp.exp(-a * a / 2) / mp.erfc(a / mp.sqrt(2))
@@ -106,10 +110,18 @@ def problems(single: bool) -> list[Problem]:
         ),
         Problem(
             "2 atanh(s) = 2 s + s z N(z), z = s^2",
-            lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z,
+            atanh_series,
             lambda z: z / 2,
             (0, 0.02944),
             (2 if single else 6, 0),
+            single,
+        ),
+        Problem(
+            "the same, for s up to 1/3",
+            atanh_series,
+            lambda z: z / 2,
+            (0, 1 / 9),
+            (3 if single else 9, 0),
             single,
         ),
         Problem(

@@ -153,3 +153,17 @@ OAR_FORMULA V log_one_plus(V x) {
   const Binade<V> binade = nearest_binade(x + 1);
   return finish_log(binade.k, mul_add(x, binade.inverse, binade.inverse - 1));
 }
+
+// log(1 + f) for f in [0, 1], or NaN, where a longer series is cheaper than splitting off k.
+template <class V>
+OAR_FORMULA V log_one_plus_fraction(V f) {
+  const V s = f / (f + 2);
+  const V z = s * s;
+  const V series = kIsDouble<V>
+                       ? polynomial(z, 0.66666666666666308, 0.40000000000156155,
+                                    0.28571428547967531, 0.22222223963633927, 0.18181744115450479,
+                                    0.1538655625550171, 0.13301017698272646, 0.12105763197460846,
+                                    0.083414193311366749, 0.17016279379710011)
+                       : polynomial(z, 0.666664124, 0.400217354, 0.279986292, 0.280267);
+  return mul_add(s, mul_add(z, series, -f), f);
+}

@@ -36,7 +36,7 @@ struct Stream {
 
 inline constexpr int kStencilVectors = 4;
 template <class T>
-inline constexpr int kStencilStep = kStencilVectors * Vec<T>::kLanes;
+inline constexpr int kStencilStep = kStencilVectors* Vec<T>::kLanes;
 
 // `count` is a multiple of kStencilStep.
 template <class T>
@@ -58,6 +58,15 @@ HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
   };
   constexpr int kLanes = Vec<T>::kLanes;
   for (const T* end = output + count; output != end; output += kStencilStep<T>) {
+    // The processor's own prefetcher starts anew at each page, and falls behind a heavy formula.
+    constexpr uintptr_t kAhead = 3072;
+    constexpr size_t kTensorInputs = 3;  // later ones are mostly constants
+    for (uintptr_t ahead = kAhead; ahead < kAhead + sizeof(T) * kStencilStep<T>;
+         ahead += kCacheLine) {
+      for (size_t i = 0; i < std::min(streams.size(), kTensorInputs); ++i)
+        prefetch(reinterpret_cast<uintptr_t>(streams[i].data) + ahead);
+      prefetch(reinterpret_cast<uintptr_t>(output) + ahead);
+    }
     // No store comes between them, so the compiler may interleave their long dependency chains.
     std::array<Vec<T>, kStencilVectors> values;
 #pragma GCC unroll 4

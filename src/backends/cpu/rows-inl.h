@@ -103,13 +103,11 @@ class Operand {
   }
 
   Ahead ahead_at(const Panel& panel, int64_t row, int64_t first_class) const {
+    // Short rows are read in the order of their memory, which the processor follows by itself.
+    if (!panel.along && view_.axis_stride() == 1) return {};
     const auto address =
         reinterpret_cast<uintptr_t>(view_.run_at(std::min(row, rows_ - 1), first_class).data);
     const int64_t size = size_of(view_.dtype());
-    // Short rows lie one after the other: a vector of them covers one stretch of memory.
-    if (!panel.along && view_.axis_stride() == 1 && view_.stride() == panel.classes) {
-      return {address, size * panel.classes, size * Vec<T>::kLanes};
-    }
     return {address, size * view_.stride(), size * view_.axis_stride()};
   }
 

@@ -32,13 +32,15 @@ class Softmax {
 
     // The exponentials wait in the output where they can; else they are made twice.
     const bool keep = y_.keeps_panels(tile);
-    const auto exponential = [](V z, V m, Ahead) OAR_LAMBDA { return exp_of_gap(z - m); };
+    const auto exponential = [](V z, V m, auto... /*ahead*/)
+                                 OAR_LAMBDA { return exp_of_gap(z - m); };
     RowSums<T> sums(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits_.read(panel);
       const Ahead ahead = logits_.raw().next_tile(panel);
       if (keep) {
-        map_and_fold(panel, y_.open(panel), sums, exponential, z, max, ahead);
+        const Ahead output = tile.has_one_panel() ? Ahead{} : y_.next_panel(panel);
+        map_and_fold(panel, y_.open(panel), sums, exponential, z, max, ahead, output);
       } else {
         fold(panel, sums, exponential, z, max, ahead);
       }

@@ -82,21 +82,31 @@ struct PerRow : Buffer<T, kMaxTileRows> {
   }
 };
 
-// Gives nothing, but prefetches as it is read. In a sweep that is heavy on arithmetic, it has the
-// memory for a later sweep arrive meanwhile.
+// Gives nothing, but has a sweep prefetch as it goes. In one that is heavy on arithmetic, the
+// memory for a later sweep then arrives meanwhile. A prefetch is not free, so each cache line gets
+// one.
 struct Ahead {
-  uintptr_t address;
-  ptrdiff_t row_bytes;
-  ptrdiff_t class_bytes;
+  uintptr_t address = 0;  // 0: nothing to fetch
+  ptrdiff_t row_bytes = 0;
+  ptrdiff_t class_bytes = 0;
 
   HWY_INLINE Ahead along(int row) const { return {address + row * row_bytes, 0, class_bytes}; }
-  HWY_INLINE Ahead across(int row) const { return along(row); }
-  HWY_INLINE Ahead operator[](ptrdiff_t at) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the tensor, as no pointer may
-    __builtin_prefetch(reinterpret_cast<const void*>(address + at * class_bytes), 0, 2);
-    return {};
+  HWY_INLINE Ahead across(int row) const {
+    return (row * row_bytes) % kCacheLine == 0 ? along(row) : Ahead{};
   }
+  HWY_INLINE Ahead operator[](ptrdiff_t /*at*/) const { return {}; }
 };
+
+// Before a sweep reads `kCount` classes from `at`, of which each `kStep` start a cache line.
+template <int kCount, int kStep, class Cursor>
+HWY_INLINE void announce(const Cursor& cursor, ptrdiff_t at) {
+  if constexpr (std::is_same_v<Cursor, Ahead>) {
+    if (cursor.address == 0) return;
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; i += kStep)
+      prefetch<2>(cursor.address + (at + i) * cursor.class_bytes);
+  }
+}
 
 // ---- What a sweep folds into ----
 
@@ -208,12 +218,16 @@ struct Line {
   template <int kStep, class Function, class... Cursors>
   static HWY_INLINE Folded run(ptrdiff_t end, Strided<T> out, const Function& function,
                                const Cursors&... cursors) {
-    constexpr ptrdiff_t kGroup = 4 * kStep;
+    constexpr int kGroup = 4 * kStep;
+    [[maybe_unused]] constexpr int kLineStep =
+        kStep == 1 ? 1 : std::max<int>(kStep, kCacheLine / sizeof(T));
     Folded total = identity();
     ptrdiff_t at = 0;
     for (const ptrdiff_t grouped = end / kGroup * kGroup; at < grouped;) {
       Folded block = identity();
-      for (const ptrdiff_t stop = std::min(at + 16 * kGroup, grouped); at < stop; at += kGroup) {
+      for (const ptrdiff_t stop = std::min(at + ptrdiff_t{16} * kGroup, grouped); at < stop;
+           at += kGroup) {
+        (announce<kGroup, kLineStep>(cursors, at), ...);
         // No store comes between them, so the compiler may interleave their dependency chains.
         const auto a = function(cursors[at]...);
         const auto b = function(cursors[at + kStep]...);
@@ -225,7 +239,10 @@ struct Line {
       }
       total = combine(total, block);
     }
-    for (; at < end; at += kStep) total = combine(total, finish(function(cursors[at]...), out, at));
+    for (; at < end; at += kStep) {
+      (announce<1, 1>(cursors, at), ...);
+      total = combine(total, finish(function(cursors[at]...), out, at));
+    }
     return total;
   }
 

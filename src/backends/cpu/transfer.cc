@@ -10,6 +10,7 @@
 
 #include "backends/cpu/convert-inl.h"
 #include "backends/cpu/transfer-inl.h"
+#include "backends/cpu/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -24,38 +25,6 @@ struct Lines {
   T* line(int i) const { return data + i * line_stride; }
   Lines transposed() const { return {data, stride, line_stride}; }
 };
-
-#if HWY_TARGET != HWY_SCALAR
-// to[j][i] = from[i][j] in blocks of 4 x 4, the last of which overlap their neighbours.
-void transpose(const float* from, int64_t from_stride, int rows, int columns, float* to,
-               int64_t to_stride) {
-  const hn::Full128<float> quad;
-  const hn::Full128<double> pair;
-  for (int next_row = 0; next_row < rows; next_row += 4) {
-    const int i = std::min(next_row, rows - 4);
-    for (int next_column = 0; next_column < columns; next_column += 4) {
-      const int j = std::min(next_column, columns - 4);
-      const float* source = from + i * from_stride + j;
-      const auto a = hn::LoadU(quad, source);
-      const auto b = hn::LoadU(quad, source + from_stride);
-      const auto c = hn::LoadU(quad, source + 2 * from_stride);
-      const auto d = hn::LoadU(quad, source + 3 * from_stride);
-      const auto ab_low = hn::BitCast(pair, hn::InterleaveLower(quad, a, b));
-      const auto cd_low = hn::BitCast(pair, hn::InterleaveLower(quad, c, d));
-      const auto ab_high = hn::BitCast(pair, hn::InterleaveUpper(quad, a, b));
-      const auto cd_high = hn::BitCast(pair, hn::InterleaveUpper(quad, c, d));
-      float* target = to + j * to_stride + i;
-      hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(pair, ab_low, cd_low)), quad, target);
-      hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(pair, ab_low, cd_low)), quad,
-                 target + to_stride);
-      hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(pair, ab_high, cd_high)), quad,
-                 target + 2 * to_stride);
-      hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(pair, ab_high, cd_high)), quad,
-                 target + 3 * to_stride);
-    }
-  }
-}
-#endif
 
 template <class T>
 HWY_INLINE void copy_dense(const T* from, int count, T* to) {
@@ -78,16 +47,14 @@ void copy(Lines<const T> from, int lines, int length, Lines<T> to) {
       return;
     }
   }
-#if HWY_TARGET != HWY_SCALAR
   if constexpr (std::is_same_v<T, float>) {
-    if (lines >= 4 && length >= 4 && from.line_stride == 1 && to.stride == 1) {
-      return transpose(from.data, from.stride, length, lines, to.data, to.line_stride);
-    }
-    if (lines >= 4 && length >= 4 && from.stride == 1 && to.line_stride == 1) {
-      return transpose(from.data, from.line_stride, lines, length, to.data, to.stride);
-    }
+    if (from.line_stride == 1 && to.stride == 1 &&
+        transpose(from.data, from.stride, length, lines, to.data, to.line_stride))
+      return;
+    if (from.stride == 1 && to.line_stride == 1 &&
+        transpose(from.data, from.line_stride, lines, length, to.data, to.stride))
+      return;
   }
-#endif
   // The inner loop takes the direction that is closer in memory, unless that is too short to pay.
   const bool lines_closer = std::max(std::abs(from.line_stride), std::abs(to.line_stride)) <
                             std::max(std::abs(from.stride), std::abs(to.stride));

@@ -152,6 +152,15 @@ OAR_FORMULA Vec<T> exact_mul_add(Vec<T> a, Vec<T> b, Vec<T> c) {
   return (a_high * b_high + c) + (a_high * (b - b_high) + (a - a_high) * b);
 }
 
+inline constexpr int kCacheLine = 64;
+
+// The address may lie past the tensor, as no pointer may.
+template <int kLocality = 3>
+HWY_INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     kLocality);  // NOLINT(performance-no-int-to-ptr)
+}
+
 #include "formulas/elementary.inc"
 // The rest build on those before them.
 #include "formulas/activations.inc"
