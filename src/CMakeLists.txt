@@ -16,6 +16,7 @@ add_library(oarlock_core OBJECT
   ops/arguments.cc
   ops/cross_entropy.cc
   ops/domain.cc
+  ops/head.cc
   ops/op.cc
   ops/options.cc
   ops/pointwise_losses.cc

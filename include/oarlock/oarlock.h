@@ -148,6 +148,64 @@ OAR_API oar_status oar_hinge_loss_grad(const oar_context* context, const oar_ten
                                        const oar_tensor* x, const oar_tensor* target,
                                        const oar_tensor* grad_x, const oar_loss_options* options);
 
+/* ---- The language-model head: from hidden states to a loss or to scores, without the logits.
+ * "Tokens" is the shape of `input` without its last axis. These ops need a workspace. ----
+ *
+ * input          [tokens..., width]
+ * linear_weight  [classes, width], of any float type
+ * linear_bias    optional, [classes]
+ * target         class labels (i64, i32, u8), shaped as the tokens
+ * stats          optional, [2, tokens...], as oar_cross_entropy's; a _grad op can do without
+ * grad_*         optional, with the shape and dtype of that input, or f32 for a 16-bit one */
+
+/* `weight`, `divisor` and `loss` are as oar_cross_entropy's. The gradients are for an upstream of
+ * 1, and cost one matrix product less here than in a call of their own. */
+OAR_API oar_status oar_linear_cross_entropy(
+    const oar_context* context, const oar_tensor* input, const oar_tensor* linear_weight,
+    const oar_tensor* target, const oar_tensor* linear_bias, const oar_tensor* weight,
+    const oar_tensor* divisor, const oar_tensor* loss, const oar_tensor* stats,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_linear_cross_entropy_options* options);
+OAR_API oar_status oar_linear_cross_entropy_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* target, const oar_tensor* linear_bias,
+    const oar_tensor* weight, const oar_tensor* divisor, const oar_tensor* stats,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_linear_cross_entropy_options* options);
+
+/* `logprob`, `entropy` (optional) and `argmax` (optional, i64) are shaped as the tokens. The first
+ * two may be f32 for a 16-bit `input`. */
+OAR_API oar_status oar_token_scores(const oar_context* context, const oar_tensor* input,
+                                    const oar_tensor* linear_weight, const oar_tensor* target,
+                                    const oar_tensor* linear_bias, const oar_tensor* logprob,
+                                    const oar_tensor* entropy, const oar_tensor* argmax,
+                                    const oar_tensor* stats,
+                                    const oar_token_scores_options* options);
+/* `upstream` is the gradient of `logprob`. Either upstream may be NULL, for zeros. */
+OAR_API oar_status oar_token_scores_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* target, const oar_tensor* linear_bias,
+    const oar_tensor* stats, const oar_tensor* entropy_upstream, const oar_tensor* grad_input,
+    const oar_tensor* grad_linear_weight, const oar_tensor* grad_linear_bias,
+    const oar_token_scores_options* options);
+
+/* The teacher is either `teacher_input` [tokens..., teacher's width] with `teacher_weight`
+ * [classes, teacher's width], or `teacher_logprobs` with `teacher_indices`, both [tokens..., k].
+ * `mask` (optional) is bool, shaped as the tokens; true keeps. The gradients are for an upstream
+ * of 1. */
+OAR_API oar_status oar_linear_kl_div(
+    const oar_context* context, const oar_tensor* input, const oar_tensor* linear_weight,
+    const oar_tensor* teacher_input, const oar_tensor* teacher_weight,
+    const oar_tensor* teacher_logprobs, const oar_tensor* teacher_indices, const oar_tensor* mask,
+    const oar_tensor* loss, const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_linear_kl_div_options* options);
+OAR_API oar_status oar_linear_kl_div_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* teacher_input,
+    const oar_tensor* teacher_weight, const oar_tensor* teacher_logprobs,
+    const oar_tensor* teacher_indices, const oar_tensor* mask, const oar_tensor* grad_input,
+    const oar_tensor* grad_linear_weight, const oar_linear_kl_div_options* options);
+
 #ifdef __cplusplus
 }
 #endif

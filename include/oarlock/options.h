@@ -85,6 +85,46 @@ typedef struct oar_binary_cross_entropy_with_logits_options {
 #define OAR_BINARY_CROSS_ENTROPY_WITH_LOGITS_OPTIONS_INIT \
   { sizeof(oar_binary_cross_entropy_with_logits_options), OAR_REDUCTION_MEAN, NAN }
 
+/* The head's ops take `scratch_bytes`, the most workspace that they ask for; 0 is the device's
+ * default, 64 MiB on the cpu. Where one chunk of tokens needs more, they ask for that. */
+
+/* The other fields are those of oar_cross_entropy_options. */
+typedef struct oar_linear_cross_entropy_options {
+  size_t struct_size;
+  int64_t ignore_index;
+  int64_t reduction;
+  double label_smoothing;
+  double logit_scale;
+  double softcap;
+  double z_loss;
+  double divisor;
+  int64_t scratch_bytes;
+} oar_linear_cross_entropy_options;
+
+#define OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT \
+  { sizeof(oar_linear_cross_entropy_options), -100, OAR_REDUCTION_MEAN, 0.0, 1.0, 0.0, 0.0, 0.0, 0 }
+
+typedef struct oar_token_scores_options {
+  size_t struct_size;
+  int64_t ignore_index; /* tokens with this label have the scores 0, 0 and -1 */
+  double logit_scale;   /* multiplies the logits */
+  double softcap;       /* then softcap * tanh(logits / softcap); 0: none */
+  int64_t scratch_bytes;
+} oar_token_scores_options;
+
+#define OAR_TOKEN_SCORES_OPTIONS_INIT \
+  { sizeof(oar_token_scores_options), -100, 1.0, 0.0, 0 }
+
+typedef struct oar_linear_kl_div_options {
+  size_t struct_size;
+  double temperature; /* divides the student's and the teacher's logits */
+  int64_t reduction;  /* OAR_REDUCTION_* */
+  int64_t scratch_bytes;
+} oar_linear_kl_div_options;
+
+#define OAR_LINEAR_KL_DIV_OPTIONS_INIT \
+  { sizeof(oar_linear_kl_div_options), 1.0, OAR_REDUCTION_MEAN, 0 }
+
 /* NOLINTEND(modernize-*) */
 
 #endif /* OARLOCK_OPTIONS_H_ */

@@ -21,7 +21,10 @@ void bind_operand(nb::module_& module) {
       .value("ROW_STATS", Extent::kRowStats)
       .value("SCALAR", Extent::kScalar)
       .value("LOSS", Extent::kLoss)
-      .value("TARGET", Extent::kTarget);
+      .value("TARGET", Extent::kTarget)
+      .value("PROJECTION", Extent::kProjection)
+      .value("ROW_VECTORS", Extent::kRowVectors)
+      .value("CLASS_VECTORS", Extent::kClassVectors);
   nb::enum_<TypeRule>(module, "TypeRule")
       .value("FLOAT", TypeRule::kFloat)
       .value("SAME", TypeRule::kSame)
@@ -31,7 +34,11 @@ void bind_operand(nb::module_& module) {
       .value("FLOAT_OR_BOOL", TypeRule::kFloatOrBool)
       .value("FLOAT_OR_INT", TypeRule::kFloatOrInt)
       .value("ANY", TypeRule::kAny)
-      .value("OF_TARGET", TypeRule::kOfTarget);
+      .value("OF_TARGET", TypeRule::kOfTarget)
+      .value("OF_INPUT", TypeRule::kOfInput)
+      .value("INTEGER", TypeRule::kInteger)
+      .value("INT64", TypeRule::kInt64)
+      .value("BOOL", TypeRule::kBool);
   nb::class_<OperandDecl>(module, "Operand")
       .def_ro("name", &OperandDecl::name)
       .def_ro("extent", &OperandDecl::extent)
@@ -97,6 +104,7 @@ void bind_declarations(nb::module_& module) {
       .def_ro("inputs", &OpDecl::inputs)
       .def_ro("outputs", &OpDecl::outputs)
       .def_ro("primary", &OpDecl::primary)
+      .def_ro("projection", &OpDecl::projection)
       .def_ro("gradient", &OpDecl::gradient)
       .def_prop_ro("options", [](const OpDecl& op) { return op.options.fields(); })
       .def_prop_ro("defaults", defaults_of)

@@ -183,3 +183,86 @@ oar_status oar_hinge_loss_grad(const oar_context* context, const oar_tensor* ups
                                const oar_tensor* grad_x, const oar_loss_options* options) {
   return call<"hinge_loss_grad">(context, {upstream, x, target, grad_x}, options);
 }
+
+oar_status oar_linear_cross_entropy(const oar_context* context, const oar_tensor* input,
+                                    const oar_tensor* linear_weight, const oar_tensor* target,
+                                    const oar_tensor* linear_bias, const oar_tensor* weight,
+                                    const oar_tensor* divisor, const oar_tensor* loss,
+                                    const oar_tensor* stats, const oar_tensor* grad_input,
+                                    const oar_tensor* grad_linear_weight,
+                                    const oar_tensor* grad_linear_bias,
+                                    const oar_linear_cross_entropy_options* options) {
+  return call<"linear_cross_entropy">(
+      context,
+      {input, linear_weight, target, linear_bias, weight, divisor, loss, stats, grad_input,
+       grad_linear_weight, grad_linear_bias},
+      options);
+}
+
+oar_status oar_linear_cross_entropy_grad(const oar_context* context, const oar_tensor* upstream,
+                                         const oar_tensor* input, const oar_tensor* linear_weight,
+                                         const oar_tensor* target, const oar_tensor* linear_bias,
+                                         const oar_tensor* weight, const oar_tensor* divisor,
+                                         const oar_tensor* stats, const oar_tensor* grad_input,
+                                         const oar_tensor* grad_linear_weight,
+                                         const oar_tensor* grad_linear_bias,
+                                         const oar_linear_cross_entropy_options* options) {
+  return call<"linear_cross_entropy_grad">(
+      context,
+      {upstream, input, linear_weight, target, linear_bias, weight, divisor, stats, grad_input,
+       grad_linear_weight, grad_linear_bias},
+      options);
+}
+
+oar_status oar_token_scores(const oar_context* context, const oar_tensor* input,
+                            const oar_tensor* linear_weight, const oar_tensor* target,
+                            const oar_tensor* linear_bias, const oar_tensor* logprob,
+                            const oar_tensor* entropy, const oar_tensor* argmax,
+                            const oar_tensor* stats, const oar_token_scores_options* options) {
+  return call<"token_scores">(
+      context, {input, linear_weight, target, linear_bias, logprob, entropy, argmax, stats},
+      options);
+}
+
+oar_status oar_token_scores_grad(const oar_context* context, const oar_tensor* upstream,
+                                 const oar_tensor* input, const oar_tensor* linear_weight,
+                                 const oar_tensor* target, const oar_tensor* linear_bias,
+                                 const oar_tensor* stats, const oar_tensor* entropy_upstream,
+                                 const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+                                 const oar_tensor* grad_linear_bias,
+                                 const oar_token_scores_options* options) {
+  return call<"token_scores_grad">(
+      context,
+      {upstream, input, linear_weight, target, linear_bias, stats, entropy_upstream, grad_input,
+       grad_linear_weight, grad_linear_bias},
+      options);
+}
+
+oar_status oar_linear_kl_div(const oar_context* context, const oar_tensor* input,
+                             const oar_tensor* linear_weight, const oar_tensor* teacher_input,
+                             const oar_tensor* teacher_weight, const oar_tensor* teacher_logprobs,
+                             const oar_tensor* teacher_indices, const oar_tensor* mask,
+                             const oar_tensor* loss, const oar_tensor* grad_input,
+                             const oar_tensor* grad_linear_weight,
+                             const oar_linear_kl_div_options* options) {
+  return call<"linear_kl_div">(
+      context,
+      {input, linear_weight, teacher_input, teacher_weight, teacher_logprobs, teacher_indices, mask,
+       loss, grad_input, grad_linear_weight},
+      options);
+}
+
+oar_status oar_linear_kl_div_grad(const oar_context* context, const oar_tensor* upstream,
+                                  const oar_tensor* input, const oar_tensor* linear_weight,
+                                  const oar_tensor* teacher_input, const oar_tensor* teacher_weight,
+                                  const oar_tensor* teacher_logprobs,
+                                  const oar_tensor* teacher_indices, const oar_tensor* mask,
+                                  const oar_tensor* grad_input,
+                                  const oar_tensor* grad_linear_weight,
+                                  const oar_linear_kl_div_options* options) {
+  return call<"linear_kl_div_grad">(
+      context,
+      {upstream, input, linear_weight, teacher_input, teacher_weight, teacher_logprobs,
+       teacher_indices, mask, grad_input, grad_linear_weight},
+      options);
+}

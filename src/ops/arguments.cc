@@ -15,6 +15,20 @@ bool broadcasts_to(const Dims& shape, const Dims& target) {
   return true;
 }
 
+bool matches(const Dims& shape, const Dims& expected) {
+  return std::ranges::equal(shape, expected, [](int64_t size, int64_t wanted) {
+    return size == wanted || wanted == Arguments::kAnySize;
+  });
+}
+
+std::string shape_text(const Dims& expected) {
+  std::string text;
+  for (const int64_t size : expected) {
+    text += (text.empty() ? "" : ", ") + (size == Arguments::kAnySize ? "any" : concat(size));
+  }
+  return concat('[', text, ']');
+}
+
 // `expected` is what Arguments::expected_dtype gives.
 bool dtype_fits(TypeRule rule, DType dtype, DType primary, DType expected) {
   switch (rule) {
@@ -24,6 +38,8 @@ bool dtype_fits(TypeRule rule, DType dtype, DType primary, DType expected) {
     case TypeRule::kFloatOrBool: return !is_integer(dtype);
     case TypeRule::kFloatOrInt: return dtype != DType::kBool;
     case TypeRule::kAny: return true;
+    case TypeRule::kOfInput: return dtype == expected || dtype == compute_type(expected);
+    case TypeRule::kInteger: return is_integer(dtype);
     default: return dtype == expected;
   }
 }
@@ -75,6 +91,10 @@ Dims Arguments::expected_shape(int operand) const {
   if (resolved == Extent::kFull || resolved == Extent::kBroadcast) return full;
   if (resolved == Extent::kScalar) return {};
   if (resolved == Extent::kPerClass) return {classes()};
+  if (resolved == Extent::kClassVectors) return {classes(), kAnySize};
+  if (resolved == Extent::kProjection) {
+    return {operand == op.projection ? kAnySize : classes(), full[full.size() - 1]};
+  }
   const bool keepdims = op.options.read(Shared::kKeepdims, option_values, 0) != 0;
   Dims rows;
   if (resolved == Extent::kRowStats) rows.push_back(2);
@@ -85,6 +105,7 @@ Dims Arguments::expected_shape(int operand) const {
       rows.push_back(1);
     }
   }
+  if (resolved == Extent::kRowVectors) rows.push_back(kAnySize);
   return rows;
 }
 
@@ -105,6 +126,16 @@ DType Arguments::expected_dtype(int operand) const {
            ": expected a target of probabilities to differentiate, got ", name_of(target),
            " labels");
     }
+    case TypeRule::kOfInput: {
+      const std::string_view name = op.operand(operand).name;
+      const int input = op.find_operand(name.substr(kGradientPrefix.size()));
+      if (has(input)) return tensors[input].dtype;
+      fail(OAR_INVALID_ARGUMENT, name, ": expected a ", op.operand(input).name,
+           " to differentiate, got none");
+    }
+    case TypeRule::kInteger:
+    case TypeRule::kInt64: return DType::kI64;
+    case TypeRule::kBool: return DType::kBool;
     default: return own;
   }
 }
@@ -120,6 +151,13 @@ void Arguments::import_operand(int operand, const oar_tensor* source) {
 }
 
 void Arguments::resolve_axis() {
+  if (op.projection >= 0) {
+    if (primary().rank() == 0) {
+      fail(OAR_INVALID_ARGUMENT, op.inputs[op.primary].name,
+           ": expected at least one dimension, got shape []");
+    }
+    axis = primary().rank() - 1;
+  }
   if (!op.has_axis()) return;
   const int64_t given = op.options.read(Shared::kAxis, option_values, 0);
   const int rank = std::max(primary().rank(), 1);
@@ -159,14 +197,17 @@ void Arguments::check_shape(int operand) const {
          primary().shape, ", got ", tensor.shape);
   }
   const Dims expected = expected_shape(operand);
-  if (tensor.shape == expected) return;
+  if (matches(tensor.shape, expected)) return;
   const char* reading = "";
   if (declared.extent == Extent::kTarget) {
     reading = resolved == Extent::kFull ? " (a float target holds probabilities)"
                                         : " (an integer target holds class labels)";
   }
-  fail(OAR_INVALID_ARGUMENT, declared.name, ": expected shape ", expected, " for ",
-       op.inputs[op.primary].name, " of shape ", primary().shape, ", got ", tensor.shape, reading);
+  const bool by_classes = resolved == Extent::kPerClass || resolved == Extent::kClassVectors ||
+                          (resolved == Extent::kProjection && operand != op.projection);
+  const int model = by_classes && op.projection >= 0 ? op.projection : op.primary;
+  fail(OAR_INVALID_ARGUMENT, declared.name, ": expected shape ", shape_text(expected), " for ",
+       op.inputs[model].name, " of shape ", tensors[model].shape, ", got ", tensor.shape, reading);
 }
 
 void Arguments::check_overlap(int output) {

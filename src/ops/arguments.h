@@ -18,7 +18,9 @@ struct Arguments {
             const void* given_options);
   void bind_outputs(std::span<const oar_tensor* const> outputs);
 
-  // What an operand must be, or is by default where the caller has a choice.
+  // What an operand must be, or is by default where the caller has a choice. A size that an input
+  // sets for itself is kAnySize.
+  static constexpr int64_t kAnySize = -1;
   Dims expected_shape(int operand) const;
   DType expected_dtype(int operand) const;
 
@@ -36,8 +38,11 @@ struct Arguments {
   int64_t reduction() const {
     return op.options.read(Shared::kReduction, option_values, OAR_REDUCTION_NONE);
   }
-  // The length of the axis. A 0-d tensor counts as one row of one class.
-  int64_t classes() const { return axis && primary().rank() > 0 ? primary().shape[*axis] : 1; }
+  // The projection's rows, or else the length of the axis. A 0-d tensor is one row of one class.
+  int64_t classes() const {
+    if (op.projection >= 0) return tensors[op.projection].shape[0];
+    return axis && primary().rank() > 0 ? primary().shape[*axis] : 1;
+  }
 
   const OpDecl& op;
   OptionValues option_values;

@@ -28,14 +28,7 @@ OptionsDecl options() {
 template <class Operands>
 void check_together(const Arguments& arguments) {
   const auto given = arguments.options<Options>();
-  const bool divisor_tensor = arguments.has(Operands::kDivisor);
-  if (divisor_tensor && given.divisor != 0) {
-    fail(OAR_INVALID_ARGUMENT, "divisor: expected a number or a tensor, got both");
-  }
-  if ((divisor_tensor || given.divisor != 0) && given.reduction != OAR_REDUCTION_MEAN) {
-    fail(OAR_INVALID_ARGUMENT, "divisor: expected reduction \"mean\" with it, got \"",
-         given.reduction == OAR_REDUCTION_SUM ? "sum" : "none", '"');
-  }
+  check_divisor(given.divisor, arguments.has(Operands::kDivisor), given.reduction);
   if (is_float(arguments[Operands::kTarget].dtype) && given.ignore_index >= 0) {
     fail(OAR_INVALID_ARGUMENT, "ignore_index: expected class labels as the target, to ignore ",
          given.ignore_index, ", got probabilities");
@@ -55,6 +48,16 @@ void check_from_softmax(const Arguments& arguments) {
 }
 
 }  // namespace
+
+void check_divisor(double option, bool tensor_given, int64_t reduction) {
+  if (tensor_given && option != 0) {
+    fail(OAR_INVALID_ARGUMENT, "divisor: expected a number or a tensor, got both");
+  }
+  if ((tensor_given || option != 0) && reduction != OAR_REDUCTION_MEAN) {
+    fail(OAR_INVALID_ARGUMENT, "divisor: expected reduction \"mean\" with it, got \"",
+         reduction == OAR_REDUCTION_SUM ? "sum" : "none", '"');
+  }
+}
 
 void declare_cross_entropy(std::vector<OpDecl>& ops) {
   const OperandDecl logits = elementwise("logits", TypeRule::kFloat);

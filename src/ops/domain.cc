@@ -27,6 +27,19 @@ void check_labels(const Arguments& arguments, std::string_view name, const Tenso
   }
 }
 
+void check_indices(const Arguments& arguments, std::string_view name, const Tensor& indices) {
+  const int64_t classes = arguments.classes();
+  const int mask = arguments.op.find_operand("mask");
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    const int64_t index = load_integer(indices.element(i), indices.dtype);
+    if (index >= 0 && index < classes) continue;
+    const int64_t row = i / indices.shape[indices.rank() - 1];
+    if (arguments.has(mask) && *arguments[mask].element(row) == std::byte{0}) continue;
+    fail(OAR_OUT_OF_RANGE, name, ": expected a class in [0, ", classes, "), got ", index,
+         " at position ", indices.position(i));
+  }
+}
+
 void check_values(Domain domain, std::string_view name, const Tensor& tensor) {
   const bool probability = domain == Domain::kProbability;
   for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -44,7 +57,9 @@ void check_domains(const Arguments& arguments) {
   for (int i = 0; i < arguments.op.input_count(); ++i) {
     const OperandDecl& input = arguments.op.inputs[i];
     if (!arguments.has(i) || input.domain == Domain::kAny) continue;
-    if (input.domain != Domain::kClassLabel) {
+    if (input.domain == Domain::kClassIndex) {
+      check_indices(arguments, input.name, arguments[i]);
+    } else if (input.domain != Domain::kClassLabel) {
       check_values(input.domain, input.name, arguments[i]);
     } else if (is_integer(arguments[i].dtype)) {
       check_labels(arguments, input.name, arguments[i]);

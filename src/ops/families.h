@@ -10,6 +10,10 @@ void declare_activations(std::vector<OpDecl>& ops);
 void declare_softmax(std::vector<OpDecl>& ops);
 void declare_cross_entropy(std::vector<OpDecl>& ops);
 void declare_pointwise_losses(std::vector<OpDecl>& ops);
+void declare_head(std::vector<OpDecl>& ops);
+
+// A divisor, as an option or as a tensor, comes once and needs the mean. Throws Error.
+void check_divisor(double option, bool tensor_given, int64_t reduction);
 
 // Adds an op and, as "<name>_grad" with the same options, the op that differentiates it. That op's
 // first input is the upstream gradient, and its second is its primary operand.
@@ -26,7 +30,7 @@ inline OperandDecl elementwise(std::string_view name, TypeRule type = TypeRule::
   return {.name = name, .type = type, .in_place = true};
 }
 
-inline OperandDecl optional(OperandDecl operand) {
+constexpr OperandDecl optional(OperandDecl operand) {
   operand.optional = true;
   return operand;
 }

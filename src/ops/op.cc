@@ -20,8 +20,14 @@ const std::vector<OpDecl>& all_ops() {
     declare_softmax(*list);
     declare_cross_entropy(*list);
     declare_pointwise_losses(*list);
+    declare_head(*list);
     int index = 0;
-    for (OpDecl& op : *list) op.index = index++;
+    for (OpDecl& op : *list) {
+      op.index = index++;
+      for (int i = 0; i < op.input_count(); ++i) {
+        if (op.inputs[i].extent == Extent::kProjection) op.projection = i;
+      }
+    }
     return list;
   }();
   return *ops;
@@ -38,7 +44,6 @@ const OpDecl& find_op(std::string_view name) {
 
 std::vector<GradientLink> link_gradient(const OpDecl& forward, const OpDecl& gradient) {
   constexpr std::string_view kUpstreamSuffix = "_upstream";
-  constexpr std::string_view kGradientPrefix = "grad_";
   std::vector<GradientLink> links;
   for (int i = 0; i < gradient.operand_count(); ++i) {
     std::string_view name = gradient.operand(i).name;

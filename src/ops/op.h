@@ -26,6 +26,11 @@ enum class Extent : uint8_t {
   kScalar,     // one element
   kLoss,       // one element if reduced; else kPerRow, or kFull for an op without an axis
   kTarget,     // kPerRow for class labels, kFull for probabilities
+  // [classes, the axis]. An op with such an input multiplies the primary's last axis by it, and
+  // takes the number of classes from it.
+  kProjection,
+  kRowVectors,    // [rows..., any size]
+  kClassVectors,  // [classes, any size]
 };
 
 // An operand's dtype, given the primary operand's.
@@ -39,6 +44,10 @@ enum class TypeRule : uint8_t {
   kFloatOrInt,   // a count, or a target of labels or probabilities
   kAny,
   kOfTarget,  // that of the input named "target", which must be a float type
+  kOfInput,   // for "grad_NAME", that of NAME; the caller may choose f32 in place of a 16-bit type
+  kInteger,   // any integer type
+  kInt64,
+  kBool,
 };
 
 // The values that an input may hold. Kernels check this as they read.
@@ -47,6 +56,7 @@ enum class Domain : uint8_t {
   kProbability,  // [0, 1], or NaN
   kZeroOrOne,
   kClassLabel,  // for an integer tensor: [0, classes), or `ignore_index`
+  kClassIndex,  // [0, classes), in the rows that the input named "mask" keeps
 };
 
 struct OperandDecl {
@@ -58,6 +68,8 @@ struct OperandDecl {
   bool in_place = false;
   Domain domain = Domain::kAny;
 };
+
+inline constexpr std::string_view kGradientPrefix = "grad_";
 
 // A gradient op is tied to its forward op by operand names:
 //   input "upstream"      the gradient of the forward op's first output
@@ -83,7 +95,8 @@ struct OpDecl {
   // is well conditioned. src/conformance says how it grows elsewhere.
   double ulps = 0;
 
-  int index = -1;  // in all_ops()
+  int index = -1;       // in all_ops()
+  int projection = -1;  // the kProjection input, if any; all_ops() finds it
 
   // Operands are numbered inputs first, then outputs.
   int input_count() const { return static_cast<int>(inputs.size()); }
