@@ -1,6 +1,6 @@
 """Runs Oarlock from this checkout. Each command sets up what it needs, once.
 
-  ./dev demo           a language model's loss and gradient, beside PyTorch's
+  ./dev demo           fine-tunes a language model, stock beside patched
   ./dev test [--full]  the tests; --full adds the slow, exhaustive ones
   ./dev lint [--fix]   formatting, clang-tidy, ruff and mypy
   ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
@@ -47,7 +47,7 @@ def _dispatch(arguments: list[str]) -> int:
             _become_python(["-m", "bench", *rest])
         case ["python", *rest]:
             build.build("python")
-            venv.install([*venv.FRAMEWORKS, "pytest"])
+            venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
             _become_python(rest)
         case [] | ["help"] | [*_, "-h" | "--help"]:
             print(__doc__, end="")

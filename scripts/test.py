@@ -17,7 +17,7 @@ def test(full: bool) -> dict[str, bool]:
     if platform.machine() == "x86_64":
         system.offer("qemu-x86_64", "qemu-user")  # stands in for a processor without AVX2
     build.build()
-    venv.install([*venv.FRAMEWORKS, "pytest", "scikit-build-core"])
+    venv.install([*venv.FRAMEWORKS, *venv.TESTERS, "scikit-build-core"])
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
 

@@ -15,6 +15,7 @@ CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 # What each kind of work imports or runs. constraints.txt has the versions.
 FRAMEWORKS = ("numpy", "torch", "transformers")
+TESTERS = ("pytest", "accelerate", "peft")  # Trainer needs accelerate; peft makes LoRA models
 PEERS = ("onnx", "onnxruntime", "openvino", "matplotlib")
 LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy")
 
