@@ -4,5 +4,6 @@ target_sources(oarlock_core PRIVATE
   call.cc
   cross_entropy.cc
   distribution.cc
+  head.cc
   pointwise_losses.cc
   softmax.cc)

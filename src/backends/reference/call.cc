@@ -5,6 +5,10 @@
 namespace oar::reference {
 namespace {
 
+bool is_matrix(Extent extent) {
+  return extent == Extent::kProjection || extent == Extent::kClassVectors;
+}
+
 // The operand's stride along dimension `d` of the primary operand.
 int64_t stride_along(const Arguments& arguments, int operand, int d) {
   const Tensor& tensor = arguments[operand];
@@ -45,6 +49,10 @@ Call::Call(const Arguments& arguments) : arguments_(arguments) {
   rows_ = row_shape_.product();
   for (int i = 0; i < arguments.op.operand_count(); ++i) {
     if (!has(i)) continue;
+    if (is_matrix(arguments.extent(i))) {
+      column_strides_[i] = arguments[i].strides[1];
+      continue;
+    }
     for (int d = 0; d < shape.size(); ++d) {
       if (d != arguments.axis) row_strides_[i].push_back(stride_along(arguments, i, d));
     }
@@ -52,11 +60,21 @@ Call::Call(const Arguments& arguments) : arguments_(arguments) {
   }
 }
 
+int64_t Call::columns(int operand) const {
+  if (!has(operand) || arguments_.op.projection < 0) return classes();
+  const Tensor& tensor = arguments_[operand];
+  return tensor.shape[tensor.rank() - 1];
+}
+
 std::byte* Call::address(int operand, int64_t row, int64_t column) const {
   int64_t offset = column * column_strides_[operand];
-  for (int d = row_shape_.size() - 1; d >= 0 && row > 0; --d) {
-    offset += row % row_shape_[d] * row_strides_[operand][d];
-    row /= row_shape_[d];
+  if (is_matrix(arguments_.op.operand(operand).extent)) {
+    offset += row * arguments_[operand].strides[0];
+  } else {
+    for (int d = row_shape_.size() - 1; d >= 0 && row > 0; --d) {
+      offset += row % row_shape_[d] * row_strides_[operand][d];
+      row /= row_shape_[d];
+    }
   }
   return arguments_[operand].data + offset * size_of(arguments_[operand].dtype);
 }
@@ -65,14 +83,14 @@ Real Call::get(int operand, int64_t row, int64_t column) const {
   return load_element(address(operand, row, column), arguments_[operand].dtype);
 }
 
-int64_t Call::label(int operand, int64_t row) const {
-  return load_integer(address(operand, row, 0), arguments_[operand].dtype);
+int64_t Call::label(int operand, int64_t row, int64_t column) const {
+  return load_integer(address(operand, row, column), arguments_[operand].dtype);
 }
 
 Row Call::get_row(int operand, int64_t row, Real if_absent) const {
-  Row values(classes(), if_absent);
+  Row values(columns(operand), if_absent);
   if (!has(operand)) return values;
-  for (int64_t j = 0; j < classes(); ++j) values[j] = get(operand, row, j);
+  for (int64_t j = 0; j < std::ssize(values); ++j) values[j] = get(operand, row, j);
   return values;
 }
 

@@ -9,18 +9,22 @@ namespace oar::reference {
 
 // A call's operands, all seen as a table of rows by classes, and indexed the slow, obvious way. For
 // an op without an axis, each element is a row. An operand that lacks a dimension repeats along it.
-// Row statistics have two "classes". Writes round once, and pass over an absent output.
+// Row statistics have two "classes". In the head, a vector's columns are its last dimension, and a
+// matrix has a row for each class. Writes round once, and pass over an absent output.
 class Call {
  public:
   explicit Call(const Arguments& arguments);
 
   const Arguments& arguments() const { return arguments_; }
-  bool has(int operand) const { return arguments_.has(operand); }
+  // The number of an operand. One that the op does not declare counts as absent.
+  int find(std::string_view name) const { return arguments_.op.find_operand(name); }
+  bool has(int operand) const { return operand >= 0 && arguments_.has(operand); }
   int64_t rows() const { return rows_; }
   int64_t classes() const { return arguments_.classes(); }
+  int64_t columns(int operand) const;
 
   Real get(int operand, int64_t row, int64_t column = 0) const;
-  int64_t label(int operand, int64_t row) const;
+  int64_t label(int operand, int64_t row, int64_t column = 0) const;
   Row get_row(int operand, int64_t row, Real if_absent = 0) const;
 
   void set(int operand, int64_t row, Real value) const;

@@ -1,23 +1,38 @@
 #include "backends/reference/cross_entropy.h"
 
-#include "backends/reference/distribution.h"
 #include "backends/reference/families.h"
 #include "ops/cross_entropy.h"
 
 namespace oar::reference {
+namespace {
+
+oar_cross_entropy_options options_of(const Arguments& arguments) {
+  static const OptionsDecl& all = find_op("cross_entropy").options;
+  OptionValues values = all.defaults();
+  for (const OptionDecl& field : arguments.op.options.fields()) {
+    const auto same = std::ranges::find(all.fields(), field.name, &OptionDecl::name);
+    if (same == all.fields().end()) continue;
+    values.set(same->offset, arguments.option_values.get<uint64_t>(field.offset));
+  }
+  auto options = values.get<oar_cross_entropy_options>(0);
+  options.reduction = arguments.reduction();
+  return options;
+}
+
+}  // namespace
 
 CrossEntropy::CrossEntropy(const Call& call)
     : call_(call),
-      options_(call.arguments().options<oar_cross_entropy_options>()),
-      target_(call.arguments().op.find_operand("target")),
+      options_(options_of(call.arguments())),
+      target_(call.find("target")),
       soft_(is_float(call.arguments()[target_].dtype)),
-      weights_(call.get_row(call.arguments().op.find_operand("weight"), 0, 1)),
+      weights_(call.get_row(call.find("weight"), 0, 1)),
       divisor_(find_divisor()) {}
 
 Real CrossEntropy::find_divisor() const {
   if (options_.reduction != OAR_REDUCTION_MEAN) return 1;
   if (options_.divisor != 0) return options_.divisor;
-  const int given = call_.arguments().op.find_operand("divisor");
+  const int given = call_.find("divisor");
   if (call_.has(given)) return call_.get(given, 0);
   if (soft_) return static_cast<Real>(call_.rows());
   Real kept = 0;
@@ -57,6 +72,14 @@ Real CrossEntropy::slope(Real logit) const {
   return scale / (cosh * cosh);
 }
 
+Real CrossEntropy::loss(int64_t row, const Distribution& softmax) const {
+  if (ignores(row)) return 0;
+  const Row a = coefficients(row);
+  Real sum = times(options_.z_loss, softmax.logsumexp() * softmax.logsumexp());
+  for (size_t j = 0; j < a.size(); ++j) sum -= times(a[j], softmax.log_p[j]);
+  return sum;
+}
+
 namespace {
 
 using cross_entropy::Backward;
@@ -71,21 +94,8 @@ struct Prediction {
   Real logsumexp;
 };
 
-Prediction predict(int64_t row, const Row& logits, const Distribution& softmax) {
-  return {row, logits, softmax.p, sums_of_others(softmax.p), softmax.logsumexp()};
-}
-
-Real loss_of(const CrossEntropy& problem, int64_t row, const Distribution& softmax) {
-  if (problem.ignores(row)) return 0;
-  const Row a = problem.coefficients(row);
-  Real loss = times(problem.options().z_loss, softmax.logsumexp() * softmax.logsumexp());
-  for (size_t j = 0; j < a.size(); ++j) loss -= times(a[j], softmax.log_p[j]);
-  return loss;
-}
-
-// `factor` is the gradient of the row's loss; `softmax_upstream`, if not empty, that of p.
 Row logits_gradient(const CrossEntropy& problem, const Prediction& prediction, Real factor,
-                    const Row& softmax_upstream = {}) {
+                    const Row& softmax_upstream) {
   const Row& p = prediction.p;
   const bool ignored = problem.ignores(prediction.row);
   Row gradient = softmax_upstream.empty() ? Row(p.size(), 0) : through_softmax(softmax_upstream, p);
@@ -113,16 +123,15 @@ void forward(const Call& call) {
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Forward::kLogits, row);
     const Distribution softmax(problem.transformed(logits));
-    const Real loss = loss_of(problem, row, softmax);
+    const Real loss = problem.loss(row, softmax);
     total += loss;
     if (!reduced) call.set(Forward::kLoss, row, loss);
     call.set_row(Forward::kSoftmax, row, softmax.p);
     call.set_row(Forward::kStats, row,
                  problem.ignores(row) ? Row{0, 0} : Row{softmax.max, softmax.log_sum});
     if (!call.has(Forward::kGradLogits)) continue;
-    call.set_row(
-        Forward::kGradLogits, row,
-        logits_gradient(problem, predict(row, logits, softmax), share_of(1, problem.divisor())));
+    call.set_row(Forward::kGradLogits, row,
+                 problem.gradient(row, logits, softmax, share_of(1, problem.divisor())));
   }
   if (reduced) call.set(Forward::kLoss, 0, total / problem.divisor());
 }
@@ -140,8 +149,7 @@ void backward(const Call& call) {
     const Distribution softmax(problem.transformed(logits));
     const Real factor = share_of(call.get(Backward::kUpstream, row), problem.divisor());
     call.set_row(Backward::kGradLogits, row,
-                 logits_gradient(problem, predict(row, logits, softmax), factor,
-                                 softmax_upstream_of(call, row)));
+                 problem.gradient(row, logits, softmax, factor, softmax_upstream_of(call, row)));
     if (!call.has(Backward::kGradTarget)) continue;
     const Real unsmoothed = times(factor, 1 - Real{problem.options().label_smoothing});
     Row gradient = softmax.log_p;
@@ -170,6 +178,13 @@ void backward_from_softmax(const Call& call) {
 }
 
 }  // namespace
+
+Row CrossEntropy::gradient(int64_t row, const Row& logits, const Distribution& softmax, Real factor,
+                           const Row& softmax_upstream) const {
+  return logits_gradient(*this,
+                         {row, logits, softmax.p, sums_of_others(softmax.p), softmax.logsumexp()},
+                         factor, softmax_upstream);
+}
 
 void define_cross_entropy(Definitions& ops) {
   ops["cross_entropy"] = forward;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include "backends/reference/call.h"
+#include "backends/reference/distribution.h"
 
 namespace oar::reference {
 
-// What the three cross-entropy ops share, in the notation of docs/ops.md.
+// What the cross-entropy ops share, in the notation of docs/ops.md. The head's ops with labels have
+// some of the same options and operands, and get the defaults for the rest.
 class CrossEntropy {
  public:
   explicit CrossEntropy(const Call& call);
@@ -19,6 +21,12 @@ class CrossEntropy {
   Row coefficients(int64_t row) const;  // a
   Row transformed(Row logits) const;    // z
   Real slope(Real logit) const;         // dz / dx
+
+  // `softmax` is that of the transformed `logits`.
+  Real loss(int64_t row, const Distribution& softmax) const;
+  // `factor` is the gradient of the row's loss; `softmax_upstream`, if not empty, that of p.
+  Row gradient(int64_t row, const Row& logits, const Distribution& softmax, Real factor,
+               const Row& softmax_upstream = {}) const;
 
  private:
   Real find_divisor() const;

@@ -26,6 +26,12 @@ Distribution::Distribution(const Row& logits) : p(logits.size(), kNaN), log_p(p)
   }
 }
 
+Real Distribution::entropy() const {
+  Real sum = 0;
+  for (size_t j = 0; j < p.size(); ++j) sum -= times(p[j], log_p[j]);
+  return sum;
+}
+
 Row sums_of_others(const Row& values) {
   const size_t size = values.size();
   Row sums(size, 0);

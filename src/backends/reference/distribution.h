@@ -9,6 +9,7 @@ struct Distribution {
   explicit Distribution(const Row& logits);
 
   Real logsumexp() const { return max + log_sum; }
+  Real entropy() const;
 
   Real max = -kInfinity;
   Real log_sum = -kInfinity;  // log Σ exp(logit - max)

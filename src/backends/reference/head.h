@@ -1,0 +1,74 @@
+// The parts of the head's ops. Each op and its _grad op are one definition, which writes whichever
+// outputs the call has.
+#pragma once
+
+#include <optional>
+
+#include "backends/reference/call.h"
+#include "backends/reference/distribution.h"
+
+namespace oar::reference {
+
+using Matrix = std::vector<Row>;
+
+// A linear layer over the call's tokens, by the names of its operands.
+class Linear {
+ public:
+  Linear(const Call& call, std::string_view input, std::string_view weight, std::string_view bias);
+  explicit Linear(const Call& call) : Linear(call, "input", "linear_weight", "linear_bias") {}
+
+  Row input(int64_t token) const { return call_.get_row(input_, token); }
+  const Matrix& weight() const { return weight_; }
+  const Row& bias() const { return bias_; }
+  int64_t width() const { return call_.columns(input_); }
+  Row logits(int64_t token) const;
+
+ private:
+  const Call& call_;
+  int input_;
+  Matrix weight_;
+  Row bias_;
+};
+
+bool wants_gradients(const Call& call);
+
+// The gradient of a token's loss, where the mean divides by `divisor`. A forward op's upstream
+// is 1.
+Real loss_factor(const Call& call, int64_t token, Real divisor);
+
+// What token_scores_grad's two upstream gradients come to, for CrossEntropy::gradient.
+struct ScoreUpstreams {
+  ScoreUpstreams(const Call& call, int64_t token, const Distribution& distribution);
+
+  Real loss;  // the loss is -logprob
+  Real entropy;
+  Row softmax;  // -entropy log p. The derivative's constant term vanishes through a softmax.
+};
+
+// The teacher of linear_kl_div, in either form, and the tokens that count.
+class Distillation {
+ public:
+  explicit Distillation(const Call& call);
+
+  bool keeps(int64_t token) const;
+  Real divisor() const { return divisor_; }
+  Real temperature() const { return temperature_; }
+  const std::optional<Linear>& teacher() const { return teacher_; }  // none for the top k
+
+  Row softened(Row logits) const;
+  Row teacher_logits(int64_t token) const;
+  // The class of one of the teacher's logits.
+  int64_t class_of(int64_t token, size_t entry) const;
+  // For the student's logits. `factor` is the gradient of the token's loss.
+  Row gradient(int64_t token, const Row& q, Row p, Real factor) const;
+
+ private:
+  const Call& call_;
+  int mask_;
+  int indices_;
+  Real temperature_;
+  Real divisor_ = 1;
+  std::optional<Linear> teacher_;
+};
+
+}  // namespace oar::reference
