@@ -71,11 +71,10 @@ class Operands {
 
   void allocate(int operand, const Arguments& arguments, DType dtype) {
     const Dims shape = arguments.expected_shape(operand);
-    const nb::object strides = arguments.extent(operand) == Extent::kFull
-                                   ? to_tuple(dense_strides_like(arguments.primary()))
-                                   : nb::none();
+    const std::optional<int> model = model_for(arguments.extent(operand));
+    const nb::object strides = model ? to_tuple(dense_strides_like(arguments[*model])) : nb::none();
     View& view = views_[operand];
-    view.open_new(framework().allocate(views_[op_.primary].object(), name_of(dtype),
+    view.open_new(framework().allocate(views_[model.value_or(op_.primary)].object(), name_of(dtype),
                                        to_tuple(shape), strides),
                   op_.operand(operand));
     tensors_[operand] = view.tensor();
@@ -94,6 +93,14 @@ class Operands {
   }
 
  private:
+  // The input whose memory order an output keeps. An allocator knows its own library's arrays only.
+  std::optional<int> model_for(Extent extent) const {
+    if (extent == Extent::kFull) return op_.primary;
+    if (extent != Extent::kProjection) return std::nullopt;
+    if (views_[op_.projection].framework().library != framework().library) return std::nullopt;
+    return op_.projection;
+  }
+
   nb::object result(int operand) const {
     const View& view = views_[operand];
     if (view.tensor() == nullptr) return nb::none();
@@ -154,7 +161,8 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
         operands.give(operand, out);
       } else {
         const DType dtype = arguments.expected_dtype(operand);
-        operands.allocate(operand, arguments, i == 0 && wide ? compute_type(dtype) : dtype);
+        const bool widened = wide && (i == 0 || op.outputs[i].type == TypeRule::kLoss);
+        operands.allocate(operand, arguments, widened ? compute_type(dtype) : dtype);
       }
     }
     arguments.bind_outputs(operands.outputs());

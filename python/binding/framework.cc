@@ -1,5 +1,7 @@
 #include "binding/framework.h"
 
+#include <nanobind/stl/string.h>
+
 #include <cstdint>
 #include <unordered_map>
 
@@ -23,7 +25,8 @@ Framework describe(nb::handle type) {
     nb::object value = source.attr(name);
     return value.is_none() ? nb::object() : value;
   };
-  Framework framework = {.check_input = field("check_input"),
+  Framework framework = {.library = nb::cast<std::string>(source.attr("library")),
+                         .check_input = field("check_input"),
                          .check_output = field("check_output"),
                          .allocate = field("allocate"),
                          .adopt = field("adopt"),

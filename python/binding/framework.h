@@ -4,6 +4,7 @@
 #include <oarlock/types.h>
 
 #include <optional>
+#include <string>
 
 #include "binding/dlpack.h"
 
@@ -12,6 +13,7 @@ namespace oar::python {
 // How to deal with the arrays of one Python type. oarlock/_frameworks.py supplies and describes the
 // hooks; one that a framework does without is null here.
 struct Framework {
+  std::string library;
   nanobind::object check_input;
   nanobind::object check_output;
   nanobind::object allocate;

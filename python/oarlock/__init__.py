@@ -30,6 +30,14 @@ from oarlock._cross_entropy import (
     cross_entropy_grad,
     cross_entropy_grad_from_softmax,
 )
+from oarlock._head import (
+    linear_cross_entropy,
+    linear_cross_entropy_grad,
+    linear_kl_div,
+    linear_kl_div_grad,
+    token_scores,
+    token_scores_grad,
+)
 from oarlock._pointwise_losses import (
     binary_cross_entropy,
     binary_cross_entropy_grad,
@@ -64,6 +72,10 @@ __all__ = [
     "get_num_threads",
     "hinge_loss",
     "hinge_loss_grad",
+    "linear_cross_entropy",
+    "linear_cross_entropy_grad",
+    "linear_kl_div",
+    "linear_kl_div_grad",
     "log_softmax",
     "log_softmax_grad",
     "logsumexp",
@@ -79,4 +91,6 @@ __all__ = [
     "softmax_grad",
     "tanh",
     "tanh_grad",
+    "token_scores",
+    "token_scores_grad",
 ]

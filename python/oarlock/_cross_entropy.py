@@ -45,9 +45,10 @@ def cross_entropy(
     Returns:
         The loss, or a tuple of the loss, the softmax and the stats, as far as they were asked for.
     """
-    options, divisor = _options(
-        axis, ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
+    options, divisor = loss_options(
+        ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
     )
+    options["axis"] = axis
     inputs = (logits, target, weight, divisor)
     also = (return_softmax, return_stats)
     return call("cross_entropy", inputs, options, out, device, provider, also)
@@ -84,9 +85,10 @@ def cross_entropy_grad(
             probabilities.
         out: may be `logits`.
     """
-    options, divisor = _options(
-        axis, ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
+    options, divisor = loss_options(
+        ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
     )
+    options["axis"] = axis
     inputs = (upstream, logits, target, weight, divisor, stats, softmax_upstream)
     return call("cross_entropy_grad", inputs, options, out, device, provider, (return_target_grad,))
 
@@ -116,15 +118,15 @@ def cross_entropy_grad_from_softmax(
     It is as accurate as the rounded softmax allows. `z_loss` needs `stats`, and `softcap` is
     refused, since its slope needs the logits. `out` may be `softmax`.
     """
-    options, divisor = _options(
-        axis, ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
+    options, divisor = loss_options(
+        ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
     )
+    options["axis"] = axis
     inputs = (upstream, softmax, target, weight, divisor, stats, softmax_upstream)
     return call("cross_entropy_grad_from_softmax", inputs, options, out, device, provider)
 
 
-def _options(
-    axis: int,
+def loss_options(
     ignore_index: int,
     reduction: str,
     label_smoothing: float,
@@ -136,7 +138,6 @@ def _options(
     """Return the options and the `divisor` input: a number is an option, and an array an input."""
     is_number = isinstance(divisor, numbers.Real)
     options = {
-        "axis": axis,
         "ignore_index": ignore_index,
         "reduction": reduction,
         "label_smoothing": label_smoothing,

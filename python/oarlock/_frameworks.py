@@ -18,8 +18,9 @@ Sizes = tuple[int, ...]
 class Framework:
     """The checks raise TypeError or ValueError, and the extension adds the op and the argument."""
 
-    # Takes the primary input, a dtype's name, a shape, and the strides in elements that keep the
-    # primary's memory order; these are None for an output that is not shaped like it.
+    library: str
+    # Takes an input, a dtype's name, a shape, and the strides in elements that keep that input's
+    # memory order; these are None for an output that is not shaped like it.
     allocate: Callable[[Any, str, Sizes, Sizes | None], Any]
     # Turns what `allocate` made into the caller's kind of array, once it is filled.
     adopt: Callable[[Any], Any] | None = None
@@ -35,7 +36,7 @@ class Framework:
 def framework_of(kind: type) -> Framework:
     if issubclass(kind, np.ndarray | np.generic):
         # NumPy's DLPack export refuses read-only arrays before 2.1.
-        numpy = Framework(_new_ndarray, prefers_buffer=True)
+        numpy = Framework("numpy", _new_ndarray, prefers_buffer=True)
         if _is_subclass(kind, "numpy.ma", "MaskedArray"):
             return replace(numpy, check_input=_refuse_masked, check_output=_refuse_masked)
         return numpy
@@ -43,7 +44,7 @@ def framework_of(kind: type) -> Framework:
         return _pytorch(sys.modules["torch"], kind)
     if _is_subclass(kind, "paddle", "Tensor"):
         return _paddle(sys.modules["paddle"])
-    return Framework(_new_array)
+    return Framework("other", _new_array)
 
 
 def _is_subclass(kind: type, module: str, name: str) -> bool:
@@ -68,7 +69,8 @@ def _refuse_masked(_masked: object) -> NoReturn:
 
 
 def _pytorch(torch: Any, kind: Any) -> Framework:
-    dtypes = {name: getattr(torch, name) for name in ("float64", "float32", "float16", "bfloat16")}
+    names = ("float64", "float32", "float16", "bfloat16", "int64")
+    dtypes = {name: getattr(torch, name) for name in names}
     is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     empty_like = torch.empty_like
 
@@ -104,6 +106,7 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
     # Since PyTorch 2.10. The lookup covers the libraries that this one links.
     parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
     return Framework(
+        "torch",
         allocate,
         check_input=check_input,
         check_output=check_output,
@@ -124,6 +127,7 @@ def _paddle(paddle: Any) -> Framework:
         return tensor.detach()
 
     return Framework(
+        "paddle",
         _new_array,
         adopt=paddle.from_dlpack,
         check_input=check,

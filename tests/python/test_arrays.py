@@ -43,9 +43,9 @@ def test_each_declared_op_has_a_function_with_its_inputs_and_options(op):
     parameters = inspect.signature(function).parameters
     assert function.__doc__
     assert {name: parameters[name].default for name in op.defaults} == op.defaults
-    required = [operand.name for operand in op.inputs if not operand.optional]
+    required = [o.name for o in op.inputs if not o.optional or o.name == "upstream"]
     assert list(parameters)[: len(required)] == required
-    optional = [operand.name for operand in op.inputs if operand.optional]
+    optional = [operand.name for operand in op.inputs if operand.name not in required]
     assert all(
         parameters[name].default is None for name in [*optional, "out", "device", "provider"]
     )

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import oarlock.torch as ot
 
-OUR_OWN = {"hinge_loss", "logsumexp", "HingeLoss"}
+OUR_OWN = {"hinge_loss", "logsumexp", "HingeLoss", "token_scores", "linear_kl_div"}
 BUILT_IN = {"gelu": lambda input, approximate="none": None}
 
 

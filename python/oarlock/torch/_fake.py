@@ -16,16 +16,18 @@ def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide:
     given = {o.name: t for o, t in zip(op.inputs, inputs, strict=True) if t is not None}
     primary = given[op.inputs[op.primary].name]
 
-    def new(output: Operand, widened: bool) -> Tensor:
+    def new(output: Operand, is_first: bool) -> Tensor:
+        if output.type is TypeRule.OF_INPUT:
+            return torch.empty_like(given[output.name.removeprefix("grad_")])
         dtype = _dtype(op, output, given, primary)
-        if widened:
+        if wide and (is_first or output.type is TypeRule.LOSS):
             dtype = torch.promote_types(dtype, torch.float32)
         shape = _shape(op, output.extent, primary, options)
         if shape is None:
             return torch.empty_like(primary, dtype=dtype)
         return primary.new_empty(shape, dtype=dtype)
 
-    return tuple(new(o, wide and i == 0) if wanted[i] else None for i, o in enumerate(op.outputs))
+    return tuple(new(o, i == 0) if wanted[i] else None for i, o in enumerate(op.outputs))
 
 
 def resolve_dim(name: str, dim: int, input: Tensor) -> int:
@@ -41,6 +43,8 @@ def resolve_dim(name: str, dim: int, input: Tensor) -> int:
 def _shape(op: Op, extent: Extent, primary: Tensor, options: Options) -> list[int] | None:
     """Return None for the primary's shape and memory order."""
     axis = resolve_dim(op.name, options["axis"], primary) if "axis" in options else None
+    if op.projection >= 0:
+        axis = primary.dim() - 1
     if extent is Extent.LOSS:
         if options["reduction"] != "none":
             return []
@@ -58,6 +62,8 @@ def _shape(op: Op, extent: Extent, primary: Tensor, options: Options) -> list[in
 def _dtype(op: Op, output: Operand, given: dict[str, Tensor], primary: Tensor) -> torch.dtype:
     if output.type is TypeRule.OF_TARGET:
         return given["target"].dtype
+    if output.type is TypeRule.INT64:
+        return torch.int64
     arrays = [given[o.name] for o in op.inputs if o.name in given and o.extent is not Extent.SCALAR]
     mixed = any(array.is_floating_point() and array.dtype != primary.dtype for array in arrays)
     if output.type is TypeRule.COMPUTE or (output.type is TypeRule.LOSS and mixed):

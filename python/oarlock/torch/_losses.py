@@ -7,7 +7,7 @@ from torch import Tensor
 from oarlock.torch._conventions import as_float, is_autocast, legacy_reduction
 from oarlock.torch._operator import Operator
 
-_cross_entropy = Operator("cross_entropy")
+CROSS_ENTROPY = Operator("cross_entropy")
 _binary_cross_entropy = Operator("binary_cross_entropy")
 _binary_cross_entropy_with_logits = Operator("binary_cross_entropy_with_logits")
 _hinge_loss = Operator("hinge_loss")
@@ -78,7 +78,7 @@ def cross_entropy(  # type: ignore[misc]
         "divisor": divisor if divisor_tensor is None else None,
     }
     loss: Tensor
-    loss, softmax, _, _ = _cross_entropy.run(
+    loss, softmax, _, _ = CROSS_ENTROPY.run(
         (input, target, weight, divisor_tensor),
         options,
         (True, bool(return_softmax), False, False),

@@ -1,8 +1,11 @@
-"""Loss modules. Each is a subclass of PyTorch's, where it has one."""
+"""Loss modules. Each is a subclass of PyTorch's, where every supported version has one."""
+
+import math
+from typing import Any
 
 from torch import Tensor, nn
 
-from oarlock.torch import _losses
+from oarlock.torch import _head, _losses
 
 
 class CrossEntropyLoss(nn.CrossEntropyLoss):
@@ -40,6 +43,67 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
             softcap=self.softcap,
             z_loss=self.z_loss,
             divisor=divisor,
+        )
+
+
+class LinearCrossEntropyLoss(nn.Module):
+    """`linear_cross_entropy` as a module, which holds the output layer as `linear`."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: object = None,
+        logit_scale: float = 1.0,
+        softcap: float | None = None,
+        z_loss: float = 0.0,
+        scratch_bytes: int = 0,
+    ) -> None:
+        super().__init__()
+        outputs = num_classes * math.prod(out_features)
+        self.linear = nn.Linear(in_features, outputs, bias, device, dtype)
+        self.register_buffer("weight", weight)
+        self.num_classes = num_classes
+        self.out_features = out_features
+        self.reduction = reduction
+        self.ignore_index = ignore_index
+        self.label_smoothing = label_smoothing
+        self.options = options
+        self.logit_scale = logit_scale
+        self.softcap = softcap
+        self.z_loss = z_loss
+        self.scratch_bytes = scratch_bytes
+
+    def forward(
+        self, input: Tensor, target: Tensor, *, divisor: Tensor | float | None = None
+    ) -> Tensor:
+        shape = (self.num_classes, *self.out_features)
+        bias: Tensor | None = self.linear.bias
+        return _head.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, shape),
+            target,
+            linear_bias=None if bias is None else bias.unflatten(0, shape),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            logit_scale=self.logit_scale,
+            softcap=self.softcap,
+            z_loss=self.z_loss,
+            divisor=divisor,
+            scratch_bytes=self.scratch_bytes,
         )
 
 

@@ -38,8 +38,7 @@ class Operator:
         self._inputs = [(PYTORCH_NAMES.get(o.name, o.name), o.optional) for o in op.inputs]
         self._gradient = Gradient(op, Operator(op.gradient).run if op.gradient else None)
         self._custom_op = CustomOp(op, self._gradient)
-        # A subclass, so that `grad_fn` and autograd's errors name the op.
-        self._eager: Any = type("Oarlock" + name.title().replace("_", ""), (_Eager,), {})
+        self._eager = function_named(name, _Eager)
 
     def run(
         self, inputs: Tensors, options: Options, wanted: Wanted = (True,), wide: bool = False
@@ -58,7 +57,7 @@ class Operator:
             result: Tensor = self.run((input,), options)[0]
             return result
         inputs = (input,)
-        self._check_types(inputs)
+        self.check_types(inputs)
         saved = self._gradient.saves_primary and _needs_gradient(inputs)
         route = _choose_route(inputs)
         if route == _DIRECT:
@@ -80,7 +79,7 @@ class Operator:
     def _run_watched(
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
     ) -> Tensors:
-        self._check_types(inputs)
+        self.check_types(inputs)
         computed = self._gradient.prepare(inputs, wanted) if _needs_gradient(inputs) else wanted
         has_duals = forward_ad._current_level >= 0
         if is_compiling():
@@ -90,7 +89,7 @@ class Operator:
             return only(wanted, self._custom_op.run_transformed(inputs, options, computed, wide))
         return only(wanted, self._custom_op.run(inputs, options, computed, wide))
 
-    def _check_types(self, inputs: Tensors) -> None:
+    def check_types(self, inputs: Tensors) -> None:
         for (name, optional), value in zip(self._inputs, inputs, strict=True):
             if not isinstance(value, Tensor) and not (optional and value is None):
                 raise ArgumentTypeError(
@@ -115,6 +114,15 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
         return (*ctx.gradient.backward(ctx, upstreams), None)
+
+
+def function_named(name: str, function: type) -> Any:
+    """Return a subclass, so that `grad_fn` and autograd's errors name the op."""
+    return type("Oarlock" + name.title().replace("_", ""), (function,), {})
+
+
+def is_unwatched(tensors: Tensors) -> bool:
+    return _choose_route(tensors) != _WATCHED
 
 
 def _needs_gradient(inputs: Tensors) -> bool:

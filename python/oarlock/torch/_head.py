@@ -1,0 +1,181 @@
+"""The language-model head: results from hidden states, without the logits."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock.torch._conventions import is_autocast
+from oarlock.torch._direct import Options
+from oarlock.torch._early import EarlyOperator
+from oarlock.torch._losses import CROSS_ENTROPY
+from oarlock.torch._operator import Operator
+
+_linear_cross_entropy = EarlyOperator("linear_cross_entropy")
+_token_scores = Operator("token_scores")
+_linear_kl_div = EarlyOperator("linear_kl_div")
+
+
+class TokenScores(NamedTuple):
+    """What `token_scores` returns. Each is shaped as the target."""
+
+    logprob: Tensor
+    entropy: Tensor
+    argmax: Tensor
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: object = None,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    divisor: Tensor | float | None = None,
+    scratch_bytes: int = 0,
+) -> Tensor:
+    """Return `cross_entropy` of input @ linear_weight.T + linear_bias, with its extra options.
+
+    `input` may have any leading dimensions, and `options` is ignored. `scratch_bytes` caps the
+    working memory; 0 is the device's default. A target of probabilities, or a weight of more than
+    two dimensions, needs the logits in full and has no such cap.
+    """
+    soft = isinstance(target, Tensor) and target.is_floating_point()
+    if soft and ignore_index is not None:
+        raise ArgumentError(
+            "linear_cross_entropy: ignore_index: expected None for a target of probabilities, "
+            f"got {ignore_index}"
+        )
+    if isinstance(input, Tensor) and input.dim() == 1 and isinstance(target, Tensor):
+        # PyTorch takes the one label as [1] too.
+        target = target.squeeze(0) if not soft and target.dim() == 1 else target
+    divisor_tensor = divisor if isinstance(divisor, Tensor) else None
+    inputs = (input, linear_weight, target, linear_bias, weight, divisor_tensor)
+    values = {
+        "ignore_index": -100 if ignore_index is None else ignore_index,
+        "reduction": reduction,
+        "label_smoothing": label_smoothing,
+        "logit_scale": logit_scale,
+        "softcap": softcap,
+        "z_loss": z_loss,
+        "divisor": divisor if divisor_tensor is None else None,
+    }
+    if soft or (isinstance(linear_weight, Tensor) and linear_weight.dim() > 2):
+        return _through_logits(inputs, values)
+    values["scratch_bytes"] = scratch_bytes
+    return _linear_cross_entropy.loss(inputs, values, is_autocast(input))
+
+
+def token_scores(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    ignore_index: int = -100,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    scratch_bytes: int = 0,
+) -> TokenScores:
+    """Return each token's `logprob` of its target, `entropy` and `argmax`.
+
+    The arguments are those of `linear_cross_entropy`. The first two results are differentiable. An
+    ignored token gives 0, 0 and -1, and ties take the lowest class.
+    """
+    options = {
+        "ignore_index": ignore_index,
+        "logit_scale": logit_scale,
+        "softcap": softcap,
+        "scratch_bytes": scratch_bytes,
+    }
+    inputs = (input, linear_weight, target, linear_bias)
+    wanted = (True, True, True, False)
+    logprob, entropy, argmax, _ = _token_scores.run(inputs, options, wanted, is_autocast(input))
+    return TokenScores(logprob, entropy, argmax)
+
+
+def linear_kl_div(
+    input: Tensor,
+    linear_weight: Tensor,
+    *,
+    teacher_input: Tensor | None = None,
+    teacher_weight: Tensor | None = None,
+    teacher_logprobs: Tensor | None = None,
+    teacher_indices: Tensor | None = None,
+    mask: Tensor | None = None,
+    temperature: float = 1.0,
+    reduction: str = "mean",
+    scratch_bytes: int = 0,
+) -> Tensor:
+    """Return KL(teacher, student), where the student's logits are input @ linear_weight.T.
+
+    No gradient reaches the teacher.
+
+    Args:
+        teacher_input, teacher_weight: the teacher's hidden states and weight, of any width.
+        teacher_logprobs, teacher_indices: or else its top k for each token, [tokens..., k], which
+            are renormalised.
+        mask: True for the tokens that count. The mean is over those.
+        temperature: divides both sides' logits. The loss is not multiplied by its square.
+        scratch_bytes: caps the working memory. 0 is the device's default.
+    """
+    options = {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
+    teacher = [
+        tensor.detach() if isinstance(tensor, Tensor) else tensor
+        for tensor in (teacher_input, teacher_weight, teacher_logprobs)
+    ]
+    inputs = (input, linear_weight, *teacher, teacher_indices, mask)
+    return _linear_kl_div.loss(inputs, options, is_autocast(input))
+
+
+def _through_logits(inputs: tuple[Any, ...], options: Options) -> Tensor:
+    """A product and `cross_entropy`, with the arithmetic and the loss's type of the fused op."""
+    _linear_cross_entropy.check_types(inputs)
+    input, linear_weight, target, linear_bias, weight, divisor = inputs
+    _check_product(input, linear_weight, linear_bias)
+    compute = torch.promote_types(input.dtype, torch.float32)
+    matrix = linear_weight.flatten(0, -2).to(compute)
+    bias = None if linear_bias is None else linear_bias.flatten().to(compute)
+    with torch.autocast("cpu" if input.is_meta else input.device.type, enabled=False):
+        product = F.linear(input.to(compute), matrix, bias)
+    logits = product.unflatten(-1, linear_weight.shape[:-1])
+    options = {**options, "axis": input.dim() - 1}
+    wanted = (True, False, False, False)
+    try:
+        loss: Tensor = CROSS_ENTROPY.run((logits, target, weight, divisor), options, wanted)[0]
+    except (ArgumentError, ArgumentTypeError) as error:
+        error.args = ("linear_" + str(error).replace("for input of", "for logits of"),)
+        raise
+    floats = [t for t in inputs[:-1] if t is not None and t.is_floating_point()]
+    mixed = any(tensor.dtype != input.dtype for tensor in floats)
+    return loss if mixed or is_autocast(input) else loss.to(input.dtype)
+
+
+def _check_product(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
+    name = "linear_cross_entropy"
+    operands = {"input": input, "linear_weight": linear_weight, "linear_bias": linear_bias}
+    for argument, tensor in operands.items():
+        if tensor is not None and not tensor.is_floating_point():
+            raise ArgumentTypeError(f"{name}: {argument}: expected floats, got {tensor.dtype}")
+    if input.dim() < 1:
+        raise ArgumentError(f"{name}: input: expected shape [..., width], got []")
+    shape = list(linear_weight.shape)
+    if len(shape) < 2 or shape[-1] != input.shape[-1]:
+        raise ArgumentError(
+            f"{name}: linear_weight: expected shape [classes, ..., {input.shape[-1]}] for input of "
+            f"shape {list(input.shape)}, got {shape}"
+        )
+    if linear_bias is not None and list(linear_bias.shape) != shape[:-1]:
+        raise ArgumentError(
+            f"{name}: linear_bias: expected shape {shape[:-1]} for linear_weight of shape {shape}, "
+            f"got {list(linear_bias.shape)}"
+        )
