@@ -8,6 +8,8 @@ add_executable(oarlock_tests
   cpp/cross_entropy_semantics_test.cc
   cpp/declarations_test.cc
   cpp/finite_differences_test.cc
+  cpp/head_semantics_test.cc
+  cpp/head_test.cc
   cpp/layout_test.cc
   cpp/pointwise_semantics_test.cc
   cpp/repeatability_test.cc

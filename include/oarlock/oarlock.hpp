@@ -164,6 +164,66 @@ inline void hinge_loss_grad(Context& context, const ConstTensor& upstream, const
   detail::call(context, oar_hinge_loss_grad, upstream, x, target, grad_x, detail::to_c(options));
 }
 
+// ---- The language-model head ----
+
+inline void linear_cross_entropy(Context& context, const ConstTensor& input,
+                                 const ConstTensor& linear_weight, const ConstTensor& target,
+                                 const Tensor& loss, const LinearCrossEntropyOptions& options = {},
+                                 const LinearCrossEntropyOutputs& outputs = {}) {
+  detail::call(context, oar_linear_cross_entropy, input, linear_weight, target, options.linear_bias,
+               options.weight, options.divisor_tensor, loss, outputs.stats, outputs.grad_input,
+               outputs.grad_linear_weight, outputs.grad_linear_bias, detail::to_c(options));
+}
+inline void linear_cross_entropy_grad(Context& context, const ConstTensor& upstream,
+                                      const ConstTensor& input, const ConstTensor& linear_weight,
+                                      const ConstTensor& target, const Tensor& grad_input,
+                                      const Tensor& grad_linear_weight,
+                                      const LinearCrossEntropyOptions& options = {},
+                                      const ConstTensor& stats = {},
+                                      const Tensor& grad_linear_bias = {}) {
+  detail::call(context, oar_linear_cross_entropy_grad, upstream, input, linear_weight, target,
+               options.linear_bias, options.weight, options.divisor_tensor, stats, grad_input,
+               grad_linear_weight, grad_linear_bias, detail::to_c(options));
+}
+
+inline void token_scores(Context& context, const ConstTensor& input,
+                         const ConstTensor& linear_weight, const ConstTensor& target,
+                         const Tensor& logprob, const TokenScoresOptions& options = {},
+                         const TokenScoresOutputs& outputs = {}) {
+  detail::call(context, oar_token_scores, input, linear_weight, target, options.linear_bias,
+               logprob, outputs.entropy, outputs.argmax, outputs.stats, detail::to_c(options));
+}
+inline void token_scores_grad(Context& context, const ConstTensor& upstream,
+                              const ConstTensor& input, const ConstTensor& linear_weight,
+                              const ConstTensor& target, const Tensor& grad_input,
+                              const Tensor& grad_linear_weight,
+                              const TokenScoresOptions& options = {}, const ConstTensor& stats = {},
+                              const ConstTensor& entropy_upstream = {},
+                              const Tensor& grad_linear_bias = {}) {
+  detail::call(context, oar_token_scores_grad, upstream, input, linear_weight, target,
+               options.linear_bias, stats, entropy_upstream, grad_input, grad_linear_weight,
+               grad_linear_bias, detail::to_c(options));
+}
+
+inline void linear_kl_div(Context& context, const ConstTensor& input,
+                          const ConstTensor& linear_weight, const Tensor& loss,
+                          const LinearKlDivOptions& options,
+                          const LinearKlDivOutputs& outputs = {}) {
+  detail::call(context, oar_linear_kl_div, input, linear_weight, options.teacher_input,
+               options.teacher_weight, options.teacher_logprobs, options.teacher_indices,
+               options.mask, loss, outputs.grad_input, outputs.grad_linear_weight,
+               detail::to_c(options));
+}
+inline void linear_kl_div_grad(Context& context, const ConstTensor& upstream,
+                               const ConstTensor& input, const ConstTensor& linear_weight,
+                               const Tensor& grad_input, const Tensor& grad_linear_weight,
+                               const LinearKlDivOptions& options) {
+  detail::call(context, oar_linear_kl_div_grad, upstream, input, linear_weight,
+               options.teacher_input, options.teacher_weight, options.teacher_logprobs,
+               options.teacher_indices, options.mask, grad_input, grad_linear_weight,
+               detail::to_c(options));
+}
+
 }  // namespace oarlock
 
 #endif  // OARLOCK_OARLOCK_HPP_

@@ -75,6 +75,62 @@ struct LossOptions {
   Reduction reduction = Reduction::kMean;
 };
 
+// The head's `scratch_bytes` caps the context's workspace; 0 is the device's default.
+struct LinearCrossEntropyOptions {
+  int64_t ignore_index = -100;
+  Reduction reduction = Reduction::kMean;
+  double label_smoothing = 0;
+  double logit_scale = 1;
+  double softcap = 0;  // 0: none
+  double z_loss = 0;
+  double divisor = 0;  // 0: the kept tokens' weights
+  int64_t scratch_bytes = 0;
+  ConstTensor linear_bias = {};
+  ConstTensor weight = {};
+  ConstTensor divisor_tensor = {};
+};
+
+// What linear_cross_entropy can make in the same pass as the loss.
+struct LinearCrossEntropyOutputs {
+  Tensor stats = {};
+  Tensor grad_input = {};
+  Tensor grad_linear_weight = {};
+  Tensor grad_linear_bias = {};
+};
+
+struct TokenScoresOptions {
+  int64_t ignore_index = -100;
+  double logit_scale = 1;
+  double softcap = 0;  // 0: none
+  int64_t scratch_bytes = 0;
+  ConstTensor linear_bias = {};
+};
+
+// What token_scores can make in the same pass as `logprob`.
+struct TokenScoresOutputs {
+  Tensor entropy = {};
+  Tensor argmax = {};
+  Tensor stats = {};
+};
+
+// The teacher is either its input and weight, or its top log-probabilities and their indices.
+struct LinearKlDivOptions {
+  double temperature = 1;
+  Reduction reduction = Reduction::kMean;
+  int64_t scratch_bytes = 0;
+  ConstTensor teacher_input = {};
+  ConstTensor teacher_weight = {};
+  ConstTensor teacher_logprobs = {};
+  ConstTensor teacher_indices = {};
+  ConstTensor mask = {};
+};
+
+// What linear_kl_div can make in the same pass as the loss.
+struct LinearKlDivOutputs {
+  Tensor grad_input = {};
+  Tensor grad_linear_weight = {};
+};
+
 namespace detail {
 
 // The C struct's fields are int64_t or double, in the same order.
@@ -103,6 +159,17 @@ inline auto to_c(const BinaryCrossEntropyWithLogitsOptions& o) {
   return pack<oar_binary_cross_entropy_with_logits_options>(o.reduction, o.ignore_value);
 }
 inline auto to_c(const LossOptions& o) { return pack<oar_loss_options>(o.reduction); }
+inline auto to_c(const LinearCrossEntropyOptions& o) {
+  return pack<oar_linear_cross_entropy_options>(o.ignore_index, o.reduction, o.label_smoothing,
+                                                o.logit_scale, o.softcap, o.z_loss, o.divisor,
+                                                o.scratch_bytes);
+}
+inline auto to_c(const TokenScoresOptions& o) {
+  return pack<oar_token_scores_options>(o.ignore_index, o.logit_scale, o.softcap, o.scratch_bytes);
+}
+inline auto to_c(const LinearKlDivOptions& o) {
+  return pack<oar_linear_kl_div_options>(o.temperature, o.reduction, o.scratch_bytes);
+}
 
 }  // namespace detail
 }  // namespace oarlock

@@ -6,6 +6,8 @@ add_library(oarlock_conformance STATIC
   conformance.cc
   cross_entropy_bounds.cc
   draw.cc
+  head_bounds.cc
+  head_values.cc
   pointwise_bounds.cc
   problem.cc
   softmax_bounds.cc

@@ -14,6 +14,7 @@ Rules all_rules() {
   add_pointwise_rules(rules);
   add_softmax_rules(rules);
   add_cross_entropy_rules(rules);
+  add_head_rules(rules);
   return rules;
 }
 
@@ -47,7 +48,7 @@ Bounds::Bounds(const Problem& exact, DType dtype)
     : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
   // Filler is NaN, which stands for "no more than declared".
   for (auto& output : std::span(conditioned_.operands).subspan(exact.op.input_count())) {
-    if (output) output = std::make_shared<Buffer>(DType::kF64, output->tensor().shape);
+    if (output) output = std::make_shared<Buffer>(output->dtype(), output->tensor().shape);
   }
   const Arguments arguments = exact.bind();
   flush_gain_ = flush_gain(arguments);

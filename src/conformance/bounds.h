@@ -45,6 +45,7 @@ using Rules = std::map<std::string_view, void (*)(const Analysis&)>;
 void add_pointwise_rules(Rules& rules);
 void add_softmax_rules(Rules& rules);
 void add_cross_entropy_rules(Rules& rules);
+void add_head_rules(Rules& rules);
 
 class Bounds {
  public:

@@ -8,6 +8,7 @@ namespace {
 struct Shape {
   Dims sizes;
   int axis = -1;
+  int64_t width = 0;
 };
 
 // The larger a shape, the fewer cases it gets.
@@ -49,6 +50,23 @@ Shapes row_shapes() {
   return shapes;
 }
 
+// Each size crosses its blocks' edges while the other two stay small, since the reference is slow.
+Shapes head_shapes() {
+  const auto shape = [](const Dims& logits, int64_t width) { return Shape{logits, -1, width}; };
+  return {.tiny = {shape({4, 5}, 3), shape({3, 19}, 2), shape({2, 3, 3}, 5)},
+          .small = {shape({7}, 4), shape({4, 1}, 1), shape({3, 0}, 2), shape({0, 3}, 2),
+                    shape({2, 0, 3}, 2), shape({3, 4}, 0), shape({2, 2, 2, 2, 2, 3}, 2),
+                    shape({7, 17}, 9), shape({6, 16}, 16), shape({17, 7}, 17), shape({2, 65}, 3),
+                    shape({33, 2}, 2), shape({2, 3}, 65)},
+          .medium = {shape({2, 4100}, 2), shape({3, 5}, 1100), shape({700, 3}, 2)},
+          .large = {shape({67, 50}, 35), shape({5, 400}, 400)}};
+}
+
+Shapes shapes_for(const OpDecl& op) {
+  if (op.projection >= 0) return head_shapes();
+  return op.has_axis() ? row_shapes() : elementwise_shapes();
+}
+
 bool has_domain(const OpDecl& op) {
   return std::ranges::any_of(op.inputs,
                              [](const OperandDecl& input) { return input.domain != Domain::kAny; });
@@ -70,6 +88,7 @@ class Plan {
     return cases_.emplace_back(
         Case{.shape = shape.sizes,
              .axis = shape.axis,
+             .width = shape.width,
              .layout = layout,
              .values = random_.pick({Values::kTypical, Values::kWide, Values::kEdges}),
              .in_place = random_.chance(0.25),
@@ -99,7 +118,7 @@ uint64_t seed_of(const OpDecl& op, DType dtype) {
 
 std::vector<Case> cases_for(const OpDecl& op, DType dtype) {
   constexpr std::optional<Layout> kMixed;
-  const Shapes shapes = op.has_axis() ? row_shapes() : elementwise_shapes();
+  const Shapes shapes = shapes_for(op);
   Plan plan(seed_of(op, dtype));
 
   const auto draws = 4 * (op.operand_count() + std::ssize(op.options.fields()));
@@ -113,7 +132,7 @@ std::vector<Case> cases_for(const OpDecl& op, DType dtype) {
   }
   for (const Shape& shape : shapes.medium) {
     plan.add_without_edges(shape, Layout::kDense).plain = true;
-    plan.add(shape, kMixed);
+    plan.add(shape, kMixed).smallest_chunks = true;
   }
   for (const Shape& shape : shapes.large) plan.add_without_edges(shape, Layout::kDense);
 

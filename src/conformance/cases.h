@@ -17,12 +17,14 @@ enum class Values : uint8_t {
 
 // The outline of one call. The rest is drawn from the seed.
 struct Case {
-  Dims shape;
+  Dims shape;  // of the primary operand; for the head, of the logits
   int axis = 0;
+  int64_t width = 3;                              // of the head's input
   std::optional<Layout> layout = Layout::kDense;  // none: each operand draws its own
   Values values = Values::kTypical;
   bool plain = false;  // default options, one float type and no optional input
   bool in_place = false;
+  bool smallest_chunks = false;
   bool out_of_range = false;       // one value is outside its domain, so the call must fail
   std::optional<int> choice = {};  // of every option that has choices, in place of a draw
   uint64_t seed = 0;

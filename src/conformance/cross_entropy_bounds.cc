@@ -1,5 +1,5 @@
-#include "backends/reference/cross_entropy.h"
-#include "conformance/drift.h"
+#include "conformance/cross_entropy_bounds.h"
+
 #include "ops/cross_entropy.h"
 
 namespace oar::conformance {
@@ -12,27 +12,26 @@ using reference::CrossEntropy;
 using reference::Distribution;
 using reference::times;
 
-Drift drift_of(const Analysis& analysis, const CrossEntropy& problem, const Row& logits) {
+// The steepest slope of the transform within `error` of a logit.
+Real steepest(const CrossEntropy& problem, Real logit, Real error) {
+  return std::abs(problem.slope(reference::at_least(std::abs(logit) - error, 0)));
+}
+
+}  // namespace
+
+Drift drift_of(const Analysis& analysis, const CrossEntropy& problem, const Row& logits,
+               const Row& logits_error) {
   // The scale and the product are rounded; a cap adds its reciprocal, two products and a tanh.
   const Real roundings =
       (problem.options().logit_scale != 1 ? 1 : 0) + (problem.options().softcap != 0 ? 5 : 0);
   const Row z = problem.transformed(logits);
   Row z_error = z;
   for (Real& error : z_error) error = times(roundings * analysis.epsilon(), std::abs(error));
+  for (size_t j = 0; j < logits_error.size(); ++j) {
+    z_error[j] += logits_error[j] * steepest(problem, logits[j], logits_error[j]);
+  }
   return {analysis, z, z_error};
 }
-
-// What the gradient of one row is made of.
-struct GradientTerms {
-  Row logits;
-  Row p;
-  Row p_error;
-  Row complement;  // the size of the terms of 1 - p
-  Real logsumexp;
-  Real logsumexp_error;
-  Real factor;
-  Row softmax_upstream;
-};
 
 GradientTerms terms_of(const Drift& drift, const Row& logits, Real factor, Row softmax_upstream) {
   Row p_error(logits.size());
@@ -47,8 +46,8 @@ GradientTerms terms_of(const Drift& drift, const Row& logits, Real factor, Row s
           std::move(softmax_upstream)};
 }
 
-void set_gradient(const Analysis& analysis, const CrossEntropy& problem, int output, int64_t row,
-                  const GradientTerms& terms) {
+Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64_t row,
+                    const GradientTerms& terms) {
   const bool ignored = problem.ignores(row);
   const Real factor = ignored ? 0 : std::abs(terms.factor);
   const Row a = ignored ? Row(terms.p.size(), 0) : problem.coefficients(row);
@@ -56,17 +55,19 @@ void set_gradient(const Analysis& analysis, const CrossEntropy& problem, int out
   const Real z_loss = 2 * problem.options().z_loss;
   const Real z_slope = z_loss * std::abs(terms.logsumexp);
   const Real mean = sum_of_sizes(terms.softmax_upstream, terms.p);
-  const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error);
+  const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error) +
+                          sum_of_sizes(terms.softmax_upstream_error, terms.p);
   const Real cap = problem.options().softcap;
   // p Σa - a is judged by its two terms. For a plain label, though, 1 - p must not cancel.
   const bool plain_label = !problem.is_soft() && problem.options().label_smoothing == 0;
-  set_row(analysis, output, row, [&](size_t j) {
+  const auto bound = [&](size_t j) {
     const Real p = terms.p[j];
     const Real flow = std::abs(terms.softmax_upstream[j]) + mean;
     const Real own = a[j] * (plain_label ? terms.complement[j] : 1 + p);
     const Real size = factor * ((others[j] + z_slope) * p + own) + flow * p;
     Real error = times(factor * (others[j] + a[j] + z_slope) + flow, terms.p_error[j]) +
-                 times(p, times(factor * z_loss, terms.logsumexp_error) + mean_error) +
+                 times(p, times(factor * z_loss, terms.logsumexp_error) + mean_error +
+                              terms.softmax_upstream_error[j]) +
                  (1 + factor) * analysis.compute.smallest_normal;
     const Real slope = std::abs(problem.slope(terms.logits[j]));
     if (cap == 0) return analysis.declared(size * slope) + times(error, slope);
@@ -74,15 +75,35 @@ void set_gradient(const Analysis& analysis, const CrossEntropy& problem, int out
     // argument, and may be flushed.
     const Real scale = std::abs(problem.options().logit_scale);
     error += times(size, 4 * analysis.epsilon() * std::abs(times(terms.logits[j], scale)) / cap);
+    const Real shift = terms.logits_error[j];
+    const Real rise = shift == 0 ? 0 : steepest(problem, terms.logits[j], shift) - slope;
+    const Real fall = shift == 0 ? 0 : slope - steepest(problem, terms.logits[j], -shift);
     return analysis.declared(size * slope) + times(error, slope) +
+           times(size + error, std::max(rise, fall)) +
            4 * size * scale * analysis.compute.smallest_normal;
-  });
+  };
+  Row bounds(terms.p.size());
+  for (size_t j = 0; j < bounds.size(); ++j) bounds[j] = bound(j);
+  return bounds;
 }
 
-// A loss's terms are all positive, so only their errors add to the declared bound.
 Real loss_error(const CrossEntropy& problem, int64_t row, const Drift& drift) {
   const Real z_slope = times(2 * problem.options().z_loss, std::abs(drift.softmax.logsumexp()));
   return sum_of_sizes(problem.coefficients(row), drift.log_p) + times(z_slope, drift.logsumexp);
+}
+
+Row stats_bounds(const Analysis& analysis, const Drift& drift) {
+  const Distribution& softmax = drift.softmax;
+  return {std::isfinite(softmax.max) ? drift.max : kUnspecified,
+          softmax.p.empty() ? kUnspecified : analysis.declared(softmax.log_sum) + drift.log_sum};
+}
+
+namespace {
+
+void set_gradient(const Analysis& analysis, const CrossEntropy& problem, int output, int64_t row,
+                  const GradientTerms& terms) {
+  if (!analysis.bounds.has(output)) return;
+  analysis.bounds.set_row(output, row, gradient_bounds(analysis, problem, row, terms));
 }
 
 void forward(const Analysis& analysis) {
@@ -104,10 +125,7 @@ void forward(const Analysis& analysis) {
       analysis.bounds.set(Forward::kLoss, row,
                           analysis.declared(call.get(Forward::kLoss, row)) + error);
     }
-    analysis.bounds.set_row(
-        Forward::kStats, row,
-        {std::isfinite(softmax.max) ? drift.max : kUnspecified,
-         logits.empty() ? kUnspecified : analysis.declared(softmax.log_sum) + drift.log_sum});
+    analysis.bounds.set_row(Forward::kStats, row, stats_bounds(analysis, drift));
     if (!call.has(Forward::kGradLogits)) continue;
     drift.add_saved_statistics(analysis, 0);
     set_gradient(analysis, problem, Forward::kGradLogits, row,

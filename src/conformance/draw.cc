@@ -10,6 +10,16 @@ namespace {
 // A draw may break a rule that ties arguments together, which only the op's own check knows.
 constexpr int kMostDraws = 1000;
 
+// A value may be spoiled in a token that a mask drops.
+bool is_out_of_range(const Problem& problem) {
+  try {
+    check_domains(problem.bind());
+  } catch (const Error&) {
+    return true;
+  }
+  return false;
+}
+
 class Drawer {
  public:
   Drawer(const OpDecl& op, DType dtype, const Case& spec)
@@ -18,10 +28,10 @@ class Drawer {
   std::optional<Problem> draw(const Registry& registry) {
     Problem problem = {op_, draw_options(), Operands(op_.operand_count())};
     mixed_types_ = !spec_.plain && random_.chance(0.4);
+    if (is_head()) draw_teacher();
     for (int i = 0; i < op_.input_count(); ++i) {
       const OperandDecl& input = op_.inputs[i];
-      const bool wanted = spec_.plain ? is_saved_output(input) : random_.chance(0.4);
-      if (input.optional && !wanted) continue;
+      if (!draw_wanted(input) && input.optional) continue;
       const DType dtype = i == op_.primary ? dtype_ : draw_dtype(input);
       problem.operands[i] = std::make_shared<Buffer>(
           dtype, draw_shape(input, dtype, problem.options), draw_layout(is_saved_output(input)));
@@ -42,6 +52,27 @@ class Drawer {
     return forward_.find_operand(input.name) >= forward_.input_count();
   }
 
+  bool is_head() const { return op_.projection >= 0; }
+  int64_t head_classes() const { return spec_.shape[spec_.shape.size() - 1]; }
+
+  void draw_teacher() {
+    top_k_ = spec_.out_of_range || (!spec_.plain && random_.chance(0.5));
+    teacher_width_ = top_k_ ? std::min(head_classes(), random_.pick<int64_t>({1, 3, 20, 70}))
+                            : random_.pick<int64_t>({spec_.width, spec_.width + 2, 2});
+  }
+
+  bool draw_wanted(const OperandDecl& input) {
+    if (input.name == "teacher_input" || input.name == "teacher_weight") return !top_k_;
+    if (input.name.starts_with("teacher_")) return top_k_;
+    if (input.name == "upstream") return spec_.plain || random_.chance(0.8);
+    return spec_.plain ? is_saved_output(input) : random_.chance(0.4);
+  }
+
+  int64_t draw_scratch_bytes() {
+    if (spec_.smallest_chunks) return 1;
+    return spec_.plain ? 0 : random_.pick<int64_t>({0, 1, 1 << 16, 1 << 19});
+  }
+
   double draw_real(const OptionDecl& field) {
     // Exact in every type, since it must also match in the widened call.
     if (field.name == "ignore_value") return random_.pick({-100.0, 0.5, 1.0});
@@ -57,6 +88,8 @@ class Drawer {
     for (const OptionDecl& field : op_.options.fields()) {
       if (field.name == "axis") {
         values.set<int64_t>(field.offset, spec_.axis);
+      } else if (field.name == "scratch_bytes") {
+        values.set(field.offset, draw_scratch_bytes());
       } else if (field.kind == Kind::kChoice && (spec_.choice || !spec_.plain)) {
         const int64_t choice = spec_.choice.value_or(random_.below(60));
         values.set<int64_t>(field.offset, choice % std::ssize(field.choices));
@@ -83,18 +116,28 @@ class Drawer {
       case TypeRule::kFloatOrBool: return random_.pick({real, DType::kBool});
       case TypeRule::kFloatOrInt: return random_.pick({real, integer, integer});
       case TypeRule::kAny: return random_.pick({real, real, integer, DType::kBool});
+      case TypeRule::kInteger: return integer;
+      case TypeRule::kBool: return DType::kBool;
       default: return dtype_;
     }
   }
 
   Dims draw_shape(const OperandDecl& input, DType dtype, const OptionValues& options) {
     const Dims& full = spec_.shape;
-    const int axis = spec_.axis < 0 ? spec_.axis + full.size() : spec_.axis;
+    const int given = is_head() ? -1 : spec_.axis;
+    const int axis = given < 0 ? given + full.size() : given;
     Extent extent = input.extent;
     if (extent == Extent::kTarget) extent = is_float(dtype) ? Extent::kFull : Extent::kPerRow;
     if (extent == Extent::kLoss) {
       if (op_.options.read(Shared::kReduction, options, 0) != OAR_REDUCTION_NONE) return {};
-      extent = op_.has_axis() ? Extent::kPerRow : Extent::kFull;
+      extent = op_.has_axis() || is_head() ? Extent::kPerRow : Extent::kFull;
+    }
+    if (extent == Extent::kProjection) return {full[axis], spec_.width};
+    if (extent == Extent::kClassVectors) return {full[axis], teacher_width_};
+    if (is_head() && (extent == Extent::kFull || extent == Extent::kRowVectors)) {
+      Dims vectors = full;
+      vectors[axis] = extent == Extent::kFull ? spec_.width : teacher_width_;
+      return vectors;
     }
     if (extent == Extent::kFull) return full;
     if (extent == Extent::kScalar) return random_.chance(0.5) ? Dims{} : Dims{1};
@@ -120,6 +163,16 @@ class Drawer {
     return written && overlaps_itself(layout) ? Layout::kDense : layout;
   }
 
+  DType draw_output_dtype(const OperandDecl& output, DType expected) {
+    if (!mixed_types_) return expected;
+    switch (output.type) {
+      case TypeRule::kSameOrF32:
+      case TypeRule::kLoss: return random_.pick({dtype_, compute_type(dtype_)});
+      case TypeRule::kOfInput: return random_.pick({expected, compute_type(expected)});
+      default: return expected;
+    }
+  }
+
   void add_outputs(Problem& problem) {
     const auto views = views_of(problem.operands);
     const Arguments arguments(op_, views, &problem.options);
@@ -127,9 +180,9 @@ class Drawer {
     for (int i = op_.input_count(); i < op_.operand_count(); ++i) {
       const OperandDecl& output = op_.operand(i);
       if (output.optional && random_.chance(0.35)) continue;
-      const bool may_widen = output.type == TypeRule::kSameOrF32 || output.type == TypeRule::kLoss;
-      const DType dtype = may_widen && mixed_types_ ? random_.pick({dtype_, compute_type(dtype_)})
-                                                    : arguments.expected_dtype(i);
+      if (output.name == "grad_linear_bias" && !arguments.has(op_.find_operand("linear_bias")))
+        continue;
+      const DType dtype = draw_output_dtype(output, arguments.expected_dtype(i));
       std::shared_ptr<Buffer>& buffer = problem.operands[i];
       if (in_place && output.in_place && arguments.extent(i) == Extent::kFull) {
         buffer = draw_overwritten(problem, arguments, dtype);
@@ -164,7 +217,10 @@ class Drawer {
     }
     auto& primary = forward.operands[forward_.primary];
     if (primary == nullptr) primary = std::make_shared<Buffer>(dtype_, spec_.shape);
-    for (int i = 0; i < forward_.input_count(); ++i) {
+    if (is_head())
+      source.fill_head(forward.operands,
+                       Dims(spec_.shape.data(), spec_.shape.size() - 1).product());
+    for (int i = 0; !is_head() && i < forward_.input_count(); ++i) {
       if (forward.operands[i]) source.fill(forward_.inputs[i], *forward.operands[i]);
     }
     const auto outputs = std::span(forward.operands).subspan(forward_.input_count());
@@ -187,7 +243,7 @@ class Drawer {
     for (int64_t turn = first; turn < first + op_.input_count(); ++turn) {
       const int64_t i = turn % op_.input_count();
       if (op_.inputs[i].domain == Domain::kAny || problem.operands[i] == nullptr) continue;
-      if (source.spoil(op_.inputs[i], *problem.operands[i])) return true;
+      if (source.spoil(op_.inputs[i], *problem.operands[i])) return is_out_of_range(problem);
     }
     return false;
   }
@@ -198,6 +254,8 @@ class Drawer {
   const Case& spec_;
   Random random_;
   bool mixed_types_ = false;
+  bool top_k_ = false;
+  int64_t teacher_width_ = 0;  // or k
 };
 
 }  // namespace

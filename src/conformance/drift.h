@@ -17,12 +17,17 @@ inline Real sum_of_sizes(const Row& a, const Row& b) {
 struct Drift {
   // `z_error` is that of the logits themselves, which may have been scaled, capped or masked.
   Drift(const Analysis& analysis, const Row& z, const Row& z_error)
-      : softmax(z), log_p(z.size(), 0), flushed_(analysis.compute.smallest_normal) {
+      : softmax(z),
+        logit_error(z.size(), 0),
+        log_p(z.size(), 0),
+        flushed_(analysis.compute.smallest_normal) {
     if (!std::isfinite(softmax.max)) return;
     Row terms(z.size(), 0);
+    Real lowest_max = -reference::kInfinity;
     for (size_t j = 0; j < z.size(); ++j) {
       if (std::isinf(z[j])) continue;
-      if (z[j] == softmax.max) max = std::max(max, z_error[j]);
+      logit_error[j] = z_error[j];
+      lowest_max = std::max(lowest_max, z[j] - z_error[j]);
       log_p[j] = z_error[j] + analysis.epsilon() * (softmax.max - z[j]);
       terms[j] = p(j);
     }
@@ -31,7 +36,10 @@ struct Drift {
     const Row complement = reference::sums_of_others(softmax.p);
     for (size_t j = 0; j < z.size(); ++j) {
       log_p[j] = reference::times(complement[j], log_p[j]) + others[j];
-      if (z[j] == softmax.max) log_sum = log_p[j];
+      if (z[j] + logit_error[j] < lowest_max) continue;
+      leaders.push_back(j);
+      max = std::max(max, logit_error[j]);
+      log_sum = std::max(log_sum, log_p[j]);
     }
     logsumexp = analysis.declared(std::abs(softmax.max) + softmax.log_sum) + max + log_sum;
   }
@@ -49,6 +57,8 @@ struct Drift {
   }
 
   reference::Distribution softmax;
+  std::vector<size_t> leaders;  // the classes that may come out largest
+  Row logit_error;
   Row log_p;
   Real max = 0;
   Real log_sum = 0;

@@ -7,16 +7,10 @@
 namespace oar::conformance {
 namespace {
 
-constexpr double kInf = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
 // Large, yet with room for weights and sums.
 double huge(DType dtype) {
   return dtype == DType::kF16 ? 6e4 : (dtype == DType::kF64 ? 1e300 : 1e30);
 }
-
-// A little beyond where exp underflows.
-double exp_range(DType dtype) { return dtype == DType::kF64 ? 760 : 110; }
 
 bool can_hold(DType dtype, int64_t label) {
   return dtype == DType::kU8 ? label >= 0 && label <= UINT8_MAX
@@ -37,6 +31,7 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
     if (field.name == "ignore_value" && !std::isnan(value)) ignore_value_ = value;
   }
   const int rank = spec.shape.size();
+  if (forward.projection >= 0) classes_ = spec.shape[rank - 1];
   if (!forward.has_axis() || rank == 0) return;
   const int axis = (spec.axis + rank) % rank;
   classes_ = spec.shape[axis];
@@ -53,14 +48,14 @@ void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
     const auto bits = static_cast<uint16_t>(i);
     const double value = primary && spec_.values == Values::kEvery ? load_element(&bits, dtype_)
                                                                    : draw(operand, buffer.dtype());
-    buffer.set(i, rounded_to(compute_type(dtype_), value));
+    store(buffer, i, value);
   }
 }
 
 double ValueSource::draw(const OperandDecl& operand, DType dtype) {
   if (operand.domain == Domain::kZeroOrOne) return static_cast<double>(random_.below(2));
   if (operand.domain == Domain::kProbability) return probability(exp_range(dtype_));
-  if (operand.type == TypeRule::kFloatOrBool) return mask(dtype);
+  if (operand.type == TypeRule::kFloatOrBool || operand.type == TypeRule::kBool) return mask(dtype);
   if (operand.extent == Extent::kScalar) {
     return edge(0.2) ? 0 : static_cast<double>(1 + random_.below(9));
   }
@@ -163,7 +158,7 @@ void ValueSource::fill_labels(Buffer& buffer) {
 bool ValueSource::spoil(const OperandDecl& operand, Buffer& buffer) {
   const DType dtype = buffer.dtype();
   double value = 2;
-  if (operand.domain == Domain::kClassLabel) {
+  if (operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex) {
     const auto label = random_.pick<int64_t>({classes_, -4, (int64_t{1} << 32) + 1});
     if (is_float(dtype) || !can_hold(dtype, label) || label == ignore_index_) return false;
     value = static_cast<double>(label);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "conformance/cases.h"
@@ -9,6 +10,9 @@ namespace oar::conformance {
 
 // No weight or upstream gradient is larger than this.
 inline constexpr double kLargestFactor = 4;
+
+// A little beyond where exp underflows.
+inline double exp_range(DType dtype) { return dtype == DType::kF64 ? 760 : 110; }
 
 // Draws the inputs of a forward op, and the upstream gradients of its gradient op. Every value is
 // exact in the compute type, so a kernel loses nothing by reading a wider operand.
@@ -20,10 +24,15 @@ class ValueSource {
 
   // The primary operand comes first: labels follow its largest values.
   void fill(const OperandDecl& operand, Buffer& buffer);
+  // Every input of one of the head's forward ops. Tokens that do not count may hold anything.
+  void fill_head(const Operands& operands, int64_t tokens);
   // Puts one value outside the operand's domain. False if its dtype has none.
   bool spoil(const OperandDecl& operand, Buffer& buffer);
 
  private:
+  static constexpr double kInf = std::numeric_limits<double>::infinity();
+  static constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
   double draw(const OperandDecl& operand, DType dtype);
   double element();
   double probability(double largest_log);
@@ -31,6 +40,11 @@ class ValueSource {
   std::vector<double> row();
   void fill_rows(Buffer& buffer);
   void fill_labels(Buffer& buffer);
+  void fill_layer(Buffer& input, Buffer& weight);
+  void fill_logits(Buffer& buffer);
+  void store(Buffer& buffer, int64_t i, double value) const {
+    buffer.set(i, rounded_to(compute_type(dtype_), value));
+  }
   bool edge(double chance) { return spec_.values == Values::kEdges && random_.chance(chance); }
 
   const OpDecl& forward_;

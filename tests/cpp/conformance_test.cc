@@ -4,6 +4,7 @@
 
 #include "backends/reference/backend.h"
 #include "base/error.h"
+#include "conformance/trial.h"
 #include "support.h"
 
 namespace oar::test {
@@ -57,20 +58,27 @@ oar_status run_reference(const KernelCall& call) {
       ->run(call);
 }
 
-std::vector<OpReport> check_kernel(std::string_view op, Fault kernel) {
+Registry registry_with(std::string_view op, Fault kernel) {
   const Kernel only = {op, DType::kF32, LoopShape::kStrided, kernel,
                        [](const Arguments&) -> size_t { return 64; }};
-  const Registry registry(
-      {{"faulty", "", OAR_DEVICE_CPU, {{"only", {only}}}}, reference::backend()});
-  return check(registry, {.device = "faulty", .op = std::string(op)});
+  return Registry({{"faulty", "", OAR_DEVICE_CPU, {{"only", {only}}}}, reference::backend()});
 }
 
-testing::AssertionResult caught(std::string_view op, std::string_view message, Fault kernel) {
-  const std::vector<std::string> failures = check_kernel(op, kernel)[1].failures;
-  for (const std::string& failure : failures) {
-    if (failure.find(message) != std::string::npos) return testing::AssertionSuccess();
+// Whether this many cases fail with `message`.
+testing::AssertionResult caught(std::string_view name, std::string_view message, Fault kernel,
+                                int times = 1) {
+  const Registry registry = registry_with(name, kernel);
+  const OpDecl& op = find_op(name);
+  int count = 0;
+  std::string last = "none";
+  for (const Case& spec : conformance::cases_for(op, DType::kF32)) {
+    const std::string failure =
+        conformance::run_trial({registry, "faulty", nullptr}, op, DType::kF32, spec).failure;
+    if (failure.find(message) != std::string::npos) ++count;
+    if (count == times) return testing::AssertionSuccess();
+    if (!failure.empty()) last = failure;
   }
-  return testing::AssertionFailure() << (failures.empty() ? "no failure" : failures.front());
+  return testing::AssertionFailure() << "caught " << count << " times; last failure: " << last;
 }
 
 // Runs the reference, then passes each element of an output through `change`.
@@ -81,13 +89,17 @@ oar_status altered(const KernelCall& call, std::string_view output, Change chang
   const Tensor& tensor = call.arguments[operand];
   for (int64_t i = 0; call.arguments.has(operand) && i < tensor.size(); ++i) {
     std::byte* element = tensor.element(i);
-    store_element(element, tensor.dtype, change(load_element(element, tensor.dtype)));
+    const double value = load_element(element, tensor.dtype);
+    const double changed = change(value);
+    // The least that an integer can be wrong by is 1.
+    store_element(element, tensor.dtype, is_float(tensor.dtype) ? changed : std::ceil(changed));
   }
   return OAR_OK;
 }
 
 TEST(Checker, PassesARightKernelAndNamesWhatIsMissing) {
-  const std::vector<OpReport> reports = check_kernel("sigmoid", run_reference);
+  const std::vector<OpReport> reports =
+      check(registry_with("sigmoid", run_reference), {.device = "faulty", .op = "sigmoid"});
   EXPECT_FALSE(reports[0].supported);
   EXPECT_EQ(reports[0].cases, 0);
   EXPECT_TRUE(reports[1].supported);
@@ -96,15 +108,18 @@ TEST(Checker, PassesARightKernelAndNamesWhatIsMissing) {
 }
 
 TEST(Checker, CatchesASmallErrorInEveryOutput) {
+  // In many cases, so that a bound which is tight in one lucky case alone does not pass.
+  constexpr int kTimes = 10;
   static std::string_view spoiled;
   for (const OpDecl& op : all_ops()) {
     for (const OperandDecl& output : op.outputs) {
       spoiled = output.name;
-      EXPECT_TRUE(caught(op.name, concat(output.name, '['),
-                         [](const KernelCall& call) {
-                           return altered(call, spoiled,
-                                          [](double value) { return value * (1 + 3e-6); });
-                         }))
+      EXPECT_TRUE(caught(
+          op.name, concat(output.name, '['),
+          [](const KernelCall& call) {
+            return altered(call, spoiled, [](double value) { return value * (1 + 3e-6); });
+          },
+          kTimes))
           << op.name << ": " << output.name;
     }
   }
@@ -126,6 +141,24 @@ TEST(Checker, CatchesAConfidentPredictionRoundedAway) {
   EXPECT_TRUE(caught("cross_entropy_grad", "grad_logits[", [](const KernelCall& call) {
     return altered(call, "grad_logits", [](double g) { return g < 0 && g > -1e-8 ? 0 : g; });
   }));
+}
+
+TEST(Checker, CatchesAHeadThatLosesAConfidentPrediction) {
+  EXPECT_TRUE(caught("token_scores", "logprob[", [](const KernelCall& call) {
+    return altered(call, "logprob", [](double logprob) { return logprob > -1e-8 ? 0 : logprob; });
+  }));
+}
+
+TEST(Checker, CatchesAHeadThatMultipliesAnIgnoredTokenByZero) {
+  EXPECT_TRUE(
+      caught("linear_cross_entropy_grad", "grad_linear_weight[", [](const KernelCall& call) {
+        const Tensor& input = call.arguments.primary();
+        double nothing = 0;
+        for (int64_t i = 0; i < input.size(); ++i) {
+          nothing += 0 * load_element(input.element(i), input.dtype);
+        }
+        return altered(call, "grad_linear_weight", [&](double g) { return g + nothing; });
+      }));
 }
 
 TEST(Checker, CatchesALostNan) {

@@ -57,6 +57,36 @@ struct Named {
             .weight = (*this)("weight"),
             .pos_weight = (*this)("pos_weight")};
   }
+  oarlock::LinearCrossEntropyOptions linear_cross_entropy() const {
+    return {.ignore_index = option<int64_t>("ignore_index"),
+            .reduction = reduction(),
+            .label_smoothing = option<double>("label_smoothing"),
+            .logit_scale = option<double>("logit_scale"),
+            .softcap = option<double>("softcap"),
+            .z_loss = option<double>("z_loss"),
+            .divisor = option<double>("divisor"),
+            .scratch_bytes = option<int64_t>("scratch_bytes"),
+            .linear_bias = (*this)("linear_bias"),
+            .weight = (*this)("weight"),
+            .divisor_tensor = (*this)("divisor")};
+  }
+  oarlock::TokenScoresOptions token_scores() const {
+    return {.ignore_index = option<int64_t>("ignore_index"),
+            .logit_scale = option<double>("logit_scale"),
+            .softcap = option<double>("softcap"),
+            .scratch_bytes = option<int64_t>("scratch_bytes"),
+            .linear_bias = (*this)("linear_bias")};
+  }
+  oarlock::LinearKlDivOptions linear_kl_div() const {
+    return {.temperature = option<double>("temperature"),
+            .reduction = reduction(),
+            .scratch_bytes = option<int64_t>("scratch_bytes"),
+            .teacher_input = (*this)("teacher_input"),
+            .teacher_weight = (*this)("teacher_weight"),
+            .teacher_logprobs = (*this)("teacher_logprobs"),
+            .teacher_indices = (*this)("teacher_indices"),
+            .mask = (*this)("mask")};
+  }
 
   const Problem& problem;
 };
@@ -97,7 +127,22 @@ TEST(CppApi, EachFunctionReachesItsOp) {
       CALL(binary_cross_entropy_with_logits_grad, t("upstream"), t("x"), t("target"), t("grad_x"),
            t.with_logits(), t("grad_target")),
       CALL(hinge_loss, t("x"), t("target"), t("loss"), {t.reduction()}),
-      CALL(hinge_loss_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {t.reduction()})};
+      CALL(hinge_loss_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {t.reduction()}),
+      CALL(linear_cross_entropy, t("input"), t("linear_weight"), t("target"), t("loss"),
+           t.linear_cross_entropy(),
+           {t("stats"), t("grad_input"), t("grad_linear_weight"), t("grad_linear_bias")}),
+      CALL(linear_cross_entropy_grad, t("upstream"), t("input"), t("linear_weight"), t("target"),
+           t("grad_input"), t("grad_linear_weight"), t.linear_cross_entropy(), t("stats"),
+           t("grad_linear_bias")),
+      CALL(token_scores, t("input"), t("linear_weight"), t("target"), t("logprob"),
+           t.token_scores(), {t("entropy"), t("argmax"), t("stats")}),
+      CALL(token_scores_grad, t("upstream"), t("input"), t("linear_weight"), t("target"),
+           t("grad_input"), t("grad_linear_weight"), t.token_scores(), t("stats"),
+           t("entropy_upstream"), t("grad_linear_bias")),
+      CALL(linear_kl_div, t("input"), t("linear_weight"), t("loss"), t.linear_kl_div(),
+           {t("grad_input"), t("grad_linear_weight")}),
+      CALL(linear_kl_div_grad, t("upstream"), t("input"), t("linear_weight"), t("grad_input"),
+           t("grad_linear_weight"), t.linear_kl_div())};
   Context context({.device = "reference"});
   for (const OpDecl& op : all_ops()) {
     ASSERT_TRUE(calls.contains(op.name)) << op.name;
@@ -129,6 +174,9 @@ TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::BinaryCrossEntropyWithLogitsOptions>(
       "binary_cross_entropy_with_logits"));
   EXPECT_TRUE(has_defaults_of<oarlock::LossOptions>("hinge_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LinearCrossEntropyOptions>("linear_cross_entropy"));
+  EXPECT_TRUE(has_defaults_of<oarlock::TokenScoresOptions>("token_scores"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LinearKlDivOptions>("linear_kl_div"));
 }
 
 // Nothing const or about to vanish can be written to.

@@ -95,7 +95,10 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
                                                 ENTRY(cross_entropy_grad_from_softmax),
                                                 PAIR(binary_cross_entropy),
                                                 PAIR(binary_cross_entropy_with_logits),
-                                                PAIR(hinge_loss)};
+                                                PAIR(hinge_loss),
+                                                PAIR(linear_cross_entropy),
+                                                PAIR(token_scores),
+                                                PAIR(linear_kl_div)};
   oar_context context = OAR_CONTEXT_INIT;
   context.device = "reference";
   for (const OpDecl& op : all_ops()) {

@@ -30,7 +30,9 @@ struct Pair {
       if (links[i].kind == Kind::kSaved) {
         backward.operands[i] = tensor;
       } else if (tensor != nullptr && is_float(tensor->dtype())) {
-        auto own = std::make_shared<Buffer>(DType::kF64, arguments.expected_shape(source));
+        const bool broadcasts = arguments.extent(source) == Extent::kBroadcast;
+        auto own = std::make_shared<Buffer>(
+            DType::kF64, broadcasts ? arguments.primary().shape : tensor->tensor().shape);
         for (int64_t k = 0; k < own->size(); ++k) own->set(k, random.uniform(-1, 1));
         backward.operands[i] = own;
       }

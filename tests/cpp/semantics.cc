@@ -61,6 +61,8 @@ void add_outputs(Problem& problem, Layout layout) {
   for (int i = op.input_count(); i < op.operand_count(); ++i) {
     const bool of_target = op.operand(i).type == TypeRule::kOfTarget;
     if (of_target && !is_float(arguments[op.find_operand("target")].dtype)) continue;
+    const bool of_bias = op.operand(i).name == "grad_linear_bias";
+    if (of_bias && !arguments.has(op.find_operand("linear_bias"))) continue;
     problem.operands[i] =
         std::make_shared<Buffer>(arguments.expected_dtype(i), arguments.expected_shape(i), layout);
   }
