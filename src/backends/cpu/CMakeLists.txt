@@ -9,6 +9,10 @@ target_sources(oarlock_core PRIVATE
   activations.cc
   backend.cc
   cross_entropy.cc
+  head/algorithm.cc
+  head/kernels.cc
+  head/objectives.cc
+  head/scratch.cc
   map.cc
   pointwise_losses.cc
   softmax.cc

@@ -18,7 +18,8 @@ std::vector<Provider> runnable_providers() {
   for (size_t i = 0; i < kTargets.size(); ++i) {
     if (kTargets[i].highway_bit != 0 && (runnable & kTargets[i].highway_bit) == 0) continue;
     Provider& provider = providers.emplace_back(Provider{kTargets[i].name, {}});
-    for (const KernelFamily& family : {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy}) {
+    for (const KernelFamily& family :
+         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kHead}) {
       family[i](provider.kernels);
     }
   }

@@ -48,5 +48,6 @@ extern const KernelFamily kActivations;
 extern const KernelFamily kPointwiseLosses;
 extern const KernelFamily kSoftmax;
 extern const KernelFamily kCrossEntropy;
+extern const KernelFamily kHead;
 
 }  // namespace oar::cpu

@@ -1,0 +1,263 @@
+#include "backends/cpu/head/algorithm.h"
+
+#include "backends/cpu/head/scratch.h"
+#include "backends/cpu/tasks.h"
+#include "ops/domain.h"
+
+namespace oar::cpu::head {
+namespace {
+
+class Head {
+ public:
+  Head(const KernelCall& call, Objective& objective, const Engine& engine)
+      : executor_(call.executor),
+        operands_(call.arguments),
+        objective_(objective),
+        engine_(engine),
+        scratch_(plan_scratch(operands_, objective, engine, call.workspace.data())) {}
+
+  void run() {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < operands_.tokens; ++i) kept += objective_.keeps(i) ? 1 : 0;
+    objective_.prepare(kept);
+    define_padding();
+    // Without any token, one empty chunk still writes the gradients' zeros.
+    const int64_t chunks = std::max<int64_t>(ceil_div(kept, scratch_.capacity), 1);
+    const int64_t chunk_size = round_up(ceil_div(kept, chunks), engine_.strip);
+    long double sum = 0;
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      take_tokens(chunk_size);
+      gather();
+      if (scratch_.measures) for_each_slab([&](int64_t first) { measure(first); });
+      score();
+      for (const Token& token : tokens_) sum += token.loss;
+      if (!operands_.wants_gradients()) continue;
+      for_each_slab([&](int64_t first) { differentiate(first, chunk == 0, chunk + 1 == chunks); });
+      scatter();
+    }
+    objective_.finish(static_cast<double>(sum));
+  }
+
+ private:
+  // ---- Loops ----
+
+  // Without any class, one empty slab.
+  template <class Visit>
+  void for_each_slab(const Visit& visit) const {
+    for (int64_t first = 0; first == 0 || first < operands_.classes(); first += kSlabClasses) {
+      visit(first);
+    }
+  }
+
+  // Calls visit(its first column, its tokens) for each strip of the chunk, in parallel.
+  template <class Visit>
+  void for_each_strip(int64_t token_cost, const Visit& visit) const {
+    const int64_t count = std::ssize(tokens_);
+    const int64_t strip = engine_.strip;
+    const Work work = {ceil_div(count, strip), token_cost * strip, Subnormals::kMayFlush};
+    sum_over_tasks(executor_, work, [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin * strip; first < end * strip; first += strip) {
+        visit(first, tokens_.subspan(first, std::min(strip, count - first)));
+      }
+      return 0.0;
+    });
+  }
+
+  template <class Visit>
+  void for_each_token(int64_t elements, const Visit& visit) const {
+    constexpr int64_t kScalarCost = 64;
+    const int64_t cost = elements + kScalarCost * (1 + objective_.picks);
+    for_each_strip(cost, [&](int64_t column, std::span<Token> tokens) {
+      for (Token& token : tokens) visit(column++, token);
+    });
+  }
+
+  // ---- Views ----
+
+  // The slab's rows of a matrix that has all classes, or else room for one slab.
+  MatrixView slab_of(const MatrixView& matrix, int64_t first_class) const {
+    const int64_t classes = std::min(kSlabClasses, operands_.classes() - first_class);
+    return matrix.row_range(matrix.rows == operands_.classes() ? first_class : 0, classes);
+  }
+
+  // The chunk's columns, to the end of their last vector.
+  MatrixView in_use(const MatrixView& matrix) const {
+    return matrix.column_range(0, round_up(std::ssize(tokens_), engine_.lanes));
+  }
+
+  static MatrixView column_as_row(const MatrixView& matrix, int64_t column) {
+    return matrix.column_range(column, 1).transposed();
+  }
+
+  Slab slab_at(int64_t first_class, int64_t column) const {
+    const auto strip_of = [&](const MatrixView& matrix) {
+      if (matrix.columns == 0) return matrix;
+      return slab_of(matrix, first_class).column_range(column, engine_.strip);
+    };
+    return {first_class, strip_of(scratch_.products), strip_of(scratch_.teacher_logits),
+            slab_of(operands_.bias, first_class), slab_of(operands_.class_weights, first_class)};
+  }
+
+  // ---- Steps ----
+
+  void fill(const MatrixView& matrix, float value) const {
+    engine_.copy({reinterpret_cast<std::byte*>(&value), DType::kF32, matrix.rows, matrix.columns},
+                 matrix);
+  }
+
+  // Products read their right factors in whole vectors. What they make of the rest is never used.
+  void define_padding() const {
+    for (const MatrixView& factor :
+         {scratch_.inputs, scratch_.teacher_inputs, scratch_.input_rows, scratch_.ones}) {
+      const int64_t elements = factor.rows * round_up(factor.columns, engine_.strip);
+      std::fill_n(factor.data, elements * size_of(factor.dtype), std::byte{0});
+    }
+    fill(scratch_.ones, 1);
+  }
+
+  // Makes the next kept tokens the chunk, and finishes with the others up to the one after them.
+  void take_tokens(int64_t most) {
+    int64_t count = 0;
+    for (; next_position_ < operands_.tokens; ++next_position_) {
+      if (!objective_.keeps(next_position_)) {
+        skip(next_position_);
+      } else if (count < most) {
+        const std::span picks(scratch_.picks + count * objective_.picks, objective_.picks);
+        std::construct_at(scratch_.tokens + count++, Token{next_position_, picks});
+      } else {
+        break;
+      }
+    }
+    tokens_ = {scratch_.tokens, static_cast<size_t>(count)};
+  }
+
+  void skip(int64_t position) const {
+    objective_.skip(position);
+    save_stats(position, {});
+    if (operands_.grad_input != nullptr) fill(row_of(*operands_.grad_input, position), 0);
+  }
+
+  void save_stats(int64_t position, const Normaliser& normaliser) const {
+    store(operands_.stats, position, normaliser.max);
+    store(operands_.stats, operands_.tokens + position, normaliser.log_sum);
+  }
+
+  void gather() const {
+    for_each_token(operands_.width(), [&](int64_t column, Token& token) {
+      objective_.pick(token);
+      const MatrixView input = row_of(operands_.input, token.position);
+      engine_.copy(input, column_as_row(scratch_.inputs, column));
+      if (scratch_.input_rows.columns != 0) {
+        engine_.copy(input, scratch_.input_rows.row_range(column, 1));
+      }
+      if (operands_.teacher_input != nullptr) {
+        engine_.copy(row_of(*operands_.teacher_input, token.position),
+                     column_as_row(scratch_.teacher_inputs, column));
+      }
+    });
+  }
+
+  void make_logits(int64_t first_class) const {
+    const auto project = [&](const MatrixView& weight, const MatrixView& inputs,
+                             const MatrixView& logits) {
+      engine_.multiply(executor_, slab_of(weight, first_class), in_use(inputs),
+                       in_use(slab_of(logits, first_class)), Store::kOverwrite);
+    };
+    project(operands_.weight, scratch_.inputs, scratch_.products);
+    if (operands_.teacher_input != nullptr) {
+      project(operands_.teacher_weight, scratch_.teacher_inputs, scratch_.teacher_logits);
+    }
+  }
+
+  void measure(int64_t first_class) const {
+    make_logits(first_class);
+    for_each_strip(slab_classes(), [&](int64_t column, std::span<Token> tokens) {
+      engine_.measure(objective_.reading, slab_at(first_class, column), tokens);
+    });
+  }
+
+  void score() const {
+    // Rounded as saved statistics are, so that the gradient is the same with them and without.
+    const auto normaliser_of = [&](const Summary& summary) {
+      return Normaliser{summary.max, rounded_to(engine_.dtype, summary.log_sum())};
+    };
+    for_each_token(0, [&](int64_t /*column*/, Token& token) {
+      if (scratch_.measures) {
+        token.normaliser = normaliser_of(token.student);
+        token.teacher_normaliser = normaliser_of(token.teacher);
+        save_stats(token.position, token.normaliser);
+        objective_.score(token);
+      } else {
+        token.normaliser = {load(*operands_.saved_stats, token.position),
+                            load(*operands_.saved_stats, operands_.tokens + token.position)};
+      }
+      if (operands_.wants_gradients()) token.slope = objective_.slope(token);
+    });
+  }
+
+  void differentiate(int64_t first_class, bool first_chunk, bool last_chunk) const {
+    if (!scratch_.keeps_logits) make_logits(first_class);
+    for_each_strip(slab_classes(), [&](int64_t column, std::span<Token> tokens) {
+      engine_.differentiate(objective_.reading, slab_at(first_class, column), tokens);
+    });
+    const MatrixView gradient = slab_of(scratch_.products, first_class);
+    if (operands_.grad_input != nullptr) {
+      engine_.multiply(executor_, slab_of(operands_.weight, first_class).transposed(),
+                       in_use(gradient), in_use(scratch_.input_gradients),
+                       first_class == 0 ? Store::kOverwrite : Store::kAdd);
+    }
+    const auto sum_over_tokens = [&](const MatrixView& factor, const MatrixView& sums,
+                                     const MatrixView& output) {
+      const int64_t count = std::ssize(tokens_);
+      engine_.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count),
+                       slab_of(sums, first_class), first_chunk ? Store::kOverwrite : Store::kAdd);
+      if (last_chunk && sums.data != output.data) {
+        copy_in_parallel(slab_of(sums, first_class), slab_of(output, first_class));
+      }
+    };
+    sum_over_tokens(scratch_.input_rows, scratch_.weight_sums, operands_.grad_weight);
+    sum_over_tokens(scratch_.ones, scratch_.bias_sums, operands_.grad_bias);
+  }
+
+  void copy_in_parallel(const MatrixView& from, const MatrixView& to) const {
+    const Work work = {to.rows, to.columns, Subnormals::kMayFlush};
+    sum_over_tasks(executor_, work, [&](int64_t begin, int64_t end) {
+      engine_.copy(from.row_range(begin, end - begin), to.row_range(begin, end - begin));
+      return 0.0;
+    });
+  }
+
+  void scatter() const {
+    if (operands_.grad_input == nullptr) return;
+    for_each_token(operands_.width(), [&](int64_t column, const Token& token) {
+      engine_.copy(column_as_row(scratch_.input_gradients, column),
+                   row_of(*operands_.grad_input, token.position));
+    });
+  }
+
+  int64_t slab_classes() const { return std::min(operands_.classes(), kSlabClasses); }
+
+  const oar_executor& executor_;
+  const Operands operands_;
+  Objective& objective_;
+  const Engine& engine_;
+  const Scratch scratch_;
+  std::span<Token> tokens_;  // the chunk
+  int64_t next_position_ = 0;
+};
+
+}  // namespace
+
+size_t workspace_bytes(const Arguments& arguments, MakeObjective make, const Engine& engine) {
+  const FloatMode mode(Subnormals::kKeep);
+  return plan_scratch(Operands(arguments), *make(arguments), engine, nullptr).bytes;
+}
+
+void run(const KernelCall& call, MakeObjective make, const Engine& engine) {
+  const FloatMode mode(Subnormals::kKeep);
+  check_domains(call.arguments);
+  const std::unique_ptr<Objective> objective = make(call.arguments);
+  Head(call, *objective, engine).run();
+}
+
+}  // namespace oar::cpu::head

@@ -1,0 +1,64 @@
+// Moves the head's matrices, strips included, through the transfers of transfer-inl.h.
+#if defined(OAR_CPU_HEAD_COPY_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_HEAD_COPY_INL_H_
+#undef OAR_CPU_HEAD_COPY_INL_H_
+#else
+#define OAR_CPU_HEAD_COPY_INL_H_
+#endif
+
+#include "backends/cpu/head/matrix_view.h"
+#include "backends/cpu/transfer-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+using head::MatrixView;
+
+// Covers a matrix of at most kMaxTransfer columns with move(grid, lines, length, row, column).
+template <class Move>
+HWY_INLINE void for_each_transfer(const MatrixView& matrix, Move move) {
+  const int64_t width = matrix.strip != 0 ? matrix.strip : matrix.columns;
+  for (int64_t column = 0; column < matrix.columns; column += width) {
+    const auto length = static_cast<int>(std::min(width, matrix.columns - column));
+    const int64_t height = kMaxTransfer / length;
+    for (int64_t row = 0; row < matrix.rows; row += height) {
+      move(Grid{matrix.at(row, column), matrix.dtype, matrix.row_stride, matrix.column_stride},
+           static_cast<int>(std::min(height, matrix.rows - row)), length, row, column);
+    }
+  }
+}
+
+template <class T>
+void read_matrix(const MatrixView& from, T* to, int64_t to_stride) {
+  for_each_transfer(
+      from, [&](const Grid& grid, int lines, int length, int64_t row, int64_t column) OAR_LAMBDA {
+        read_grid(grid, lines, length, to + row * to_stride + column, to_stride);
+      });
+}
+
+template <class T>
+void write_matrix(const T* from, int64_t from_stride, const MatrixView& to) {
+  for_each_transfer(
+      to, [&](const Grid& grid, int lines, int length, int64_t row, int64_t column) OAR_LAMBDA {
+        write_grid(from + row * from_stride + column, from_stride, lines, length, grid);
+      });
+}
+
+template <class T>
+void copy_matrix(const MatrixView& from, const MatrixView& to) {
+  constexpr int64_t kElements = 4096;  // a whole number of strips
+  Buffer<T, kElements> staged;
+  for (int64_t column = 0; column < to.columns; column += kElements) {
+    const int64_t width = std::min(kElements, to.columns - column);
+    for (int64_t row = 0; row < to.rows; row += kElements / width) {
+      const int64_t height = std::min(kElements / width, to.rows - row);
+      read_matrix(from.row_range(row, height).column_range(column, width), staged.data(), width);
+      write_matrix(staged.data(), width, to.row_range(row, height).column_range(column, width));
+    }
+  }
+}
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,143 @@
+// Turns a slab of logits into its gradient, in place. token.h gives the formula.
+#if defined(OAR_CPU_HEAD_DIFFERENTIATE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_HEAD_DIFFERENTIATE_INL_H_
+#undef OAR_CPU_HEAD_DIFFERENTIATE_INL_H_
+#else
+#define OAR_CPU_HEAD_DIFFERENTIATE_INL_H_
+#endif
+
+#include "backends/cpu/head/slab-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+template <class T>
+class Differentiator {
+ public:
+  static void differentiate(const Reading& reading, const Slab& slab,
+                            std::span<const Token> tokens) {
+    Differentiator differentiator(reading, slab, tokens);
+    for_each_panel<T>(slab, tokens.size(),
+                      [&](const Panel& panel) HWY_ATTR { differentiator.replace(panel); });
+  }
+
+ private:
+  using V = Vec<T>;
+
+  Differentiator(const Reading& reading, const Slab& slab, std::span<const Token> tokens)
+      : student_(reading, slab.products, slab.bias),
+        teacher_(reading, slab.teacher_logits, {}),
+        class_weights_(slab.class_weights, 1),
+        reading_(reading),
+        slab_(slab),
+        tokens_(tokens) {
+    const double scale = reading.scale;
+    const double per_share = scale * (has_teacher() ? 1 : reading.spread);
+    gather(max_, tokens, [](const Token& t) { return t.normaliser.max; });
+    gather(log_sum_, tokens, [](const Token& t) { return t.normaliser.log_sum; });
+    gather(teacher_max_, tokens, [](const Token& t) { return t.teacher_normaliser.max; });
+    gather(teacher_log_sum_, tokens, [](const Token& t) { return t.teacher_normaliser.log_sum; });
+    gather(of_p_, tokens, [&](const Token& t) {
+      return scale *
+             (t.slope.upstream * (t.slope.picked_shares + t.slope.dense_shares) + t.slope.extra);
+    });
+    gather(of_log_p_, tokens, [&](const Token& t) { return scale * t.slope.extra_log; });
+    gather(of_share_, tokens, [&](const Token& t) { return per_share * t.slope.upstream; });
+  }
+
+  bool has_teacher() const { return slab_.teacher_logits.columns != 0; }
+
+  void replace(const Panel& panel) {
+    const int64_t first_class = slab_.first_class + panel.first_class;
+    const Matrix<T> z = student_.read(panel);
+    // The cap's slope needs the products once more.
+    const Matrix<T> out = reading_.softcap != 0 ? student_.buffer() : student_.products(panel);
+    const PerClass<T> weights = class_weights_.read(panel);
+    std::array<double, kStrip<T>> picked = {};
+    for (size_t i = 0; i < tokens_.size(); ++i) {
+      for (const head::Pick& pick : tokens_[i].picks_among(first_class, panel.classes)) {
+        picked[i] = element(z, pick.index - first_class, i);
+      }
+    }
+    write_dense(panel, z, weights, out);
+    for (size_t i = 0; i < tokens_.size(); ++i) {
+      const Token& token = tokens_[i];
+      for (const head::Pick& pick : token.picks_among(first_class, panel.classes)) {
+        const int64_t at = pick.index - first_class;
+        T& dz = element(out, at, i);
+        dz = static_cast<T>(token.picks.size() == 1
+                                ? at_only_pick(token, picked[i], weights.data[at])
+                                : dz - reading_.scale * token.slope.upstream * pick.share);
+      }
+    }
+    if (reading_.softcap != 0) student_.chain_cap(panel, out);
+  }
+
+  // With p - 1 taken whole, so that a confident token's tiny gradient keeps its precision.
+  double at_only_pick(const Token& token, double logit, double class_weight) const {
+    const head::Slope& slope = token.slope;
+    const double log_p = token.normaliser.log_p(logit);
+    const double p = std::exp(log_p);
+    const double from_shares = slope.picked_shares * std::expm1(log_p) +
+                               (p * slope.dense_shares - reading_.spread * class_weight);
+    return reading_.scale * (slope.upstream * from_shares + p * slope.extra +
+                             head::times(p, log_p) * slope.extra_log);
+  }
+
+  // The gradient but for the picks' own shares.
+  void write_dense(const Panel& panel, Matrix<T> z, PerClass<T> weights, Matrix<T> out) {
+    const Ahead ahead = student_.next_panel(panel);
+    const auto with_shares =
+        [](V logit, V m, V sum, V of_p, V share, V of_share, Ahead)
+            OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * of_p - share * of_share; };
+    if (has_teacher()) {
+      map(panel, out, with_shares, z, max_, log_sum_, of_p_, teacher_probabilities(panel),
+          of_share_, ahead);
+    } else if (reading_.spread != 0) {
+      map(panel, out, with_shares, z, max_, log_sum_, of_p_, weights, of_share_, ahead);
+    } else if (reading_.entropy) {
+      map(
+          panel, out,
+          [](V logit, V m, V sum, V of_p, V of_log_p, Ahead) OAR_LAMBDA {
+            const V log_p = (logit - m) - sum;
+            const V p = exp_nonpositive(log_p);
+            return mul_add(weighted(p, log_p), of_log_p, p * of_p);
+          },
+          z, max_, log_sum_, of_p_, of_log_p_, ahead);
+    } else {
+      map(
+          panel, out,
+          [](V logit, V m, V sum, V of_p, Ahead)
+              OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * of_p; },
+          z, max_, log_sum_, of_p_, ahead);
+    }
+  }
+
+  Matrix<T> teacher_probabilities(const Panel& panel) {
+    map(
+        panel, teacher_.buffer(),
+        [](V logit, V m, V sum, Ahead) OAR_LAMBDA { return exp_nonpositive((logit - m) - sum); },
+        teacher_.read(panel), teacher_max_, teacher_log_sum_, teacher_.next_panel(panel));
+    return teacher_.buffer();
+  }
+
+  SlabLogits<T> student_;
+  SlabLogits<T> teacher_;
+  ClassValues<T> class_weights_;
+  PerRow<T> max_;
+  PerRow<T> log_sum_;
+  PerRow<T> teacher_max_;
+  PerRow<T> teacher_log_sum_;
+  // The factors of p, of p log p and of a dense share, with the logit scale in them.
+  PerRow<T> of_p_;
+  PerRow<T> of_log_p_;
+  PerRow<T> of_share_;
+  const Reading& reading_;
+  const Slab& slab_;
+  std::span<const Token> tokens_;
+};
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

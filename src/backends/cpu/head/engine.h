@@ -1,0 +1,59 @@
+// The vector code under the head's algorithm, for one instruction set and one compute type.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "backends/cpu/head/matrix_view.h"
+#include "backends/cpu/head/token.h"
+#include "backends/cpu/targets.h"
+
+namespace oar::cpu::head {
+
+// How an objective wants its logits read.
+struct Reading {
+  double scale = 1;
+  double softcap = 0;  // 0: none
+  double spread = 0;   // each class's share under label smoothing, before its weight
+  bool entropy = false;
+  bool argmax = false;
+};
+
+// A range of classes for one strip of tokens. Each matrix has a row for each class, and one that is
+// absent has no columns.
+struct Slab {
+  int64_t first_class;
+  MatrixView products;  // the logits before the bias, a column for each token
+  MatrixView teacher_logits;
+  MatrixView bias;
+  MatrixView class_weights;
+};
+
+enum class Store : bool { kOverwrite, kAdd };
+
+struct Engine {
+  DType dtype;
+  int64_t strip;  // columns
+  int64_t lanes;  // a row of a strip is read in whole vectors, and must be defined that far
+
+  // c = a b, or c += a b, on the executor's threads. `a` is any matrix. `b` is in strips of
+  // `dtype`, and `c` is that too or has dense rows of it. An element of `c` has the same bits
+  // wherever it lies, and whatever the other rows and columns are.
+  void (*multiply)(const oar_executor&, const MatrixView& a, const MatrixView& b,
+                   const MatrixView& c, Store);
+
+  // The rest run on the calling thread.
+
+  // Converts by way of `dtype`.
+  void (*copy)(const MatrixView& from, const MatrixView& to);
+  // Takes the slab into each token's summaries and picks.
+  void (*measure)(const Reading&, const Slab&, std::span<Token>);
+  // Replaces the products with their gradient, from each token's normalisers and slope.
+  void (*differentiate)(const Reading&, const Slab&, std::span<const Token>);
+};
+
+// The engine for an input's dtype on each of kTargets; null where that one is not built.
+using EngineFamily = std::array<const Engine& (*)(DType), kTargets.size()>;
+extern const EngineFamily kEngines;
+
+}  // namespace oar::cpu::head

@@ -1,0 +1,64 @@
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/head/kernels.cc"
+#include "backends/cpu/targets.h"
+
+// Compiles the rest of this file once for each target.
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/head/algorithm.h"
+#include "backends/cpu/head/differentiate-inl.h"
+#include "backends/cpu/head/measure-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+constexpr head::Engine kEngine = {.dtype = kDTypeOf<T>,
+                                  .strip = kStrip<T>,
+                                  .lanes = Vec<T>::kLanes,
+                                  .multiply = Product<T>::multiply,
+                                  .copy = copy_matrix<T>,
+                                  .measure = Measurer<T>::measure,
+                                  .differentiate = Differentiator<T>::differentiate};
+
+const head::Engine& engine_for(DType dtype) {
+  return dtype == DType::kF64 ? kEngine<double> : kEngine<float>;
+}
+
+template <head::MakeObjective kMake>
+oar_status run(const KernelCall& call) {
+  head::run(call, kMake, engine_for(call.arguments.primary().dtype));
+  return OAR_OK;
+}
+
+template <head::MakeObjective kMake>
+size_t workspace_bytes(const Arguments& arguments) {
+  return head::workspace_bytes(arguments, kMake, engine_for(arguments.primary().dtype));
+}
+
+template <head::MakeObjective kMake>
+void add_pair(std::vector<Kernel>& kernels, std::string_view forward, std::string_view backward) {
+  for (const std::string_view op : {forward, backward}) {
+    for (const DType dtype : kFloatTypes) {
+      kernels.push_back({op, dtype, LoopShape::kStrided, run<kMake>, workspace_bytes<kMake>});
+    }
+  }
+}
+
+void add_head(std::vector<Kernel>& kernels) {
+  add_pair<head::make_cross_entropy>(kernels, "linear_cross_entropy", "linear_cross_entropy_grad");
+  add_pair<head::make_scores>(kernels, "token_scores", "token_scores_grad");
+  add_pair<head::make_kl_div>(kernels, "linear_kl_div", "linear_kl_div_grad");
+}
+
+}  // namespace
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oar::cpu {
+const KernelFamily kHead = OAR_FOR_EACH_TARGET(add_head);
+const head::EngineFamily head::kEngines = OAR_FOR_EACH_TARGET(engine_for);
+}  // namespace oar::cpu
+#endif

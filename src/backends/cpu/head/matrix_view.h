@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/dtype.h"
+
+namespace oar::cpu::head {
+
+// A matrix of any float type. Strides count elements.
+//
+// The head keeps its own matrices in strips: a few columns wide, each strip dense and row-major.
+// That is the order in which a product reads its right factor.
+struct MatrixView {
+  std::byte* data = nullptr;
+  DType dtype = DType::kF32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int64_t strip = 0;  // the columns in each; 0 if there are no strips
+  int64_t strip_stride = 0;
+
+  std::byte* at(int64_t row, int64_t column) const {
+    const int64_t across =
+        strip == 0 ? column * column_stride : column / strip * strip_stride + column % strip;
+    return data + (row * row_stride + across) * size_of(dtype);
+  }
+
+  MatrixView row_range(int64_t first, int64_t count) const {
+    MatrixView part = *this;
+    part.rows = count;
+    if (count > 0 && columns > 0) part.data = at(first, 0);
+    return part;
+  }
+
+  // The range starts a strip, or lies within one.
+  MatrixView column_range(int64_t first, int64_t count) const {
+    MatrixView part = *this;
+    part.columns = count;
+    if (count > 0 && rows > 0) part.data = at(0, first);
+    if (count <= strip) part.strip = 0;
+    return part;
+  }
+
+  // For a view without strips.
+  MatrixView transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
+};
+
+}  // namespace oar::cpu::head

@@ -1,0 +1,42 @@
+// What sets the head's ops apart, a token at a time. One objective serves an op and its _grad op.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/head/engine.h"
+#include "ops/arguments.h"
+
+namespace oar::cpu::head {
+
+// Making one reads no tensor's data, so that a call can be sized without any.
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  virtual bool keeps(int64_t position) const = 0;
+  // Comes first, once labels are known to be in range.
+  virtual void prepare(int64_t /*kept_tokens*/) {}
+  // Writes the results of a token that is not kept.
+  virtual void skip(int64_t position) const = 0;
+
+  // These three run in this order for each kept token, on any thread.
+  virtual void pick(Token& token) const = 0;
+  // Writes the token's results or sets its loss. Left out where saved statistics replace measuring.
+  virtual void score(Token& token) const = 0;
+  virtual Slope slope(const Token& token) const = 0;
+
+  // Comes last, with the sum of the tokens' losses.
+  virtual void finish(double /*sum*/) const {}
+
+  Reading reading;
+  int64_t picks = 0;  // for each token
+  int64_t scratch_bytes = 0;
+};
+
+using MakeObjective = std::unique_ptr<Objective> (*)(const Arguments&);
+
+std::unique_ptr<Objective> make_cross_entropy(const Arguments& arguments);
+std::unique_ptr<Objective> make_scores(const Arguments& arguments);
+std::unique_ptr<Objective> make_kl_div(const Arguments& arguments);
+
+}  // namespace oar::cpu::head

@@ -1,0 +1,43 @@
+// How many tokens a chunk holds, and where its matrices lie in the workspace.
+#pragma once
+
+#include "backends/cpu/head/objective.h"
+#include "backends/cpu/head/operands.h"
+
+namespace oar::cpu::head {
+
+// The classes that are worked on together. A chunk's logits for them fit the last-level cache.
+inline constexpr int64_t kSlabClasses = 3072;
+
+// A matrix that the call does not need has no columns.
+struct Scratch {
+  // False where saved statistics serve. They lack the entropy.
+  bool measures = true;
+  // Whether all of a chunk's logits wait for the gradient, or each slab takes the place of the
+  // last.
+  bool keeps_logits = false;
+  int64_t capacity = 0;  // in tokens: a whole number of strips
+  size_t bytes = 0;
+
+  Token* tokens = nullptr;
+  Pick* picks = nullptr;
+  // These have a column for each token.
+  MatrixView inputs;
+  MatrixView teacher_inputs;
+  MatrixView products;
+  MatrixView teacher_logits;
+  MatrixView input_gradients;
+  // These have a row for each token, and are the right factors of the next two.
+  MatrixView input_rows;
+  MatrixView ones;
+  // Where gradients are summed over chunks: the outputs, if a product can write to them. With a
+  // single chunk, any other needs only the rows of one slab.
+  MatrixView weight_sums;
+  MatrixView bias_sums;
+};
+
+// `workspace` may be null, to learn the sizes alone. Throws Error if they overflow.
+Scratch plan_scratch(const Operands& operands, const Objective& objective, const Engine& engine,
+                     std::byte* workspace);
+
+}  // namespace oar::cpu::head
