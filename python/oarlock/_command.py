@@ -1,11 +1,14 @@
 """The `oarlock` command."""
 
 import argparse
+import dataclasses
+import json
 import os
 import sys
 from collections.abc import Collection, Sequence
 
 from oarlock import _core
+from oarlock._text import read_text
 
 _SHORT_NAMES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _FAILURES_SHOWN = 5
@@ -17,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments.command == "info":
             status = _info()
+        elif arguments.command == "perplexity":
+            status = _perplexity(arguments)
         else:
             status = _check(arguments.device, arguments.provider, arguments.op)
         sys.stdout.flush()
@@ -33,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("oarlock", description="Inspect and check Oarlock's kernels.")
+    parser = argparse.ArgumentParser(
+        "oarlock", description="Inspect and check Oarlock's kernels, or score a text with them."
+    )
     parser.add_argument("--version", action="version", version=f"Oarlock {_core.version}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="show the devices, instruction sets, threads and ops")
@@ -41,6 +48,16 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--device", metavar="NAME", default="cpu", help="default: cpu")
     check.add_argument("--provider", metavar="NAME", help="default: each of the device's")
     check.add_argument("--op", metavar="NAME", help="default: every op")
+    score = commands.add_parser("perplexity", help="a causal language model's perplexity on a text")
+    score.add_argument("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
+    score.add_argument("file", metavar="FILE", help="a text file")
+    for flag, meaning in {
+        "--context": "tokens in a window; default: the model's limit, at most 2048",
+        "--stride": "tokens from one window to the next; default: half the context",
+    }.items():
+        score.add_argument(flag, metavar="N", type=int, help=meaning)
+    score.add_argument("--encoding", metavar="NAME", help="default: UTF-8, or UTF-16 with a BOM")
+    score.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 
@@ -106,6 +123,28 @@ def _print_op(op: str, reports: list[_core.Report]) -> None:
     if len(failures) > _FAILURES_SHOWN:
         failures[_FAILURES_SHOWN:] = [f"    and {len(failures) - _FAILURES_SHOWN:,} more"]
     print(f"  {op:<{_OP_WIDTH}}{line}", *failures, sep="\n", flush=True)
+
+
+def _perplexity(arguments: argparse.Namespace) -> int:
+    context, stride = arguments.context, arguments.stride
+    for flag, value, least in (("--context", context, 2), ("--stride", stride, 1)):
+        if value is not None and value < least:
+            raise ValueError(f"{flag}: expected at least {least}, got {value}")
+    text = read_text(arguments.file, arguments.encoding)
+    try:
+        from oarlock.transformers._perplexity import perplexity
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{error}; run `pip install torch transformers`") from error
+
+    result = perplexity(arguments.model, text, context, stride)
+    if arguments.json:
+        print(json.dumps(dataclasses.asdict(result)))
+    else:
+        print(
+            f"Perplexity {result.perplexity:.4f} over {result.tokens:,} tokens "
+            f"(context {result.context}, stride {result.stride})"
+        )
+    return 0
 
 
 def _select(flag: str, name: str | None, known: Collection[str]) -> list[str]:
