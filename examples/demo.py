@@ -1,31 +1,35 @@
-"""A language model's loss and gradient, with PyTorch and with Oarlock. Run it with `./dev demo`.
+"""Fine-tunes a language model, stock and with Oarlock's head. Run it with `./dev demo`.
 
-Only the module changes: `torch.nn.functional.cross_entropy` becomes `oarlock.torch.cross_entropy`.
+The whole change is one line: `oarlock.transformers.patch(model)`.
 """
 
+import copy
 import ctypes
-import os
 import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import huggingface_hub as hub
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+import transformers
+from torch import Tensor, nn
 
 import oarlock.torch
+import oarlock.transformers
 from oarlock import _core
 
 MODEL = "distilbert/distilgpt2"
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 TEXT = " ".join(" ".join(topics[name] for name in ("objects", *sorted(topics))).split())
-TOKENS = 1024
-ROUNDS = 7
+STEPS, BATCH, LENGTH = 4, 4, 256
+ROUNDS = 5
 # How far Oarlock may be from float64, and from PyTorch, whose own sums over a vocabulary drift.
 EXACT_TOLERANCE, PYTORCH_TOLERANCE = 1e-5, 1e-3
 
@@ -35,14 +39,44 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 @dataclass
 class Answer:
     loss: float
-    gradient: Tensor
+    gradients: Sequence[Tensor]
+
+
+@dataclass
+class Cost:
+    """Of repeated work. The first time, which warms up and makes lasting state, is left out."""
+
+    seconds: list[float] = field(default_factory=list)
+    peaks: list[float] = field(default_factory=list)
+
+    @contextmanager
+    def measure(self) -> Iterator[None]:
+        """The peak is how far resident memory rises, so that no allocator goes uncounted."""
+        try:
+            ctypes.CDLL(None).malloc_trim(0)  # else the work could hide in memory freed earlier
+            Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+            before = resident_mebibytes("VmRSS")
+        except (OSError, AttributeError):
+            before = None
+        start = time.perf_counter()
+        yield
+        self.seconds.append(time.perf_counter() - start)
+        if before is not None:
+            self.peaks.append(resident_mebibytes("VmHWM") - before)
+
+    def time(self) -> str:
+        return f"{1e3 * statistics.median(self.seconds[1:]):,.0f} ms"
+
+    def memory(self) -> str:
+        return f"{max(self.peaks[1:]):,.0f} MiB" if self.peaks else "unknown"
+
+
+def resident_mebibytes(name: str) -> float:
+    return int(re.findall(rf"{name}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def download_model() -> str:
     """Returns the model's folder. Raises within seconds if the hub is out of reach."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub as hub
-
     cached = [hub.try_to_load_from_cache(MODEL, name) for name in MODEL_FILES]
     if all(isinstance(path, str) for path in cached):
         return str(Path(str(cached[0])).parent)
@@ -52,126 +86,113 @@ def download_model() -> str:
     return str(hub.snapshot_download(MODEL, allow_patterns=MODEL_FILES))
 
 
-def model_logits(folder: str) -> tuple[Tensor, Tensor]:
-    """The model's logits for each next token of the text, and those tokens."""
-    import transformers
-
+def load() -> tuple[str, nn.Module, list[int]]:
+    """A model's name, the model, and the text as its tokens."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    tokens = torch.tensor(tokenizer(TEXT[: 20 * TOKENS])["input_ids"][: TOKENS + 1])
-    with torch.no_grad():
-        return model(tokens[None, :-1]).logits[0], tokens[1:]
-
-
-def bigram_logits() -> tuple[Tensor, Tensor]:
-    """The same from a model that only counts which word follows which."""
-    words = re.findall(r"\w+|\S", TEXT)
-    vocabulary = {word: index for index, word in enumerate(dict.fromkeys(words))}
-    tokens = torch.tensor([vocabulary[word] for word in words])
-    counts = torch.full((len(vocabulary), len(vocabulary)), 0.01)
-    counts.index_put_((tokens[:-1], tokens[1:]), torch.tensor(1.0), accumulate=True)
-    return counts[tokens[:TOKENS]].log(), tokens[1 : TOKENS + 1]
-
-
-def load() -> tuple[str, Tensor, Tensor]:
     try:
         folder = download_model()
     except Exception as error:  # the hub's client has many kinds, and all mean the same here
         reason = str(error).partition("\n")[0] or type(error).__name__
-        print(f"Could not download {MODEL}: {reason}\nUsing a small bigram model instead.\n")
-        return "a bigram model", *bigram_logits()
-    return MODEL, *model_logits(folder)
-
-
-def solve(cross_entropy: Loss, logits: Tensor, labels: Tensor) -> Answer:
-    logits = logits.detach().requires_grad_()
-    loss = cross_entropy(logits, labels)
-    (gradient,) = torch.autograd.grad(loss, logits)
-    return Answer(loss.item(), gradient)
-
-
-def differences(answer: Answer, expected: Answer) -> tuple[float, float]:
-    """Of the loss, and of the gradient's worst element as a share of the largest."""
-    worst = (answer.gradient - expected.gradient).abs_().max() / expected.gradient.abs().max()
-    return abs(answer.loss / expected.loss - 1), float(worst)
-
-
-def median_seconds(libraries: dict[str, Loss], logits: Tensor, labels: Tensor) -> dict[str, float]:
-    samples: dict[str, list[float]] = {name: [] for name in libraries}
-    for _ in range(ROUNDS):
-        for name, cross_entropy in libraries.items():
-            start = time.perf_counter()
-            solve(cross_entropy, logits, labels)
-            samples[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) for name, times in samples.items()}
-
-
-def peak_memory(cross_entropy: Loss, logits: Tensor, labels: Tensor) -> str:
-    """How far the process's resident memory rises, so that no allocator goes uncounted."""
-
-    def mebibytes(field: str) -> float:
-        return (
-            int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-        )
-
-    try:
-        ctypes.CDLL(None).malloc_trim(0)  # else the call could hide in memory freed earlier
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    except (OSError, AttributeError):
-        return "unknown"
-    before = mebibytes("VmRSS")
-    solve(cross_entropy, logits, labels)
-    return f"{mebibytes('VmHWM') - before:.0f} MiB"
+        print(f"Could not download {MODEL}: {reason}\nUsing a small untrained model instead.\n")
+        words = re.findall(r"\w+|\S", TEXT)
+        vocabulary = {word: index for index, word in enumerate(dict.fromkeys(words))}
+        config = transformers.GPT2Config(vocab_size=len(vocabulary), n_embd=64, n_layer=2, n_head=2)
+        torch.manual_seed(0)
+        return "a small GPT-2", transformers.GPT2LMHeadModel(config), [vocabulary[w] for w in words]
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT)["input_ids"]
+    # Copied out of its memory-mapped file, so that neither side is slowed by that.
+    return MODEL, copy.deepcopy(transformers.AutoModelForCausalLM.from_pretrained(folder)), tokens
 
 
 def instruction_set() -> str:
     return next(device.providers[0] for device in _core.devices() if device.name == "cpu")
 
 
-def main() -> int:
-    model, logits, labels = load()
-    print(f"Next-token loss and gradient of {model} on Python's own manual")
-    print(f"Logits: {logits.shape[0]} x {logits.shape[1]} float32, {logits.nbytes / 2**20:.0f} MiB")
-    print(
-        f"Instruction set: {instruction_set()}, on {torch.get_num_threads()} threads\n", flush=True
-    )
+def row(label: str, *cells: str) -> None:
+    print(f"  {label:32}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
 
-    libraries: dict[str, Loss] = {
-        "PyTorch": F.cross_entropy,
-        "Oarlock": oarlock.torch.cross_entropy,
-    }
-    answers = {name: solve(function, logits, labels) for name, function in libraries.items()}
+
+def differences(answer: Answer, expected: Answer) -> tuple[float, float]:
+    """Of the loss, and of the worst gradient element as a share of its tensor's largest."""
+    pairs = zip(answer.gradients, expected.gradients, strict=True)
+    worst = torch.stack([(got - wanted).abs_().max() / wanted.abs().max() for got, wanted in pairs])
+    return abs(answer.loss / expected.loss - 1), float(worst.max())
+
+
+def agree(what: str, answer: Answer, expected: Answer, tolerance: float) -> bool:
+    loss, gradients = differences(answer, expected)
+    close = loss <= tolerance and gradients <= tolerance
+    print(
+        f"  {what} {'agree' if close else 'DISAGREE'}: loss within {loss:.1e}, "
+        f"gradients within {gradients:.1e} (limit {tolerance:.0e})",
+        flush=True,
+    )
+    return close
+
+
+def solve(cross_entropy: Loss, logits: Tensor, labels: Tensor) -> Answer:
+    logits = logits.detach().requires_grad_()
+    loss = cross_entropy(logits, labels)
+    return Answer(loss.item(), torch.autograd.grad(loss, logits))
+
+
+def compare_losses(model: nn.Module, batch: Tensor) -> bool:
+    with torch.no_grad():
+        logits = model.eval()(batch).logits[:, :-1].flatten(0, 1)
+    labels = batch[:, 1:].flatten()
+    print(f"\n1. cross_entropy and its gradient, on {len(logits)} x {logits.shape[1]} logits")
+    functions: list[Loss] = [F.cross_entropy, oarlock.torch.cross_entropy]
+    costs = [Cost(), Cost()]
+    for _ in range(ROUNDS):
+        for function, cost in zip(functions, costs, strict=True):
+            with cost.measure():
+                solve(function, logits, labels)
+    theirs, ours = (solve(function, logits, labels) for function in functions)
+    row("", "PyTorch", "Oarlock")
+    row("Loss", f"{theirs.loss:.6f}", f"{ours.loss:.6f}")
+    row("Time", *(cost.time() for cost in costs))
+    row("Peak memory, with the gradient", *(cost.memory() for cost in costs))
     exact = solve(F.cross_entropy, logits.double(), labels)
-    errors = {name: differences(answer, exact) for name, answer in answers.items()}
-    seconds = median_seconds(libraries, logits, labels)
-    rows = {
-        "": list(libraries),
-        "Loss": [f"{answer.loss:.6f}" for answer in answers.values()],
-        "Loss error against float64": [f"{loss:.1e}" for loss, _ in errors.values()],
-        "Gradient error against float64": [f"{gradient:.1e}" for _, gradient in errors.values()],
-        "Time": [f"{1e3 * median:.1f} ms" for median in seconds.values()],
-        "Peak memory, with the gradient": [
-            peak_memory(function, logits, labels) for function in libraries.values()
-        ],
-    }
-    for label, (theirs, ours) in rows.items():
-        print(f"  {label:32}{theirs:>11}{ours:>11}")
+    near_pytorch = agree("Oarlock and PyTorch", ours, theirs, PYTORCH_TOLERANCE)
+    return agree("Oarlock and float64", ours, exact, EXACT_TOLERANCE) and near_pytorch
 
-    loss, gradient = differences(answers["Oarlock"], answers["PyTorch"])
-    apart = f"the losses differ by {loss:.1e} and the gradients by {gradient:.1e}, relative"
-    exact_enough = all(error <= EXACT_TOLERANCE for error in errors["Oarlock"])
-    if not (exact_enough and loss <= PYTORCH_TOLERANCE and gradient <= PYTORCH_TOLERANCE):
-        print(f"\nThey DISAGREE: {apart}.")
-        print(f"The limits are {PYTORCH_TOLERANCE:.0e}, and {EXACT_TOLERANCE:.0e} against float64.")
-        return 1
-    print(f"\nThey agree: {apart}.")
-    speed = seconds["PyTorch"] / seconds["Oarlock"]
-    print(
-        f"Oarlock ran at {speed:.1f}x the speed of eager PyTorch. `./dev bench` has faster peers."
-    )
-    return 0
+
+def compare_fine_tuning(stock: nn.Module, batches: Tensor) -> bool:
+    print(f"\n2. Fine-tuning every weight with AdamW, on {BATCH} x {LENGTH} tokens a step")
+    patched = oarlock.transformers.patch(copy.deepcopy(stock))
+    models = [stock.train(), patched.train()]
+    optimizers = [torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True) for model in models]
+    costs = [Cost(), Cost()]
+    first: list[Answer] = []
+    row("", "Stock", "Patched")
+    for step, batch in enumerate(batches):
+        losses = []
+        for model, optimizer, cost in zip(models, optimizers, costs, strict=True):
+            torch.manual_seed(step)  # the same dropout for both
+            with cost.measure():
+                loss = model(batch, labels=batch, use_cache=False).loss
+                loss.backward()
+                optimizer.step()
+            losses.append(f"{loss.item():.6f}")
+            if step == 0:
+                gradients = [p.grad for p in model.parameters() if p.grad is not None]
+                first.append(Answer(loss.item(), gradients))
+            optimizer.zero_grad()
+        row(f"Loss at step {step + 1}", *losses)
+    row("Time per step", *(cost.time() for cost in costs))
+    row("Peak memory of a step", *(cost.memory() for cost in costs))
+    print("  The peak counts activations and gradients, on top of the weights and AdamW's state.")
+    return agree("The first steps", first[1], first[0], PYTORCH_TOLERANCE)
+
+
+def main() -> int:
+    name, model, tokens = load()
+    batches = torch.tensor(tokens[: STEPS * BATCH * LENGTH]).view(STEPS, BATCH, LENGTH)
+    print(f"Model: {name}, in float32, on Python's own manual")
+    print(f"Instruction set: {instruction_set()}, on {torch.get_num_threads()} threads", flush=True)
+    results = [compare_losses(model, batches[0]), compare_fine_tuning(model, batches)]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["demo", *rest]:
             build.build("python")
             venv.install(venv.FRAMEWORKS)
+            os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             _become_python([str(ROOT / "examples" / "demo.py"), *rest])
         case ["test"] | ["test", "--full"]:
             return _summarise(test(full="--full" in arguments))

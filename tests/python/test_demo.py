@@ -21,28 +21,35 @@ def demo(monkeypatch, tmp_path):
     module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, "demo", module)
     spec.loader.exec_module(module)
-    monkeypatch.setattr(module, "ROUNDS", 1)
+    for name, size in {"ROUNDS": 2, "STEPS": 2, "LENGTH": 16}.items():
+        monkeypatch.setattr(module, name, size)
     return module
 
 
 def test_without_the_model_it_says_so_and_still_compares(demo, capsys):
     assert demo.main() == 0
     output = capsys.readouterr().out
-    for text in ("Could not download", "bigram", "Instruction set", "Peak memory", "They agree"):
+    for text in ("Could not download", "Instruction set", "Peak memory", "first steps agree"):
         assert text in output
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda loss: loss + 0.01,
-        lambda loss: 1.001 * loss - 0.001 * loss.detach(),
+        lambda loss: loss + 0.02,
+        lambda loss: 1.002 * loss - 0.002 * loss.detach(),
         lambda loss: loss * float("nan"),
     ],
     ids=["loss", "gradient only", "nan"],
 )
-def test_a_wrong_answer_fails_the_demo(demo, spoil, monkeypatch, capsys):
-    right = demo.oarlock.torch.cross_entropy
-    monkeypatch.setattr(demo.oarlock.torch, "cross_entropy", lambda x, y: spoil(right(x, y)))
+@pytest.mark.parametrize("op", ["cross_entropy", "linear_cross_entropy"])
+def test_a_wrong_answer_fails_the_demo(demo, op, spoil, monkeypatch, capsys):
+    right = getattr(demo.oarlock.torch, op)
+
+    def wrong(*arguments, **options):
+        loss = right(*arguments, **options)
+        return spoil(loss) if loss.requires_grad else loss  # or `patch` would refuse first
+
+    monkeypatch.setattr(demo.oarlock.torch, op, wrong)
     assert demo.main() == 1
     assert "DISAGREE" in capsys.readouterr().out
