@@ -38,6 +38,48 @@ def count(rows, dtype):
     return torch.tensor(2 * rows)
 
 
+def matrix(*shape):
+    return lambda rows, dtype: torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+def tokens(rows, dtype):
+    result = torch.randint(6, (rows, 5))
+    result[0, 0] = -100
+    return result
+
+
+def top_two(rows, dtype):
+    return torch.randint(6, (rows, 5, 2))
+
+
+def teacher(*shape):
+    return lambda rows, dtype: torch.randn([rows if n < 0 else n for n in shape], dtype=dtype)
+
+
+def kept(rows, dtype):
+    return torch.rand(rows, 5) < 0.7
+
+
+def head_loss(x, w, y, b, weight, **options):
+    return ot.linear_cross_entropy(x, w, y, linear_bias=b, weight=weight, **options, **EXTRAS)
+
+
+def scores(x, w, y, b):
+    return ot.token_scores(x, w, y, linear_bias=b, logit_scale=0.7, softcap=2.0)[:2]
+
+
+def from_teacher(x, w, tx, tw, mask):
+    return ot.linear_kl_div(x, w, teacher_input=tx, teacher_weight=tw, mask=mask, temperature=2.0)
+
+
+def from_top_k(x, w, values, indices):
+    return ot.linear_kl_div(
+        x, w, teacher_logprobs=values, teacher_indices=indices, reduction="none"
+    )
+
+
+# Here `logits` serves as the hidden states.
+HEAD = [logits, matrix(6, 3), tokens, matrix(6)]
 EXTRAS = {"label_smoothing": 0.1, "logit_scale": 0.7, "softcap": 2.0, "z_loss": 0.1}
 
 # The function, and a maker for each of its arguments.
@@ -70,6 +112,11 @@ CALLS = {
         [logits, probabilities, weights(3)],
     ),
     "hinge": (ot.hinge_loss, [logits, bits]),
+    "head": (head_loss, [*HEAD, weights(6)]),
+    "head per token": (partial(head_loss, reduction="none"), [*HEAD, weights(6)]),
+    "token_scores": (scores, HEAD),
+    "teacher": (from_teacher, [*HEAD[:2], teacher(-1, 5, 2), teacher(6, 2), kept]),
+    "top-k teacher": (from_top_k, [*HEAD[:2], teacher(-1, 5, 2), top_two]),
 }
 
 each_call = pytest.mark.parametrize("name", CALLS)

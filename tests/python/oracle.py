@@ -70,3 +70,40 @@ def binary_cross_entropy_with_logits(
 def hinge_loss(x, target, reduction="mean"):
     losses = F.relu(1 - (2 * target.to(x.dtype) - 1) * x)
     return {"none": losses, "sum": losses.sum(), "mean": losses.mean()}[reduction]
+
+
+def linear_cross_entropy(input, linear_weight, target, linear_bias=None, **options):
+    return cross_entropy(F.linear(input, linear_weight, linear_bias), target, **options)[0]
+
+
+def token_scores(
+    input, linear_weight, target, linear_bias=None, ignore_index=-100, logit_scale=1.0, softcap=None
+):
+    z = logit_scale * F.linear(input, linear_weight, linear_bias)
+    if softcap is not None:
+        z = softcap * torch.tanh(z / softcap)
+    kept, log_p = target != ignore_index, z.log_softmax(-1)
+    logprob = log_p.gather(-1, (target * kept).long().unsqueeze(-1)).squeeze(-1)
+    return logprob * kept, -(log_p.exp() * log_p).sum(-1) * kept, z.argmax(-1).where(kept, -1)
+
+
+def linear_kl_div(
+    input,
+    linear_weight,
+    teacher_input=None,
+    teacher_weight=None,
+    teacher_logprobs=None,
+    teacher_indices=None,
+    mask=None,
+    temperature=1.0,
+    reduction="mean",
+):
+    log_p = (F.linear(input, linear_weight) / temperature).log_softmax(-1)
+    if teacher_indices is None:
+        teacher_logprobs = F.linear(teacher_input, teacher_weight)
+    else:
+        log_p = log_p.gather(-1, teacher_indices.long())
+    q = (teacher_logprobs.detach() / temperature).softmax(-1)
+    kept = torch.ones(input.shape[:-1], dtype=torch.bool) if mask is None else mask
+    losses = F.kl_div(log_p, q, reduction="none").sum(-1) * kept
+    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / kept.sum()}[reduction]

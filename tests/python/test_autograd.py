@@ -96,7 +96,9 @@ def test_dispatch_modes_see_the_ops(name):
     with Recorder():
         got = results_and_gradients(function, inputs)
     assert seen.count("oarlock") == 2
-    assert_close(got, results_and_gradients(function, inputs), rtol=0, atol=0)
+    # Unwatched, the head's reduced losses apply the upstream gradient after their sums.
+    rounding = 1e-14 if name in ("head", "teacher") else 0
+    assert_close(got, results_and_gradients(function, inputs), rtol=0, atol=rounding)
 
 
 def test_batched_upstream_gradients():
