@@ -8,6 +8,11 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 ROUNDS, QUICK_ROUNDS = 7, 3
+# What can be recorded alone: its suites and its chart.
+PARTS = {
+    "ops": (("forward", "small", "losses"), "performance.svg"),
+    "head": (("head",), "performance-head.svg"),
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -16,17 +21,19 @@ def parse_arguments() -> argparse.Namespace:
         "filters",
         nargs="*",
         metavar="TEXT",
-        help="run the cases whose name holds any of these, or a suite: forward, small, losses",
+        help="run the cases whose name holds any of these, or a suite: forward, small, losses, "
+        "head; ops is the first three",
     )
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_ROUNDS} rounds, not {ROUNDS}")
     parser.add_argument("--ours", action="store_true", help="time Oarlock alone, for tuning")
     parser.add_argument("--threads", type=int, help="for every library; by default, PyTorch's")
     parser.add_argument(
-        "--record", action="store_true", help="rewrite docs/performance.md and .svg"
+        "--record", action="store_true", help="rewrite docs/performance.md: ops, head or both"
     )
     arguments = parser.parse_args()
-    if arguments.record and (arguments.filters or arguments.quick or arguments.ours):
-        parser.error("--record needs a whole run: no filter, --quick or --ours")
+    partial = arguments.quick or arguments.ours or not set(arguments.filters) <= set(PARTS)
+    if arguments.record and partial:
+        parser.error("--record needs a whole run: no --quick, --ours, or filter but ops or head")
     if arguments.threads is not None and arguments.threads < 1:
         parser.error(f"--threads: expected at least 1, got {arguments.threads}")
     return arguments
@@ -46,16 +53,18 @@ def main() -> int:
     from bench.suites import SUITES
 
     filters = [text.lower() for text in arguments.filters] or [""]
+    whole = [name for text in filters for name in (PARTS[text][0] if text in PARTS else [text])]
+    texts = [text for text in filters if text not in PARTS]
     chosen = {
-        name: [c for c in suite.cases if any(f == name or f in c.name.lower() for f in filters)]
+        name: [c for c in suite.cases if name in whole or any(t in c.name.lower() for t in texts)]
         for name, suite in SUITES.items()
     }
     if not any(chosen.values()):
         names = "".join(f"\n  {case.name}" for suite in SUITES.values() for case in suite.cases)
         sys.exit(f"bench: no case matches {' or '.join(filters)}. The cases are:{names}")
 
-    parts = ["\n".join(f"- {line}" for line in machine.describe(with_peers=not arguments.ours))]
-    print(parts[0], flush=True)
+    setting = "\n".join(f"- {line}" for line in machine.describe(with_peers=not arguments.ours))
+    print(setting, flush=True)
     rounds = QUICK_ROUNDS if arguments.quick else ROUNDS
     tables = []
     with nullcontext() if arguments.ours else runner.SmallPages() as worker:
@@ -66,8 +75,7 @@ def main() -> int:
                 rows.append((case, runner.run_case(suite, case, rounds, worker)))
             show_progress("")
             tables.append((suite, rows))
-            parts.append(report.section(suite, rows))
-            print(f"\n{parts[-1]}", flush=True)
+            print(f"\n{report.section(suite, rows)}", flush=True)
 
     wrong = [f"{c.name}: {how}" for _, rows in tables for c, r in rows for how in r.disagreements]
     if wrong:
@@ -79,9 +87,12 @@ def main() -> int:
     if arguments.record:
         from bench import chart
 
-        chart.draw(tables, DOCS / "performance.svg")
-        picture = "![The fastest peer's time over Oarlock's, for each case](performance.svg)"
-        report.rewrite(DOCS / "performance.md", "\n\n".join([picture, *parts]))
+        for part, (names, file) in PARTS.items():
+            if own := [(suite, rows) for suite, rows in tables if suite.name in names]:
+                chart.draw(own, DOCS / file)
+                picture = f"![The fastest peer's time over Oarlock's, for each case]({file})"
+                text = [picture, setting, *(report.section(*table) for table in own)]
+                report.rewrite(DOCS / "performance.md", part, "\n\n".join(text))
     return 0
 
 

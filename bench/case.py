@@ -1,6 +1,6 @@
 """What a suite declares: cases, who runs them, and what they must reach."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,6 +13,9 @@ COMPILED = "compiled"
 ONNX_RUNTIME = "ONNX Runtime"
 OPENVINO = "OpenVINO"
 COPY = "copy"
+CHUNKED = "chunked"
+PRODUCTS = "products"
+FULL = "full f32"
 
 # Does the work once and returns its results. A floor, such as the copy, returns none.
 Call = Callable[[], Sequence[Tensor]]
@@ -41,6 +44,8 @@ class Problem:
     reset: Callable[[], object] = lambda: None
     # The first result in float64, for cases with a target in ULP.
     exact: Callable[[], Tensor] | None = None
+    # Stands in for eager PyTorch's results, where that would take too long on the same data.
+    expected: Call | None = None
 
 
 @dataclass
@@ -117,6 +122,10 @@ class Case:
     other_targets: Sequence[Target] = ()
     # For a peer that is known to round more coarsely than the rest.
     coarse_peers: Mapping[str, Tolerance] = field(default_factory=dict)
+    # For calls that take seconds: so many rounds, in which a turn is a single call.
+    long_rounds: int | None = None
+    # Columns that take part in the first round only.
+    once: Collection[str] = ()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ def scratch_bytes(call: Call) -> int | None:
         ctypes.CDLL(None).malloc_trim(0)  # else the call could hide in memory freed earlier
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     except (OSError, AttributeError):
+        call()
         return None
     before = _status_bytes("VmRSS")
     results = call()

@@ -7,7 +7,6 @@ from pathlib import Path
 from bench.case import Case, Result, Suite, Verdict, small_pages
 
 Rows = Sequence[tuple[Case, Result]]
-BEGIN = "<!-- Written by ./dev bench --record, up to the next comment. -->"
 END = "<!-- End of the recorded part. -->"
 
 
@@ -30,20 +29,25 @@ def section(suite: Suite, rows: Rows) -> str:
     parts = [f"### {suite.title}", _times(suite, rows)]
     if suite.allocating and any(small_pages(suite.allocating[0]) in r.seconds for _, r in rows):
         parts.append("\\* With PyTorch's default allocator, which asks for no huge pages.")
+    columns = [c for c in suite.columns if any(c in result.scratch_bytes for _, result in rows)]
     memory = [
-        [case.name, *(f"{result.scratch_bytes[c] / 2**20:.1f}" for c in suite.allocating)]
+        [case.name, *(_mebibytes(result.scratch_bytes.get(column)) for column in columns)]
         for case, result in rows
         if result.scratch_bytes
     ]
     if memory:
-        parts.append(_table([["MiB beyond inputs and results", *suite.allocating], *memory]))
+        parts.append(_table([["MiB beyond inputs and results", *columns], *memory]))
     return "\n\n".join(parts)
 
 
-def rewrite(page: Path, recorded: str) -> None:
-    before, rest = page.read_text().split(BEGIN)
-    _, after = rest.split(END)
-    page.write_text(f"{before}{BEGIN}\n\n{recorded}\n\n{END}{after}")
+def begin(part: str) -> str:
+    return f"<!-- Written by ./dev bench --record {part}, up to the next comment. -->"
+
+
+def rewrite(page: Path, part: str, recorded: str) -> None:
+    before, rest = page.read_text().split(begin(part))
+    _, after = rest.split(END, 1)
+    page.write_text(f"{before}{begin(part)}\n\n{recorded}\n\n{END}{after}")
 
 
 def _times(suite: Suite, rows: Rows) -> str:
@@ -67,6 +71,10 @@ def _times(suite: Suite, rows: Rows) -> str:
             ]
         )
     return _table(lines, numbers=len(columns))
+
+
+def _mebibytes(count: int | None) -> str:
+    return "" if count is None else f"{count / 2**20:.1f}"
 
 
 def _digits(value: float) -> str:

@@ -32,9 +32,7 @@ class Contest:
         self._problem = case.make()
         makers = self._problem.contenders
         self._calls = {column: makers[column]() for column in columns if column in makers}
-        for calls in self._calls.values():
-            for call in calls:
-                call()  # compiles, and touches every buffer
+        self._warm_up()
         timing.wait_until_idle()
 
     def entries(self) -> list[tuple[str, int]]:
@@ -46,7 +44,9 @@ class Contest:
     def disagreements(self) -> list[str]:
         """Compares our result with every peer's, eager PyTorch's even if it is not timed."""
         ours = [result.clone() for result in self._afresh(self._calls[OURS][0])]
-        peers = {EAGER: self._problem.contenders[EAGER](), **self._calls}
+        expected = self._problem.expected
+        eager = [expected] if expected else self._problem.contenders[EAGER]()
+        peers = {EAGER: eager, **self._calls}
         del peers[OURS]
         found = []
         for column, calls in peers.items():
@@ -70,9 +70,61 @@ class Contest:
                 found[column] = used
         return found
 
+    def _warm_up(self) -> None:
+        for calls in self._calls.values():
+            for call in calls:
+                call()  # compiles, and touches every buffer
+
     def _afresh(self, call: Call) -> list[torch.Tensor]:
         self._problem.reset()
         return list(call())
+
+
+class LongContest(Contest):
+    """For calls that take seconds: one call gives the time, the memory and the results."""
+
+    def __init__(self, case: Case, columns: Collection[str]) -> None:
+        super().__init__(case, columns)
+        self._results: dict[Call, list[torch.Tensor]] = {}
+        self._scratch_bytes: dict[str, int] = {}
+
+    def take_turn(self, column: str, way: int) -> float:
+        call = self._calls[column][way]
+        self._results[call] = []
+        if isinstance(call, timing.SelfTimed):
+            seconds = call.seconds()
+        else:
+            seconds = self._measure(column, call)
+        timing.wait_until_idle()
+        return seconds
+
+    def scratch_bytes(self) -> dict[str, int]:
+        return self._scratch_bytes
+
+    def _measure(self, column: str, call: Call) -> float:
+        seconds = math.nan
+
+        def timed() -> list[torch.Tensor]:
+            nonlocal seconds
+            start = time.perf_counter()
+            self._results[call] = list(call())
+            seconds = time.perf_counter() - start
+            return self._results[call]
+
+        used = memory.scratch_bytes(timed)
+        if used is not None and self._results[call]:
+            self._scratch_bytes[column] = used
+        return seconds
+
+    def _warm_up(self) -> None:
+        pass
+
+    def _afresh(self, call: Call) -> list[torch.Tensor]:
+        return self._results[call] if call in self._results else super()._afresh(call)
+
+
+def contest_for(case: Case, columns: Collection[str]) -> Contest:
+    return (LongContest if case.long_rounds else Contest)(case, columns)
 
 
 class SmallPages(ProcessPoolExecutor):
@@ -92,7 +144,7 @@ class SmallPages(ProcessPoolExecutor):
         self.submit(self._open, suite.name, case.name, torch.get_num_threads()).result()
 
     def ask(self, method: Callable[..., T], *arguments: object) -> T:
-        """Calls a method of the Contest there."""
+        """Calls a method of the Contest there, or its override."""
         return self.submit(self._ask, method, *arguments).result()
 
     @classmethod
@@ -100,17 +152,18 @@ class SmallPages(ProcessPoolExecutor):
         torch.set_num_threads(threads)
         suite = SUITES[suite_name]
         case = next(case for case in suite.cases if case.name == case_name)
-        cls._contest = Contest(case, suite.allocating)
+        cls._contest = contest_for(case, suite.allocating)
 
     @classmethod
     def _ask(cls, method: Callable[..., T], *arguments: object) -> T:
-        return method(cls._contest, *arguments)
+        result: T = getattr(cls._contest, method.__name__)(*arguments)
+        return result
 
 
 def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -> Result:
     """Without a worker, times Oarlock alone."""
-    here = Contest(case, suite.columns if worker else [OURS])
-    there = worker if suite.allocating else None
+    here = contest_for(case, suite.columns if worker else [OURS])
+    there = worker if set(suite.allocating) & set(case.speed.than) else None
     turns = [(column, partial(here.take_turn, column, way)) for column, way in here.entries()]
     if there is not None:
         there.open(suite, case)
@@ -124,13 +177,15 @@ def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -
         return timing.machine_cpu_seconds() - timing.own_cpu_seconds() - workers
 
     start, others_before = time.perf_counter(), others_cpu_seconds()
-    result = Result(_median_seconds(turns, rounds))
+    result = Result(_median_seconds(turns, case.long_rounds or rounds, case.once))
     others = others_cpu_seconds() - others_before - CPU_CLOCK_ERROR_SECONDS
     spare_cores = max(0, (os.cpu_count() or 1) - torch.get_num_threads())
     result.disturbed = others / (time.perf_counter() - start) > spare_cores + HARMLESS_CORES
     result.ulp = here.ulp()
     result.disagreements = here.disagreements()
-    if there is not None:
+    if case.long_rounds:
+        result.scratch_bytes = here.scratch_bytes()
+    elif there is not None:
         result.disagreements += there.ask(Contest.disagreements)
         if any(isinstance(target, WithinScratch) for target in case.other_targets):
             result.scratch_bytes = there.ask(Contest.scratch_bytes)
@@ -138,14 +193,16 @@ def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -
 
 
 def _median_seconds(
-    turns: Sequence[tuple[str, Callable[[], float]]], rounds: int
+    turns: Sequence[tuple[str, Callable[[], float]]], rounds: int, once: Collection[str]
 ) -> dict[str, float]:
     """For each column, the median of its fastest way."""
     samples: list[list[float]] = [[] for _ in turns]
     for first in range(rounds):  # nobody always goes first
         for step in range(len(turns)):
             index = (first + step) % len(turns)
-            samples[index].append(turns[index][1]())
+            column, take_turn = turns[index]
+            if first == 0 or column not in once:
+                samples[index].append(take_turn())
     best: dict[str, float] = {}
     for (column, _), times in zip(turns, samples, strict=True):
         best[column] = min(statistics.median(times), best.get(column, math.inf))

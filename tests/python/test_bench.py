@@ -10,9 +10,9 @@ torch = pytest.importorskip("torch")
 sys.path.append(str(Path(__file__).parents[2]))
 
 from bench import compare, memory, report  # noqa: E402
-from bench.case import COPY, EAGER, OURS, Result, small_pages  # noqa: E402
-from bench.runner import Contest  # noqa: E402
-from bench.suites import SUITES  # noqa: E402
+from bench.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
+from bench.runner import Contest, contest_for  # noqa: E402
+from bench.suites import SUITES, head  # noqa: E402
 
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 
@@ -45,6 +45,21 @@ def test_one_wrong_element_is_caught(name):
         spoiled = with_our_call(CASES[name], scale_one_element(factor))
         (found,) = Contest(spoiled, [OURS]).disagreements()
         assert "element 7007" in found
+
+
+@pytest.mark.parametrize("case", head.suite(32, 16, 100).cases, ids=lambda case: case.name)
+def test_each_head_case_checks_the_result_that_it_timed(case):
+    def spoil(call):
+        return lambda: [1.02 * result for result in call()]
+
+    def disagreements(case):
+        contest = contest_for(case, [OURS, EAGER, CHUNKED])
+        for entry in contest.entries():
+            contest.take_turn(*entry)
+        return contest.disagreements()
+
+    assert disagreements(case) == []
+    assert disagreements(with_our_call(case, spoil))
 
 
 def test_a_call_that_leaves_the_last_result_in_place_is_caught():
@@ -84,8 +99,10 @@ def test_the_fastest_peer_sets_the_ratio():
 def test_recording_replaces_only_the_marked_part(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text((Path(__file__).parents[2] / "docs" / "performance.md").read_text())
-    report.rewrite(page, "first run")
-    report.rewrite(page, "second run")
+    report.rewrite(page, "ops", "first run")
+    report.rewrite(page, "head", "second run")
+    report.rewrite(page, "ops", "third run")
     text = page.read_text()
-    assert f"{report.BEGIN}\n\nsecond run\n\n{report.END}" in text
+    assert f"{report.begin('head')}\n\nsecond run\n\n{report.END}" in text
+    assert f"{report.begin('ops')}\n\nthird run\n\n{report.END}" in text
     assert text.startswith("# Performance") and "## Method" in text

@@ -1,0 +1,43 @@
+"""The head's floor: bare matrix products of the logits' size, into warm memory."""
+
+import os
+import subprocess
+import time
+
+import torch
+from torch import Tensor
+
+from bench.case import Call
+from bench.native import BUILT
+from bench.timing import SelfTimed
+
+
+def ways(hidden: Tensor, weight: Tensor, count: int) -> list[Call]:
+    """Each times one product, and reports `count` times that."""
+    return [_PyTorchs(hidden, weight, count), _Ours(hidden, weight, count)]
+
+
+class _Products(SelfTimed):
+    def __init__(self, hidden: Tensor, weight: Tensor, count: int) -> None:
+        self._hidden, self._weight, self._count = hidden, weight, count
+
+    def __call__(self) -> list[Tensor]:
+        return []
+
+
+class _PyTorchs(_Products):
+    def seconds(self) -> float:
+        logits = torch.zeros(len(self._hidden), len(self._weight))
+        start = time.perf_counter()
+        torch.mm(self._hidden, self._weight.T, out=logits)
+        return self._count * (time.perf_counter() - start)
+
+
+class _Ours(_Products):
+    """Runs product.cc, once, on random data of its own."""
+
+    def seconds(self) -> float:
+        numbers = [len(self._hidden), *self._weight.shape, 1]
+        environment = os.environ | {"OARLOCK_NUM_THREADS": str(torch.get_num_threads())}
+        command = [str(BUILT / "bench_product"), *map(str, numbers)]
+        return self._count * float(subprocess.check_output(command, env=environment))

@@ -1,0 +1,182 @@
+"""The language-model head: from hidden states to a loss and both gradients, or to scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import oarlock.torch
+from bench import products
+from bench.case import (
+    CHUNKED,
+    EAGER,
+    FULL,
+    OURS,
+    PRODUCTS,
+    Call,
+    Case,
+    Faster,
+    Problem,
+    Suite,
+    Target,
+    Tolerance,
+    WithinScratch,
+    small_pages,
+)
+
+Loss = Callable[..., Tensor]  # of hidden states, weight and labels, with a `reduction`
+PEERS = (EAGER, CHUNKED)
+NEAR_PRODUCTS = Faster(1 / 1.1, [PRODUCTS])
+# A gradient is a long sum with both signs, so small ones are accurate in absolute terms only.
+FLOAT32 = Tolerance(relative=1e-4, of_largest=1e-5)
+COPIES = 10
+
+
+@dataclass(frozen=True)
+class Batch:
+    hidden: Tensor
+    weight: Tensor
+    labels: Tensor
+    upstream: Tensor | None = None  # for each token's loss; else the loss is the mean
+
+    def to(self, dtype: torch.dtype) -> "Batch":
+        return replace(self, hidden=self.hidden.to(dtype), weight=self.weight.to(dtype))
+
+    def repeated(self) -> "Batch":
+        return Batch(self.hidden.repeat(COPIES, 1), self.weight, self.labels.repeat(COPIES))
+
+    def train(self, function: Loss) -> list[Tensor]:
+        hidden, weight = (tensor.detach().requires_grad_() for tensor in (self.hidden, self.weight))
+        reduction = "mean" if self.upstream is None else "none"
+        loss = function(hidden, weight, self.labels, reduction=reduction)
+        loss.backward(self.upstream)  # type: ignore[no-untyped-call]
+        assert hidden.grad is not None and weight.grad is not None
+        return [loss.detach(), hidden.grad, weight.grad]
+
+    def score(self, function: Loss) -> list[Tensor]:
+        return [function(self.hidden, self.weight, self.labels, reduction="none")]
+
+
+def _plain(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    return F.cross_entropy(F.linear(hidden, weight), labels, reduction=reduction)
+
+
+def _chunked(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    options = torch.nn.LinearCrossEntropyOptions()
+    return F.linear_cross_entropy(hidden, weight, labels, reduction=reduction, options=options)
+
+
+def _scores(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    return -oarlock.torch.token_scores(hidden, weight, labels).logprob
+
+
+_ours = oarlock.torch.linear_cross_entropy
+Contenders = dict[str, Callable[[], Sequence[Call]]]
+
+
+def _with_peers(run: Callable[[Loss], list[Tensor]], ours: Loss = _ours) -> Contenders:
+    return {
+        OURS: lambda: [partial(run, ours)],
+        EAGER: lambda: [partial(run, _plain)],
+        CHUNKED: lambda: [partial(run, _chunked)],
+    }
+
+
+def _products(batch: Batch, count: int) -> Contenders:
+    return {PRODUCTS: partial(products.ways, batch.hidden, batch.weight, count)}
+
+
+def _full(batch: Batch) -> Contenders:
+    def call() -> list[Tensor]:
+        batch.train(_ours)
+        return []
+
+    return {FULL: lambda: [call]}
+
+
+def _mean(batch: Batch) -> Problem:
+    return Problem(_with_peers(batch.train) | _products(batch, 3))
+
+
+def _per_token(batch: Batch) -> Problem:
+    batch = replace(batch, upstream=torch.randn(batch.labels.shape))
+    return Problem(_with_peers(batch.train) | _products(batch, 4))
+
+
+def _scoring(batch: Batch) -> Problem:
+    return Problem(_with_peers(batch.score, _scores) | _products(batch, 1))
+
+
+def _half_ignored(batch: Batch) -> Problem:
+    ignored = torch.randperm(len(batch.labels)) % 2 == 0
+    half = replace(batch, labels=batch.labels.masked_fill(ignored, -100))
+    return Problem(_with_peers(half.train) | _full(batch))
+
+
+def _bfloat16(batch: Batch) -> Problem:
+    narrow = batch.to(torch.bfloat16)
+    return Problem(
+        {OURS: lambda: [partial(narrow.train, _ours)], **_full(batch)},
+        expected=lambda: [result.bfloat16() for result in narrow.to(torch.float32).train(_plain)],
+    )
+
+
+def _long_mean(batch: Batch) -> Problem:
+    def expected() -> list[Tensor]:
+        loss, grad_hidden, grad_weight = batch.train(_plain)
+        return [loss, grad_hidden.repeat(COPIES, 1) / COPIES, grad_weight]
+
+    ours = partial(batch.repeated().train, _ours)
+    return Problem({OURS: lambda: [ours], **_products(batch, 3 * COPIES)}, expected=expected)
+
+
+def _long_scoring(batch: Batch) -> Problem:
+    ours = partial(batch.repeated().score, _scores)
+    return Problem(
+        {OURS: lambda: [ours], **_products(batch, COPIES)},
+        expected=lambda: [result.repeat(COPIES) for result in batch.score(_plain)],
+    )
+
+
+def suite(tokens: int, width: int, classes: int) -> Suite:
+    def draw() -> Batch:
+        # A first call maps code and starts threads, which is neither its time nor its scratch.
+        small = Batch(torch.randn(64, 64), torch.randn(1024, 64), torch.randint(1024, (64,)))
+        for function in (_ours, _plain, _chunked):
+            small.train(function)
+        weight = torch.randn(classes, width).mul_(2 / width**0.5)
+        return Batch(torch.randn(tokens, width), weight, torch.randint(classes, (tokens,)))
+
+    def case(
+        name: str,
+        make: Callable[[Batch], Problem],
+        speed: Faster,
+        *others: Target,
+        tolerance: Tolerance = FLOAT32,
+        rounds: int = 3,
+    ) -> Case:
+        once = [CHUNKED, small_pages(EAGER) if EAGER in speed.than else EAGER]
+        return Case(
+            name, lambda: make(draw()), speed, tolerance, others, long_rounds=rounds, once=once
+        )
+
+    training, scoring = WithinScratch(64), WithinScratch(16)
+    with_accumulator = WithinScratch(64 + round(4 * classes * width / 2**20, 1))
+    one_ulp = replace(FLOAT32, relative=2**-7)
+    cases = [
+        case("loss and gradients", _mean, Faster(1.25, PEERS), NEAR_PRODUCTS, training),
+        case("per-token upstream", _per_token, NEAR_PRODUCTS, training),
+        case("scoring", _scoring, Faster(1.5, PEERS), NEAR_PRODUCTS, scoring),
+        case("half the labels ignored", _half_ignored, Faster(1 / 0.6, [FULL]), training),
+        case("bf16", _bfloat16, Faster(1 / 1.1, [FULL]), with_accumulator, tolerance=one_ulp),
+        case("loss and gradients, 10x tokens", _long_mean, NEAR_PRODUCTS, training, rounds=1),
+        case("scoring, 10x tokens", _long_scoring, NEAR_PRODUCTS, scoring, rounds=1),
+    ]
+    title = f"The head: {tokens:,} tokens, width {width}, vocabulary {classes:,}"
+    return Suite("head", title, [OURS, *PEERS, PRODUCTS, FULL], cases, allocating=[EAGER])
+
+
+SUITE = suite(2048, 768, 50257)
