@@ -68,11 +68,6 @@ void import_address(const oar_tensor& source, std::string_view name, Tensor& ten
          source.byte_offset);
   }
   tensor.data = static_cast<std::byte*>(source.data) + source.byte_offset;
-  const uintptr_t excess = reinterpret_cast<uintptr_t>(tensor.data) & (size_of(tensor.dtype) - 1);
-  if (excess != 0) {
-    fail(OAR_INVALID_ARGUMENT, name, ": expected an address aligned to ", size_of(tensor.dtype),
-         " bytes, got one that is off by ", excess);
-  }
 }
 
 }  // namespace

@@ -15,6 +15,22 @@ bool broadcasts_to(const Dims& shape, const Dims& target) {
   return true;
 }
 
+// A head's parameters are often mapped straight from a file, which need not align them, and are too
+// large to copy.
+bool may_lie_anywhere(const OpDecl& op, int operand) {
+  const Extent extent = op.operand(operand).extent;
+  return op.projection >= 0 && operand < op.input_count() &&
+         (extent == Extent::kProjection || extent == Extent::kClassVectors ||
+          extent == Extent::kPerClass);
+}
+
+void check_alignment(const Tensor& tensor, std::string_view name) {
+  const uintptr_t excess = reinterpret_cast<uintptr_t>(tensor.data) & (size_of(tensor.dtype) - 1);
+  if (excess == 0) return;
+  fail(OAR_INVALID_ARGUMENT, name, ": expected an address aligned to ", size_of(tensor.dtype),
+       " bytes, got one that is off by ", excess);
+}
+
 bool matches(const Dims& shape, const Dims& expected) {
   return std::ranges::equal(shape, expected, [](int64_t size, int64_t wanted) {
     return size == wanted || wanted == Arguments::kAnySize;
@@ -144,6 +160,7 @@ void Arguments::import_operand(int operand, const oar_tensor* source) {
   const OperandDecl& declared = op.operand(operand);
   if (source != nullptr) {
     import_tensor(*source, declared.name, tensors[operand]);
+    if (!may_lie_anywhere(op, operand)) check_alignment(tensors[operand], declared.name);
     present |= 1U << operand;
   } else if (!declared.optional) {
     fail(OAR_INVALID_ARGUMENT, declared.name, ": expected a tensor, got a null pointer");

@@ -6,6 +6,8 @@
 #define OAR_CPU_HEAD_COPY_INL_H_
 #endif
 
+#include <cstring>
+
 #include "backends/cpu/head/matrix_view.h"
 #include "backends/cpu/transfer-inl.h"
 
@@ -28,11 +30,35 @@ HWY_INLINE void for_each_transfer(const MatrixView& matrix, Move move) {
   }
 }
 
+// For a grid at an address that its type does not allow.
+template <class T>
+HWY_NOINLINE void read_unaligned(const Grid& from, int lines, int length, T* to,
+                                 int64_t to_stride) {
+  Buffer<std::byte, kMaxTransfer * sizeof(double)> staged;
+  const int64_t size = size_of(from.dtype);
+  // The copy keeps the grid's order, so as to move long runs.
+  const bool by_column = from.stride != 1 && from.line_stride == 1;
+  const int64_t runs = by_column ? length : lines;
+  const int64_t run = by_column ? lines : length;
+  const int64_t run_stride = by_column ? from.stride : from.line_stride;
+  const int64_t together = by_column || from.stride == 1 ? run : 1;
+  for (int64_t i = 0; i < runs; ++i) {
+    for (int64_t j = 0; j < run; j += together) {
+      std::memcpy(staged.data() + (i * run + j) * size,
+                  from.data + (i * run_stride + j * from.stride) * size, together * size);
+    }
+  }
+  read_grid({staged.data(), from.dtype, by_column ? 1 : run, by_column ? run : 1}, lines, length,
+            to, to_stride);
+}
+
 template <class T>
 void read_matrix(const MatrixView& from, T* to, int64_t to_stride) {
+  const bool aligned = (reinterpret_cast<uintptr_t>(from.data) & (size_of(from.dtype) - 1)) == 0;
+  const auto read = aligned ? read_grid<T> : read_unaligned<T>;
   for_each_transfer(
       from, [&](const Grid& grid, int lines, int length, int64_t row, int64_t column) OAR_LAMBDA {
-        read_grid(grid, lines, length, to + row * to_stride + column, to_stride);
+        read(grid, lines, length, to + row * to_stride + column, to_stride);
       });
 }
 

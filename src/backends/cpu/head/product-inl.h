@@ -11,6 +11,7 @@
 
 #include "backends/cpu/head/copy-inl.h"
 #include "backends/cpu/head/engine.h"
+#include "backends/cpu/head/prefetcher.h"
 #include "backends/cpu/tasks.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,42 +24,6 @@ inline constexpr int kTileVectors = HWY_ARCH_ARM_A64 ? 4 : 2;
 
 template <class T>
 inline constexpr int kStrip = kTileVectors* Vec<T>::kLanes;
-
-inline constexpr int kCacheLine = 64;
-
-// Asks for a block of the left factor a few cache lines at a time, while the one before it is in
-// use. A head's weight is far larger than any cache.
-class BlockPrefetcher {
- public:
-  BlockPrefetcher(MatrixView block, int64_t steps) {
-    if (block.strip != 0 || block.rows == 0 || block.columns == 0) return;
-    if (block.column_stride != 1) block = block.transposed();
-    if (block.column_stride != 1) return;
-    row_ = block.data;
-    rows_left_ = block.rows;
-    row_bytes_ = block.columns * size_of(block.dtype);
-    row_stride_ = block.row_stride * size_of(block.dtype);
-    lines_per_step_ = ceil_div(block.rows * ceil_div(row_bytes_, kCacheLine), steps);
-  }
-
-  HWY_INLINE void step() {
-    for (int64_t line = 0; line < lines_per_step_ && rows_left_ > 0; ++line) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += kCacheLine;
-      if (offset_ < row_bytes_) continue;
-      offset_ = 0;
-      if (--rows_left_ > 0) row_ += row_stride_;
-    }
-  }
-
- private:
-  const std::byte* row_ = nullptr;
-  int64_t offset_ = 0;
-  int64_t rows_left_ = 0;
-  int64_t row_bytes_ = 0;
-  int64_t row_stride_ = 0;
-  int64_t lines_per_step_ = 0;
-};
 
 template <class T>
 class Product {
@@ -85,6 +50,10 @@ class Product {
   static constexpr int kDepth = (24 << 10) / sizeof(T) / std::max(kWidth, 16);
   // The extra cache line keeps a tile's rows in different cache sets.
   static constexpr int kBlockStride = kDepth + kCacheLine / sizeof(T);
+  // The depth that a tile covers between two steps of the prefetchers.
+  static constexpr int kDepthPerStep = 4;
+  static constexpr int kStripBytesPerStep =
+      kDepthPerStep * kWidth * sizeof(T) * kTileRows / kBlockRows;
 
   Product(const MatrixView& a, const MatrixView& b, const MatrixView& c, head::Store store)
       : a_(a), b_(b), c_(c), store_(store), row_blocks_(ceil_div(c.rows, kBlockRows)) {
@@ -100,42 +69,7 @@ class Product {
         .column_range(k, std::min(depth_step_, a_.columns - k));
   }
 
-  // One block of rows by one group of columns.
-  void run(int64_t unit) const {
-    const int64_t row = unit % row_blocks_ * kBlockRows;
-    const int64_t first_column = unit / row_blocks_ * group_columns_;
-    const int64_t end_column = std::min(first_column + group_columns_, c_.columns);
-    Buffer<T, kBlockRows * kBlockStride> widened;
-    // Once even without depth, to store the zeros.
-    for (int64_t k = 0; k == 0 || k < a_.columns; k += depth_step_) {
-      const MatrixView block = block_at(row, k);
-      read_matrix(block, widened.data(), kBlockStride);
-      for (int64_t spare = block.rows; spare % kTileRows != 0; ++spare) {
-        std::fill_n(widened.data() + spare * kBlockStride, block.columns, T{0});
-      }
-      const bool last = k + depth_step_ >= a_.columns;
-      BlockPrefetcher next(
-          last ? block_at(row + kBlockRows, 0) : block_at(row, k + depth_step_),
-          ceil_div(block.rows, kTileRows) * ceil_div(end_column - first_column, kWidth));
-      for (int64_t column = first_column; column < end_column; column += kWidth) {
-        Tile tile = {.left = widened.data(),
-                     .right = reinterpret_cast<const T*>(b_.at(k, column)),
-                     .depth = block.columns,
-                     .out = nullptr,
-                     .out_stride = c_.row_stride,
-                     .add = k > 0 || store_ == head::Store::kAdd};
-        T* const out = reinterpret_cast<T*>(c_.at(row, column));
-        const int64_t columns = std::min<int64_t>(kWidth, end_column - column);
-        for (int64_t i = 0; i < block.rows; i += kTileRows) {
-          next.step();
-          tile.left = widened.data() + i * kBlockStride;
-          tile.out = out + i * c_.row_stride;
-          multiply_part<kTileVectors>(tile, std::min<int64_t>(kTileRows, block.rows - i), columns);
-        }
-      }
-    }
-  }
-
+  // A call of the innermost loop.
   struct Tile {
     const T* left;
     const T* right;
@@ -145,17 +79,64 @@ class Product {
     bool add;
   };
 
-  // Uses as few vectors as hold the columns, and writes nothing past the matrix's edges.
-  template <int kVectors>
-  static HWY_INLINE void multiply_part(const Tile& tile, int64_t rows, int64_t columns) {
-    if constexpr (kVectors > 1) {
-      if (columns <= (kVectors - 1) * V::kLanes) {
-        return multiply_part<kVectors - 1>(tile, rows, columns);
+  // What is needed next. The weight is far larger than any cache, and so are a chunk's logits.
+  struct Upcoming {
+    head::RowsPrefetcher block;
+    head::RunPrefetcher strip;
+  };
+
+  // One block of rows by one group of columns.
+  void run(int64_t unit) const {
+    const int64_t row = unit % row_blocks_ * kBlockRows;
+    const int64_t first = unit / row_blocks_ * group_columns_;
+    const int64_t end = std::min(first + group_columns_, c_.columns);
+    Buffer<T, kBlockRows * kBlockStride> widened;
+    // Once even without depth, to store the zeros.
+    for (int64_t k = 0; k == 0 || k < a_.columns; k += depth_step_) {
+      const MatrixView block = block_at(row, k);
+      read_matrix(block, widened.data(), kBlockStride);
+      for (int64_t spare = block.rows; spare % kTileRows != 0; ++spare) {
+        std::fill_n(widened.data() + spare * kBlockStride, block.columns, T{0});
+      }
+      const int64_t next_k = k + depth_step_ < a_.columns ? k + depth_step_ : 0;
+      const int64_t steps = ceil_div(block.rows, kTileRows) * (block.columns / kDepthPerStep);
+      Upcoming upcoming;
+      upcoming.block = {block_at(next_k == 0 ? row + kBlockRows : row, next_k),
+                        steps * ceil_div(end - first, kWidth)};
+      for (int64_t column = first; column < end; column += kWidth) {
+        upcoming.strip = {column + kWidth < end ? b_.at(k, column + kWidth) : b_.at(next_k, first),
+                          kStripBytesPerStep};
+        const auto* const right = reinterpret_cast<const T*>(b_.at(k, column));
+        auto* const out = reinterpret_cast<T*>(c_.at(row, column));
+        for (int64_t i = 0; i < block.rows; i += kTileRows) {
+          const Tile tile = {.left = widened.data() + i * kBlockStride,
+                             .right = right,
+                             .depth = block.columns,
+                             .out = out + i * c_.row_stride,
+                             .out_stride = c_.row_stride,
+                             .add = k > 0 || store_ == head::Store::kAdd};
+          multiply_part<kTileVectors>(tile, std::min<int64_t>(kTileRows, block.rows - i),
+                                      std::min<int64_t>(kWidth, end - column), upcoming);
+        }
       }
     }
-    if (rows == kTileRows && columns == kVectors * V::kLanes) return multiply_tile<kVectors>(tile);
+  }
+
+  // Uses as few vectors as hold the columns, and writes nothing past the matrix's edges.
+  template <int kVectors>
+  static HWY_INLINE void multiply_part(const Tile& tile, int64_t rows, int64_t columns,
+                                       Upcoming& upcoming) {
+    if constexpr (kVectors > 1) {
+      if (columns <= (kVectors - 1) * V::kLanes) {
+        return multiply_part<kVectors - 1>(tile, rows, columns, upcoming);
+      }
+    }
+    if (rows == kTileRows && columns == kVectors * V::kLanes) {
+      return multiply_tile<kVectors>(tile, upcoming);
+    }
     Buffer<T, kTileRows * kWidth> whole;
-    multiply_tile<kVectors>({tile.left, tile.right, tile.depth, whole.data(), kWidth, false});
+    multiply_tile<kVectors>({tile.left, tile.right, tile.depth, whole.data(), kWidth, false},
+                            upcoming);
     for (int64_t i = 0; i < rows; ++i) {
       T* out = tile.out + i * tile.out_stride;
       for (int64_t j = 0; j < columns; ++j) {
@@ -166,7 +147,7 @@ class Product {
 
   // The sums start from 0 and join the output last, so rounding errors grow in two short chains.
   template <int kVectors>
-  static HWY_NOINLINE void multiply_tile(const Tile& tile) {
+  static HWY_NOINLINE void multiply_tile(const Tile& tile, Upcoming& upcoming) {
     std::array<std::array<V, kVectors>, kTileRows> sums;
 #pragma GCC unroll 12
     for (int i = 0; i < kTileRows; ++i) {
@@ -175,8 +156,7 @@ class Product {
     }
     const T* left = tile.left;
     const T* right = tile.right;
-#pragma GCC unroll 4
-    for (int64_t k = tile.depth; k > 0; --k, ++left, right += kWidth) {
+    const auto add_terms = [&]() OAR_LAMBDA {
       std::array<V, kVectors> strip_row;
       for (int j = 0; j < kVectors; ++j) strip_row[j] = V::load(right + j * V::kLanes);
 #pragma GCC unroll 12
@@ -184,7 +164,18 @@ class Product {
         const V element = left[i * kBlockStride];
         for (int j = 0; j < kVectors; ++j) sums[i][j] = mul_add(element, strip_row[j], sums[i][j]);
       }
+      ++left;
+      right += kWidth;
+    };
+    Upcoming ahead = upcoming;  // in registers
+    for (int64_t step = tile.depth / kDepthPerStep; step > 0; --step) {
+      ahead.block.step();
+      ahead.strip.step();
+#pragma GCC unroll 4
+      for (int k = 0; k < kDepthPerStep; ++k) add_terms();
     }
+    for (int64_t k = tile.depth % kDepthPerStep; k > 0; --k) add_terms();
+    upcoming = ahead;
     T* const out = tile.out;
     const int64_t stride = tile.out_stride;
     const bool add = tile.add;

@@ -65,6 +65,7 @@ void carve_chunk(const Operands& operands, int64_t picks, Carver& carver, Scratc
   scratch.input_gradients = carver.strips(operands.grad_input != nullptr, operands.width(), tokens);
   scratch.input_rows = carver.strips(operands.grad_weight.columns != 0, tokens, operands.width());
   scratch.ones = carver.strips(operands.grad_bias.columns != 0, tokens, 1);
+  scratch.bias_sums = carver.sums_for(operands.grad_bias, operands.classes());
 }
 
 }  // namespace
@@ -91,7 +92,6 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
                            ? std::min(operands.classes(), kSlabClasses)
                            : operands.classes();
   scratch.weight_sums = carver.sums_for(operands.grad_weight, rows);
-  scratch.bias_sums = carver.sums_for(operands.grad_bias, rows);
   scratch.bytes = carver.used();
   return scratch;
 }

@@ -31,7 +31,7 @@ struct Scratch {
   MatrixView input_rows;
   MatrixView ones;
   // Where gradients are summed over chunks: the outputs, if a product can write to them. With a
-  // single chunk, any other needs only the rows of one slab.
+  // single chunk, the weight's needs only the rows of one slab.
   MatrixView weight_sums;
   MatrixView bias_sums;
 };
