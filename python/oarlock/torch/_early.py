@@ -1,29 +1,41 @@
 """Losses whose forward op can also make the gradients, for an upstream gradient of 1.
 
-The head then needs three matrix products in all. Its gradient op would repeat the first.
+The head then needs three matrix products in all, and cross-entropy one exponential for each logit.
+Their gradient ops would repeat the first.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from oarlock.torch._direct import Options, Tensors, Wanted, run_directly
-from oarlock.torch._operator import Operator, function_named, is_unwatched
+from oarlock.torch._operator import Operator, applier, is_unwatched
+
+
+def _survives_loss_scaling(tensor: Tensor) -> bool:
+    """The scale comes too late for a gradient that float16 has already flushed to 0."""
+    return tensor.dtype is not torch.half
 
 
 class EarlyOperator(Operator):
     """In eager mode, makes a reduced loss's gradients in the forward pass."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, pays: Callable[[Tensor], bool] = _survives_loss_scaling) -> None:
+        """`pays` tells whether to do so for an input. It must, for all that need a gradient."""
         super().__init__(name)
+        self._pays = pays
         op = self._op
         self._loss_alone = (True, *[False] * (len(op.outputs) - 1))
-        self._early = function_named(name, _Early)
-        # For each output, the input whose gradient it is, if any.
-        inputs = {f"grad_{operand.name}": i for i, operand in enumerate(op.inputs)}
-        self._sources = [inputs.get(output.name) for output in op.outputs]
+        self._early = applier(name, _Early)
+        # For each input, the output that is its gradient, if any.
+        names = [output.name for output in op.outputs]
+        self._places = [
+            names.index(name) if (name := f"grad_{operand.name}") in names else None
+            for operand in op.inputs
+        ]
 
     def loss(self, inputs: Tensors, options: Options, wide: bool) -> Tensor:
         result: Tensor = self.run(inputs, options, self._loss_alone, wide)[0]
@@ -32,12 +44,18 @@ class EarlyOperator(Operator):
     def _run_recorded(
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool, inplace: bool
     ) -> Tensors:
-        # Loss scaling comes too late for a gradient that float16 has already flushed to 0.
-        flushes = any(t is not None and t.requires_grad and t.dtype is torch.half for t in inputs)
-        if flushes or options["reduction"] == "none":
+        computed = list(wanted)
+        late = options["reduction"] == "none" or wanted != self._loss_alone
+        for tensor, place in zip(inputs, self._places, strict=True):
+            if tensor is not None and tensor.requires_grad:
+                if place is None or not self._pays(tensor):
+                    late = True
+                else:
+                    computed[place] = True
+        if late:
             return super()._run_recorded(inputs, options, wanted, wide, inplace)
-        call = (self._op, self._gradient, self._sources, options, wanted, wide)
-        return (self._early.apply(*inputs, call), *[None] * (len(wanted) - 1))
+        call = (self._op, self._gradient, self._places, options, tuple(computed), wide)
+        return (self._early(*inputs, call), *[None] * (len(wanted) - 1))
 
 
 class _Early(torch.autograd.Function):
@@ -46,15 +64,10 @@ class _Early(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
         inputs = arguments[:-1]
-        op, gradient, sources, options, wanted, wide = arguments[-1]
-        computed = [
-            needed if source is None else ctx.needs_input_grad[source]
-            for needed, source in zip(gradient.prepare(inputs, wanted), sources, strict=True)
-        ]
-        outputs = run_directly(op, inputs, options, tuple(computed), wide)
+        op, gradient, places, options, computed, wide = arguments[-1]
+        outputs = run_directly(op, inputs, options, computed, wide)
         gradient.save(ctx, inputs, outputs, options)
-        by_input = dict(zip(sources, outputs, strict=True))
-        ctx.early = [by_input.get(i) for i in range(len(inputs))]
+        ctx.early = [None if place is None else outputs[place] for place in places]
         ctx.unused = (None,) * (len(outputs) - 1)
         return outputs[0]
 

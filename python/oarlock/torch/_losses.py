@@ -5,9 +5,16 @@ from typing import Any, Literal, overload
 from torch import Tensor
 
 from oarlock.torch._conventions import as_float, is_autocast, legacy_reduction
+from oarlock.torch._early import EarlyOperator
 from oarlock.torch._operator import Operator
 
-CROSS_ENTROPY = Operator("cross_entropy")
+
+def _is_worth_an_early_gradient(logits: Tensor) -> bool:
+    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice."""
+    return logits.element_size() >= 4 and logits.nbytes <= 32 * 2**20
+
+
+CROSS_ENTROPY = EarlyOperator("cross_entropy", _is_worth_an_early_gradient)
 _binary_cross_entropy = Operator("binary_cross_entropy")
 _binary_cross_entropy_with_logits = Operator("binary_cross_entropy_with_logits")
 _hinge_loss = Operator("hinge_loss")

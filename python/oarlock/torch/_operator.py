@@ -6,6 +6,7 @@
   modes and tensor subclasses.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ class Operator:
         self._inputs = [(PYTORCH_NAMES.get(o.name, o.name), o.optional) for o in op.inputs]
         self._gradient = Gradient(op, Operator(op.gradient).run if op.gradient else None)
         self._custom_op = CustomOp(op, self._gradient)
-        self._eager = function_named(name, _Eager)
+        self._eager = applier(name, _Eager)
 
     def run(
         self, inputs: Tensors, options: Options, wanted: Wanted = (True,), wide: bool = False
@@ -73,7 +74,7 @@ class Operator:
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool, inplace: bool
     ) -> Tensors:
         call = (self._op, self._gradient, options, wanted, wide, inplace)
-        outputs: Tensors = self._eager.apply(*inputs, call)
+        outputs: Tensors = self._eager(*inputs, call)
         return outputs
 
     def _run_watched(
@@ -116,9 +117,14 @@ class _Eager(torch.autograd.Function):
         return (*ctx.gradient.backward(ctx, upstreams), None)
 
 
-def function_named(name: str, function: type) -> Any:
-    """Return a subclass, so that `grad_fn` and autograd's errors name the op."""
-    return type("Oarlock" + name.title().replace("_", ""), (function,), {})
+def applier(name: str, function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Return the `apply` of a subclass, so that `grad_fn` and autograd's errors name the op.
+
+    It is the C++ one. Python's adds only what torch.func needs, which takes another route.
+    """
+    named: Any = type("Oarlock" + name.title().replace("_", ""), (function,), {})
+    apply: Callable[..., Any] = super(torch.autograd.Function, named).apply
+    return apply
 
 
 def is_unwatched(tensors: Tensors) -> bool:

@@ -33,6 +33,7 @@ class CrossEntropyRows {
     if (has_labels()) labels_.read(tile.first_row(), rows_);
     label_logit_.fill(rows_, 0);
     total_share_known_ = false;
+    exponentials_ = {};
   }
 
   bool all_ignored() const { return has_labels() && labels_.kept_rows() == 0; }
@@ -49,21 +50,26 @@ class CrossEntropyRows {
     stats.poison_infinite_rows(tile);
   }
 
-  // Measures the rows too.
-  void find_loss(const Tile& tile, PerRow<T>& loss) {
+  // Measures the rows too. If the gradient follows, it can often reuse their exponentials.
+  void find_loss(const Tile& tile, PerRow<T>& loss, bool gradient_follows) {
+    if (gradient_follows && has_labels() && tile.has_one_panel())
+      exponentials_ = buffer_.matrix(tile.panel(0));
     // The loss is the sum of a (max - z), in which nothing cancels, plus the sum of a times
     // log_sum.
     RowSums<T> dense_gaps(tile);
-    stats.measure(tile, logits_, [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
-      pick_label_logits(panel, z);
-      if (!dense_.exist()) return;
-      dense_.visit(panel, [&](auto shares) HWY_ATTR {
-        fold(
-            panel, dense_gaps,
-            [](V a, V logit, V m) OAR_LAMBDA { return share_of_gap(a, logit, m); }, shares, z,
-            stats.max);
-      });
-    });
+    stats.measure(
+        tile, logits_,
+        [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
+          pick_label_logits(panel, z);
+          if (!dense_.exist()) return;
+          dense_.visit(panel, [&](auto shares) HWY_ATTR {
+            fold(
+                panel, dense_gaps,
+                [](V a, V logit, V m) OAR_LAMBDA { return share_of_gap(a, logit, m); }, shares, z,
+                stats.max);
+          });
+        },
+        exponentials_);
     stats.poison_infinite_rows(tile);
     find_total_share(tile);
 
@@ -215,6 +221,20 @@ class CrossEntropyRows {
         stats.max, stats.log_sum);
   }
 
+  // out = factor p - upstream a, where a is the smoothing's share. Overwrites `factor`.
+  void scale_exponentials(const Panel& panel, PerRow<T>& factor, const PerRow<T>& upstream,
+                          Matrix<T> out) {
+    stats.divide_by_sum(rows_, factor);
+    if (dense_.exist()) {
+      map(
+          panel, out, [](V e, V f, V a, V g) OAR_LAMBDA { return negated_mul_add(g, a, e * f); },
+          exponentials_, factor, dense_.smoothing_shares(panel), upstream);
+    } else {
+      map(
+          panel, out, [](V e, V f) OAR_LAMBDA { return e * f; }, exponentials_, factor);
+    }
+  }
+
   // upstream (p (total share + z-loss slope) - a), for the transformed logits.
   void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out) {
     const auto slope = [](V z, V a, V m, V sum, V total, V extra, V g,
@@ -223,7 +243,7 @@ class CrossEntropyRows {
     };
     const Matrix<T> z = values(panel);
     const Ahead ahead = logits_.raw().next_panel(panel);
-    pick_label_logits(panel, z);
+    if (exponentials_.data == nullptr) pick_label_logits(panel, z);
     if (dense_.is_soft()) {
       return map(panel, out, slope, z, dense_.soft_shares(panel), stats.max, stats.log_sum,
                  total_share_, z_loss_slope_, upstream, ahead);
@@ -233,7 +253,9 @@ class CrossEntropyRows {
     per_row.set(
         rows_, [](V g, V total, V extra) OAR_LAMBDA { return g * (total + extra); }, upstream,
         total_share_, z_loss_slope_);
-    if (dense_.exist()) {
+    if (exponentials_.data != nullptr) {
+      scale_exponentials(panel, per_row, upstream, out);
+    } else if (dense_.exist()) {
       map(
           panel, out,
           [](V value, V a, V m, V sum, V f, V g, Ahead)
@@ -257,6 +279,8 @@ class CrossEntropyRows {
   Logits<T> logits_;
   Labels<T> labels_;
   DenseShares<T> dense_;
+  PanelBuffer<T> buffer_;
+  Matrix<T> exponentials_ = {};
   PerRow<T> label_logit_;
   PerRow<T> total_share_;
   PerRow<T> z_loss_slope_;

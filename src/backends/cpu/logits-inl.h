@@ -108,14 +108,15 @@ class RowStats {
   PerRow<T> log_sum;
 
   // With an infinite maximum, max + log_sum is still the row's logsumexp. `also(panel, z)` runs
-  // once the maxima are known, while each panel is in the cache.
+  // once the maxima are known, while each panel is in the cache. A tile of one panel can keep its
+  // exp(z - max) in `exponentials`.
   template <class Also>
-  void measure(const Tile& tile, Logits<T>& logits, Also also) {
+  void measure(const Tile& tile, Logits<T>& logits, Also also, Matrix<T> exponentials = {}) {
     logits.find_maxima(tile, max);
     RowSums<T, 2> sums(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits.read(panel);
-      add_exponentials(panel, sums, z, logits.raw().next_tile(panel));
+      add_exponentials(panel, sums, z, logits.raw().next_tile(panel), exponentials);
       also(panel, z);
     }
     beyond_one_.set(
@@ -135,14 +136,18 @@ class RowStats {
         tile.rows(), [](V m, V sum) OAR_LAMBDA { return nan_if_infinite(m, sum); }, max, log_sum);
   }
 
-  // output = factor * p, for rows that were measured here. Dividing by the sum itself spares the
-  // rounding of its logarithm.
-  void write_probabilities(const Tile& tile, Logits<T>& logits, const PerRow<T>& factor,
-                           Operand<T>& output) const {
-    PerRow<T> scale;
-    scale.set(
-        tile.rows(), [](V f, V m, V rest) OAR_LAMBDA { return nan_if_infinite(m, f / (rest + 1)); },
+  // Makes `factor` turn exp(z - max) into factor * p, for rows that were measured here. Dividing by
+  // the sum itself spares the rounding of its logarithm.
+  void divide_by_sum(int rows, PerRow<T>& factor) const {
+    factor.set(
+        rows, [](V f, V m, V rest) OAR_LAMBDA { return nan_if_infinite(m, f / (rest + 1)); },
         factor, max, beyond_one_);
+  }
+
+  // output = scale * p. Overwrites `scale`.
+  void write_probabilities(const Tile& tile, Logits<T>& logits, PerRow<T>& scale,
+                           Operand<T>& output) const {
+    divide_by_sum(tile.rows(), scale);
     for (const Panel panel : tile) {
       const Matrix<T> out = output.open(panel);
       map(
@@ -153,17 +158,21 @@ class RowStats {
   }
 
  private:
-  void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Ahead ahead) const {
-    fold(
-        panel, sums,
-        [](V logit, V m, Ahead) OAR_LAMBDA {
-          const Mask<T> is_max = logit == m;
-          return Terms<T, 2>{one_if(is_max), zero_if(is_max, exp_of_gap(logit - m))};
-        },
-        z, max, ahead);
+  void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Ahead ahead,
+                        Matrix<T> kept) const {
+    const auto terms = [](V logit, V m, Ahead) OAR_LAMBDA {
+      const Mask<T> is_max = logit == m;
+      const V e = exp_of_gap(logit - m);
+      return ValueAndTerms<T, 2>{{one_if(is_max), zero_if(is_max, e)}, e};
+    };
+    if (kept.data != nullptr) {
+      map_and_fold(panel, kept, sums, terms, z, max, ahead);
+    } else {
+      fold(panel, sums, terms, z, max, ahead);
+    }
   }
 
-  PerRow<T> beyond_one_;
+  PerRow<T> beyond_one_;  // the sum of exp(z - max), less 1
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

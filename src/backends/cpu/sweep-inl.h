@@ -115,6 +115,13 @@ struct Terms {
   std::array<Vec<T>, kCount> of;
 };
 
+// For a sweep that stores one thing and folds others.
+template <class T, size_t kCount>
+struct ValueAndTerms : Terms<T, kCount> {
+  Vec<T> value;
+  HWY_INLINE void store(T* to) const { value.store(to); }
+};
+
 template <class T>
 class RowMaxima {
  public:
