@@ -14,8 +14,9 @@ template <class V>
 OAR_FORMULA V tanh(V x) {
   // t / (t + 2) with t = expm1(2 |x|) cannot pass 1, and is 1 well before |x| = 20.
   const V a = at_most(abs(x), V(20));
-  const ExpParts<V> e = exp_parts_in_range(a + a);
-  const V t = mul_add(e.power, e.excess, e.power - 1);
+  const Exponent<V> e = nearest_exponent<0>(a + a);
+  // One part of ln 2 is enough: its error grows as n, and its effect on the result falls as 2^-n.
+  const V t = mul_add(e.power, expm1_reduced(mul_add(e.n, V(-kLn2), a + a)), e.power - 1);
   return with_sign_of(x, t / (t + 2));
 }
 

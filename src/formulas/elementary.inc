@@ -68,10 +68,8 @@ struct ExpParts {
   V excess;
 };
 
-// `coarse` is x - n * kLn2High.
 template <class V>
-OAR_FORMULA ExpParts<V> finish_exp(Exponent<V> exponent, V coarse) {
-  const V r = mul_add(exponent.n, V(-kLn2Low<V>), coarse);
+OAR_FORMULA V expm1_reduced(V r) {
   const V series =
       kIsDouble<V>
           ? polynomial(r, 0.5, 0.16666666666666677, 0.041666666666666616, 0.0083333333333214573,
@@ -79,7 +77,13 @@ OAR_FORMULA ExpParts<V> finish_exp(Exponent<V> exponent, V coarse) {
                        2.7557243866343479e-06, 2.7557345626227784e-07, 2.5109146727838838e-08,
                        2.0891703123057875e-09)
           : polynomial(r, 0.49999997, 0.166665435, 0.0416675061, 0.00836653914, 0.00138642022);
-  return {exponent.power, mul_add(r * r, series, r)};
+  return mul_add(r * r, series, r);
+}
+
+// `coarse` is x - n * kLn2High.
+template <class V>
+OAR_FORMULA ExpParts<V> finish_exp(Exponent<V> exponent, V coarse) {
+  return {exponent.power, expm1_reduced(mul_add(exponent.n, V(-kLn2Low<V>), coarse))};
 }
 
 // exp(x) 2^kBoost, for x between kExpFloor and overflow, or NaN. A boost keeps a tail that is below

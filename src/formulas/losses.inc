@@ -58,6 +58,15 @@ OAR_FORMULA V softplus_pair(V x, ClassWeights<V> w) {
   return mul_add(w.negative + w.positive, softplus_excess(x), zero_if(slope == 0, slope * abs(x)));
 }
 
+// negative sigmoid(x) - positive sigmoid(-x). sigmoid(x) - target would cancel when confident.
+template <class V>
+OAR_FORMULA V softplus_pair_slope(V x, ClassWeights<V> w) {
+  const V e = exp_nonpositive(negative_abs(x));
+  return select(x < 0, mul_add(w.negative, e, -w.positive),
+                negated_mul_add(w.positive, e, w.negative)) /
+         (e + 1);
+}
+
 // `ignored` is NaN, which equals nothing, if no target is ignored.
 template <class V>
 OAR_FORMULA V logistic_loss(V x, V target, V weight, V pos_weight, V ignored) {
@@ -66,12 +75,20 @@ OAR_FORMULA V logistic_loss(V x, V target, V weight, V pos_weight, V ignored) {
 
 template <class V>
 OAR_FORMULA V logistic_loss_grad(V upstream, V x, V target, V weight, V pos_weight, V ignored) {
-  // negative sigmoid(x) - positive sigmoid(-x): sigmoid(x) - target would cancel when confident.
-  const ClassWeights<V> w = class_weights(target, weight, pos_weight);
-  const V e = exp_nonpositive(negative_abs(x));
-  const V difference = select(x < 0, mul_add(w.negative, e, -w.positive),
-                              negated_mul_add(w.positive, e, w.negative));
-  return zero_if(target == ignored, upstream * difference / (e + 1));
+  const V slope = softplus_pair_slope(x, class_weights(target, weight, pos_weight));
+  return zero_if(target == ignored, upstream * slope);
+}
+
+// The same without options, as most calls are.
+template <class V>
+OAR_FORMULA V plain_logistic_loss(V x, V target) {
+  const V slope = one_if(x > 0) - target;
+  return zero_if(slope == 0, slope * x) + softplus_excess(x);
+}
+
+template <class V>
+OAR_FORMULA V plain_logistic_loss_grad(V upstream, V x, V target) {
+  return upstream * softplus_pair_slope(x, ClassWeights<V>{1 - target, target});
 }
 
 template <class V>

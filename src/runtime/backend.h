@@ -24,12 +24,14 @@ struct KernelCall {
 
 inline constexpr size_t kWorkspaceAlignment = 64;
 
+// Returns OAR_OUT_OF_RANGE if an input is outside its domain, having changed no input.
+using KernelFunction = oar_status (*)(const KernelCall&);
+
 struct Kernel {
   std::string_view op;
   DType dtype;  // of the primary operand; the kernel takes every declared dtype of the others
   LoopShape shape;
-  // Returns OAR_OUT_OF_RANGE if an input is outside its domain, having changed no input.
-  oar_status (*run)(const KernelCall&);
+  KernelFunction run;
   size_t (*workspace_bytes)(const Arguments&) = nullptr;
 };
 

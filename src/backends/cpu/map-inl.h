@@ -108,8 +108,7 @@ struct Sources {
   std::span<const Source> all() const { return {items.data(), count}; }
 };
 
-inline void add_map(std::vector<Kernel>& kernels, std::string_view op,
-                    oar_status (*run)(const KernelCall&)) {
+inline void add_map(std::vector<Kernel>& kernels, std::string_view op, KernelFunction run) {
   for (const DType dtype : kFloatTypes) kernels.push_back({op, dtype, LoopShape::kMap, run});
 }
 

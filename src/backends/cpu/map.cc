@@ -57,19 +57,27 @@ class Input {
   bool in_domain(Stream<T> stream, int count) const {
     using V = Vec<T>;
     if (domain_ == Domain::kAny) return true;
-    // x (1 - x) is negative outside [0, 1], and 0 just at its ends. A NaN leaves `lowest` as it is.
-    V lowest = 0;
-    V any_bits = 0;
     const int end = constant_ ? 1 : count;
+    const auto all = [](Mask<T> mask)
+                         OAR_LAMBDA { return hn::AllTrue(typename V::Tag(), mask.raw); };
+    if (domain_ == Domain::kProbability) {
+      V lowest = 0;
+      V highest = 1;
+#pragma GCC unroll 4
+      for (int i = 0; i < end; i += V::kLanes) {
+        // A NaN as the bound changes nothing.
+        lowest = at_most(lowest, V::load(stream.data + i));
+        highest = at_least(highest, V::load(stream.data + i));
+      }
+      return all((lowest == 0) & (highest == 1));
+    }
+    V faults = 0;
 #pragma GCC unroll 4
     for (int i = 0; i < end; i += V::kLanes) {
       const V x = V::load(stream.data + i);
-      const V product = x * (1 - x);
-      lowest = at_most(lowest, product);
-      any_bits = or_bits(any_bits, product);
+      faults = or_bits(faults, negated_mul_add(x, x, x));  // x - x^2 is 0 just at 0 and 1
     }
-    const V faults = domain_ == Domain::kProbability ? lowest : any_bits;
-    return hn::AllTrue(typename V::Tag(), (faults == 0).raw);
+    return all(faults == 0);
   }
 
  private:

@@ -76,6 +76,19 @@ oar_status backward(const KernelCall& call) {
   return OAR_OK;
 }
 
+// Binary cross-entropy with logits has a shorter formula for calls with no weights, no ignored
+// value and no gradient for the target.
+template <KernelFunction kPlain, KernelFunction kGeneral>
+oar_status plain_if_possible(const KernelCall& call) {
+  const Arguments& arguments = call.arguments;
+  const int weight = arguments.op.primary + 2;
+  const bool plain =
+      !arguments.has(weight) && !arguments.has(weight + 1) &&
+      !arguments.has(arguments.op.input_count() + 1) &&
+      std::isnan(arguments.options<oar_binary_cross_entropy_with_logits_options>().ignore_value);
+  return plain ? kPlain(call) : kGeneral(call);
+}
+
 void add_pointwise_losses(std::vector<Kernel>& kernels) {
   add_map(kernels, "binary_cross_entropy",
           forward<every_element, OAR_COMPILED(binary_cross_entropy)>);
@@ -83,10 +96,12 @@ void add_pointwise_losses(std::vector<Kernel>& kernels) {
           backward<every_element, OAR_COMPILED(binary_cross_entropy_grad),
                    OAR_COMPILED(binary_cross_entropy_target_grad)>);
   add_map(kernels, "binary_cross_entropy_with_logits",
-          forward<unless_ignored, OAR_COMPILED(logistic_loss)>);
+          plain_if_possible<forward<every_element, OAR_COMPILED(plain_logistic_loss)>,
+                            forward<unless_ignored, OAR_COMPILED(logistic_loss)>>);
   add_map(kernels, "binary_cross_entropy_with_logits_grad",
-          backward<unless_ignored, OAR_COMPILED(logistic_loss_grad),
-                   OAR_COMPILED(logistic_loss_target_grad)>);
+          plain_if_possible<backward<every_element, OAR_COMPILED(plain_logistic_loss_grad)>,
+                            backward<unless_ignored, OAR_COMPILED(logistic_loss_grad),
+                                     OAR_COMPILED(logistic_loss_target_grad)>>);
   add_map(kernels, "hinge_loss", forward<every_element, OAR_COMPILED(hinge_loss)>);
   add_map(kernels, "hinge_loss_grad", backward<every_element, OAR_COMPILED(hinge_loss_grad)>);
 }

@@ -168,8 +168,6 @@ double sum_over_tiles(const KernelCall& call, const WorkerArguments&... argument
   });
 }
 
-using KernelFunction = oar_status (*)(const KernelCall&);
-
 inline void add_rows(std::vector<Kernel>& kernels, std::string_view op, KernelFunction for_float,
                      KernelFunction for_double) {
   for (const DType dtype : kFloatTypes) {
