@@ -182,14 +182,6 @@ class Deferring(TorchFunctionMode):
         return output
 
 
-def align(head: nn.Module) -> None:
-    """Copies, once, the parameters that are mapped from an odd offset in a checkpoint."""
-    for parameter in head.parameters():
-        if type(parameter) is nn.Parameter and parameter.data_ptr() % parameter.element_size():
-            with torch.inference_mode(parameter.is_inference()):
-                parameter.data = parameter.data.clone()
-
-
 def _positive(factor: Any) -> float:
     if not (isinstance(factor, int | float) and factor > 0):
         _refuse("a scale that is not a positive number")

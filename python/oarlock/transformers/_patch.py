@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 
 import oarlock.torch
 from oarlock._errors import ArgumentTypeError, UnsupportedError
-from oarlock.transformers._logits import Deferred, Deferring, HeadError, align
+from oarlock.transformers._logits import Deferred, Deferring, HeadError
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -50,7 +50,6 @@ def patch(model: Model, keep_logits: bool = False) -> Model:
             f"patch: model: expected a causal language model, got {type(inner).__name__}"
         )
     unpatch(inner)
-    align(head)
     # An untrained model's logits are so near 0 that a wrong scale or cap would not show.
     _, logits = _trial_loss(inner, head, 1.0)
     gain = max(1.0, _CHECKED_SPREAD / (float(logits.float().std()) or math.inf))

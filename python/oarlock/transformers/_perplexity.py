@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 from tqdm import tqdm
 
-from oarlock.transformers._logits import Deferred, Deferring, HeadError, align
+from oarlock.transformers._logits import Deferred, Deferring, HeadError
 
 # Many models accept far more tokens than a CPU attends to in reasonable time.
 _LONGEST_DEFAULT_CONTEXT = 2048
@@ -100,7 +100,6 @@ def _score(model: Any, tokens: Tensor, context: int, stride: int) -> Tensor:
     """Each window scores the tokens that are new to it and follow another of its tokens."""
     scores = []
     head = model.get_output_embeddings()
-    align(head)
     with tqdm(total=len(tokens), unit=" tokens", file=sys.stderr) as progress:
         done = 0
         for begin in range(0, len(tokens), stride):
