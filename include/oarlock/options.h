@@ -86,7 +86,8 @@ typedef struct oar_binary_cross_entropy_with_logits_options {
   { sizeof(oar_binary_cross_entropy_with_logits_options), OAR_REDUCTION_MEAN, NAN }
 
 /* The head's ops take `scratch_bytes`, the most workspace that they ask for; 0 is the device's
- * default, 64 MiB on the cpu. Where one chunk of tokens needs more, they ask for that. */
+ * default, 64 MiB on the cpu. Where one chunk of tokens needs more, they ask for that. A
+ * grad_linear_weight that is not dense rows of f32 (f64 for an f64 input) adds such a copy. */
 
 /* The other fields are those of oar_cross_entropy_options. */
 typedef struct oar_linear_cross_entropy_options {

@@ -156,25 +156,24 @@ class Product {
     }
     const T* left = tile.left;
     const T* right = tile.right;
-    const auto add_terms = [&]() OAR_LAMBDA {
-      std::array<V, kVectors> strip_row;
-      for (int j = 0; j < kVectors; ++j) strip_row[j] = V::load(right + j * V::kLanes);
-#pragma GCC unroll 12
-      for (int i = 0; i < kTileRows; ++i) {
-        const V element = left[i * kBlockStride];
-        for (int j = 0; j < kVectors; ++j) sums[i][j] = mul_add(element, strip_row[j], sums[i][j]);
-      }
-      ++left;
-      right += kWidth;
-    };
     Upcoming ahead = upcoming;  // in registers
-    for (int64_t step = tile.depth / kDepthPerStep; step > 0; --step) {
+    for (const T* const end = left + tile.depth; left < end;) {
       ahead.block.step();
       ahead.strip.step();
-#pragma GCC unroll 4
-      for (int k = 0; k < kDepthPerStep; ++k) add_terms();
+      // Unrolled, this makes GCC spill sums.
+#pragma GCC unroll 1
+      for (const T* const stop = left + std::min<int64_t>(kDepthPerStep, end - left); left < stop;
+           ++left, right += kWidth) {
+        std::array<V, kVectors> strip_row;
+        for (int j = 0; j < kVectors; ++j) strip_row[j] = V::load(right + j * V::kLanes);
+#pragma GCC unroll 12
+        for (int i = 0; i < kTileRows; ++i) {
+          const V element = left[i * kBlockStride];
+          for (int j = 0; j < kVectors; ++j)
+            sums[i][j] = mul_add(element, strip_row[j], sums[i][j]);
+        }
+      }
     }
-    for (int64_t k = tile.depth % kDepthPerStep; k > 0; --k) add_terms();
     upcoming = ahead;
     T* const out = tile.out;
     const int64_t stride = tile.out_stride;
