@@ -9,6 +9,7 @@ add_executable(oarlock_tests
   cpp/declarations_test.cc
   cpp/finite_differences_test.cc
   cpp/head_semantics_test.cc
+  cpp/head_storage_test.cc
   cpp/head_test.cc
   cpp/layout_test.cc
   cpp/pointwise_semantics_test.cc

@@ -1,5 +1,6 @@
 #include "backends/cpu/head/algorithm.h"
 
+#include "backends/cpu/head/compensated_sum.h"
 #include "backends/cpu/head/scratch.h"
 #include "backends/cpu/tasks.h"
 #include "ops/domain.h"
@@ -24,7 +25,7 @@ class Head {
     // Without any token, one empty chunk still writes the gradients' zeros.
     const int64_t chunks = std::max<int64_t>(ceil_div(kept, scratch_.capacity), 1);
     const int64_t chunk_size = round_up(ceil_div(kept, chunks), engine_.strip);
-    long double sum = 0;
+    CompensatedSum sum;
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       take_tokens(chunk_size);
       gather();
@@ -35,7 +36,7 @@ class Head {
       for_each_slab([&](int64_t first) { differentiate(first, chunk == 0, chunk + 1 == chunks); });
       scatter();
     }
-    objective_.finish(static_cast<double>(sum));
+    objective_.finish(sum.value());
   }
 
  private:

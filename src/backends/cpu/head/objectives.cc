@@ -1,6 +1,7 @@
 // docs/ops.md defines the terms.
 #include <cstring>
 
+#include "backends/cpu/head/compensated_sum.h"
 #include "backends/cpu/head/objective.h"
 #include "backends/cpu/head/operands.h"
 #include "backends/cpu/reduction.h"
@@ -86,9 +87,9 @@ class CrossEntropy : public Loss {
   void prepare(int64_t kept_tokens) override {
     if (is_mean()) divide_by(find_divisor(kept_tokens));
     if (weights_ == nullptr || reading.spread == 0) return;
-    long double sum = 0;
+    CompensatedSum sum;
     for (int64_t i = 0; i < weights_->size(); ++i) sum += load(*weights_, i);
-    dense_shares_ = reading.spread * static_cast<double>(sum);
+    dense_shares_ = reading.spread * sum.value();
   }
 
   void pick(Token& token) const override {
@@ -119,11 +120,11 @@ class CrossEntropy : public Loss {
     if (divisor_tensor_ != nullptr) return scalar_of(*divisor_tensor_);
     if (options_.divisor != 0) return options_.divisor;
     if (weights_ == nullptr) return static_cast<double>(kept_tokens);
-    long double sum = 0;
+    CompensatedSum sum;
     for (int64_t i = 0; i < labels_.count(); ++i) {
       if (keeps(i)) sum += load(*weights_, labels_.at(i));
     }
-    return static_cast<double>(sum);
+    return sum.value();
   }
 
   oar_linear_cross_entropy_options options_;
