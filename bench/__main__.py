@@ -87,8 +87,8 @@ def main() -> int:
     if arguments.record:
         from bench import chart
 
-        for part, (names, file) in PARTS.items():
-            if own := [(suite, rows) for suite, rows in tables if suite.name in names]:
+        for part, (suites, file) in PARTS.items():
+            if own := [(suite, rows) for suite, rows in tables if suite.name in suites]:
                 chart.draw(own, DOCS / file)
                 picture = f"![The fastest peer's time over Oarlock's, for each case]({file})"
                 text = [picture, setting, *(report.section(*table) for table in own)]

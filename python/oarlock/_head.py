@@ -173,7 +173,7 @@ def linear_kl_div(
         temperature: divides both sides' logits. The loss is not multiplied by its square.
         scratch_bytes: caps the working memory. 0 is the device's default.
     """
-    options = {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
+    options = _kl_options(temperature, reduction, scratch_bytes)
     teacher = (teacher_input, teacher_weight, teacher_logprobs, teacher_indices)
     inputs = (input, linear_weight, *teacher, mask)
     return call("linear_kl_div", inputs, options, out, device, provider)
@@ -198,7 +198,7 @@ def linear_kl_div_grad(
     provider: str | None = None,
 ) -> tuple[Result, ...]:
     """Return the gradients for `input` and `linear_weight`, with None for one named in `frozen`."""
-    options = {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
+    options = _kl_options(temperature, reduction, scratch_bytes)
     teacher = (teacher_input, teacher_weight, teacher_logprobs, teacher_indices)
     inputs = (upstream, input, linear_weight, *teacher, mask)
     return _gradients("linear_kl_div_grad", inputs, options, frozen, out, device, provider)
@@ -213,6 +213,10 @@ def _score_options(
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
     }
+
+
+def _kl_options(temperature: float, reduction: str, scratch_bytes: int) -> Options:
+    return {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
 
 
 def _gradients(

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 torch = pytest.importorskip("torch")
 sys.path.append(str(Path(__file__).parents[2]))
 
+import oarlock.torch as ot  # noqa: E402
 from bench import compare, memory, report  # noqa: E402
 from bench.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
 from bench.runner import Contest, contest_for  # noqa: E402
@@ -86,6 +88,21 @@ def test_scratch_counts_a_temporary_and_not_the_result():
     if used is None:
         pytest.skip("this system does not report peak memory")
     assert used / 2**20 == pytest.approx(64, abs=8)
+
+
+def test_the_heads_scratch_is_capped_and_released():
+    x, w, labels = torch.randn(512, 2), torch.randn(50000, 2), torch.randint(50000, (512,))
+
+    def call():  # whose logits would take 98 MiB
+        return head.Batch(x, w, labels).train(partial(ot.linear_cross_entropy, scratch_bytes=cap))
+
+    cap = 40 * 2**20
+    call()
+    used = memory.scratch_bytes(call)
+    if used is None:
+        pytest.skip("this system does not report peak memory")
+    # What an earlier call had kept would not count as a rise.
+    assert cap / 2 < used < cap + 4 * 2**20
 
 
 def test_the_fastest_peer_sets_the_ratio():

@@ -65,6 +65,18 @@ def test_inductor():
         compiled(x, inputs[1] + 5)
 
 
+def test_the_head_under_inductor():
+    def model(x, w, labels):
+        with torch.autocast("cpu"):
+            scores = ot.token_scores(x[:, :-1], w.T, labels[:, 1:])
+            return ot.linear_cross_entropy(x[:, :-1], w.T, labels[:, 1:]) - scores.entropy.mean()
+
+    x, w = torch.randn(2, 5, 3, requires_grad=True), torch.randn(3, 7, requires_grad=True)
+    inputs = [x, w, torch.randint(7, (2, 5))]
+    compiled = torch.compile(model, fullgraph=True)
+    assert_close(*(results_and_gradients(f, inputs) for f in (compiled, model)))
+
+
 @pytest.mark.parametrize("function", [ot.relu, ot.silu])
 def test_in_place_on_an_input_of_the_graph(function):
     x = torch.randn(5)

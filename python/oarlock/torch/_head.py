@@ -147,7 +147,7 @@ def _through_logits(inputs: tuple[Any, ...], options: Options) -> Tensor:
     bias = None if linear_bias is None else linear_bias.flatten().to(compute)
     with torch.autocast("cpu" if input.is_meta else input.device.type, enabled=False):
         product = F.linear(input.to(compute), matrix, bias)
-    logits = product.unflatten(-1, linear_weight.shape[:-1])
+    logits = torch.unflatten(product, -1, linear_weight.shape[:-1])
     options = {**options, "axis": input.dim() - 1}
     wanted = (True, False, False, False)
     try:

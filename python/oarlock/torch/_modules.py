@@ -92,9 +92,9 @@ class LinearCrossEntropyLoss(nn.Module):
         bias: Tensor | None = self.linear.bias
         return _head.linear_cross_entropy(
             input,
-            self.linear.weight.unflatten(0, shape),
+            self.linear.weight.reshape(*shape, self.linear.in_features),
             target,
-            linear_bias=None if bias is None else bias.unflatten(0, shape),
+            linear_bias=None if bias is None else bias.reshape(shape),
             weight=self.weight,
             reduction=self.reduction,
             ignore_index=self.ignore_index,
