@@ -46,7 +46,7 @@ double Format::ulp(double value) const {
 
 Bounds::Bounds(const Problem& exact, DType dtype)
     : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
-  // Filler is NaN, which stands for "no more than declared".
+  // Filler is NaN, which stands for "no more than declared". A rule must bound every integer.
   for (auto& output : std::span(conditioned_.operands).subspan(exact.op.input_count())) {
     if (output) output = std::make_shared<Buffer>(output->dtype(), output->tensor().shape);
   }
@@ -62,6 +62,7 @@ double Bounds::error_ratio(int output, int64_t i, double got, DType stored) cons
   const double want = exact_.operands[output]->get(i);
   const double conditioned = conditioned_.operands[output]->get(i);
   if (got == want || conditioned == kUnspecified) return 0;
+  if (!is_float(stored)) return std::abs(got - want) <= conditioned ? 0 : kUnbounded;
   if (!std::isfinite(want)) return std::isnan(want) && std::isnan(got) ? 0 : kUnbounded;
 
   const Format format = format_of(stored);

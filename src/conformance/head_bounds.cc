@@ -179,7 +179,7 @@ void token_scores(const Analysis& analysis) {
   GradientBounds gradients(analysis, layer);
   const int argmax = call.find("argmax");
   for (int64_t token = 0; token < call.rows(); ++token) {
-    analysis.bounds.set(argmax, token, 0);  // an integer's filler is no NaN
+    analysis.bounds.set(argmax, token, 0);
     if (problem.ignores(token)) continue;
     Labelled row(analysis, problem, layer, token);
     set_bound(analysis, "logprob", token, loss_error(problem, token, row.drift));
