@@ -121,7 +121,7 @@ TEST_P(Repeatability, AcrossAlignments) {
 }
 
 TEST_P(Repeatability, AcrossFloatingPointModes) {
-  for_each_case(kSmall, 4, [](const OpDecl& op, DType dtype, Case spec) {
+  const auto compare = [](const OpDecl& op, DType dtype, Case spec) {
     if (spec.seed % 3 == 0) spec.values = Values::kEdges;
     const Problem first = draw(op, dtype, spec);
     const Problem second = twin_of(first);
@@ -131,7 +131,11 @@ TEST_P(Repeatability, AcrossFloatingPointModes) {
       run(GetParam(), second);
     }
     EXPECT_TRUE(same_results(first, second));
-  });
+  };
+  for_each_case(kSmall, 4, compare);
+  // A long double sum, which on x86 has a mode of its own, shows only in a float64 now and then.
+  for_each_case({{{200, 3}, 1}}, 30,
+                [&](const OpDecl& op, DType, const Case& spec) { compare(op, DType::kF64, spec); });
 }
 
 // Narrows a call on two dimensions to `count` entries along `batch`.
