@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import huggingface_hub as hub
 import torch
@@ -32,6 +33,7 @@ STEPS, BATCH, LENGTH = 4, 4, 256
 ROUNDS = 5
 # How far Oarlock may be from float64, and from PyTorch, whose own sums over a vocabulary drift.
 EXACT_TOLERANCE, PYTORCH_TOLERANCE = 1e-5, 1e-3
+MODEL_TOLERANCE = 1e-3  # for every gradient of a float32 model
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -158,10 +160,20 @@ def compare_losses(model: nn.Module, batch: Tensor) -> bool:
     return agree("Oarlock and float64", ours, exact, EXACT_TOLERANCE) and near_pytorch
 
 
+def exact_first_step(model: Any, batch: Tensor) -> Answer:
+    """With the head in float64. The layers below magnify a float32 head's error in the sum."""
+    torch.manual_seed(0)
+    hidden = model.base_model(batch, use_cache=False).last_hidden_state[:, :-1].flatten(0, 1)
+    logits = F.linear(hidden.double(), model.get_output_embeddings().weight.double())
+    loss = F.cross_entropy(logits, batch[:, 1:].flatten())
+    return Answer(loss.item(), torch.autograd.grad(loss, list(model.parameters())))
+
+
 def compare_fine_tuning(stock: nn.Module, batches: Tensor) -> bool:
     print(f"\n2. Fine-tuning every weight with AdamW, on {BATCH} x {LENGTH} tokens a step")
     patched = oarlock.transformers.patch(copy.deepcopy(stock))
     models = [stock.train(), patched.train()]
+    exact = exact_first_step(stock, batches[0])
     optimizers = [torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True) for model in models]
     costs = [Cost(), Cost()]
     first: list[Answer] = []
@@ -183,7 +195,10 @@ def compare_fine_tuning(stock: nn.Module, batches: Tensor) -> bool:
     row("Time per step", *(cost.time() for cost in costs))
     row("Peak memory of a step", *(cost.memory() for cost in costs))
     print("  The peak counts activations and gradients, on top of the weights and AdamW's state.")
-    return agree("The first steps", first[1], first[0], PYTORCH_TOLERANCE)
+    print("  Step 1, beside the same step with the head in float64:")
+    loss_error, gradient_error = differences(first[0], exact)
+    print(f"  Stock has its loss within {loss_error:.1e}, gradients within {gradient_error:.1e}")
+    return agree("Patched and float64", first[1], exact, MODEL_TOLERANCE)
 
 
 def main() -> int:

@@ -29,7 +29,12 @@ def demo(monkeypatch, tmp_path):
 def test_without_the_model_it_says_so_and_still_compares(demo, capsys):
     assert demo.main() == 0
     output = capsys.readouterr().out
-    for text in ("Could not download", "Instruction set", "Peak memory", "first steps agree"):
+    for text in (
+        "Could not download",
+        "Instruction set",
+        "Peak memory",
+        "Patched and float64 agree",
+    ):
         assert text in output
 
 
