@@ -1,0 +1,37 @@
+"""cross_entropy makes a small gradient in its forward pass, and a large one in backward."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import oarlock.torch as ot
+
+pytestmark = pytest.mark.kernels
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "early"),
+    [
+        ((70, 10), torch.float32, True),
+        ((5, 300), torch.float64, True),
+        ((3, 9000), torch.float32, True),
+        ((2, 5, 40), torch.float32, True),
+        ((70, 10), torch.bfloat16, False),
+        ((170, 50257), torch.float32, False),
+    ],
+)
+@pytest.mark.parametrize("scale", [1.0, 0.25])
+def test_either_route_gives_the_gradient_twice(shape, dtype, early, scale):
+    x = torch.randn(shape).to(dtype).requires_grad_()
+    labels = torch.randint(shape[1], (shape[0], *shape[2:]))
+    labels[1] = -100
+    exact = x.detach().double().requires_grad_()
+    (F.cross_entropy(exact, labels) * scale).backward()
+
+    loss = ot.cross_entropy(x, labels)
+    assert (getattr(loss.grad_fn, "early", None) is not None) == early
+    for _ in range(2):
+        (gradient,) = torch.autograd.grad(loss * scale, x, retain_graph=True)
+        tolerance = 2**-8 if dtype == torch.bfloat16 else 3e-6
+        assert_close(gradient.double(), exact.grad, rtol=tolerance, atol=0)
