@@ -157,8 +157,8 @@ inline constexpr int kCacheLine = 64;
 // The address may lie past the tensor, as no pointer may.
 template <int kLocality = 3>
 HWY_INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     kLocality);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
 }
 
 #include "formulas/elementary.inc"
