@@ -131,6 +131,12 @@ class RowMaxima {
   // With a NaN in the row this may give any value. The sum of exponentials is NaN regardless.
   static HWY_INLINE V combine(V a, V b) { return hn::Max(a.raw, b.raw); }
   static HWY_INLINE T of_lanes(V v) {
+    if constexpr (HWY_TARGET == HWY_EMU128) {
+      // There, Highway's own starts from the lowest finite number, and so never gives -inf.
+      std::array<T, V::kLanes> lanes = {};
+      v.store(lanes.data());
+      return *std::max_element(lanes.begin(), lanes.end());
+    }
     return hn::GetLane(hn::MaxOfLanes(typename V::Tag(), v.raw));
   }
 
