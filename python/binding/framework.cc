@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <unordered_map>
 
@@ -14,9 +16,38 @@ namespace {
 using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, oar_task_fn task,
                                 void* argument);
 
+// PyTorch gives each thread a fixed range, and so waits for the slowest core. Here a thread that
+// has finished its range takes tasks from the end of the one before.
+struct SharedTasks {
+  static constexpr int64_t kMost = 256;
+
+  oar_task_fn task;
+  void* argument;
+  int64_t count;
+  std::array<std::atomic<bool>, kMost> taken = {};
+
+  bool try_run(int64_t index) {
+    if (taken[index].exchange(true, std::memory_order_relaxed)) return false;
+    task(index, index + 1, argument);
+    return true;
+  }
+
+  static void run_range(int64_t begin, int64_t end, void* self) {
+    auto& tasks = *static_cast<SharedTasks*>(self);
+    for (int64_t index = begin; index < end && tasks.try_run(index);) ++index;
+    for (int64_t back = 1; tasks.try_run((begin + tasks.count - back) % tasks.count);) ++back;
+  }
+};
+
+// Its status reports an exception from the task, and ours throw none.
 void borrowed_parallel_for(void* function, int64_t count, oar_task_fn task, void* argument) {
-  // Its status reports an exception from the task, and ours throw none.
-  reinterpret_cast<ParallelFor>(function)(0, count, 1, task, argument);
+  const auto parallel_for = reinterpret_cast<ParallelFor>(function);
+  if (count > SharedTasks::kMost) {
+    parallel_for(0, count, 1, task, argument);
+    return;
+  }
+  SharedTasks tasks = {task, argument, count};
+  parallel_for(0, count, 1, SharedTasks::run_range, &tasks);
 }
 
 Framework describe(nb::handle type) {
