@@ -126,9 +126,9 @@ inline void cross_entropy_grad_from_softmax(Context& context, const ConstTensor&
 // ---- Elementwise losses ----
 
 inline void binary_cross_entropy(Context& context, const ConstTensor& x, const ConstTensor& target,
-                                 const Tensor& loss,
-                                 const BinaryCrossEntropyOptions& options = {}) {
-  detail::call(context, oar_binary_cross_entropy, x, target, options.weight, loss,
+                                 const Tensor& loss, const BinaryCrossEntropyOptions& options = {},
+                                 const Tensor& grad_x = {}) {
+  detail::call(context, oar_binary_cross_entropy, x, target, options.weight, loss, grad_x,
                detail::to_c(options));
 }
 inline void binary_cross_entropy_grad(Context& context, const ConstTensor& upstream,
@@ -142,9 +142,9 @@ inline void binary_cross_entropy_grad(Context& context, const ConstTensor& upstr
 
 inline void binary_cross_entropy_with_logits(
     Context& context, const ConstTensor& x, const ConstTensor& target, const Tensor& loss,
-    const BinaryCrossEntropyWithLogitsOptions& options = {}) {
+    const BinaryCrossEntropyWithLogitsOptions& options = {}, const Tensor& grad_x = {}) {
   detail::call(context, oar_binary_cross_entropy_with_logits, x, target, options.weight,
-               options.pos_weight, loss, detail::to_c(options));
+               options.pos_weight, loss, grad_x, detail::to_c(options));
 }
 inline void binary_cross_entropy_with_logits_grad(
     Context& context, const ConstTensor& upstream, const ConstTensor& x, const ConstTensor& target,
@@ -155,8 +155,9 @@ inline void binary_cross_entropy_with_logits_grad(
 }
 
 inline void hinge_loss(Context& context, const ConstTensor& x, const ConstTensor& target,
-                       const Tensor& loss, const LossOptions& options = {}) {
-  detail::call(context, oar_hinge_loss, x, target, loss, detail::to_c(options));
+                       const Tensor& loss, const LossOptions& options = {},
+                       const Tensor& grad_x = {}) {
+  detail::call(context, oar_hinge_loss, grad_x, x, target, loss, detail::to_c(options));
 }
 inline void hinge_loss_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
                             const ConstTensor& target, const Tensor& grad_x,

@@ -143,8 +143,9 @@ oar_status oar_cross_entropy_grad_from_softmax(
 
 oar_status oar_binary_cross_entropy(const oar_context* context, const oar_tensor* x,
                                     const oar_tensor* target, const oar_tensor* weight,
-                                    const oar_tensor* loss, const oar_loss_options* options) {
-  return call<"binary_cross_entropy">(context, {x, target, weight, loss}, options);
+                                    const oar_tensor* loss, const oar_tensor* grad_x,
+                                    const oar_loss_options* options) {
+  return call<"binary_cross_entropy">(context, {x, target, weight, loss, grad_x}, options);
 }
 
 oar_status oar_binary_cross_entropy_grad(const oar_context* context, const oar_tensor* upstream,
@@ -159,9 +160,9 @@ oar_status oar_binary_cross_entropy_grad(const oar_context* context, const oar_t
 oar_status oar_binary_cross_entropy_with_logits(
     const oar_context* context, const oar_tensor* x, const oar_tensor* target,
     const oar_tensor* weight, const oar_tensor* pos_weight, const oar_tensor* loss,
-    const oar_binary_cross_entropy_with_logits_options* options) {
-  return call<"binary_cross_entropy_with_logits">(context, {x, target, weight, pos_weight, loss},
-                                                  options);
+    const oar_tensor* grad_x, const oar_binary_cross_entropy_with_logits_options* options) {
+  return call<"binary_cross_entropy_with_logits">(
+      context, {x, target, weight, pos_weight, loss, grad_x}, options);
 }
 
 oar_status oar_binary_cross_entropy_with_logits_grad(
@@ -174,8 +175,9 @@ oar_status oar_binary_cross_entropy_with_logits_grad(
 }
 
 oar_status oar_hinge_loss(const oar_context* context, const oar_tensor* x, const oar_tensor* target,
-                          const oar_tensor* loss, const oar_loss_options* options) {
-  return call<"hinge_loss">(context, {x, target, loss}, options);
+                          const oar_tensor* loss, const oar_tensor* grad_x,
+                          const oar_loss_options* options) {
+  return call<"hinge_loss">(context, {x, target, loss, grad_x}, options);
 }
 
 oar_status oar_hinge_loss_grad(const oar_context* context, const oar_tensor* upstream,

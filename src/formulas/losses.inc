@@ -4,11 +4,17 @@
 
 inline constexpr double kLogFloor = -100;
 
+// The floor lies among f32's subnormals, which a boost makes normal. 2^-116 is below the floor.
+inline constexpr int kLogBoost = 30;
+
+template <class V>
+OAR_FORMULA V boosted_probability(V p) {
+  return at_least(p * (1 << kLogBoost), V(0x1p-116));
+}
+
 template <class V>
 OAR_FORMULA V floored_log(V p) {
-  // The floor lies among f32's subnormals, which the boost makes normal. 2^-116 is below the floor.
-  constexpr int kBoost = 30;
-  return at_least(log_normal<kBoost>(at_least(p * (1 << kBoost), V(0x1p-116))), V(kLogFloor));
+  return at_least(log_normal<kLogBoost>(boosted_probability(p)), V(kLogFloor));
 }
 
 template <class V>
@@ -18,8 +24,20 @@ OAR_FORMULA V floored_log_of_complement(V p) {
 
 template <class V>
 OAR_FORMULA V binary_cross_entropy(V p, V target, V weight) {
-  return weight *
-         negated_mul_add(target, floored_log(p), (target - 1) * floored_log_of_complement(p));
+  const V log_likelihood =
+      mul_add(target, floored_log(p), (1 - target) * floored_log_of_complement(p));
+  return negated_mul_add(weight, log_likelihood, V(0));  // 0, never -0
+}
+
+// The same bits for a label of 0 or 1, from one logarithm: that of `term + offset`.
+template <class V>
+OAR_FORMULA V binary_cross_entropy_of_label(V p, V label, V weight) {
+  const V term = select(label == 0, -p, boosted_probability(p));
+  const V offset = 1 - label;
+  const Binade<V> binade = nearest_binade(term + offset);
+  const V f = mul_add(term, binade.inverse, mul_add(offset, binade.inverse, V(-1)));
+  const V log = at_least(finish_log(mul_add(label, V(-kLogBoost), binade.k), f), V(kLogFloor));
+  return negated_mul_add(weight, select(term == -1, V(kLogFloor), log), V(0));
 }
 
 template <class V>

@@ -26,7 +26,8 @@ void declare(std::vector<OpDecl>& ops, const Loss& loss) {
       {.name = std::string(loss.name),
        .inputs = loss.inputs,
        .outputs =
-           {{.name = "loss", .extent = Extent::kLoss, .type = TypeRule::kLoss, .in_place = true}},
+           {{.name = "loss", .extent = Extent::kLoss, .type = TypeRule::kLoss, .in_place = true},
+            optional({"grad_x"})},
        .options = loss.options,
        .ulps = loss.ulps},
       std::move(gradient));

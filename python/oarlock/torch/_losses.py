@@ -6,18 +6,19 @@ from torch import Tensor
 
 from oarlock.torch._conventions import as_float, is_autocast, legacy_reduction
 from oarlock.torch._early import EarlyOperator
-from oarlock.torch._operator import Operator
 
 
-def _is_worth_an_early_gradient(logits: Tensor) -> bool:
+def _is_worth_an_early_gradient(input: Tensor) -> bool:
     """A large gradient should not wait in memory, and a 16-bit one would be rounded twice."""
-    return logits.element_size() >= 4 and logits.nbytes <= 32 * 2**20
+    return input.element_size() >= 4 and input.nbytes <= 32 * 2**20
 
 
 CROSS_ENTROPY = EarlyOperator("cross_entropy", _is_worth_an_early_gradient)
-_binary_cross_entropy = Operator("binary_cross_entropy")
-_binary_cross_entropy_with_logits = Operator("binary_cross_entropy_with_logits")
-_hinge_loss = Operator("hinge_loss")
+_binary_cross_entropy = EarlyOperator("binary_cross_entropy", _is_worth_an_early_gradient)
+_binary_cross_entropy_with_logits = EarlyOperator(
+    "binary_cross_entropy_with_logits", _is_worth_an_early_gradient
+)
+_hinge_loss = EarlyOperator("hinge_loss", _is_worth_an_early_gradient)
 
 
 @overload
@@ -133,6 +134,5 @@ def hinge_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor
     return _loss(_hinge_loss, (input, target), {"reduction": reduction})
 
 
-def _loss(operator: Operator, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
-    loss: Tensor = operator.run(inputs, options, (True,), is_autocast(inputs[0]))[0]
-    return loss
+def _loss(operator: EarlyOperator, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
+    return operator.loss(inputs, options, is_autocast(inputs[0]))

@@ -14,7 +14,7 @@ namespace {
 // For an op whose inputs are the formula's arguments, in order.
 template <const Formula& kFormula>
 oar_status pointwise(const KernelCall& call) {
-  run_map(call, kFormula, Sources(call.arguments).all(), call.arguments.op.input_count());
+  run_map(call, Sources(call.arguments).all(), {{&kFormula, call.arguments.op.input_count()}});
   return OAR_OK;
 }
 

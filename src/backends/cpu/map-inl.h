@@ -7,6 +7,7 @@
 #define OAR_CPU_MAP_INL_H_
 #endif
 
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <utility>
@@ -45,6 +46,15 @@ using Stencil = void (*)(const Stream<T>* inputs, T* output, int count);
 struct Formula {
   Stencil<float> for_float;
   Stencil<double> for_double;
+
+  template <class T>
+  Stencil<T> for_type() const {
+    if constexpr (sizeof(T) == 8) {
+      return for_double;
+    } else {
+      return for_float;
+    }
+  }
 };
 
 template <auto kFormula, class T, size_t... kInput>
@@ -90,18 +100,30 @@ inline constexpr Formula kCompiled = {stencil<kForFloat, float>, stencil<kForDou
 #undef OAR_COMPILED
 #define OAR_COMPILED(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>>
 
-// Writes the formula's values to the operand `output`, or if that is kSumOnly returns their sum.
-// Returns nothing if a source is outside its domain.
-inline constexpr int kSumOnly = -1;
-std::optional<double> run_map(const KernelCall& call, const Formula& formula,
-                              std::span<const Source> sources, int output);
+// A formula, and the operand that its values go to. An absent output is not computed.
+struct Pass {
+  static constexpr int kSum = -1;
+
+  const Formula* formula;
+  int output;  // or kSum
+  int first_source = 0;
+  // Optional: a cheaper formula with the same bits, for chunks whose second argument is all 0
+  // and 1.
+  const Formula* for_hard_labels = nullptr;
+};
+
+// Runs the passes in order on each chunk. Returns the sum that one of them asks for, or nothing if
+// a source is outside its domain.
+std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
+                              std::initializer_list<Pass> passes);
 
 // The op's inputs in order, with 1 for those that are absent.
 struct Sources {
   std::array<Source, kMaxFormulaInputs> items = {};
   size_t count = 0;
 
-  explicit Sources(const Arguments& arguments) {
+  explicit Sources(const Arguments& arguments, std::optional<Source> before = {}) {
+    if (before) push_back(*before);
     for (int i = 0; i < arguments.op.input_count(); ++i) push_back({i});
   }
   void push_back(Source source) { items[count++] = source; }

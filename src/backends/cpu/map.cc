@@ -31,6 +31,35 @@ T* in_place(const View& view, int64_t first, int count) {
 }
 
 template <class T>
+HWY_INLINE bool all_lanes(Mask<T> mask) {
+  return hn::AllTrue(typename Vec<T>::Tag(), mask.raw);
+}
+
+template <class T>
+bool all_probabilities(Stream<T> stream, int count) {
+  Vec<T> lowest = 0;
+  Vec<T> highest = 1;
+#pragma GCC unroll 4
+  for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
+    // A NaN as the bound changes nothing.
+    lowest = at_most(lowest, Vec<T>::load(stream.data));
+    highest = at_least(highest, Vec<T>::load(stream.data));
+  }
+  return all_lanes((lowest == 0) & (highest == 1));
+}
+
+template <class T>
+bool all_zero_or_one(Stream<T> stream, int count) {
+  Vec<T> faults = 0;
+#pragma GCC unroll 4
+  for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
+    const Vec<T> x = Vec<T>::load(stream.data);
+    faults = or_bits(faults, negated_mul_add(x, x, x));  // x - x^2 is 0 just at 0 and 1
+  }
+  return all_lanes(faults == 0);
+}
+
+template <class T>
 class Input {
  public:
   void open(const KernelCall& call, Source source) {
@@ -55,29 +84,9 @@ class Input {
   }
 
   bool in_domain(Stream<T> stream, int count) const {
-    using V = Vec<T>;
     if (domain_ == Domain::kAny) return true;
-    const int end = constant_ ? 1 : count;
-    const auto all = [](Mask<T> mask)
-                         OAR_LAMBDA { return hn::AllTrue(typename V::Tag(), mask.raw); };
-    if (domain_ == Domain::kProbability) {
-      V lowest = 0;
-      V highest = 1;
-#pragma GCC unroll 4
-      for (int i = 0; i < end; i += V::kLanes) {
-        // A NaN as the bound changes nothing.
-        lowest = at_most(lowest, V::load(stream.data + i));
-        highest = at_least(highest, V::load(stream.data + i));
-      }
-      return all((lowest == 0) & (highest == 1));
-    }
-    V faults = 0;
-#pragma GCC unroll 4
-    for (int i = 0; i < end; i += V::kLanes) {
-      const V x = V::load(stream.data + i);
-      faults = or_bits(faults, negated_mul_add(x, x, x));  // x - x^2 is 0 just at 0 and 1
-    }
-    return all(faults == 0);
+    return domain_ == Domain::kProbability ? all_probabilities(stream, count)
+                                           : all_zero_or_one(stream, count);
   }
 
  private:
@@ -90,38 +99,44 @@ class Input {
 template <class T>
 struct MapJob {
   const KernelCall& call;
-  Stencil<T> stencil;  // null to check the domains alone
   std::span<const Source> sources;
-  int output;
+  std::span<const Pass> passes;  // none, to check the domains alone
   std::atomic<bool>& in_domain;
 
   double operator()(int64_t first_chunk, int64_t end_chunk) const {
     std::array<Input<T>, kMaxFormulaInputs> inputs;
     std::array<Stream<T>, kMaxFormulaInputs> streams = {};
     for (size_t i = 0; i < sources.size(); ++i) inputs[i].open(call, sources[i]);
-    const View target = output == kSumOnly ? View() : View(*call.loop, output);
-    Buffer<T, kChunk> results;
     double sum = 0;
     for (int64_t first = first_chunk * kChunk; first < end_chunk * kChunk; first += kChunk) {
       const auto count = static_cast<int>(std::min<int64_t>(kChunk, call.loop->count - first));
-      const auto padded = static_cast<int>(round_up(count, kStencilStep<T>));
       for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
-      if (stencil != nullptr) {
-        T* direct = output == kSumOnly ? nullptr : in_place<T>(target, first, count);
-        stencil(streams.data(), direct != nullptr ? direct : results.data(), padded);
-        if (output == kSumOnly) {
-          sum += sum_of(results.data(), count);
-        } else if (direct == nullptr) {
-          write_points(results.data(), first, count, target);
-        }
-        if (call.arguments.in_place) continue;
-      }
-      // After the formula, whose arithmetic has hidden the wait for memory.
+      for (const Pass& pass : passes)
+        sum += run_pass(pass, streams.data() + pass.first_source, first, count);
+      if (call.arguments.in_place && !passes.empty()) continue;
+      // After the formulas, whose arithmetic has hidden the wait for memory.
       for (size_t i = 0; i < sources.size(); ++i) {
-        if (!inputs[i].in_domain(streams[i], padded)) in_domain = false;
+        if (!inputs[i].in_domain(streams[i], count)) in_domain = false;
       }
     }
     return sum;
+  }
+
+  double run_pass(const Pass& pass, const Stream<T>* streams, int64_t first, int count) const {
+    if (pass.output != Pass::kSum && !call.arguments.has(pass.output)) return 0;
+    const bool hard = pass.for_hard_labels != nullptr && all_zero_or_one(streams[1], count);
+    const Stencil<T> stencil = (hard ? pass.for_hard_labels : pass.formula)->template for_type<T>();
+    const auto padded = static_cast<int>(round_up(count, kStencilStep<T>));
+    Buffer<T, kChunk> results;
+    if (pass.output == Pass::kSum) {
+      stencil(streams, results.data(), padded);
+      return sum_of(results.data(), count);
+    }
+    const View target(*call.loop, pass.output);
+    T* direct = in_place<T>(target, first, count);
+    stencil(streams, direct != nullptr ? direct : results.data(), padded);
+    if (direct == nullptr) write_points(results.data(), first, count, target);
+    return 0;
   }
 };
 
@@ -131,27 +146,26 @@ bool has_domain(const OpDecl& op) {
 }
 
 template <class T>
-std::optional<double> run(const KernelCall& call, Stencil<T> stencil,
-                          std::span<const Source> sources, int output) {
+std::optional<double> run(const KernelCall& call, std::span<const Source> sources,
+                          std::span<const Pass> passes) {
   const Work work = {ceil_div(call.loop->count, kChunk), kChunk, Subnormals::kKeep};
   std::atomic<bool> in_domain = true;
   // A call that fails must not have overwritten an input.
   if (call.arguments.in_place && has_domain(call.arguments.op)) {
-    sum_over_tasks(call.executor, work, MapJob<T>{call, nullptr, sources, kSumOnly, in_domain});
+    sum_over_tasks(call.executor, work, MapJob<T>{call, sources, {}, in_domain});
     if (!in_domain) return std::nullopt;
   }
   const double sum =
-      sum_over_tasks(call.executor, work, MapJob<T>{call, stencil, sources, output, in_domain});
+      sum_over_tasks(call.executor, work, MapJob<T>{call, sources, passes, in_domain});
   return in_domain ? std::optional(sum) : std::nullopt;
 }
 
 }  // namespace
 
-std::optional<double> run_map(const KernelCall& call, const Formula& formula,
-                              std::span<const Source> sources, int output) {
-  return call.arguments.primary().dtype == DType::kF64
-             ? run(call, formula.for_double, sources, output)
-             : run(call, formula.for_float, sources, output);
+std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
+                              std::initializer_list<Pass> passes) {
+  return call.arguments.primary().dtype == DType::kF64 ? run<double>(call, sources, passes)
+                                                       : run<float>(call, sources, passes);
 }
 
 }  // namespace oar::cpu::HWY_NAMESPACE

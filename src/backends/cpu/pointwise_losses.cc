@@ -14,96 +14,94 @@ HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 namespace {
 
-// What a loss adds to its op's inputs: constant arguments, and the count that a mean divides by.
-struct Terms {
-  Sources sources;
-  double count;
+// A loss's formulas for one call. A gradient's formula takes the upstream, then the loss's
+// arguments.
+struct Loss {
+  const Formula* value;
+  const Formula* grad_x;
+  const Formula* grad_target = nullptr;
+  const Formula* value_for_hard_labels = nullptr;
+  std::optional<double> ignored_target = {};  // a last argument, if the formulas take one
 };
 
-Terms every_element(const KernelCall& call) {
-  return {Sources(call.arguments), static_cast<double>(call.loop->count)};
+Loss on_probabilities(const Arguments& /*arguments*/) {
+  return {&OAR_COMPILED(binary_cross_entropy), &OAR_COMPILED(binary_cross_entropy_grad),
+          &OAR_COMPILED(binary_cross_entropy_target_grad),
+          &OAR_COMPILED(binary_cross_entropy_of_label)};
 }
 
-Terms unless_ignored(const KernelCall& call) {
-  const Arguments& arguments = call.arguments;
+Loss on_logits(const Arguments& arguments) {
   const int target = arguments.op.primary + 1;
-  const double given =
-      arguments.options<oar_binary_cross_entropy_with_logits_options>().ignore_value;
-  const Source ignored = constant(rounded_to(arguments[target].dtype, given));
-  Terms terms = every_element(call);
-  terms.sources.push_back(ignored);
-  if (!std::isnan(given) && arguments.reduction() == OAR_REDUCTION_MEAN) {
-    const std::array<Source, 2> sources = {{{target}, ignored}};
-    terms.count = run_map(call, OAR_COMPILED(is_kept), sources, kSumOnly).value_or(0);
-  }
-  return terms;
+  const double ignored =
+      rounded_to(arguments[target].dtype,
+                 arguments.options<oar_binary_cross_entropy_with_logits_options>().ignore_value);
+  const bool plain =
+      !arguments.has(target + 1) && !arguments.has(target + 2) && std::isnan(ignored);
+  return {
+      .value = plain ? &OAR_COMPILED(plain_logistic_loss) : &OAR_COMPILED(logistic_loss),
+      .grad_x = plain ? &OAR_COMPILED(plain_logistic_loss_grad) : &OAR_COMPILED(logistic_loss_grad),
+      .grad_target = &OAR_COMPILED(logistic_loss_target_grad),
+      .ignored_target = ignored};
 }
 
-template <Terms (*kTerms)(const KernelCall&), const Formula& kLoss>
+Loss hinge(const Arguments& /*arguments*/) {
+  return {&OAR_COMPILED(hinge_loss), &OAR_COMPILED(hinge_loss_grad)};
+}
+
+// What the sum of the losses is divided by.
+double find_divisor(const KernelCall& call, const Loss& loss) {
+  if (call.arguments.reduction() != OAR_REDUCTION_MEAN) return 1;
+  const double ignored = loss.ignored_target.value_or(kNaN);
+  if (std::isnan(ignored)) return static_cast<double>(call.loop->count);
+  const std::array<Source, 2> sources = {{{call.arguments.op.primary + 1}, constant(ignored)}};
+  return run_map(call, sources, {{&OAR_COMPILED(is_kept), Pass::kSum}}).value_or(0);
+}
+
+template <Loss (*kChoose)(const Arguments&)>
 oar_status forward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   const Arguments& arguments = call.arguments;
-  const Terms terms = kTerms(call);
-  const int loss = arguments.op.input_count();
+  const Loss loss = kChoose(arguments);
+  const double divisor = find_divisor(call, loss);
+  Sources sources(arguments, constant(gradient_factor(divisor)));
+  if (loss.ignored_target) sources.push_back(constant(*loss.ignored_target));
+  const int output = arguments.op.input_count();
   const bool reduced = arguments.reduction() != OAR_REDUCTION_NONE;
+  // The first output comes last, since it may overwrite an input.
   const std::optional<double> sum =
-      run_map(call, kLoss, terms.sources.all(), reduced ? kSumOnly : loss);
+      run_map(call, sources.all(),
+              {{loss.grad_x, output + 1},
+               {loss.value, reduced ? Pass::kSum : output, 1, loss.value_for_hard_labels}});
   if (!sum) return OAR_OUT_OF_RANGE;
-  if (reduced) {
-    const double divisor = arguments.reduction() == OAR_REDUCTION_MEAN ? terms.count : 1;
-    store_element(arguments[loss].data, arguments[loss].dtype, *sum / divisor);
-  }
+  if (reduced) store_element(arguments[output].data, arguments[output].dtype, *sum / divisor);
   return OAR_OK;
 }
 
-// One formula for each of the op's outputs.
-template <Terms (*kTerms)(const KernelCall&), const Formula&... kGradients>
+template <Loss (*kChoose)(const Arguments&)>
 oar_status backward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   const Arguments& arguments = call.arguments;
-  Terms terms = kTerms(call);
+  const Loss loss = kChoose(arguments);
+  Sources sources(arguments);
+  if (loss.ignored_target) sources.push_back(constant(*loss.ignored_target));
   if (arguments.reduction() == OAR_REDUCTION_MEAN) {
-    terms.sources.items[0] = constant(scalar_of(arguments[0]) * gradient_factor(terms.count));
+    sources.items[0] =
+        constant(scalar_of(arguments[0]) * gradient_factor(find_divisor(call, loss)));
   }
-  // The first output comes last, since it may overwrite an input.
-  const std::array gradients = {&kGradients...};
-  for (int i = static_cast<int>(gradients.size()) - 1; i >= 0; --i) {
-    const int output = arguments.op.input_count() + i;
-    if (arguments.has(output) && !run_map(call, *gradients[i], terms.sources.all(), output)) {
-      return OAR_OUT_OF_RANGE;
-    }
-  }
-  return OAR_OK;
-}
-
-// Binary cross-entropy with logits has a shorter formula for calls with no weights, no ignored
-// value and no gradient for the target.
-template <KernelFunction kPlain, KernelFunction kGeneral>
-oar_status plain_if_possible(const KernelCall& call) {
-  const Arguments& arguments = call.arguments;
-  const int weight = arguments.op.primary + 2;
-  const bool plain =
-      !arguments.has(weight) && !arguments.has(weight + 1) &&
-      !arguments.has(arguments.op.input_count() + 1) &&
-      std::isnan(arguments.options<oar_binary_cross_entropy_with_logits_options>().ignore_value);
-  return plain ? kPlain(call) : kGeneral(call);
+  const int output = arguments.op.input_count();
+  const bool in_domain =
+      run_map(call, sources.all(), {{loss.grad_target, output + 1}, {loss.grad_x, output}})
+          .has_value();
+  return in_domain ? OAR_OK : OAR_OUT_OF_RANGE;
 }
 
 void add_pointwise_losses(std::vector<Kernel>& kernels) {
-  add_map(kernels, "binary_cross_entropy",
-          forward<every_element, OAR_COMPILED(binary_cross_entropy)>);
-  add_map(kernels, "binary_cross_entropy_grad",
-          backward<every_element, OAR_COMPILED(binary_cross_entropy_grad),
-                   OAR_COMPILED(binary_cross_entropy_target_grad)>);
-  add_map(kernels, "binary_cross_entropy_with_logits",
-          plain_if_possible<forward<every_element, OAR_COMPILED(plain_logistic_loss)>,
-                            forward<unless_ignored, OAR_COMPILED(logistic_loss)>>);
-  add_map(kernels, "binary_cross_entropy_with_logits_grad",
-          plain_if_possible<backward<every_element, OAR_COMPILED(plain_logistic_loss_grad)>,
-                            backward<unless_ignored, OAR_COMPILED(logistic_loss_grad),
-                                     OAR_COMPILED(logistic_loss_target_grad)>>);
-  add_map(kernels, "hinge_loss", forward<every_element, OAR_COMPILED(hinge_loss)>);
-  add_map(kernels, "hinge_loss_grad", backward<every_element, OAR_COMPILED(hinge_loss_grad)>);
+  add_map(kernels, "binary_cross_entropy", forward<on_probabilities>);
+  add_map(kernels, "binary_cross_entropy_grad", backward<on_probabilities>);
+  add_map(kernels, "binary_cross_entropy_with_logits", forward<on_logits>);
+  add_map(kernels, "binary_cross_entropy_with_logits_grad", backward<on_logits>);
+  add_map(kernels, "hinge_loss", forward<hinge>);
+  add_map(kernels, "hinge_loss_grad", backward<hinge>);
 }
 
 }  // namespace

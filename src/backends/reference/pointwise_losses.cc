@@ -66,9 +66,10 @@ void define(Definitions& ops, const std::string& name, Term (*term_of)(const Inp
     const bool reduced = call.arguments().reduction() != OAR_REDUCTION_NONE;
     Real total = 0;
     for (int64_t i = 0; i < call.rows(); ++i) {
-      const Real loss = elements.ignores(i) ? 0 : term_of(elements[i]).loss;
-      total += loss;
-      if (!reduced) call.set(output, i, loss);
+      const Term term = elements.ignores(i) ? Term{0, 0} : term_of(elements[i]);
+      total += term.loss;
+      if (!reduced) call.set(output, i, term.loss);
+      call.set(output + 1, i, times(share_of(1, elements.divisor()), term.grad_x));
     }
     if (reduced) call.set(output, 0, total / elements.divisor());
   };

@@ -1,4 +1,4 @@
-"""cross_entropy makes a small gradient in its forward pass, and a large one in backward."""
+"""The losses take shorter routes where they can, and the results do not show it."""
 
 import pytest
 import torch
@@ -35,3 +35,14 @@ def test_either_route_gives_the_gradient_twice(shape, dtype, early, scale):
         (gradient,) = torch.autograd.grad(loss * scale, x, retain_graph=True)
         tolerance = 2**-8 if dtype == torch.bfloat16 else 3e-6
         assert_close(gradient.double(), exact.grad, rtol=tolerance, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_hard_label_gives_the_same_bits_beside_a_soft_one(dtype):
+    ends = torch.tensor([0, 0, 1, 1, 1e-44, 1e-44, 1e-9, 1e-9], dtype=dtype)
+    p = torch.cat([ends, torch.randn(500, dtype=dtype).mul(8).sigmoid()])
+    hard = (torch.arange(len(p)) % 2).to(dtype)
+    mixed = hard.clone()
+    mixed[-1] = 0.5
+    alone, beside = (ot.binary_cross_entropy(p, y, reduction="none")[:-1] for y in (hard, mixed))
+    assert torch.equal(alone.view(torch.uint8), beside.view(torch.uint8))
