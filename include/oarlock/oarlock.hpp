@@ -157,7 +157,7 @@ inline void binary_cross_entropy_with_logits_grad(
 inline void hinge_loss(Context& context, const ConstTensor& x, const ConstTensor& target,
                        const Tensor& loss, const LossOptions& options = {},
                        const Tensor& grad_x = {}) {
-  detail::call(context, oar_hinge_loss, grad_x, x, target, loss, detail::to_c(options));
+  detail::call(context, oar_hinge_loss, x, target, loss, grad_x, detail::to_c(options));
 }
 inline void hinge_loss_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
                             const ConstTensor& target, const Tensor& grad_x,

@@ -12,21 +12,30 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import oarlock.torch as ot
-from oarlock.torch import _operator
+from oarlock.torch import _early, _operator
+
+
+class Calls(list):
+    names: list
 
 
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """Which outputs each call computed, and their addresses."""
-    calls = []
+    calls = Calls()
+    calls.names = []
     run_directly = _operator.run_directly
 
     def spy(*given):
         outputs = run_directly(*given)
         calls.append([None if output is None else output.data_ptr() for output in outputs])
+        calls.names += [
+            o.name for o, t in zip(given[0].outputs, outputs, strict=True) if t is not None
+        ]
         return outputs
 
-    monkeypatch.setattr(_operator, "run_directly", spy)
+    for module in (_operator, _early):
+        monkeypatch.setattr(module, "run_directly", spy)
     return calls
 
 
@@ -84,7 +93,7 @@ def test_torch_func(name):
 
 
 @each_call
-def test_dispatch_modes_see_the_ops(name):
+def test_dispatch_modes_see_the_ops(name, monkeypatch):
     seen = []
 
     class Recorder(TorchDispatchMode):
@@ -96,9 +105,9 @@ def test_dispatch_modes_see_the_ops(name):
     with Recorder():
         got = results_and_gradients(function, inputs)
     assert seen.count("oarlock") == 2
-    # Unwatched, the head's reduced losses apply the upstream gradient after their sums.
-    rounding = 1e-14 if name in ("head", "teacher") else 0
-    assert_close(got, results_and_gradients(function, inputs), rtol=0, atol=rounding)
+    # Against the same kernels: unwatched, a reduced loss would make its gradient early.
+    monkeypatch.setattr(_early.EarlyOperator, "_run_recorded", _operator.Operator._run_recorded)
+    assert_close(got, results_and_gradients(function, inputs), rtol=0, atol=0)
 
 
 def test_batched_upstream_gradients():
@@ -125,15 +134,16 @@ def test_checkpointing():
 
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-def test_grad_takes_our_buffer(kernel_calls, memory_format):
-    x = torch.randn(2, 5, 3, 4).to(memory_format=memory_format).requires_grad_()
+@pytest.mark.parametrize(("dtype", "output"), [(torch.float32, -1), (torch.bfloat16, 0)])
+def test_grad_takes_our_buffer(kernel_calls, memory_format, dtype, output):
+    x = torch.randn(2, 5, 3, 4).to(dtype, memory_format=memory_format).requires_grad_()
     ot.cross_entropy(x, torch.randint(5, (2, 3, 4))).backward()
-    assert x.grad.data_ptr() == kernel_calls[-1][0]
+    assert x.grad.data_ptr() == kernel_calls[-1][output]
 
 
 def test_cross_entropy_saves_two_numbers_per_row():
     x, labels = torch.randn(6, 50, requires_grad=True), torch.randint(50, (6,))
-    loss = ot.cross_entropy(x, labels)
+    loss = ot.cross_entropy(x, labels, reduction="none")
     new = [
         t for t in loss.grad_fn.saved_tensors if t is not None and t is not x and t is not labels
     ]
@@ -146,8 +156,9 @@ def test_only_the_wanted_gradient_is_computed(kernel_calls, name, which):
     function, inputs = CALLS[name][0], arguments(name)
     expected = results_and_gradients(function, inputs)[1 + which]
     inputs[1 - which].requires_grad_(False)
+    kernel_calls.names.clear()
     assert_close(results_and_gradients(function, inputs)[1], expected)
-    assert kernel_calls[-1][1 - which] is None
+    assert sum(name.startswith("grad_") for name in kernel_calls.names) == 1
 
 
 def test_no_statistics_without_a_gradient(kernel_calls):

@@ -67,23 +67,28 @@ class _Early(torch.autograd.Function):
         op, gradient, places, options, computed, wide = arguments[-1]
         outputs = run_directly(op, inputs, options, computed, wide)
         gradient.save(ctx, inputs, outputs, options)
-        ctx.early = [None if place is None else outputs[place] for place in places]
-        ctx.unused = (None,) * (len(outputs) - 1)
+        ctx.call = arguments[-1]
+        ctx.early = outputs[1:]
         return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor | None) -> Tensors:
+        op, gradient, places, options, computed, wide = ctx.call
         # `.grad` takes a buffer without a copy only if nothing else refers to it.
         early, ctx.early = ctx.early, None
         scale = _as_number(upstream)
-        if early is None or not math.isfinite(scale):  # an ignored token's 0 must stay 0
+        if not math.isfinite(scale):  # an ignored token's 0 must stay 0
             del early
-            return (*ctx.gradient.backward(ctx, (upstream, *ctx.unused)), None)
+            return (*gradient.backward(ctx, (upstream, *[None] * (len(computed) - 1))), None)
+        inputs = ctx.saved_tensors[: len(places)]  # raises if one was changed since
+        if early is None:
+            # By the same route, so that every backward pass gives the same bits.
+            early = run_directly(op, inputs, options, computed, wide, None, False)[1:]
         if scale != 1:
-            for gradient in early:
-                if gradient is not None:
-                    gradient.mul_(scale)
-        return (*early, None)
+            for tensor in early:
+                if tensor is not None:
+                    tensor.mul_(scale)
+        return (*[None if place is None else early[place - 1] for place in places], None)
 
 
 def _as_number(upstream: Tensor | None) -> float:
