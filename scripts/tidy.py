@@ -20,6 +20,7 @@ EXTRA_FLAGS = (
     "-Wno-unknown-warning-option",
     "-Wno-ignored-optimization-argument",
 )
+GCC_ONLY_FLAGS = ("-fschedule-insns", "-fsched-pressure")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def _sources() -> list[Source]:
         path = Path(entry["file"])
         if path.is_relative_to(ROOT) and not path.is_relative_to(BUILD):
             compiler, *flags = shlex.split(entry["command"])
-            sources[path] = Source(path, compiler, (*flags[: flags.index("-o")], *EXTRA_FLAGS))
+            flags = [flag for flag in flags[: flags.index("-o")] if flag not in GCC_ONLY_FLAGS]
+            sources[path] = Source(path, compiler, (*flags, *EXTRA_FLAGS))
     return list(sources.values())
 
 
