@@ -64,7 +64,7 @@ class _Early(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
         inputs = arguments[:-1]
-        op, gradient, places, options, computed, wide = arguments[-1]
+        op, gradient, _, options, computed, wide = arguments[-1]
         outputs = run_directly(op, inputs, options, computed, wide)
         gradient.save(ctx, inputs, outputs, options)
         ctx.call = arguments[-1]
