@@ -25,7 +25,7 @@ oar_status gelu_in_either_form(const KernelCall& call) {
 }
 
 void add_activations(std::vector<Kernel>& kernels) {
-  add_map(kernels, "relu", pointwise<OAR_COMPILED(relu)>);
+  add_map(kernels, "relu", pointwise<OAR_COMPILED_AS_COPY(relu)>);
   add_map(kernels, "relu_grad", pointwise<OAR_COMPILED(relu_grad)>);
   add_map(kernels, "tanh", pointwise<OAR_COMPILED(tanh)>);
   add_map(kernels, "tanh_grad", pointwise<OAR_COMPILED(tanh_grad)>);

@@ -57,7 +57,7 @@ struct Formula {
   }
 };
 
-template <auto kFormula, class T, size_t... kInput>
+template <auto kFormula, bool kPrefetches, class T, size_t... kInput>
 HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
                       std::index_sequence<kInput...> /*inputs*/) {
   std::array<Stream<T>, sizeof...(kInput)> streams = {inputs[kInput]...};
@@ -71,7 +71,7 @@ HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
     // The processor's own prefetcher starts anew at each page, and falls behind a heavy formula.
     constexpr uintptr_t kAhead = 3072;
     constexpr size_t kTensorInputs = 3;  // later ones are mostly constants
-    for (uintptr_t ahead = kAhead; ahead < kAhead + sizeof(T) * kStencilStep<T>;
+    for (uintptr_t ahead = kAhead; kPrefetches && ahead < kAhead + sizeof(T) * kStencilStep<T>;
          ahead += kCacheLine) {
       for (size_t i = 0; i < std::min(streams.size(), kTensorInputs); ++i)
         prefetch(reinterpret_cast<uintptr_t>(streams[i].data) + ahead);
@@ -89,16 +89,20 @@ HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
 template <class Result, class... Inputs>
 std::index_sequence_for<Inputs...> inputs_of(Result (*formula)(Inputs...));
 
-template <auto kFormula, class T>
+template <auto kFormula, bool kPrefetches, class T>
 void stencil(const Stream<T>* inputs, T* output, int count) {
-  apply<kFormula>(inputs, output, count, decltype(inputs_of(kFormula))());
+  apply<kFormula, kPrefetches>(inputs, output, count, decltype(inputs_of(kFormula))());
 }
 
-template <auto kForFloat, auto kForDouble>
-inline constexpr Formula kCompiled = {stencil<kForFloat, float>, stencil<kForDouble, double>};
+template <auto kForFloat, auto kForDouble, bool kPrefetches = true>
+inline constexpr Formula kCompiled = {stencil<kForFloat, kPrefetches, float>,
+                                      stencil<kForDouble, kPrefetches, double>};
 
 #undef OAR_COMPILED
 #define OAR_COMPILED(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>>
+// For a formula that is hardly more than a copy, which prefetching only slows.
+#undef OAR_COMPILED_AS_COPY
+#define OAR_COMPILED_AS_COPY(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>, false>
 
 // A formula, and the operand that its values go to. An absent output is not computed.
 struct Pass {
