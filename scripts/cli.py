@@ -34,7 +34,7 @@ def _dispatch(arguments: list[str]) -> int:
     match arguments:
         case ["demo", *rest]:
             build.build("python")
-            venv.install(venv.FRAMEWORKS)
+            venv.install(venv.DEMO)
             os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             _become_python([str(ROOT / "examples" / "demo.py"), *rest])
         case ["test"] | ["test", "--full"]:

@@ -14,8 +14,10 @@ PYTHON = BIN / "python"
 CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 # What each kind of work imports or runs. constraints.txt has the versions.
-FRAMEWORKS = ("numpy", "torch", "transformers")
-TESTERS = ("pytest", "accelerate", "peft")  # Trainer needs accelerate; peft makes LoRA models
+DEMO = ("numpy", "torch", "transformers")
+FRAMEWORKS = (*DEMO, "paddlepaddle")
+# Trainer needs accelerate, peft makes LoRA models, and PyTorch's own samples need expecttest.
+TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn")
 PEERS = ("onnx", "onnxruntime", "openvino", "matplotlib")
 LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy")
 

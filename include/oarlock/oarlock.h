@@ -13,6 +13,7 @@
 
 /* NOLINTBEGIN(modernize-*): this header is C. */
 
+#include <oarlock/device.h>
 #include <oarlock/options.h>
 #include <oarlock/types.h>
 

@@ -30,7 +30,8 @@ typedef enum oar_status {
   OAR_UNSUPPORTED = 4,         /* no such device or provider, or it lacks this kernel */
   OAR_WORKSPACE_TOO_SMALL = 5, /* see oar_context.workspace_query */
   OAR_OUT_OF_MEMORY = 6,
-  OAR_INTERNAL_ERROR = 7
+  OAR_INTERNAL_ERROR = 7,
+  OAR_DEVICE_ERROR = 8 /* a driver or a vendor's library failed */
 } oar_status;
 
 /* DLPack's DLDataType. */
@@ -90,11 +91,11 @@ typedef struct oar_executor {
 /* Where and how a call runs. Start from OAR_CONTEXT_INIT, or pass NULL for the defaults. */
 typedef struct oar_context {
   size_t struct_size;
-  const char* device;           /* "cpu", "reference"; NULL: the one that holds the tensors */
+  const char* device;           /* such as "reference"; NULL: the one that holds the tensors */
   const char* provider;         /* one of the device's sets of kernels; NULL: its default */
   const oar_executor* executor; /* NULL: Oarlock's own thread pool */
   void* stream;                 /* for asynchronous devices; host devices have none */
-  void* workspace;              /* scratch memory, of any alignment, for one call at a time */
+  void* workspace;              /* scratch memory on the tensors' device, for one call at a time */
   size_t workspace_bytes;
   /* If not NULL, the call checks its arguments, stores here how many bytes of workspace it would
    * need, and computes nothing. */

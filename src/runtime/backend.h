@@ -4,6 +4,7 @@
 #include <oarlock/types.h>
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,7 +13,11 @@
 #include "layout/loop.h"
 #include "ops/arguments.h"
 
+struct oar_plugin_kernel;
+
 namespace oar {
+
+class Driver;
 
 struct KernelCall {
   const Arguments& arguments;
@@ -33,6 +38,7 @@ struct Kernel {
   LoopShape shape;
   KernelFunction run;
   size_t (*workspace_bytes)(const Arguments&) = nullptr;
+  const oar_plugin_kernel* external = nullptr;  // a plug-in's, in place of the two functions
 };
 
 // One of a device's sets of kernels: an instruction set, or a vendor's library.
@@ -44,9 +50,10 @@ struct Provider {
 struct Backend {
   std::string device;
   std::string description;
-  int32_t memory;                   // the DLPack device type of the tensors that it takes
-  std::vector<Provider> providers;  // the default first
-  std::string unavailable = {};     // why it cannot run, if so
+  int32_t memory;                       // the DLPack device type of the tensors that it takes
+  std::vector<Provider> providers;      // the default first
+  std::string unavailable = {};         // why it cannot run, if so
+  std::shared_ptr<Driver> driver = {};  // a plug-in's
 };
 
 }  // namespace oar
