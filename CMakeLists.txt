@@ -26,6 +26,7 @@ if(OARLOCK_DEVELOPER AND "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}
   add_compile_options(-Werror)
 endif()
 
+include(cmake/plugins.cmake)
 add_subdirectory(src)
 
 if(OARLOCK_PYTHON)

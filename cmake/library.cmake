@@ -15,12 +15,13 @@ if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(oarlock PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map LINKER:-z,nodelete)
 endif()
+oarlock_link_plugin_folder(${CMAKE_CURRENT_BINARY_DIR})
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/oarlock)
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/oarlock-config.cmake.in oarlock-config.cmake
   INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(oarlock-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(TARGETS oarlock EXPORT oarlock-targets)
+install(TARGETS oarlock oarlock_plugin EXPORT oarlock-targets)
 install(EXPORT oarlock-targets NAMESPACE oarlock:: DESTINATION ${package_dir})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/oarlock TYPE INCLUDE)
 install(FILES

@@ -42,10 +42,10 @@ def configure() -> None:
         stamp.write_text(" ".join(_options()))
 
 
-def build(*folders: str) -> None:
+def build(*folders: str, plugins: bool = False) -> None:
     """Brings the targets of these source folders up to date, or with none given, all targets."""
     configure()
-    _ninja([f"{folder}/all" for folder in folders])
+    _ninja([f"{folder}/all" for folder in folders] + (["oarlock_plugins"] if plugins else []))
 
 
 def refresh_compile_commands() -> None:

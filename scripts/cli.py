@@ -42,12 +42,12 @@ def _dispatch(arguments: list[str]) -> int:
         case ["lint"] | ["lint", "--fix"]:
             return _summarise(lint(fix="--fix" in arguments))
         case ["bench", *rest]:
-            build.build("python", "bench")
+            build.build("python", "bench", plugins=True)
             venv.install([*venv.FRAMEWORKS, *venv.PEERS])
             os.chdir(ROOT)
             _become_python(["-m", "bench", *rest])
         case ["python", *rest]:
-            build.build("python")
+            build.build("python", plugins=True)
             venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
             _become_python(rest)
         case [] | ["help"] | [*_, "-h" | "--help"]:
