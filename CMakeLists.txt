@@ -6,6 +6,7 @@ list(JOIN version_parts "." version)
 project(oarlock VERSION ${version} LANGUAGES C CXX)
 
 option(BUILD_SHARED_LIBS "Build liboarlock as a shared library" ON)
+option(OARLOCK_CPU "Build the cpu back end, which needs Highway" ON)
 option(OARLOCK_PYTHON "Build the Python module" OFF)
 option(OARLOCK_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
 

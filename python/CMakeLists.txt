@@ -13,7 +13,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/options.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
-target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance hwy::hwy)
+target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance $<$<BOOL:${OARLOCK_CPU}>:hwy::hwy>)
 
 if(SKBUILD)
   # Highway may live outside the loader's path, as in a conda environment.

@@ -1,8 +1,16 @@
+if(NOT OARLOCK_CPU)
+  if(OARLOCK_DEVELOPER)
+    message(FATAL_ERROR "OARLOCK_DEVELOPER needs OARLOCK_CPU: its tests run on the cpu back end.")
+  endif()
+  target_sources(oarlock_core PRIVATE absent.cc)
+  return()
+endif()
+
 find_package(hwy 1.0.3 CONFIG QUIET GLOBAL)
 if(NOT hwy_FOUND)
   message(FATAL_ERROR "Oarlock needs Highway 1.0.3 or later. Install it with "
     "`sudo apt-get install libhwy-dev`, `sudo dnf install highway-devel` or "
-    "`conda install -c conda-forge libhwy`.")
+    "`conda install -c conda-forge libhwy`. To do without the cpu back end, pass -DOARLOCK_CPU=OFF.")
 endif()
 
 set(sources
