@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 # The library's objects, with its private headers. The Python module and the tests of internals link
 # this; everything else links oarlock::oarlock.
 add_library(oarlock_core OBJECT
+  api/activations.cc
   api/builtin.cc
   api/library.cc
   api/ops.cc

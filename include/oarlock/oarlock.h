@@ -13,6 +13,7 @@
 
 /* NOLINTBEGIN(modernize-*): this header is C. */
 
+#include <oarlock/activations.h>
 #include <oarlock/device.h>
 #include <oarlock/options.h>
 #include <oarlock/types.h>
@@ -31,31 +32,6 @@ OAR_API const char* oar_last_error(void);
  * is OARLOCK_NUM_THREADS, or else what the process's CPU affinity and quota allow. */
 OAR_API oar_status oar_set_num_threads(int32_t count);
 OAR_API oar_status oar_get_num_threads(int32_t* count);
-
-/* ---- Activations. `y` and `grad_x` may be in place. ---- */
-
-OAR_API oar_status oar_relu(const oar_context* context, const oar_tensor* x, const oar_tensor* y);
-OAR_API oar_status oar_relu_grad(const oar_context* context, const oar_tensor* upstream,
-                                 const oar_tensor* y, const oar_tensor* grad_x);
-
-OAR_API oar_status oar_tanh(const oar_context* context, const oar_tensor* x, const oar_tensor* y);
-OAR_API oar_status oar_tanh_grad(const oar_context* context, const oar_tensor* upstream,
-                                 const oar_tensor* y, const oar_tensor* grad_x);
-
-OAR_API oar_status oar_sigmoid(const oar_context* context, const oar_tensor* x,
-                               const oar_tensor* y);
-OAR_API oar_status oar_sigmoid_grad(const oar_context* context, const oar_tensor* upstream,
-                                    const oar_tensor* y, const oar_tensor* grad_x);
-
-OAR_API oar_status oar_silu(const oar_context* context, const oar_tensor* x, const oar_tensor* y);
-OAR_API oar_status oar_silu_grad(const oar_context* context, const oar_tensor* upstream,
-                                 const oar_tensor* x, const oar_tensor* grad_x);
-
-OAR_API oar_status oar_gelu(const oar_context* context, const oar_tensor* x, const oar_tensor* y,
-                            const oar_gelu_options* options);
-OAR_API oar_status oar_gelu_grad(const oar_context* context, const oar_tensor* upstream,
-                                 const oar_tensor* x, const oar_tensor* grad_x,
-                                 const oar_gelu_options* options);
 
 /* ---- The softmax family. For a 16-bit `x`, `y` may be f32. Outputs with the shape of `x` may be
  * in place, `grad_mask` aside. ---- */

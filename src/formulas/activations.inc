@@ -1,4 +1,4 @@
-// The activations and their gradients. See elementary.inc.
+// The activations that other formulas build on, and their gradients. See elementary.inc.
 
 template <class V>
 OAR_FORMULA V relu(V x) {
@@ -34,6 +34,12 @@ OAR_FORMULA V sigmoid(V x) {
 template <class V>
 OAR_FORMULA V sigmoid_grad(V upstream, V y) {
   return upstream * (y * (1 - y));
+}
+
+// softplus(x) - max(x, 0), which is the same for -x.
+template <class V>
+OAR_FORMULA V softplus_excess(V x) {
+  return log_one_plus_fraction(exp_nonpositive(negative_abs(x)));
 }
 
 // ---- x sigmoid(u): silu has u = x, and gelu's tanh form a cubic ----

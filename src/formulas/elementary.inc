@@ -33,6 +33,19 @@ OAR_FORMULA V weighted(V weight, V value) {
   return weight * zero_if((weight == 0) & (abs(value) == kInfinity), value);
 }
 
+// `value`, unless x is NaN.
+template <class V>
+OAR_FORMULA V keeping_nan(V x, V value) {
+  return select(x == x, value, x);  // NOLINT(misc-redundant-expression)
+}
+
+// The results of a formula that has two.
+template <class V>
+struct Pair {
+  V first;
+  V second;
+};
+
 // ---- exp(x) = 2^n exp(r), with x = n ln 2 + r and |r| <= ln 2 / 2 ----
 
 // ln 2 in two parts. The first is short enough for its product with any n to be exact.

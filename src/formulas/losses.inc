@@ -63,12 +63,6 @@ OAR_FORMULA ClassWeights<V> class_weights(V target, V weight, V pos_weight) {
   return {weight * (1 - target), weight * pos_weight * target};
 }
 
-// softplus(x) - max(x, 0), which is the same for -x.
-template <class V>
-OAR_FORMULA V softplus_excess(V x) {
-  return log_one_plus_fraction(exp_nonpositive(negative_abs(x)));
-}
-
 // negative softplus(x) + positive softplus(-x).
 template <class V>
 OAR_FORMULA V softplus_pair(V x, ClassWeights<V> w) {

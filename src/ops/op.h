@@ -31,6 +31,9 @@ enum class Extent : uint8_t {
   kProjection,
   kRowVectors,    // [rows..., any size]
   kClassVectors,  // [classes, any size]
+  // With half of the axis, whose length must be even. Such an op is a map over this shape, in which
+  // a kFull operand's stride along the axis leads from its first half to its second.
+  kHalved,
 };
 
 // An operand's dtype, given the primary operand's.
@@ -55,8 +58,9 @@ enum class Domain : uint8_t {
   kAny,
   kProbability,  // [0, 1], or NaN
   kZeroOrOne,
-  kClassLabel,  // for an integer tensor: [0, classes), or `ignore_index`
-  kClassIndex,  // [0, classes), in the rows that the input named "mask" keeps
+  kClassLabel,   // for an integer tensor: [0, classes), or `ignore_index`
+  kClassIndex,   // [0, classes), in the rows that the input named "mask" keeps
+  kNonNegative,  // not below 0, or NaN
 };
 
 struct OperandDecl {
@@ -75,7 +79,8 @@ inline constexpr std::string_view kGradientPrefix = "grad_";
 //   input "upstream"      the gradient of the forward op's first output
 //   input "NAME_upstream" the gradient of its output NAME
 //   any other input       the forward operand of that name, saved
-//   output "grad_NAME"    the gradient of its input NAME, in the primary's shape if that broadcast
+//   output "grad_NAME"    the gradient of its input NAME, in the primary's shape if that broadcast;
+//                         but an output that is kBroadcast itself is summed to NAME's shape
 struct GradientLink {
   enum class Kind : uint8_t { kUpstream, kSaved, kGradient };
   Kind kind;
@@ -106,6 +111,10 @@ struct OpDecl {
   }
   int find_operand(std::string_view operand_name) const;  // -1 if there is none
   bool has_axis() const { return options.has(Shared::kAxis); }
+  // A forward op's result, or a gradient op's upstream, is kHalved.
+  bool halves_axis() const {
+    return inputs[0].extent == Extent::kHalved || outputs[0].extent == Extent::kHalved;
+  }
 };
 
 const std::vector<OpDecl>& all_ops();

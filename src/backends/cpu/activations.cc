@@ -5,37 +5,80 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
+#include <oarlock/activations.h>
+
+#include <cmath>
+#include <cstring>
+
 #include "backends/cpu/map-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
+
+#include "formulas/catalogue.inc"
+
 namespace {
 
-// For an op whose inputs are the formula's arguments, in order.
-template <const Formula& kFormula>
+template <class Entry>
+struct Apply {
+  template <class... V>
+  OAR_FORMULA auto operator()(V... arguments) const {
+    return Entry::apply(arguments...);
+  }
+};
+
+template <class Entry, class T>
+void stencil_of(const Stream<T>* inputs, T* output, T* second, int count) {
+  // Prefetching only slows a formula that is hardly more than a copy.
+  constexpr bool kPrefetches = std::string_view(Entry::kOp) != "relu";
+  apply<Apply<Entry>{}, kPrefetches>(
+      inputs, output, second, count,
+      std::make_index_sequence<Entry::kInputs + Entry::kConstants>());
+}
+
+// What every entry's kernel does, compiled once.
+HWY_NOINLINE void run_formula(const KernelCall& call, const Formula& formula,
+                              std::span<const double> constants) {
+  const OpDecl& op = call.arguments.op;
+  Sources sources(call.arguments);
+  for (const double value : constants) sources.push_back(constant(value));
+  const int second = op.outputs.size() == 2 ? op.input_count() + 1 : Pass::kNone;
+  run_map(call, sources.all(),
+          {{.formula = &formula, .output = op.input_count(), .second_output = second}});
+}
+
+oar_status run_another_entry(const KernelCall& call);
+
+template <class Entry>
 oar_status pointwise(const KernelCall& call) {
-  run_map(call, Sources(call.arguments).all(), {{&kFormula, call.arguments.op.input_count()}});
+  const void* options = &call.arguments.option_values;
+  if (!Entry::applies(options)) return run_another_entry(call);
+  std::optional<FloatMode> mode;
+  if (Entry::kConstants > 0) mode.emplace(Subnormals::kKeep);
+  run_formula(call, {stencil_of<Entry, float>, stencil_of<Entry, double>},
+              Entry::constants(options));
   return OAR_OK;
 }
 
-template <const Formula& kExact, const Formula& kTanh>
-oar_status gelu_in_either_form(const KernelCall& call) {
-  const bool exact = call.arguments.options<oar_gelu_options>().approximate == OAR_GELU_EXACT;
-  return exact ? pointwise<kExact>(call) : pointwise<kTanh>(call);
+oar_status run_another_entry(const KernelCall& call) {
+  KernelFunction found = nullptr;
+  for_each_pointwise_op([&]<class Entry>(Entry /*entry*/) {
+    if (call.arguments.op.name == Entry::kOp && Entry::applies(&call.arguments.option_values)) {
+      found = pointwise<Entry>;
+    }
+  });
+  return found != nullptr ? found(call) : OAR_INTERNAL_ERROR;
+}
+
+// An op's first entry is its kernel.
+HWY_NOINLINE void add_once(std::vector<Kernel>& kernels, std::string_view op, KernelFunction run) {
+  const auto is_known = [&](const Kernel& kernel) { return kernel.op == op; };
+  if (std::none_of(kernels.begin(), kernels.end(), is_known)) add_map(kernels, op, run);
 }
 
 void add_activations(std::vector<Kernel>& kernels) {
-  add_map(kernels, "relu", pointwise<OAR_COMPILED_AS_COPY(relu)>);
-  add_map(kernels, "relu_grad", pointwise<OAR_COMPILED(relu_grad)>);
-  add_map(kernels, "tanh", pointwise<OAR_COMPILED(tanh)>);
-  add_map(kernels, "tanh_grad", pointwise<OAR_COMPILED(tanh_grad)>);
-  add_map(kernels, "sigmoid", pointwise<OAR_COMPILED(sigmoid)>);
-  add_map(kernels, "sigmoid_grad", pointwise<OAR_COMPILED(sigmoid_grad)>);
-  add_map(kernels, "silu", pointwise<OAR_COMPILED(silu)>);
-  add_map(kernels, "silu_grad", pointwise<OAR_COMPILED(silu_grad)>);
-  add_map(kernels, "gelu", gelu_in_either_form<OAR_COMPILED(gelu), OAR_COMPILED(gelu_tanh)>);
-  add_map(kernels, "gelu_grad",
-          gelu_in_either_form<OAR_COMPILED(gelu_grad), OAR_COMPILED(gelu_tanh_grad)>);
+  for_each_pointwise_op(
+      [&]<class Entry>(Entry /*entry*/) { add_once(kernels, Entry::kOp, pointwise<Entry>); });
 }
 
 }  // namespace

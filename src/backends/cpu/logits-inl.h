@@ -13,8 +13,9 @@ namespace oar::cpu::HWY_NAMESPACE {
 
 struct LogitTransform {
   double scale = 1;
-  double softcap = 0;  // 0: none
-  int mask = -1;       // its operand, if the op has one
+  double softcap = 0;    // 0: none
+  int mask = -1;         // its operand, if the op has one
+  bool negates = false;  // in place of a scale, which would leave infinities as they are
 };
 
 template <class T>
@@ -27,7 +28,7 @@ class Logits {
 
   Operand<T>& raw() { return raw_; }
   bool is_capped() const { return transform_.softcap != 0; }
-  bool is_scaled() const { return transform_.scale != 1 || is_capped(); }
+  bool is_scaled() const { return transform_.scale != 1 || is_capped() || transform_.negates; }
 
   Matrix<T> read(const Panel& panel) {
     if (!is_scaled() && !mask_) return raw_.read(panel);
@@ -74,6 +75,9 @@ class Logits {
           [gain = gain(), cap = V(transform_.softcap)](V x)
               OAR_LAMBDA { return capped_logit(x, gain, cap); },
           from);
+    } else if (transform_.negates) {
+      map(
+          panel, to, [](V x) OAR_LAMBDA { return -x; }, from);
     } else {
       map(
           panel, to,

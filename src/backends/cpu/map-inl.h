@@ -39,9 +39,9 @@ inline constexpr int kStencilVectors = 4;
 template <class T>
 inline constexpr int kStencilStep = kStencilVectors* Vec<T>::kLanes;
 
-// `count` is a multiple of kStencilStep.
+// `count` is a multiple of kStencilStep. `second` is for a formula that gives a Pair.
 template <class T>
-using Stencil = void (*)(const Stream<T>* inputs, T* output, int count);
+using Stencil = void (*)(const Stream<T>* inputs, T* output, T* second, int count);
 
 struct Formula {
   Stencil<float> for_float;
@@ -57,32 +57,47 @@ struct Formula {
   }
 };
 
+// How many vectors the compiler gets to interleave. Each costs build time, which the oldest
+// processors' kernels do not repay.
+inline constexpr int kInterleaved = kFusesMulAdd ? kStencilVectors : 1;
+
 template <auto kFormula, bool kPrefetches, class T, size_t... kInput>
-HWY_INLINE void apply(const Stream<T>* inputs, T* output, int count,
+HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
                       std::index_sequence<kInput...> /*inputs*/) {
   std::array<Stream<T>, sizeof...(kInput)> streams = {inputs[kInput]...};
   const auto next = [&]() OAR_LAMBDA {
-    const Vec<T> value = kFormula(Vec<T>::load(streams[kInput].data)...);
+    const auto value = kFormula(Vec<T>::load(streams[kInput].data)...);
     ((streams[kInput].data += streams[kInput].step), ...);
     return value;
   };
+  using Result = decltype(next());
+  constexpr bool kIsPair = !std::is_same_v<Result, Vec<T>>;
   constexpr int kLanes = Vec<T>::kLanes;
-  for (const T* end = output + count; output != end; output += kStencilStep<T>) {
+  constexpr int kVectors = kIsPair ? (kInterleaved + 1) / 2 : kInterleaved;
+  for (ptrdiff_t at = 0; at != count; at += kVectors * kLanes) {
     // The processor's own prefetcher starts anew at each page, and falls behind a heavy formula.
     constexpr uintptr_t kAhead = 3072;
     constexpr size_t kTensorInputs = 3;  // later ones are mostly constants
-    for (uintptr_t ahead = kAhead; kPrefetches && ahead < kAhead + sizeof(T) * kStencilStep<T>;
+    for (uintptr_t ahead = kAhead; kPrefetches && ahead < kAhead + sizeof(Vec<T>) * kVectors;
          ahead += kCacheLine) {
       for (size_t i = 0; i < std::min(streams.size(), kTensorInputs); ++i)
         prefetch(reinterpret_cast<uintptr_t>(streams[i].data) + ahead);
-      prefetch(reinterpret_cast<uintptr_t>(output) + ahead);
+      prefetch(reinterpret_cast<uintptr_t>(output + at) + ahead);
+      if constexpr (kIsPair) prefetch(reinterpret_cast<uintptr_t>(second + at) + ahead);
     }
     // No store comes between them, so the compiler may interleave their long dependency chains.
-    std::array<Vec<T>, kStencilVectors> values;
+    std::array<Result, kVectors> values;
 #pragma GCC unroll 4
-    for (Vec<T>& value : values) value = next();
+    for (Result& value : values) value = next();
 #pragma GCC unroll 4
-    for (int i = 0; i < kStencilVectors; ++i) values[i].store(output + i * kLanes);
+    for (int i = 0; i < kVectors; ++i) {
+      if constexpr (kIsPair) {
+        values[i].first.store(output + at + i * kLanes);
+        values[i].second.store(second + at + i * kLanes);
+      } else {
+        values[i].store(output + at + i * kLanes);
+      }
+    }
   }
 }
 
@@ -90,8 +105,8 @@ template <class Result, class... Inputs>
 std::index_sequence_for<Inputs...> inputs_of(Result (*formula)(Inputs...));
 
 template <auto kFormula, bool kPrefetches, class T>
-void stencil(const Stream<T>* inputs, T* output, int count) {
-  apply<kFormula, kPrefetches>(inputs, output, count, decltype(inputs_of(kFormula))());
+void stencil(const Stream<T>* inputs, T* output, T* second, int count) {
+  apply<kFormula, kPrefetches>(inputs, output, second, count, decltype(inputs_of(kFormula))());
 }
 
 template <auto kForFloat, auto kForDouble, bool kPrefetches = true>
@@ -100,13 +115,11 @@ inline constexpr Formula kCompiled = {stencil<kForFloat, kPrefetches, float>,
 
 #undef OAR_COMPILED
 #define OAR_COMPILED(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>>
-// For a formula that is hardly more than a copy, which prefetching only slows.
-#undef OAR_COMPILED_AS_COPY
-#define OAR_COMPILED_AS_COPY(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>, false>
 
 // A formula, and the operand that its values go to. An absent output is not computed.
 struct Pass {
   static constexpr int kSum = -1;
+  static constexpr int kNone = -2;
 
   const Formula* formula;
   int output;  // or kSum
@@ -114,6 +127,7 @@ struct Pass {
   // Optional: a cheaper formula with the same bits, for chunks whose second argument is all 0
   // and 1.
   const Formula* for_hard_labels = nullptr;
+  int second_output = kNone;  // or kSum, for a formula that gives a Pair
 };
 
 // Runs the passes in order on each chunk. Returns the sum that one of them asks for, or nothing if

@@ -96,6 +96,36 @@ class Input {
   bool constant_ = true;
 };
 
+// Where a chunk of a formula's results goes: an operand, the sum, or nowhere.
+template <class T>
+class Output {
+ public:
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the formula fills buffer_
+  Output(const KernelCall& call, int operand, int64_t first, int count)
+      : first_(first), count_(count), is_summed_(operand == Pass::kSum) {
+    if (operand < 0 || !call.arguments.has(operand)) return;
+    view_.emplace(*call.loop, operand);
+    direct_ = in_place<T>(*view_, first, count);
+  }
+
+  bool is_wanted() const { return view_ || is_summed_; }
+  T* data() { return direct_ != nullptr ? direct_ : buffer_.data(); }
+
+  // Returns the chunk's part of the sum.
+  double finish() {
+    if (view_ && direct_ == nullptr) write_points(buffer_.data(), first_, count_, *view_);
+    return is_summed_ ? sum_of(buffer_.data(), count_) : 0;
+  }
+
+ private:
+  Buffer<T, kChunk> buffer_;
+  std::optional<View> view_;
+  T* direct_ = nullptr;
+  int64_t first_;
+  int count_;
+  bool is_summed_;
+};
+
 template <class T>
 struct MapJob {
   const KernelCall& call;
@@ -123,20 +153,14 @@ struct MapJob {
   }
 
   double run_pass(const Pass& pass, const Stream<T>* streams, int64_t first, int count) const {
-    if (pass.output != Pass::kSum && !call.arguments.has(pass.output)) return 0;
+    Output<T> output(call, pass.output, first, count);
+    Output<T> second(call, pass.second_output, first, count);
+    if (!output.is_wanted() && !second.is_wanted()) return 0;
     const bool hard = pass.for_hard_labels != nullptr && all_zero_or_one(streams[1], count);
     const Stencil<T> stencil = (hard ? pass.for_hard_labels : pass.formula)->template for_type<T>();
-    const auto padded = static_cast<int>(round_up(count, kStencilStep<T>));
-    Buffer<T, kChunk> results;
-    if (pass.output == Pass::kSum) {
-      stencil(streams, results.data(), padded);
-      return sum_of(results.data(), count);
-    }
-    const View target(*call.loop, pass.output);
-    T* direct = in_place<T>(target, first, count);
-    stencil(streams, direct != nullptr ? direct : results.data(), padded);
-    if (direct == nullptr) write_points(results.data(), first, count, target);
-    return 0;
+    stencil(streams, output.data(), second.data(),
+            static_cast<int>(round_up(count, kStencilStep<T>)));
+    return output.finish() + second.finish();
   }
 };
 

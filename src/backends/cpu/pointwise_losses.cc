@@ -12,6 +12,9 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
+
+#include "formulas/losses.inc"
+
 namespace {
 
 // A loss's formulas for one call. A gradient's formula takes the upstream, then the loss's

@@ -162,10 +162,9 @@ HWY_INLINE void prefetch(uintptr_t address) {
 }
 
 #include "formulas/elementary.inc"
-// The rest build on those before them.
+// The rest build on those before them. Formulas that one file alone uses are included there.
 #include "formulas/activations.inc"
 #include "formulas/logits.inc"
-#include "formulas/losses.inc"
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
