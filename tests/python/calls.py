@@ -133,6 +133,7 @@ def as_list(results):
 def results_and_gradients(function, inputs):
     """With an upstream gradient that differs from element to element."""
     results = as_list(function(*inputs))
-    upstreams = [torch.arange(1.0, r.numel() + 1).cos().view(r.shape).to(r.dtype) for r in results]
+    steps = [torch.arange(1, r.numel() + 1, dtype=torch.float64, device=r.device) for r in results]
+    upstreams = [s.cos().view(r.shape).to(r.dtype) for s, r in zip(steps, results, strict=True)]
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
     return [*results, *torch.autograd.grad(results, leaves, upstreams)]

@@ -118,7 +118,31 @@ def test_loss_scaling_rescues_float16_gradients(loss, weight_dtype):
     assert_close(x.grad, exact_gradients(loss, x, w, 2.0**16)[0], rtol=2e-3, atol=1e-6)
 
 
-def test_an_infinite_upstream_leaves_ignored_tokens_at_zero(loss):
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """The route for an upstream gradient that cannot be read without waiting."""
+    monkeypatch.setattr(_early, "_is_free_to_read", lambda _: False)
+    monkeypatch.setattr(torch.Tensor, "item", None)
+
+
+def test_a_gpus_route_scales_in_place_by_the_unrounded_upstream(loss, calls, request):
+    x, w = leaves(torch.bfloat16)
+
+    def gradients():
+        with torch.autocast("cpu"):
+            return torch.autograd.grad(loss(x, w) / 3, (x, w))
+
+    expected = gradients()
+    request.getfixturevalue("as_on_a_gpu")
+    got = gradients()
+    assert len(calls) == 2 and got[1].data_ptr() == calls[1]["grad_linear_weight"]
+    assert all(map(torch.equal, got, expected))
+
+
+@pytest.mark.parametrize("on_a_gpu", [False, True])
+def test_an_infinite_upstream_leaves_ignored_tokens_at_zero(loss, on_a_gpu, request):
+    if on_a_gpu:
+        request.getfixturevalue("as_on_a_gpu")
     x, w = leaves()
     loss(x, w).backward(torch.tensor(torch.inf))
     assert x.grad[2].tolist() == [0, 0, 0] and not x.grad[0].isfinite().any()

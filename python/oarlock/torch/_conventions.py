@@ -28,6 +28,19 @@ def is_autocast(input: Tensor) -> bool:
     )
 
 
+def is_cuda_autocast(input: Tensor) -> bool:
+    """There PyTorch also makes the softmax family float32."""
+    return isinstance(input, Tensor) and input.is_cuda and is_autocast(input)
+
+
+def as_factor(value: _T) -> _T:
+    """Cast as CUDA's autocast does for `F.linear`: the tensor cores need two 16-bit factors."""
+    if not isinstance(value, Tensor) or not value.is_cuda or not torch.is_autocast_enabled("cuda"):
+        return value
+    eligible = value.is_floating_point() and value.dtype is not torch.float64
+    return value.to(torch.get_autocast_dtype("cuda")) if eligible else value
+
+
 def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     if size_average is not None or reduce is not None:
         reduced = "mean" if size_average is None or size_average else "sum"

@@ -76,23 +76,45 @@ class _Early(torch.autograd.Function):
         op, gradient, places, options, computed, wide = ctx.call
         # `.grad` takes a buffer without a copy only if nothing else refers to it.
         early, ctx.early = ctx.early, None
-        scale = _as_number(upstream)
-        if not math.isfinite(scale):  # an ignored token's 0 must stay 0
+        scale = _as_scale(upstream)
+        if scale is None:
             del early
             return (*gradient.backward(ctx, (upstream, *[None] * (len(computed) - 1))), None)
         inputs = ctx.saved_tensors[: len(places)]  # raises if one was changed since
         if early is None:
             # By the same route, so that every backward pass gives the same bits.
             early = run_directly(op, inputs, options, computed, wide, None, False)[1:]
-        if scale != 1:
+        if isinstance(scale, Tensor):
+            _scale_on_device(early, scale, places[op.primary])
+        elif scale != 1:
             for tensor in early:
                 if tensor is not None:
                     tensor.mul_(scale)
         return (*[None if place is None else early[place - 1] for place in places], None)
 
 
-def _as_number(upstream: Tensor | None) -> float:
-    """Return NaN if there is more to it than a number, such as a graph or a batch."""
+def _as_scale(upstream: Tensor | None) -> Tensor | float | None:
+    """Return None if scaling won't do: there is more to it than a number, such as a graph."""
     if upstream is None or torch.is_grad_enabled() or not is_unwatched((upstream,)):
-        return math.nan
-    return upstream.item()
+        return None
+    if not _is_free_to_read(upstream):
+        return upstream
+    scale = upstream.item()
+    return scale if math.isfinite(scale) else None  # an ignored token's 0 must stay 0
+
+
+def _is_free_to_read(tensor: Tensor) -> bool:
+    """Reading a device's number waits for its stream, and breaks a graph's capture."""
+    return tensor.is_cpu
+
+
+def _scale_on_device(early: Tensors, scale: Tensor, primary_place: int | None) -> None:
+    for place, tensor in enumerate(early, start=1):
+        if tensor is None:
+            continue
+        # The scale may be infinite, and an ignored token's 0 must stay 0.
+        zeros = tensor == 0 if place == primary_place else None
+        # A 0-d scale would first be rounded to the gradient's type.
+        tensor.mul_(scale.reshape([1] * tensor.dim()))
+        if zeros is not None:
+            tensor.masked_fill_(zeros, 0)

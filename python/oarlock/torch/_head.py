@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import is_autocast
+from oarlock.torch._conventions import as_factor, is_autocast
 from oarlock.torch._direct import Options
 from oarlock.torch._early import EarlyOperator
 from oarlock.torch._losses import CROSS_ENTROPY
@@ -72,7 +72,8 @@ def linear_cross_entropy(
     if soft or (isinstance(linear_weight, Tensor) and linear_weight.dim() > 2):
         return _through_logits(inputs, values)
     values["scratch_bytes"] = scratch_bytes
-    return _linear_cross_entropy.loss(inputs, values, is_autocast(input))
+    inputs = (as_factor(input), as_factor(linear_weight), *inputs[2:])
+    return _linear_cross_entropy.loss(inputs, values, is_autocast(inputs[0]))
 
 
 def token_scores(
@@ -97,7 +98,8 @@ def token_scores(
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
     }
-    inputs = (input, linear_weight, target, linear_bias)
+    input = as_factor(input)
+    inputs = (input, as_factor(linear_weight), target, linear_bias)
     wanted = (True, True, True, False)
     logprob, entropy, argmax, _ = _token_scores.run(inputs, options, wanted, is_autocast(input))
     return TokenScores(logprob, entropy, argmax)
@@ -129,11 +131,13 @@ def linear_kl_div(
         scratch_bytes: caps the working memory. 0 is the device's default.
     """
     options = {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
-    teacher = [
+    teacher_input, teacher_weight, teacher_logprobs = [
         tensor.detach() if isinstance(tensor, Tensor) else tensor
         for tensor in (teacher_input, teacher_weight, teacher_logprobs)
     ]
-    inputs = (input, linear_weight, *teacher, teacher_indices, mask)
+    input = as_factor(input)
+    others = [as_factor(tensor) for tensor in (linear_weight, teacher_input, teacher_weight)]
+    inputs = (input, *others, teacher_logprobs, teacher_indices, mask)
     return _linear_kl_div.loss(inputs, options, is_autocast(input))
 
 

@@ -9,8 +9,11 @@ from oarlock.torch._early import EarlyOperator
 
 
 def _is_worth_an_early_gradient(input: Tensor) -> bool:
-    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice."""
-    return input.element_size() >= 4 and input.nbytes <= 32 * 2**20
+    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice.
+
+    A GPU is bound by memory, and scaling the gradient later moves more than making it then.
+    """
+    return input.is_cpu and input.element_size() >= 4 and input.nbytes <= 32 * 2**20
 
 
 CROSS_ENTROPY = EarlyOperator("cross_entropy", _is_worth_an_early_gradient)

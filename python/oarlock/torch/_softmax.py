@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import HALF_TYPES, as_float, implicit_dim
+from oarlock.torch._conventions import HALF_TYPES, as_float, implicit_dim, is_cuda_autocast
 from oarlock.torch._fake import resolve_dim
 from oarlock.torch._operator import Operator
 
@@ -32,8 +32,9 @@ def softmax(
     """
     if dim is None:
         dim = implicit_dim("softmax", input, _stacklevel)
-    wide = False
-    if dtype is not None:
+    if dtype is None:
+        wide = is_cuda_autocast(input)
+    else:
         input, wide = _convert("softmax", input, dtype)
     options = {"axis": dim, "scale": scale, "masked_rows": masked_rows}
     result: Tensor = _softmax.run((input, mask), options, (True,), wide)[0]
@@ -46,8 +47,9 @@ def log_softmax(
     """Return input - logsumexp(input) along a dimension."""
     if dim is None:
         dim = implicit_dim("log_softmax", input, _stacklevel)
-    wide = False
-    if dtype is not None:
+    if dtype is None:
+        wide = is_cuda_autocast(input)
+    else:
         input, wide = _convert("log_softmax", input, dtype)
     result: Tensor = _log_softmax.run((input,), {"axis": dim}, (True,), wide)[0]
     return result
@@ -56,7 +58,9 @@ def log_softmax(
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
     """Return log(sum(exp(input))) over one dimension or several, as `torch.logsumexp` does."""
     if not isinstance(dim, tuple | list) or not isinstance(input, Tensor):
-        return _logsumexp.activate(as_float(input), {"axis": dim, "keepdims": keepdim})
+        options, wide = {"axis": dim, "keepdims": keepdim}, is_cuda_autocast(input)
+        result: Tensor = _logsumexp.run((as_float(input),), options, (True,), wide)[0]
+        return result
     dims = sorted({resolve_dim("logsumexp", d, input) for d in dim})
     if not dims or len(dims) != len(dim):
         raise ArgumentError(f"logsumexp: dim: expected one or more distinct dimensions, got {dim}")

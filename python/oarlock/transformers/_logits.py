@@ -7,7 +7,7 @@ step that the fused ops cannot express raises instead of being skipped.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +16,9 @@ from torch.overrides import TorchFunctionMode
 
 import oarlock.torch
 from oarlock._errors import UnsupportedError
-from oarlock.torch._conventions import legacy_reduction
+from oarlock.torch._conventions import HALF_TYPES, legacy_reduction
+
+_T = TypeVar("_T")
 
 
 class HeadError(UnsupportedError):
@@ -35,8 +37,7 @@ class Deferred:
     cap: float | None = None
 
     def logprob(self, target: Tensor) -> Tensor:
-        scores = oarlock.torch.token_scores(self._wide(), self.weight, target, **self._options())
-        return scores.logprob
+        return self._widely(oarlock.torch.token_scores, target, self._options()).logprob
 
     def cross_entropy(
         self, target: Tensor, size_average: Any, reduce: Any, reduction: str, **options: Any
@@ -46,12 +47,19 @@ class Deferred:
         options |= self._options() | {
             "reduction": legacy_reduction(size_average, reduce, reduction)
         }
-        loss = oarlock.torch.linear_cross_entropy(self._wide(), self.weight, target, **options)
-        return loss.to(self.dtype)
+        return self._widely(oarlock.torch.linear_cross_entropy, target, options).to(self.dtype)
 
-    def _wide(self) -> Tensor:
-        """Results take the type of the input, which is small, and 16 bits would round them."""
-        return self.hidden.to(torch.promote_types(self.hidden.dtype, torch.float32))
+    def _widely(self, op: Callable[..., _T], target: Tensor, options: dict[str, Any]) -> _T:
+        """Results take the type of the input, and 16 bits would round them."""
+        hidden, dtype = self.hidden, self.hidden.dtype
+        if hidden.is_cuda and torch.is_autocast_enabled("cuda"):
+            return op(hidden, self.weight, target, **options)
+        if hidden.is_cuda and dtype in HALF_TYPES and dtype == self.weight.dtype:
+            # This widens the results alone. A wider input would lose the tensor cores.
+            with torch.autocast("cuda", dtype):
+                return op(hidden, self.weight, target, **options)
+        hidden = hidden.to(torch.promote_types(dtype, torch.float32))
+        return op(hidden, self.weight, target, **options)
 
     def _options(self) -> dict[str, Any]:
         # The ops compute softcap * tanh(logit_scale * z / softcap).
