@@ -32,7 +32,7 @@ def describe(with_peers: bool) -> list[str]:
     pages = _find(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled") or "none"
     lines = [
         f"{processor}, {torch.get_num_threads()} threads, transparent huge pages: {pages}",
-        f"Oarlock at commit {_commit()} on {isa}, Python {platform.python_version()}",
+        f"Oarlock at commit {commit()} on {isa}, Python {platform.python_version()}",
     ]
     if with_peers:
         versions = ", ".join(f"{name} {version(package)}" for name, package in PACKAGES.items())
@@ -45,7 +45,7 @@ def _find(pattern: str, file: str) -> str | None:
     return match[1] if match else None
 
 
-def _commit() -> str:
+def commit() -> str:
     command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
     try:
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()

@@ -3,81 +3,23 @@
 import math
 import multiprocessing
 import os
-import statistics
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import TypeVar
 
 import torch
 
-from bench import compare, memory, timing
-from bench.case import EAGER, OURS, Call, Case, Result, Suite, WithinScratch, small_pages
+from bench import memory, timing
+from bench.case import OURS, Call, Case, Result, Suite, WithinScratch, small_pages
+from bench.contest import Contest, median_seconds
 from bench.suites import SUITES
 
 T = TypeVar("T")
 # A pool that loses a core for a moment waits out a whole time slice: milliseconds on any call.
 HARMLESS_CORES = 0.2
 CPU_CLOCK_ERROR_SECONDS = 0.05  # the system counts in ticks
-
-
-class Contest:
-    """A case's data and contenders, in this process."""
-
-    def __init__(self, case: Case, columns: Collection[str]) -> None:
-        torch.compiler.reset()
-        torch.manual_seed(0)
-        self._case = case
-        self._problem = case.make()
-        makers = self._problem.contenders
-        self._calls = {column: makers[column]() for column in columns if column in makers}
-        self._warm_up()
-        timing.wait_until_idle()
-
-    def entries(self) -> list[tuple[str, int]]:
-        return [(column, way) for column, calls in self._calls.items() for way in range(len(calls))]
-
-    def take_turn(self, column: str, way: int) -> float:
-        return timing.take_turn(self._calls[column][way])
-
-    def disagreements(self) -> list[str]:
-        """Compares our result with every peer's, eager PyTorch's even if it is not timed."""
-        ours = [result.clone() for result in self._afresh(self._calls[OURS][0])]
-        expected = self._problem.expected
-        eager = [expected] if expected else self._problem.contenders[EAGER]()
-        peers = {EAGER: eager, **self._calls}
-        del peers[OURS]
-        found = []
-        for column, calls in peers.items():
-            tolerance = self._case.coarse_peers.get(column, self._case.tolerance)
-            for call in calls:
-                theirs = self._afresh(call)
-                if theirs and (how := compare.disagreement(ours, theirs, tolerance)):
-                    found.append(f"{OURS} against {column}: {how}")
-        return found
-
-    def ulp(self) -> float | None:
-        if self._problem.exact is None:
-            return None
-        return compare.worst_ulp(self._afresh(self._calls[OURS][0])[0], self._problem.exact())
-
-    def scratch_bytes(self) -> dict[str, int]:
-        found = {}
-        for column, calls in self._calls.items():
-            self._problem.reset()
-            if (used := memory.scratch_bytes(calls[0])) is not None:
-                found[column] = used
-        return found
-
-    def _warm_up(self) -> None:
-        for calls in self._calls.values():
-            for call in calls:
-                call()  # compiles, and touches every buffer
-
-    def _afresh(self, call: Call) -> list[torch.Tensor]:
-        self._problem.reset()
-        return list(call())
 
 
 class LongContest(Contest):
@@ -117,7 +59,7 @@ class LongContest(Contest):
         return seconds
 
     def _warm_up(self) -> None:
-        pass
+        timing.wait_until_idle()
 
     def _afresh(self, call: Call) -> list[torch.Tensor]:
         return self._results[call] if call in self._results else super()._afresh(call)
@@ -177,7 +119,7 @@ def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -
         return timing.machine_cpu_seconds() - timing.own_cpu_seconds() - workers
 
     start, others_before = time.perf_counter(), others_cpu_seconds()
-    result = Result(_median_seconds(turns, case.long_rounds or rounds, case.once))
+    result = Result(median_seconds(turns, case.long_rounds or rounds, case.once))
     others = others_cpu_seconds() - others_before - CPU_CLOCK_ERROR_SECONDS
     spare_cores = max(0, (os.cpu_count() or 1) - torch.get_num_threads())
     result.disturbed = others / (time.perf_counter() - start) > spare_cores + HARMLESS_CORES
@@ -190,20 +132,3 @@ def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -
         if any(isinstance(target, WithinScratch) for target in case.other_targets):
             result.scratch_bytes = there.ask(Contest.scratch_bytes)
     return result
-
-
-def _median_seconds(
-    turns: Sequence[tuple[str, Callable[[], float]]], rounds: int, once: Collection[str]
-) -> dict[str, float]:
-    """For each column, the median of its fastest way."""
-    samples: list[list[float]] = [[] for _ in turns]
-    for first in range(rounds):  # nobody always goes first
-        for step in range(len(turns)):
-            index = (first + step) % len(turns)
-            column, take_turn = turns[index]
-            if first == 0 or column not in once:
-                samples[index].append(take_turn())
-    best: dict[str, float] = {}
-    for (column, _), times in zip(turns, samples, strict=True):
-        best[column] = min(statistics.median(times), best.get(column, math.inf))
-    return best

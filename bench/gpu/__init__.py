@@ -1,0 +1,1 @@
+"""The CUDA back end beside its peers. `./dev gpu` runs it; docs/cuda.md has the method."""
