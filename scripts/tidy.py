@@ -20,7 +20,7 @@ EXTRA_FLAGS = (
     "-Wno-unknown-warning-option",
     "-Wno-ignored-optimization-argument",
 )
-GCC_ONLY_FLAGS = ("-fschedule-insns", "-fsched-pressure")
+GCC_ONLY_FLAGS = ("-fschedule-insns", "-fsched-pressure", "--param=", "-fsanitize=kernel-address")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ def _sources() -> list[Source]:
         path = Path(entry["file"])
         if path.is_relative_to(ROOT) and not path.is_relative_to(BUILD):
             compiler, *flags = shlex.split(entry["command"])
-            flags = [flag for flag in flags[: flags.index("-o")] if flag not in GCC_ONLY_FLAGS]
+            if Path(compiler).name == "nvcc":
+                continue  # the emulator's build has the same sources
+            flags = [f for f in flags[: flags.index("-o")] if not f.startswith(GCC_ONLY_FLAGS)]
             sources[path] = Source(path, compiler, (*flags, *EXTRA_FLAGS))
     return list(sources.values())
 

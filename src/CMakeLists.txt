@@ -36,6 +36,7 @@ set_source_files_properties(api/library.cc PROPERTIES
   COMPILE_DEFINITIONS OAR_VERSION_TEXT="${PROJECT_VERSION}")
 
 add_subdirectory(backends/cpu)
+add_subdirectory(backends/cuda)
 add_subdirectory(backends/reference)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
   add_subdirectory(conformance)

@@ -52,3 +52,5 @@ add_executable(oarlock_accuracy cpp/accuracy.cc)
 target_link_libraries(oarlock_accuracy PRIVATE oarlock_conformance oarlock_core)
 add_test(NAME accuracy COMMAND oarlock_accuracy)
 set_tests_properties(accuracy PROPERTIES LABELS full)
+
+add_subdirectory(cuda)

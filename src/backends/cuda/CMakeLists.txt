@@ -1,0 +1,53 @@
+# The CUDA back end: a plug-in, built where nvcc 12 or later is found.
+option(OARLOCK_CUDA "Build the CUDA back end, if nvcc is found" ON)
+if(NOT OARLOCK_CUDA)
+  return()
+endif()
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_version)
+endif()
+if(NOT nvcc_version MATCHES "release (1[2-9]|[2-9][0-9])\\.")
+  message(STATUS "No nvcc 12 or later: the CUDA back end is left out")
+  return()
+endif()
+
+# The newest also goes in as PTX, for later chips. A chip with clusters needs code for 90 or later.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
+endif()
+if(NOT CMAKE_CUDA_COMPILER_LAUNCHER)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+endif()
+enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows it from 3.25.2
+
+include(sources.cmake)
+add_library(oarlock_device_cuda MODULE ${OARLOCK_CUDA_SOURCES})
+oarlock_place_plugin(oarlock_device_cuda)
+target_link_libraries(oarlock_device_cuda PRIVATE oarlock::plugin)
+target_include_directories(oarlock_device_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(oarlock_device_cuda SYSTEM PRIVATE
+  ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+# With a runtime of its own, hidden from PyTorch's, it loads where no toolkit is installed.
+set_target_properties(oarlock_device_cuda PROPERTIES
+  CUDA_RUNTIME_LIBRARY Static
+  CUDA_VISIBILITY_PRESET hidden
+  COMPILE_OPTIONS "")
+target_link_options(oarlock_device_cuda PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
+
+get_directory_property(host_options COMPILE_OPTIONS)
+# Formulas say where they fuse a multiply and an add.
+set(nvcc_options --fmad=false -Xfatbin=-compress-all -Xptxas=--warn-on-spills)
+if(-Werror IN_LIST host_options)
+  list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+target_compile_options(oarlock_device_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:${host_options};-Wno-unknown-pragmas>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")

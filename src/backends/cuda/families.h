@@ -1,0 +1,6 @@
+// Each family of ops adds its kernels to the default provider.
+#pragma once
+
+#include "backends/cuda/call.h"
+
+namespace oar::cuda {}  // namespace oar::cuda

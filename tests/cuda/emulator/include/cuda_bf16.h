@@ -1,0 +1,15 @@
+#pragma once
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
+
+#include <cstdint>
+
+struct __nv_bfloat16 {
+  uint16_t bits;
+};
+
+float __bfloat162float(__nv_bfloat16 x);
+__nv_bfloat16 __double2bfloat16(double x);
+inline __nv_bfloat16 __float2bfloat16_rn(float x) { return __double2bfloat16(x); }
+
+// NOLINTEND(bugprone-reserved-identifier)

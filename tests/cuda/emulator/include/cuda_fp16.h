@@ -1,0 +1,15 @@
+#pragma once
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
+
+#include <cstdint>
+
+struct __half {
+  uint16_t bits;
+};
+
+float __half2float(__half x);
+__half __double2half(double x);
+inline __half __float2half_rn(float x) { return __double2half(x); }
+
+// NOLINTEND(bugprone-reserved-identifier)
