@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/call.cc
   binding/declarations.cc
+  binding/device_tensor.cc
   binding/dlpack.cc
   binding/framework.cc
   binding/memory.cc

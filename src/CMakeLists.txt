@@ -5,12 +5,14 @@ find_package(Threads REQUIRED)
 add_library(oarlock_core OBJECT
   api/activations.cc
   api/builtin.cc
+  api/device.cc
   api/library.cc
   api/ops.cc
   api/status.cc
   base/dtype.cc
   base/error.cc
   base/tensor.cc
+  layout/copy.cc
   layout/loop.cc
   layout/overlap.cc
   ops/activations.cc
@@ -22,13 +24,20 @@ add_library(oarlock_core OBJECT
   ops/options.cc
   ops/pointwise_losses.cc
   ops/softmax.cc
+  runtime/companions.cc
   runtime/cpu_budget.cc
+  runtime/device.cc
   runtime/dispatch.cc
+  runtime/driver.cc
+  runtime/memory_type.cc
   runtime/packing.cc
+  runtime/plugin_call.cc
+  runtime/plugin_loader.cc
+  runtime/plugin_tables.cc
   runtime/registry.cc
   runtime/thread_pool.cc)
 target_include_directories(oarlock_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(oarlock_core PRIVATE Threads::Threads)
+target_link_libraries(oarlock_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Formulas say where they fuse a multiply and an add. Left to the compiler, a loop's body and its
 # tail could round differently.
 target_compile_options(oarlock_core PRIVATE -ffp-contract=off)

@@ -54,3 +54,4 @@ add_test(NAME accuracy COMMAND oarlock_accuracy)
 set_tests_properties(accuracy PROPERTIES LABELS full)
 
 add_subdirectory(cuda)
+add_subdirectory(plugin)

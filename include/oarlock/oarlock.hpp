@@ -6,6 +6,7 @@
 #ifndef OARLOCK_OARLOCK_HPP_
 #define OARLOCK_OARLOCK_HPP_
 
+#include <oarlock/device.hpp>
 #include <oarlock/options.hpp>
 #include <oarlock/types.hpp>
 

@@ -63,6 +63,36 @@ inline void check(oar_status status) {
   throw Error(OAR_INVALID_ARGUMENT, "tensor: expected " + expected + ", got " + got);
 }
 
+// Owns memory on a device.
+class Memory {
+ public:
+  Memory() = default;
+  Memory(oar_device device, size_t bytes) : device_(device), bytes_(bytes) {
+    check(oar_allocate(device, bytes, &handle_));
+  }
+  Memory(Memory&& other) noexcept { *this = std::move(other); }
+  Memory& operator=(Memory&& other) noexcept {
+    std::swap(device_, other.device_);
+    std::swap(bytes_, other.bytes_);
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() {
+    if (handle_ != nullptr) oar_free(device_, handle_);
+  }
+
+  oar_device device() const { return device_; }
+  size_t bytes() const { return bytes_; }
+  void* handle() const { return handle_; }
+
+ private:
+  oar_device device_ = {OAR_DEVICE_CPU, 0};
+  size_t bytes_ = 0;
+  void* handle_ = nullptr;
+};
+
 }  // namespace detail
 
 // A read-only view of the caller's memory. It owns its shape and strides, but not its elements.
@@ -145,24 +175,29 @@ class Tensor : public ConstTensor {
 };
 
 struct ContextOptions {
-  std::string device = {};                 // "cpu", "reference"; empty: the tensors' own
+  std::string device = {};                 // such as "reference"; empty: the tensors' own
   std::string provider = {};               // empty: the device's default
   const oar_executor* executor = nullptr;  // must outlive the context; null: Oarlock's thread pool
   void* stream = nullptr;
 };
 
-// Where calls run. It owns a workspace, which grows as they need, so it serves one call at a time:
-// give each thread its own.
+// Where calls run. It owns a workspace on their device, which grows as they need, so it serves one
+// call at a time: give each thread its own. A copy has its own workspace.
 class Context {
  public:
   Context() = default;
   explicit Context(ContextOptions options) : options_(std::move(options)) {}
+  Context(const Context& other) : options_(other.options_) {}
+  Context& operator=(const Context& other) { return *this = Context(other); }
+  Context(Context&&) = default;
+  Context& operator=(Context&&) = default;
+  ~Context() = default;
 
  private:
   friend detail::Access;
 
   ContextOptions options_;
-  std::vector<std::byte> workspace_;
+  detail::Memory workspace_;
 };
 
 namespace detail {
@@ -182,17 +217,29 @@ struct Access {
     return options;
   }
 
+  static void note_device(const std::optional<oar_tensor>& tensor, oar_device& device) {
+    if (tensor) device = tensor->device;
+  }
+  template <class Options>
+  static void note_device(const Options& /*options*/, oar_device& /*device*/) {}
+
   template <class Function, class... Values>
   static void run(Context& context, Function function, const std::optional<Values>&... values) {
     const ContextOptions& options = context.options_;
+    Memory& workspace = context.workspace_;
+    oar_device device = {OAR_DEVICE_CPU, 0};
+    (note_device(values, device), ...);
+    if (workspace.device().type != device.type || workspace.device().id != device.id) {
+      workspace = Memory();
+    }
     const auto attempt = [&](size_t* query) {
       const oar_context where = {sizeof where,
                                  options.device.empty() ? nullptr : options.device.c_str(),
                                  options.provider.empty() ? nullptr : options.provider.c_str(),
                                  options.executor,
                                  options.stream,
-                                 context.workspace_.data(),
-                                 context.workspace_.size(),
+                                 workspace.handle(),
+                                 workspace.bytes(),
                                  query};
       return function(&where, (values ? &*values : nullptr)...);
     };
@@ -200,7 +247,8 @@ struct Access {
     if (status == OAR_WORKSPACE_TOO_SMALL) {
       size_t bytes = 0;
       check(attempt(&bytes));
-      context.workspace_ = std::vector<std::byte>(bytes);
+      workspace = Memory();  // first, so that the two never add up
+      workspace = Memory(device, bytes);
       status = attempt(nullptr);
     }
     check(status);

@@ -23,8 +23,10 @@ const ExchangeTable* find_exchange_table(nb::handle type) {
 }
 
 Contents open_capsule(nb::handle capsule) {
-  if (auto* tensor = pointer_in<oar_tensor>(capsule, "dltensor")) return {tensor, 0};
-  auto* versioned = pointer_in<VersionedTensor>(capsule, "dltensor_versioned");
+  if (auto* legacy = pointer_in<LegacyTensor>(capsule, LegacyTensor::kCapsuleName)) {
+    return {&legacy->tensor, 0};
+  }
+  auto* versioned = pointer_in<VersionedTensor>(capsule, VersionedTensor::kCapsuleName);
   if (versioned == nullptr) {
     fail(OAR_INVALID_DTYPE, "expected an unused DLPack capsule from __dlpack__, got ",
          nb::repr(capsule).c_str());

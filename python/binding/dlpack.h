@@ -19,13 +19,23 @@ struct Version {
   uint32_t minor;
 };
 
-// What a capsule named "dltensor_versioned" holds. One named "dltensor" starts with the tensor.
+// What the two kinds of capsule hold.
 struct VersionedTensor {
-  Version version;
-  void* manager;
-  void (*deleter)(VersionedTensor*);
-  uint64_t flags;
-  oar_tensor tensor;
+  static constexpr const char* kCapsuleName = "dltensor_versioned";
+
+  Version version = {kMajorVersion, 0};
+  void* manager = nullptr;
+  void (*deleter)(VersionedTensor*) = nullptr;
+  uint64_t flags = 0;
+  oar_tensor tensor = {};
+};
+
+struct LegacyTensor {
+  static constexpr const char* kCapsuleName = "dltensor";
+
+  oar_tensor tensor = {};
+  void* manager = nullptr;
+  void (*deleter)(LegacyTensor*) = nullptr;
 };
 
 struct ExchangeTable {
@@ -36,7 +46,7 @@ struct ExchangeTable {
   void* import_owning;
   // Optional. Returns 0, or sets a Python error.
   int (*export_view)(void* object, oar_tensor* view);
-  void* current_stream;
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
 };
 
 // The table that an array type offers, if it has one with `export_view`.

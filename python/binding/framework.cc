@@ -62,6 +62,8 @@ Framework describe(nb::handle type) {
                          .allocate = field("allocate"),
                          .adopt = field("adopt"),
                          .mark_written = field("mark_written"),
+                         .current_stream = field("current_stream"),
+                         .constant = field("constant"),
                          .prefers_buffer = nb::cast<bool>(source.attr("prefers_buffer")),
                          .exchange_table = dlpack::find_exchange_table(type),
                          .executor = std::nullopt};

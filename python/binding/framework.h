@@ -19,6 +19,8 @@ struct Framework {
   nanobind::object allocate;
   nanobind::object adopt;
   nanobind::object mark_written;
+  nanobind::object current_stream;
+  nanobind::object constant;
   bool prefers_buffer = false;
   const dlpack::ExchangeTable* exchange_table = nullptr;
   std::optional<oar_executor> executor;

@@ -1,5 +1,6 @@
 // oarlock._core. oarlock/_core.pyi describes what it holds.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -8,8 +9,11 @@
 #include "api/builtin.h"
 #include "base/error.h"
 #include "binding/declarations.h"
+#include "binding/device_tensor.h"
 #include "binding/dlpack.h"
 #include "conformance/conformance.h"
+#include "runtime/driver.h"
+#include "runtime/plugin_loader.h"
 #include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
@@ -22,7 +26,11 @@ void translate_error(const std::exception_ptr& thrown, void* error_type) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::handle choose(static_cast<PyObject*>(error_type));
-    PyErr_SetString(choose(static_cast<int>(error.status()), error.what()).ptr(), error.what());
+    // A path or a plug-in's reason may be in any encoding.
+    const std::string_view text = error.what();
+    const nb::object message =
+        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+    PyErr_SetObject(choose(static_cast<int>(error.status()), message).ptr(), message.ptr());
   }
 }
 
@@ -33,25 +41,55 @@ std::vector<std::string> provider_names(const Backend& backend) {
 }
 
 std::vector<std::string_view> supported_dtypes(const Backend& backend, const OpDecl& op) {
-  const Registry::Table& table =
-      builtin_registry().select(backend.device.c_str(), nullptr, {backend.memory, 0});
   std::vector<std::string_view> names;
+  if (backend.providers.empty()) return names;
+  const Registry::Table table(backend, backend.providers.front());
   for (const DType dtype : kFloatTypes) {
     if (table.supports(op, dtype)) names.push_back(name_of(dtype));
   }
   return names;
 }
 
+void load(const nb::bytes& path) {
+  try {
+    const std::string text(path.c_str(), path.size());
+    if (text.find('\0') != std::string::npos) {
+      fail(OAR_INVALID_ARGUMENT, "path: expected a file's path, got one with a null character");
+    }
+    load_plugin(builtin_registry(), text);
+  } catch (const Error& error) {
+    fail(error.status(), "load_plugin: ", error.what());
+  }
+}
+
+void synchronize(const std::optional<std::string>& name) {
+  try {
+    if (name) return builtin_registry().device_named(*name).synchronize();
+    for (const Device& device : builtin_registry().devices_in_use()) device.synchronize();
+  } catch (const Error& error) {
+    fail(error.status(), "synchronize: ", error.what());
+  }
+}
+
 void bind_devices(nb::module_& module) {
+  using Self = const Backend&;
   nb::class_<Backend>(module, "Device")
       .def_ro("name", &Backend::device)
       .def_ro("description", &Backend::description)
-      .def_ro("unavailable", &Backend::unavailable)
+      .def_prop_ro("unavailable", [](Self self) { return why_unavailable(self); })
+      .def_prop_ro("chips", [](Self self) { return self.driver ? self.driver->chips() : 1; })
       .def_prop_ro("providers", provider_names)
+      .def("provider_unavailable",
+           [](Self self, size_t index) {
+             if (index >= self.providers.size()) throw nb::index_error();
+             return why_unavailable(self, index);
+           })
       .def("dtypes", supported_dtypes);
   module.def(
-      "devices", []() -> const auto& { return builtin_registry().backends(); },
-      nb::rv_policy::reference);
+      "devices", [] { return builtin_registry().backends(); }, nb::rv_policy::reference);
+  module.def("load_plugin", load);
+  module.def("synchronize", synchronize, nb::arg("device").none(),
+             nb::call_guard<nb::gil_scoped_release>());
 }
 
 void bind_check(nb::module_& module) {
@@ -61,6 +99,7 @@ void bind_check(nb::module_& module) {
       .def_prop_ro("dtype", [](const OpReport& report) { return name_of(report.dtype); })
       .def_ro("supported", &OpReport::supported)
       .def_ro("cases", &OpReport::cases)
+      .def_ro("declined", &OpReport::declined)
       .def_ro("worst", &OpReport::worst)
       .def_ro("failures", &OpReport::failures);
   module.def(
@@ -82,6 +121,7 @@ NB_MODULE(_core, module) {
 
   bind_declarations(module);
   bind_devices(module);
+  bind_device_tensor(module);
   bind_check(module);
   module.attr("version") = oar_version();
   module.attr("max_threads") = oar::kMaxThreads;

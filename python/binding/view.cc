@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "binding/dlpack.h"
+#include "runtime/memory_type.h"
 
 namespace nb = nanobind;
 
@@ -102,6 +103,21 @@ void View::open_new(nb::handle object, const OperandDecl& operand) {
   object_ = nb::borrow(object);
   framework_ = &framework_of(object);
   naming(operand, [&] { read_array(); });
+}
+
+void* View::current_stream() const {
+  void* stream = nullptr;
+  if (canonical_memory(tensor_.device).type == OAR_DEVICE_CPU) return stream;
+  const dlpack::ExchangeTable* table = framework_->exchange_table;
+  if (framework_->current_stream.is_valid()) {
+    stream = PyLong_AsVoidPtr(framework_->current_stream(object_).ptr());
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  } else if (table != nullptr && table->current_stream != nullptr) {
+    if (table->current_stream(tensor_.device.type, tensor_.device.id, &stream) != 0) {
+      throw nb::python_error();
+    }
+  }
+  return stream;
 }
 
 void View::read_number(bool as_integer) {

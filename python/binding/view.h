@@ -10,7 +10,7 @@
 namespace oar::python {
 
 // A Python object seen as a tensor, without a copy. It keeps the memory alive. The `open` functions
-// throw Error with the operand's name; call one of them, once.
+// throw Error with the operand's name; call one of them, once, or else `open_new` on a number.
 class View {
  public:
   View() { buffer_.obj = nullptr; }  // NOLINT(cppcoreguidelines-pro-type-member-init)
@@ -30,8 +30,11 @@ class View {
   // Null until opened.
   const oar_tensor* tensor() const { return object_.is_valid() ? &tensor_ : nullptr; }
   nanobind::handle object() const { return object_; }
+  bool is_number() const { return object_.is_valid() && framework_ == nullptr; }
   // Not for a number.
   const Framework& framework() const { return *framework_; }
+  // The one that the array's library is now queuing its work on; null for the default one.
+  void* current_stream() const;
 
  private:
   void read_number(bool as_integer);

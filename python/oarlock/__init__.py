@@ -7,7 +7,7 @@ options. For autograd, use `oarlock.torch`.
 
 Every op also takes:
     out: an array for the first result, which is then returned.
-    device: "cpu" or "reference". The default is the device that holds the arrays.
+    device: such as "reference". The default is the device that holds the arrays.
     provider: one of the device's sets of kernels. `oarlock info` lists them.
 """
 
@@ -30,6 +30,7 @@ from oarlock._cross_entropy import (
     cross_entropy_grad,
     cross_entropy_grad_from_softmax,
 )
+from oarlock._devices import load_plugin, synchronize, to_device
 from oarlock._head import (
     linear_cross_entropy,
     linear_cross_entropy_grad,
@@ -76,6 +77,7 @@ __all__ = [
     "linear_cross_entropy_grad",
     "linear_kl_div",
     "linear_kl_div_grad",
+    "load_plugin",
     "log_softmax",
     "log_softmax_grad",
     "logsumexp",
@@ -89,8 +91,10 @@ __all__ = [
     "silu_grad",
     "softmax",
     "softmax_grad",
+    "synchronize",
     "tanh",
     "tanh_grad",
+    "to_device",
     "token_scores",
     "token_scores_grad",
 ]

@@ -70,9 +70,15 @@ def _info() -> int:
         if device.unavailable:
             print(f"  unavailable: {device.unavailable}")
             continue
+        if device.chips > 1:
+            print(f"  chips: {device.name}:0 to {device.name}:{device.chips - 1}")
+        missing = _unavailable_providers(device)
         chosen, *others = device.providers
+        others = [name for name in others if name not in missing]
         label = "instruction set" if device.name == "cpu" else "provider"
         print(f"  {label}: {chosen}" + (f" (also {', '.join(others)})" if others else ""))
+        for name, reason in missing.items():
+            print(f"  {name} is unavailable: {reason}")
 
     usable = [device for device in _core.devices() if not device.unavailable]
     rows = [("op", [device.name for device in usable])]
@@ -83,13 +89,20 @@ def _info() -> int:
     return 0
 
 
+def _unavailable_providers(device: _core.Device) -> dict[str, str]:
+    reasons = {name: device.provider_unavailable(i) for i, name in enumerate(device.providers)}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
 def _dtypes(device: _core.Device, op: _core.Op) -> str:
     return " ".join(_SHORT_NAMES[dtype] for dtype in device.dtypes(op)) or "-"
 
 
 def _check(device_name: str, provider_name: str | None, op_name: str | None) -> int:
     devices = {device.name: device for device in _core.devices()}
-    (device,) = (devices[name] for name in _select("--device", device_name, devices))
+    if "OARLOCK_PLUGINS" in devices:  # stands for a plug-in that did not load
+        raise ValueError(f"OARLOCK_PLUGINS: {devices['OARLOCK_PLUGINS'].unavailable}")
+    (device,) = (devices[name] for name in _select("--device", device_name.split(":")[0], devices))
     if device.unavailable:
         raise ValueError(f"{device.name} is unavailable: {device.unavailable}")
     providers = _select("--provider", provider_name, device.providers)
@@ -97,13 +110,22 @@ def _check(device_name: str, provider_name: str | None, op_name: str | None) -> 
 
     reports: list[_core.Report] = []
     for provider in providers:
-        print(f"{device.name}, {provider}", flush=True)
+        print(f"{device_name}, {provider}", flush=True)
+        if provider_name is None and (reason := _unavailable_providers(device).get(provider)):
+            print(f"  unavailable: {reason}")
+            continue
+        lacking = 0
         for op in ops:
-            found = _core.check(device.name, provider, op)
-            _print_op(op, found)
+            found = _core.check(device_name, provider, op)
+            if op_name is None and not any(report.supported for report in found):
+                lacking += 1
+            else:
+                _print_op(op, found)
             reports += found
+        if lacking:
+            print(f"  no kernel for {lacking} other ops")
     cases = sum(report.cases for report in reports)
-    failed = [report for report in reports if report.failures]
+    failed = [report for report in reports if _failed(report)]
     if failed:
         print(f"FAILED: {', '.join(dict.fromkeys(report.op for report in failed))}")
     else:
@@ -111,14 +133,21 @@ def _check(device_name: str, provider_name: str | None, op_name: str | None) -> 
     return 1 if failed or not cases else 0
 
 
+def _failed(report: _core.Report) -> bool:
+    """A kernel that declines every case has shown nothing."""
+    return bool(report.failures) or (report.supported and report.cases == 0)
+
+
 def _print_op(op: str, reports: list[_core.Report]) -> None:
     ran = [report for report in reports if report.supported]
     line = "no kernel"
     if ran:
-        verdict = "FAILED" if any(report.failures for report in ran) else "ok"
+        verdict = "FAILED" if any(map(_failed, ran)) else "ok"
         dtypes = " ".join(_SHORT_NAMES[report.dtype] for report in ran)
         cases, worst = sum(r.cases for r in ran), max(r.worst for r in ran)
         line = f"{verdict:<7}{dtypes:<17}{cases:>6,} cases, worst error {worst:.0%} of its bound"
+        if declined := sum(report.declined for report in ran):
+            line += f"; {declined:,} more declined"
     failures = [f"    {report.dtype}: {text}" for report in ran for text in report.failures]
     if len(failures) > _FAILURES_SHOWN:
         failures[_FAILURES_SHOWN:] = [f"    and {len(failures) - _FAILURES_SHOWN:,} more"]

@@ -28,6 +28,11 @@ class Framework:
     check_input: Callable[[Any], Any] | None = None
     check_output: Callable[[Any], object] | None = None
     mark_written: Callable[[Any], None] | None = None
+    # The stream that the library is using for this array's device, as a number.
+    current_stream: Callable[[Any], int] | None = None
+    # Takes an input, a number and a dtype's name, and makes a 0-d array on that input's device.
+    # Without it, `allocate` serves host memory only, and a device's results are our own arrays.
+    constant: Callable[[Any, float, str], Any] | None = None
     prefers_buffer: bool = False
     # The address of a C function like torch_parallel_for, which lends us threads.
     parallel_for: int | None = None
@@ -60,8 +65,7 @@ def _new_ndarray(_like: object, dtype: str, shape: Sizes, strides: Sizes | None)
 
 
 def _new_array(like: object, dtype: str, shape: Sizes, strides: Sizes | None) -> _array.Array:
-    stored = "uint16" if dtype == "bfloat16" else dtype
-    return _array.wrap(_new_ndarray(like, stored, shape, strides), dtype)
+    return _array.wrap(_new_ndarray(like, _array.stored_dtype(dtype), shape, strides), dtype)
 
 
 def _refuse_masked(_masked: object) -> NoReturn:
@@ -69,7 +73,7 @@ def _refuse_masked(_masked: object) -> NoReturn:
 
 
 def _pytorch(torch: Any, kind: Any) -> Framework:
-    names = ("float64", "float32", "float16", "bfloat16", "int64")
+    names = ("float64", "float32", "float16", "bfloat16", "int64", "uint8")
     dtypes = {name: getattr(torch, name) for name in names}
     is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     empty_like = torch.empty_like
@@ -103,6 +107,11 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
                 "inference mode"
             )
 
+    def current_stream(tensor: Any) -> int:
+        if tensor.is_cuda:
+            return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
+        raise TypeError(f"expected a tensor on the CPU or on CUDA, got one on {tensor.device}")
+
     # Since PyTorch 2.10. The lookup covers the libraries that this one links.
     parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
     return Framework(
@@ -111,6 +120,8 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         check_input=check_input,
         check_output=check_output,
         mark_written=torch.autograd.graph.increment_version,
+        current_stream=current_stream,
+        constant=lambda like, value, dtype: like.new_full((), value, dtype=dtypes[dtype]),
         parallel_for=ctypes.cast(parallel_for, ctypes.c_void_p).value if parallel_for else None,
     )
 

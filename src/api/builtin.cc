@@ -2,12 +2,14 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/reference/backend.h"
+#include "runtime/plugin_loader.h"
 
 namespace oar {
 
-const Registry& builtin_registry() {
+Registry& builtin_registry() {
   // Never destroyed: another thread may still be in a call while the process exits.
-  static const auto* const registry = new Registry({cpu::backend(), reference::backend()});
+  static auto* const registry =
+      new Registry({cpu::backend(), reference::backend()}, discover_plugins);
   return *registry;
 }
 

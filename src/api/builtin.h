@@ -4,7 +4,7 @@
 
 namespace oar {
 
-// The process's registry, holding the built-in back ends.
-const Registry& builtin_registry();
+// The process's registry: the built-in back ends, then the plug-ins.
+Registry& builtin_registry();
 
 }  // namespace oar

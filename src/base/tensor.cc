@@ -57,7 +57,7 @@ void import_strides(const oar_tensor& source, std::string_view name, Tensor& ten
 }
 
 void import_address(const oar_tensor& source, std::string_view name, Tensor& tensor) {
-  tensor.data = nullptr;
+  tensor.data = tensor.handle = nullptr;
   if (tensor.size() == 0) return;
   if (source.data == nullptr) {
     fail(OAR_INVALID_ARGUMENT, name, ": expected data for shape ", tensor.shape,
@@ -68,6 +68,7 @@ void import_address(const oar_tensor& source, std::string_view name, Tensor& ten
          source.byte_offset);
   }
   tensor.data = static_cast<std::byte*>(source.data) + source.byte_offset;
+  if (!has_addresses(source.device)) tensor.handle = static_cast<std::byte*>(source.data);
 }
 
 }  // namespace
@@ -101,6 +102,31 @@ void import_tensor(const oar_tensor& source, std::string_view name, Tensor& tens
   import_shape(source, name, tensor);
   import_strides(source, name, tensor);
   import_address(source, name, tensor);
+}
+
+bool has_addresses(oar_device memory) {
+  constexpr int32_t kOneApiMemory = 14;
+  switch (memory.type) {
+    case OAR_DEVICE_CPU:
+    case kCudaMemory:
+    case kCudaHostMemory:
+    case kCudaManagedMemory:
+    case kRocmMemory:
+    case kRocmHostMemory:
+    case kOneApiMemory: return true;
+    default: return false;
+  }
+}
+
+oar_tensor export_tensor(const Tensor& tensor) {
+  std::byte* start = tensor.handle != nullptr ? tensor.handle : tensor.data;
+  return {start,
+          tensor.device,
+          tensor.rank(),
+          to_dlpack(tensor.dtype),
+          tensor.shape.data(),
+          tensor.strides.data(),
+          static_cast<uint64_t>(tensor.data - start)};
 }
 
 Dims dense_strides(const Dims& shape) {

@@ -11,6 +11,7 @@ add_library(oarlock_conformance STATIC
   pointwise_bounds.cc
   problem.cc
   softmax_bounds.cc
+  staging.cc
   trial.cc
   values.cc)
 target_include_directories(oarlock_conformance PUBLIC

@@ -44,6 +44,7 @@ class Buffer {
 
   // Guard zones and gaps included.
   const std::vector<std::byte>& memory() const { return memory_; }
+  std::vector<std::byte>& memory() { return memory_; }
   bool holds_filler(int64_t i) const;
   bool surroundings_intact() const;
 

@@ -6,8 +6,8 @@ namespace oar::conformance {
 
 std::vector<OpReport> check(const Registry& registry, const Request& request) {
   const char* provider = request.provider.empty() ? nullptr : request.provider.c_str();
-  const Registry::Table& table =
-      registry.select(request.device.c_str(), provider, {OAR_DEVICE_CPU, 0});
+  const Registry::Table& table = registry.select(request.device.c_str(), provider,
+                                                 registry.device_named(request.device).memory());
   const Target target = {registry, request.device.c_str(), provider};
   const OpDecl* only = request.op.empty() ? nullptr : &find_op(request.op);
 
@@ -20,6 +20,10 @@ std::vector<OpReport> check(const Registry& registry, const Request& request) {
       if (!report.supported) continue;
       for (const Case& spec : cases_for(op, dtype)) {
         const Verdict verdict = run_trial(target, op, dtype, spec);
+        if (verdict.declined && table.backend().driver != nullptr) {
+          ++report.declined;
+          continue;
+        }
         ++report.cases;
         report.worst = std::max(report.worst, verdict.worst);
         if (!verdict.failure.empty()) report.failures.push_back(verdict.failure);

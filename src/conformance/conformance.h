@@ -21,6 +21,7 @@ struct OpReport {
   int64_t cases;
   double worst;                       // the largest error over its bound: above 1 is a failure
   std::vector<std::string> failures;  // one for each case that failed
+  int64_t declined = 0;               // further cases, which a plug-in's `supports` turned down
 };
 
 // One report for each op and float type. The cases are the same on every run. `registry` must hold

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "conformance/bounds.h"
 #include "conformance/draw.h"
-#include "runtime/dispatch.h"
 
 namespace oar::conformance {
 namespace {
@@ -16,34 +15,34 @@ bool is_output(const Problem& problem, int input) {
   return std::ranges::count(problem.operands, problem.operands[input]) > 1;
 }
 
-// Returns what went wrong, other than in the outputs' values, or nothing.
-std::string run_guarded(const Target& target, const Problem& problem, oar_status expected) {
+// What went wrong, other than in the outputs' values.
+Verdict run_guarded(const Target& target, const Problem& problem, oar_status expected) {
   const OpDecl& op = problem.op;
   std::vector<std::vector<std::byte>> before(op.input_count());
-  for (int i = 0; i < op.input_count(); ++i) {
-    if (problem.operands[i]) before[i] = problem.operands[i]->memory();
+  std::vector<std::span<std::byte>> surroundings;
+  for (int i = 0; i < op.operand_count(); ++i) {
+    if (problem.operands[i] == nullptr) continue;
+    if (i < op.input_count()) before[i] = problem.operands[i]->memory();
+    surroundings.emplace_back(problem.operands[i]->memory());
   }
 
-  std::optional<Buffer> workspace;
   try {
-    const Arguments arguments = problem.bind();
-    const Launch launch(target.registry, arguments, target.device, target.provider);
-    const size_t bytes = launch.workspace_bytes();
-    workspace.emplace(DType::kU8, Dims{static_cast<int64_t>(bytes)}, Layout::kMisaligned);
-    launch.run(nullptr, nullptr, workspace->tensor().data, bytes);
-    if (expected != OAR_OK) return "a value outside its domain was accepted";
+    run_staged(target, problem.bind(), std::move(surroundings));
+    if (expected != OAR_OK) return {0, "a value outside its domain was accepted"};
   } catch (const Error& error) {
-    if (error.status() != expected) return concat("the call failed: ", error.what());
+    if (error.status() == OAR_UNSUPPORTED) return {0, concat("declined: ", error.what()), true};
+    if (error.status() != expected) return {0, concat("the call failed: ", error.what())};
   }
 
-  if (workspace && !workspace->surroundings_intact()) return "wrote outside the workspace";
+  // An asynchronous device has written its output by the time that it reports a bad value.
+  const bool writes = expected == OAR_OK || !target.registry.device_named(target.device).is_host();
   for (int i = 0; i < op.operand_count(); ++i) {
     const Buffer* buffer = problem.operands[i].get();
     if (buffer == nullptr) continue;
     if (i >= op.input_count()) {
-      if (!buffer->surroundings_intact()) return concat("wrote outside ", op.operand(i).name);
-    } else if ((expected != OAR_OK || !is_output(problem, i)) && buffer->memory() != before[i]) {
-      return concat("changed the input ", op.operand(i).name);
+      if (!buffer->surroundings_intact()) return {0, concat("wrote outside ", op.operand(i).name)};
+    } else if (!(writes && is_output(problem, i)) && buffer->memory() != before[i]) {
+      return {0, concat("changed the input ", op.operand(i).name)};
     }
   }
   return {};
@@ -69,7 +68,7 @@ Verdict judge(const Target& target, const Problem& problem) {
   exact.run_reference(target.registry);
   const Bounds bounds(exact, problem.operands[op.primary]->dtype());
 
-  Verdict verdict = {0, run_guarded(target, problem, OAR_OK)};
+  Verdict verdict = run_guarded(target, problem, OAR_OK);
   if (!verdict.failure.empty()) return verdict;
   for (int output = op.input_count(); output < op.operand_count(); ++output) {
     const Buffer* result = problem.operands[output].get();
@@ -93,8 +92,8 @@ Verdict judge(const Target& target, const Problem& problem) {
 Verdict run_trial(const Target& target, const OpDecl& op, DType dtype, const Case& spec) {
   const reference::DefaultFloatMode mode;
   const Problem problem = draw_problem(target.registry, op, dtype, spec);
-  Verdict verdict = spec.out_of_range ? Verdict{0, run_guarded(target, problem, OAR_OUT_OF_RANGE)}
-                                      : judge(target, problem);
+  Verdict verdict =
+      spec.out_of_range ? run_guarded(target, problem, OAR_OUT_OF_RANGE) : judge(target, problem);
   if (!verdict.failure.empty()) verdict.failure += concat(" (", problem.describe(), ")");
   return verdict;
 }

@@ -4,18 +4,14 @@
 
 #include "conformance/cases.h"
 #include "conformance/problem.h"
+#include "conformance/staging.h"
 
 namespace oar::conformance {
-
-struct Target {
-  const Registry& registry;
-  const char* device;
-  const char* provider;
-};
 
 struct Verdict {
   double worst = 0;
   std::string failure = {};  // empty if the case passed
+  bool declined = false;     // the failure is that the device said it cannot do this case
 };
 
 // Runs a valid call on the target, and judges every output element and every byte around them.

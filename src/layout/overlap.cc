@@ -38,6 +38,12 @@ bool interleaved(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+std::span<std::byte> bytes_touched(const Tensor& tensor) {
+  if (tensor.size() == 0) return {};
+  const ByteRange range = byte_range(tensor, tensor.data);
+  return {tensor.data + range.begin, tensor.data + range.end};
+}
+
 bool may_overlap_itself(const Tensor& tensor) {
   if (tensor.size() == 0) return false;
   // Each dimension must step past everything that those with smaller strides reach.
@@ -55,7 +61,7 @@ bool may_overlap_itself(const Tensor& tensor) {
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  if (a.size() == 0 || b.size() == 0) return false;
+  if (a.size() == 0 || b.size() == 0 || a.handle != b.handle) return false;
   const ByteRange first = byte_range(a, a.data);
   const ByteRange second = byte_range(b, a.data);
   if (first.end <= second.begin || second.end <= first.begin) return false;

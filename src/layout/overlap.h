@@ -1,8 +1,13 @@
 #pragma once
 
+#include <span>
+
 #include "base/tensor.h"
 
 namespace oar {
+
+// From the lowest element to the highest, with any gaps.
+std::span<std::byte> bytes_touched(const Tensor& tensor);
 
 // Exact answers take a search. These two tests err towards "may", yet clear what slicing and
 // transposing make in practice, such as two column ranges of one matrix, or its odd and even rows.

@@ -25,7 +25,9 @@ bool may_lie_anywhere(const OpDecl& op, int operand) {
 }
 
 void check_alignment(const Tensor& tensor, std::string_view name) {
-  const uintptr_t excess = reinterpret_cast<uintptr_t>(tensor.data) & (size_of(tensor.dtype) - 1);
+  const uintptr_t place =
+      reinterpret_cast<uintptr_t>(tensor.data) - reinterpret_cast<uintptr_t>(tensor.handle);
+  const uintptr_t excess = place & (size_of(tensor.dtype) - 1);
   if (excess == 0) return;
   fail(OAR_INVALID_ARGUMENT, name, ": expected an address aligned to ", size_of(tensor.dtype),
        " bytes, got one that is off by ", excess);

@@ -40,18 +40,33 @@ void check_indices(const Arguments& arguments, std::string_view name, const Tens
   }
 }
 
-void check_values(Domain domain, std::string_view name, const Tensor& tensor) {
-  const bool probability = domain == Domain::kProbability;
+std::string unexpected_value(const OperandDecl& input, double value, DType dtype) {
+  return concat(input.name, ": expected ",
+                input.domain == Domain::kProbability ? "values in [0, 1]" : "0 or 1", ", got ",
+                value_text(value, dtype));
+}
+
+void check_values(const OperandDecl& input, const Tensor& tensor) {
+  const bool probability = input.domain == Domain::kProbability;
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double value = load_element(tensor.element(i), tensor.dtype);
     if (probability ? value < 0 || value > 1 : value != 0 && value != 1) {
-      fail(OAR_OUT_OF_RANGE, name, ": expected ", probability ? "values in [0, 1]" : "0 or 1",
-           ", got ", value_text(value, tensor.dtype), " at position ", tensor.position(i));
+      fail(OAR_OUT_OF_RANGE, unexpected_value(input, value, tensor.dtype), " at position ",
+           tensor.position(i));
     }
   }
 }
 
 }  // namespace
+
+std::string domain_message(const OperandDecl& input, int64_t classes, int64_t label, double value) {
+  if (input.domain != Domain::kClassLabel && input.domain != Domain::kClassIndex) {
+    const bool narrow = rounded_to(DType::kF32, value) == value;
+    return unexpected_value(input, value, narrow ? DType::kF32 : DType::kF64);
+  }
+  return concat(input.name, ": expected a class in [0, ", classes, ")",
+                input.domain == Domain::kClassLabel ? " or ignore_index" : "", ", got ", label);
+}
 
 void check_domains(const Arguments& arguments) {
   for (int i = 0; i < arguments.op.input_count(); ++i) {
@@ -60,7 +75,7 @@ void check_domains(const Arguments& arguments) {
     if (input.domain == Domain::kClassIndex) {
       check_indices(arguments, input.name, arguments[i]);
     } else if (input.domain != Domain::kClassLabel) {
-      check_values(input.domain, input.name, arguments[i]);
+      check_values(input, arguments[i]);
     } else if (is_integer(arguments[i].dtype)) {
       check_labels(arguments, input.name, arguments[i]);
     }

@@ -8,4 +8,7 @@ namespace oar {
 // It is slow, and reads host memory: fast kernels only notice that there is such a value.
 void check_domains(const Arguments& arguments);
 
+// The same complaint for a value that a device has met: `label` if it is a class, else `value`.
+std::string domain_message(const OperandDecl& input, int64_t classes, int64_t label, double value);
+
 }  // namespace oar

@@ -1,11 +1,11 @@
 #include "runtime/dispatch.h"
 
-#include <memory>
-
 #include "base/error.h"
 #include "layout/overlap.h"
 #include "ops/domain.h"
+#include "runtime/driver.h"
 #include "runtime/packing.h"
+#include "runtime/plugin_call.h"
 #include "runtime/thread_pool.h"
 
 namespace oar {
@@ -31,7 +31,8 @@ bool plan(const Arguments& arguments, Loop& loop) {
   return plan_loop(arguments.primary(), arguments.axis, std::span(operands).first(count), loop);
 }
 
-void check_same_memory(const Arguments& arguments) {
+// Returns the memory that all of the operands are in.
+oar_device common_memory(const Arguments& arguments) {
   const OpDecl& op = arguments.op;
   const oar_device expected = canonical_memory(arguments.primary().device);
   for (int i = 0; i < op.operand_count(); ++i) {
@@ -42,24 +43,34 @@ void check_same_memory(const Arguments& arguments) {
          memory_name(expected), ", as ", op.inputs[op.primary].name, " is, got one on ",
          memory_name(given));
   }
+  return expected;
 }
 
-void check_workspace(const Arguments& arguments, void* workspace, size_t bytes, size_t needed) {
+// The caller's workspace as a tensor of `needed` bytes.
+Tensor import_workspace(const Arguments& arguments, void* workspace, size_t bytes, size_t needed) {
   if (workspace == nullptr) bytes = 0;
   if (bytes < needed) {
     fail(OAR_WORKSPACE_TOO_SMALL, "workspace: expected at least ", needed, " bytes, got ", bytes);
   }
   Tensor used;
-  used.data = static_cast<std::byte*>(workspace);
+  used.device = arguments.primary().device;
   used.dtype = DType::kU8;
   used.shape = {static_cast<int64_t>(needed)};
   used.strides = {1};
+  if (needed == 0) return used;
+  used.data = static_cast<std::byte*>(workspace);
+  if (!has_addresses(used.device)) used.handle = used.data;
   for (int i = 0; i < arguments.op.operand_count(); ++i) {
     if (arguments.has(i) && may_overlap(used, arguments[i])) {
       fail(OAR_INVALID_ARGUMENT, "workspace: expected memory of its own, got an overlap with ",
            arguments.op.operand(i).name);
     }
   }
+  // A handle is the start of an allocation, which is aligned already.
+  if (used.handle == nullptr) {
+    used.data += (0 - reinterpret_cast<uintptr_t>(used.data)) % kWorkspaceAlignment;
+  }
+  return used;
 }
 
 oar_executor import_executor(const oar_executor* given) {
@@ -77,23 +88,45 @@ oar_executor import_executor(const oar_executor* given) {
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
 Launch::Launch(const Registry& registry, const Arguments& arguments, const char* device,
                const char* provider)
-    : arguments_(arguments) {
-  check_same_memory(arguments);
-  const Registry::Table& table = registry.select(device, provider, arguments.primary().device);
+    : arguments_(arguments), table_(registry.select(device, provider, common_memory(arguments))) {
+  const std::string refusal = choose_kernel(arguments);
+  if (refusal.empty()) return;
+  if (this->device().copies_tensors() && choose_kernel(packed_arguments(arguments, {})).empty()) {
+    packing_bytes_ = packed_bytes(arguments);
+    return;
+  }
   const DType dtype = arguments.primary().dtype;
-  kernel_ = table.find(arguments.op, dtype, LoopShape::kStrided);
+  fail(OAR_UNSUPPORTED, "device \"", table_.backend().device, "\" (provider \"",
+       table_.provider().name, "\") ",
+       table_.supports(arguments.op, dtype)
+           ? concat("cannot do this call: ", refusal)
+           : concat("has no kernel for this op in ", name_of(dtype)));
+}
+
+std::string Launch::choose_kernel(const Arguments& arguments) {
+  const DType dtype = arguments.primary().dtype;
+  kernel_ = table_.find(arguments.op, dtype, LoopShape::kStrided);
   if (kernel_ == nullptr) {
     if (!plan(arguments, loop_)) {
-      packing_bytes_ = packed_bytes(arguments);
-      plan(packed_arguments(arguments, nullptr), loop_);
+      return concat("expected a layout that merges into ", kMaxLoopRank,
+                    " dimensions, got one that does not; make the tensors contiguous");
     }
-    kernel_ = table.find(arguments.op, dtype, loop_.shape);
+    kernel_ = table_.find(arguments.op, dtype, loop_.shape);
+    if (kernel_ == nullptr) return "it has no kernel for this layout";
   }
-  if (kernel_ == nullptr) {
-    fail(OAR_UNSUPPORTED, "device \"", table.backend().device, "\" (provider \"",
-         table.provider().name, "\") has no kernel for ", name_of(dtype), " in this layout");
+  if (kernel_->external == nullptr) {
+    kernel_bytes_ = kernel_->workspace_bytes != nullptr ? kernel_->workspace_bytes(arguments) : 0;
+    return {};
   }
-  if (kernel_->workspace_bytes != nullptr) kernel_bytes_ = kernel_->workspace_bytes(arguments);
+  const PluginCall call(*table_.backend().driver, *kernel_->external, arguments,
+                        kernel_->shape == LoopShape::kStrided ? nullptr : &loop_);
+  std::string refusal = call.refusal();
+  if (refusal.empty()) kernel_bytes_ = call.workspace_bytes();
+  return refusal;
+}
+
+Device Launch::device() const {
+  return {table_.backend().driver.get(), canonical_memory(arguments_.primary().device)};
 }
 
 size_t Launch::workspace_bytes() const {
@@ -103,30 +136,32 @@ size_t Launch::workspace_bytes() const {
 
 void Launch::run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const {
   const oar_executor threads = import_executor(executor);
-  std::span<std::byte> scratch;
-  if (const size_t needed = workspace_bytes(); needed > 0) {
-    check_workspace(arguments_, workspace, bytes, needed);
-    const size_t used = packing_bytes_ + kernel_bytes_;
-    scratch = {static_cast<std::byte*>(std::align(kWorkspaceAlignment, used, workspace, bytes)),
-               used};
-  }
-  if (packing_bytes_ == 0) {
-    const Loop* loop = kernel_->shape == LoopShape::kStrided ? nullptr : &loop_;
-    return run_kernel(arguments_, loop, threads, stream, scratch);
-  }
-  const Arguments packed = packed_arguments(arguments_, scratch.data());
+  Tensor scratch = import_workspace(arguments_, workspace, bytes, workspace_bytes());
+  scratch.shape[0] = static_cast<int64_t>(kernel_bytes_);
+  if (kernel_->external != nullptr) device().report_fault();
+  if (packing_bytes_ == 0) return run_kernel(arguments_, loop_, threads, stream, scratch);
+
+  const Arguments packed = packed_arguments(arguments_, scratch);
+  scratch.data += packing_bytes_;
   Loop loop;
-  plan(packed, loop);
-  pack_inputs(arguments_, packed);
-  run_kernel(packed, &loop, threads, stream, scratch.subspan(packing_bytes_));
-  unpack_outputs(packed, arguments_);
+  if (kernel_->shape != LoopShape::kStrided) plan(packed, loop);
+  pack_inputs(device(), stream, arguments_, packed);
+  run_kernel(packed, loop, threads, stream, scratch);
+  unpack_outputs(device(), stream, packed, arguments_);
 }
 
-void Launch::run_kernel(const Arguments& arguments, const Loop* loop, const oar_executor& executor,
-                        void* stream, std::span<std::byte> workspace) const {
-  const oar_status status = kernel_->run({arguments, loop, executor, stream, workspace});
+void Launch::run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
+                        void* stream, const Tensor& workspace) const {
+  const Loop* planned = kernel_->shape == LoopShape::kStrided ? nullptr : &loop;
+  Driver* driver = table_.backend().driver.get();
+  const oar_status status =
+      kernel_->external != nullptr
+          ? PluginCall(*driver, *kernel_->external, arguments, planned)
+                .run(executor, stream, workspace)
+          : kernel_->run({arguments, planned, executor, stream, {workspace.data, kernel_bytes_}});
   if (status == OAR_OK) return;
-  if (status == OAR_OUT_OF_RANGE) check_domains(arguments_);
+  if (status == OAR_OUT_OF_RANGE && device().is_host()) check_domains(arguments_);
+  if (driver != nullptr) driver->check(status);
   fail(status, "the kernel failed with status ", static_cast<int>(status));
 }
 

@@ -15,16 +15,20 @@ class Launch {
 
   size_t workspace_bytes() const;
 
-  // A null `executor` means our own pool.
+  // A null `executor` means our own pool. `workspace` is in the tensors' memory.
   void run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const;
 
  private:
-  void run_kernel(const Arguments& arguments, const Loop* loop, const oar_executor& executor,
-                  void* stream, std::span<std::byte> workspace) const;
+  // Returns why no kernel takes these arguments, or nothing.
+  std::string choose_kernel(const Arguments& arguments);
+  Device device() const;
+  void run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
+                  void* stream, const Tensor& workspace) const;
 
   const Arguments& arguments_;
+  const Registry::Table& table_;
   const Kernel* kernel_ = nullptr;
-  size_t packing_bytes_ = 0;  // not 0 if the layout is beyond the planner
+  size_t packing_bytes_ = 0;  // not 0 if no kernel takes the layout as it is
   size_t kernel_bytes_ = 0;
   Loop loop_;
 };

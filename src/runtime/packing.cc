@@ -1,7 +1,5 @@
 #include "runtime/packing.h"
 
-#include <cstring>
-
 #include "base/error.h"
 #include "runtime/backend.h"
 
@@ -21,36 +19,6 @@ size_t slot_bytes(const Arguments& arguments, int operand) {
   return round_up(std::max<int64_t>(bytes, 1), kWorkspaceAlignment);
 }
 
-// Copies dimensions `d` and after. `source` broadcasts to `target`.
-template <size_t kBytes>
-void copy_from(int d, const Tensor& source, const std::byte* from, const Tensor& target,
-               std::byte* to) {
-  const int own = d - (target.rank() - source.rank());
-  const int64_t from_step = own < 0 ? 0 : source.strides[own] * int64_t{kBytes};
-  const int64_t to_step = target.strides[d] * int64_t{kBytes};
-  for (int64_t i = 0; i < target.shape[d]; ++i) {
-    if (d + 1 == target.rank()) {
-      std::memcpy(to + i * to_step, from + i * from_step, kBytes);
-    } else {
-      copy_from<kBytes>(d + 1, source, from + i * from_step, target, to + i * to_step);
-    }
-  }
-}
-
-void copy(const Tensor& source, const Tensor& target) {
-  if (target.size() == 0) return;
-  if (target.rank() == 0) {
-    std::memcpy(target.data, source.data, size_of(target.dtype));
-    return;
-  }
-  switch (size_of(target.dtype)) {
-    case 1: return copy_from<1>(0, source, source.data, target, target.data);
-    case 2: return copy_from<2>(0, source, source.data, target, target.data);
-    case 4: return copy_from<4>(0, source, source.data, target, target.data);
-    default: return copy_from<8>(0, source, source.data, target, target.data);
-  }
-}
-
 }  // namespace
 
 size_t packed_bytes(const Arguments& arguments) {
@@ -64,29 +32,33 @@ size_t packed_bytes(const Arguments& arguments) {
   return total;
 }
 
-Arguments packed_arguments(const Arguments& arguments, std::byte* workspace) {
+Arguments packed_arguments(const Arguments& arguments, const Tensor& workspace) {
   Arguments packed = arguments;
   packed.in_place = false;
+  std::byte* next = workspace.data;
   for (int i = 0; i < arguments.op.operand_count(); ++i) {
     if (!arguments.has(i)) continue;
     Tensor& tensor = packed.tensors[i];
-    tensor.data = workspace;
+    tensor.data = next;
+    tensor.handle = workspace.handle;
     tensor.shape = packed_shape(arguments, i);
     tensor.strides = dense_strides(tensor.shape);
-    if (workspace != nullptr) workspace += slot_bytes(arguments, i);
+    if (next != nullptr) next += slot_bytes(arguments, i);
   }
   return packed;
 }
 
-void pack_inputs(const Arguments& original, const Arguments& packed) {
+void pack_inputs(const Device& device, void* stream, const Arguments& original,
+                 const Arguments& packed) {
   for (int i = 0; i < original.op.input_count(); ++i) {
-    if (original.has(i)) copy(original[i], packed[i]);
+    if (original.has(i)) device.copy(stream, original[i], packed[i]);
   }
 }
 
-void unpack_outputs(const Arguments& packed, const Arguments& original) {
+void unpack_outputs(const Device& device, void* stream, const Arguments& packed,
+                    const Arguments& original) {
   for (int i = original.op.input_count(); i < original.op.operand_count(); ++i) {
-    if (original.has(i)) copy(packed[i], original[i]);
+    if (original.has(i)) device.copy(stream, packed[i], original[i]);
   }
 }
 

@@ -1,19 +1,22 @@
-// The way out for layouts that the planner cannot merge into a few dimensions: dense copies of the
-// operands in the workspace. The copies are made on the host.
+// The way out for layouts that the planner cannot merge into a few dimensions, or that a plug-in
+// declines: dense copies of the operands in the workspace.
 #pragma once
 
 #include <cstddef>
 
 #include "ops/arguments.h"
+#include "runtime/device.h"
 
 namespace oar {
 
 size_t packed_bytes(const Arguments& arguments);
 
-// The same call on dense tensors in `workspace`, which may be null to see the layout alone.
-Arguments packed_arguments(const Arguments& arguments, std::byte* workspace);
+// The same call on dense tensors in `workspace`, which may have no data, to see the layout alone.
+Arguments packed_arguments(const Arguments& arguments, const Tensor& workspace);
 
-void pack_inputs(const Arguments& original, const Arguments& packed);
-void unpack_outputs(const Arguments& packed, const Arguments& original);
+void pack_inputs(const Device& device, void* stream, const Arguments& original,
+                 const Arguments& packed);
+void unpack_outputs(const Device& device, void* stream, const Arguments& packed,
+                    const Arguments& original);
 
 }  // namespace oar

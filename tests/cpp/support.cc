@@ -1,23 +1,26 @@
 #include "support.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "base/error.h"
-#include "runtime/dispatch.h"
+#include "conformance/staging.h"
 
 namespace oar::test {
 
 std::ostream& operator<<(std::ostream& out, const Device& device) {
-  return out << device.name << '_' << device.provider;
+  std::string name = device.name + '_' + device.provider;
+  std::ranges::replace(name, '-', '_');  // which a test's name cannot hold
+  return out << name;
 }
 
 std::vector<Device> all_devices() {
   std::vector<Device> devices;
-  for (const Backend& backend : builtin_registry().backends()) {
-    if (backend.memory != OAR_DEVICE_CPU) continue;
-    for (const Provider& provider : backend.providers) {
-      devices.push_back({backend.device, provider.name});
+  for (const Backend* backend : builtin_registry().backends()) {
+    for (size_t i = 0; i < backend->providers.size(); ++i) {
+      if (!why_unavailable(*backend, i).empty()) continue;
+      devices.push_back({backend->device, backend->providers[i].name});
     }
   }
   return devices;
@@ -28,9 +31,8 @@ Problem draw(const OpDecl& op, DType dtype, const Case& spec) {
 }
 
 void run(const Device& device, const Arguments& arguments, const oar_executor* executor) {
-  const Launch launch(builtin_registry(), arguments, device.name.c_str(), device.provider.c_str());
-  std::vector<std::byte> workspace(launch.workspace_bytes());
-  launch.run(executor, nullptr, workspace.data(), workspace.size());
+  conformance::run_staged({builtin_registry(), device.name.c_str(), device.provider.c_str()},
+                          arguments, {}, executor);
 }
 
 void run(const Device& device, const Problem& problem, const oar_executor* executor) {

@@ -59,7 +59,7 @@ def test_check(capsys, provider):
 )
 def test_check_fails(monkeypatch, capsys, report, expected):
     passing = {"op": "tanh", "dtype": "float32", "supported": True, "cases": 9, "failures": []}
-    reports = [SimpleNamespace(**passing | report, worst=2.0)]
+    reports = [SimpleNamespace(**passing | report, worst=2.0, declined=0)]
     monkeypatch.setattr(_core, "check", lambda *_: reports)
     assert main(["check", "--op", "tanh"]) == 1
     output = capsys.readouterr().out

@@ -25,12 +25,12 @@ class Foreign:
         self.__dlpack__ = export
 
 
-def capsule_on_cuda(**_):
-    """Host memory, labelled as CUDA's."""
+def capsule_on_metal(**_):
+    """Host memory, labelled as Metal's."""
     capsule = X.__dlpack__()
     signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    ctypes.c_int32.from_address(tensor + ctypes.sizeof(ctypes.c_void_p)).value = 2
+    ctypes.c_int32.from_address(tensor + ctypes.sizeof(ctypes.c_void_p)).value = 8
     return capsule
 
 
@@ -106,8 +106,8 @@ VALUE_ERRORS = [
     ("relu: y: … overlap with x", lambda: relu(X[:2], X[1:])),
     ("relu: y: … do not overlap", lambda: relu(TX, TP[:1].expand(3, 4))),
     ('relu: device: … got "tpu"', lambda: relu(X, device="tpu")),
-    ("relu: device: … got tensors on cuda:0", lambda: relu(Foreign(capsule_on_cuda))),
-    ("softmax: mask: … got one on cuda:0", lambda: softmax(P, mask=Foreign(capsule_on_cuda))),
+    ("relu: device: … got tensors on metal:0", lambda: relu(Foreign(capsule_on_metal))),
+    ("softmax: mask: … got one on metal:0", lambda: softmax(P, mask=Foreign(capsule_on_metal))),
     ('relu: provider: … got "mmx"', lambda: relu(X, provider="mmx")),
     ("gelu: approximate: … got 'erf'", lambda: oarlock.gelu(X, approximate="erf")),
     ("softmax: axis: … 64 bits", lambda: softmax(X, 2**70)),

@@ -1,0 +1,65 @@
+#include "runtime/plugin_call.h"
+
+#include <algorithm>
+
+#include "runtime/driver.h"
+#include "runtime/memory_type.h"
+
+namespace oar {
+
+PluginCall::PluginCall(Driver& driver, const oar_plugin_kernel& kernel, const Arguments& arguments,
+                       const Loop* loop)
+    : driver_(driver), kernel_(kernel) {
+  const OpDecl& op = arguments.op;
+  for (int i = 0; i < op.operand_count(); ++i) {
+    if (!arguments.has(i)) continue;
+    tensors_[i] = export_tensor(arguments[i]);
+    operands_[i] = &tensors_[i];
+    if (loop == nullptr) continue;
+    std::copy_n(loop->operands[i].strides.begin(), loop->rank, strides_[i].outer);
+    strides_[i].axis = loop->operands[i].axis_stride;
+  }
+  if (loop != nullptr) {
+    loop_ = {sizeof loop_,   static_cast<int32_t>(loop->shape),
+             loop->rank,     {1, 1, 1, 1},
+             loop->count,    loop->axis_size,
+             strides_.data()};
+    std::copy_n(loop->sizes.begin(), loop->rank, loop_.sizes);
+    call_.loop = &loop_;
+  }
+  call_.struct_size = sizeof call_;
+  call_.op = op.name.c_str();
+  call_.op_id = op.index;
+  call_.device_id = canonical_memory(arguments.primary().device).id;
+  call_.input_count = op.input_count();
+  call_.output_count = op.operand_count() - op.input_count();
+  call_.operands = operands_.data();
+  call_.primary = op.primary;
+  call_.axis = arguments.axis.value_or(-1);
+  call_.options = op.options.fields().empty() ? nullptr : arguments.option_values.bytes.data();
+  call_.kernel_data = kernel.data;
+}
+
+std::string PluginCall::refusal() const {
+  const oar_status status =
+      kernel_.supports != nullptr ? kernel_.supports(driver_.self(), &call_) : OAR_OK;
+  if (status == OAR_UNSUPPORTED) return take_plugin_error();
+  driver_.check(status);
+  return {};
+}
+
+size_t PluginCall::workspace_bytes() const {
+  return kernel_.workspace_bytes != nullptr ? kernel_.workspace_bytes(driver_.self(), &call_) : 0;
+}
+
+oar_status PluginCall::run(const oar_executor& executor, void* stream, const Tensor& workspace) {
+  const oar_tensor scratch = export_tensor(workspace);
+  call_.stream = stream;
+  call_.workspace = scratch.data;
+  call_.workspace_offset = scratch.byte_offset;
+  call_.workspace_bytes = workspace.size();
+  call_.executor = &executor;
+  return kernel_.run(driver_.self(), &call_);
+}
+
+}  // namespace oar

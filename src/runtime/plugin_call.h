@@ -1,0 +1,37 @@
+#pragma once
+
+#include <oarlock/plugin.h>
+
+#include <array>
+
+#include "runtime/backend.h"
+
+namespace oar {
+
+// A call as a plug-in's kernel sees it. It points into `arguments`.
+class PluginCall {
+ public:
+  // `loop` is null for a kStrided kernel.
+  PluginCall(Driver& driver, const oar_plugin_kernel& kernel, const Arguments& arguments,
+             const Loop* loop);
+  PluginCall(const PluginCall&) = delete;
+  PluginCall& operator=(const PluginCall&) = delete;
+  ~PluginCall() = default;
+
+  // Why the kernel cannot do this call; empty if it can.
+  std::string refusal() const;
+  size_t workspace_bytes() const;
+  // `workspace` is a tensor of bytes.
+  oar_status run(const oar_executor& executor, void* stream, const Tensor& workspace);
+
+ private:
+  Driver& driver_;
+  const oar_plugin_kernel& kernel_;
+  oar_plugin_call call_ = {};
+  oar_loop loop_ = {};
+  std::array<oar_tensor, kMaxOperands> tensors_ = {};
+  std::array<const oar_tensor*, kMaxOperands> operands_ = {};
+  std::array<oar_loop_strides, kMaxOperands> strides_ = {};
+};
+
+}  // namespace oar

@@ -1,0 +1,114 @@
+#include "runtime/plugin_loader.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <map>
+#include <sstream>
+
+#include "base/error.h"
+#include "runtime/companions.h"
+#include "runtime/driver.h"
+#include "runtime/plugin_tables.h"
+
+namespace oar {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A library stays open even if it is refused: it may have started threads.
+void* open_library(const std::string& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) {
+    fail(OAR_INVALID_ARGUMENT, "expected a shared library, got no such file");
+  }
+  // Given a bare name, dlopen would search the system's folders.
+  void* library = dlopen(fs::absolute(path, ignored).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    fail(OAR_INVALID_ARGUMENT, "expected a shared library that loads, got: ", dlerror());
+  }
+  return library;
+}
+
+std::vector<Backend> enter(void* library) {
+  const auto entry =
+      reinterpret_cast<decltype(&oar_plugin_entry)>(dlsym(library, "oar_plugin_entry"));
+  if (entry == nullptr) {
+    fail(OAR_INVALID_ARGUMENT, "expected a library that exports oar_plugin_entry, got one without");
+  }
+  const oar_plugin* plugin = entry(&plugin_host());
+  if (plugin == nullptr) fail(OAR_UNSUPPORTED, "oar_plugin_entry: ", take_plugin_error());
+  return import_plugin(*plugin);
+}
+
+void add_library(Registry& registry, const std::string& path) {
+  try {
+    void* library = open_library(path);
+    registry.add(library, [&] { return enter(library); });
+  } catch (const Error& error) {
+    fail(error.status(), '"', path, "\": ", error.what());
+  }
+}
+
+std::vector<std::string> paths_from_environment() {
+  // Not in a set-uid program, where it would let the caller run any code.
+  const char* list = secure_getenv("OARLOCK_PLUGINS");
+  std::istringstream items(list != nullptr ? list : "");
+  std::vector<std::string> paths;
+  for (std::string path; std::getline(items, path, ':');) {
+    if (!path.empty()) paths.push_back(path);
+  }
+  return paths;
+}
+
+// By device name.
+std::map<std::string, fs::path> companion_plugins() {
+  constexpr std::string_view kPrefix = "liboarlock_device_";
+  std::map<std::string, fs::path> found;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(companion_folder(), ignored)) {
+    const std::string stem = entry.path().stem();
+    if (stem.starts_with(kPrefix) && entry.path().extension() == ".so") {
+      found[stem.substr(kPrefix.size())] = entry.path();
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+void load_plugin(Registry& registry, const std::string& path) {
+  registry.discover();  // first, so that a clash of names does not depend on what ran before
+  add_library(registry, path);
+}
+
+std::vector<Backend> discover_plugins(Registry& registry) {
+  std::vector<Backend> absent;
+  const auto attempt = [&](const std::string& name, const std::string& path) {
+    try {
+      add_library(registry, path);
+    } catch (const Error& error) {
+      absent.push_back({name, "a plug-in", OAR_MEMORY_PRIVATE, {}, error.what()});
+    }
+  };
+  for (const std::string& path : paths_from_environment()) attempt("OARLOCK_PLUGINS", path);
+  const std::map<std::string, fs::path> companions = companion_plugins();
+  for (const auto& [name, path] : companions) attempt(name, path);
+  if (!companions.contains("cuda")) {
+    absent.push_back({"cuda",
+                      "NVIDIA GPUs",
+                      kCudaMemory,
+                      {},
+                      "this Oarlock was built without it; build it where nvcc is on the PATH"});
+  }
+  if (!companions.contains("opencl")) {
+    absent.push_back({"opencl",
+                      "OpenCL devices",
+                      kOpenClMemory,
+                      {},
+                      "this Oarlock was built without it; build it with OpenCL's headers at hand"});
+  }
+  return absent;
+}
+
+}  // namespace oar

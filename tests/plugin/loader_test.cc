@@ -1,0 +1,154 @@
+#include <filesystem>
+
+#include "backends/reference/backend.h"
+#include "conformance/conformance.h"
+#include "errors.h"
+#include "mock_device.h"
+#include "runtime/driver.h"
+#include "runtime/plugin_loader.h"
+#include "runtime/plugin_tables.h"
+
+namespace oar::test {
+namespace {
+
+std::string flawed(const std::string& flaw) {
+  return std::filesystem::read_symlink("/proc/self/exe")
+      .replace_filename("libflawed_plugin_" + flaw + ".so");
+}
+
+testing::AssertionResult refused(const std::string& path, const std::string& reason) {
+  return fails_with("load_plugin: \"" + path + "\": " + reason,
+                    [&] { oarlock::load_plugin(path); });
+}
+
+template <class Damage>
+testing::AssertionResult refused_after(std::string_view reason, const Damage& damage) {
+  MockTables tables;
+  damage(tables);
+  return fails_with(reason, [&] { import_plugin(tables.plugin); });
+}
+
+TEST(Loader, NamesTheFileAndWhatIsWrongWithIt) {
+  EXPECT_TRUE(refused(flawed("absent"), "expected a shared library, got no such file"));
+  EXPECT_TRUE(refused("libm.so.6", "expected a shared library, got no such file"));
+  EXPECT_TRUE(refused("/proc/self/status", "expected a shared library that loads, got: "));
+  EXPECT_TRUE(refused(flawed("no_entry"), "expected a library that exports oar_plugin_entry"));
+  EXPECT_TRUE(refused(flawed("refuses"), "oar_plugin_entry: the licence has run out"));
+  EXPECT_TRUE(refused(flawed("wrong_major"), "abi_major: expected 1, got 2"));
+  EXPECT_TRUE(refused(flawed("short_table"), "oar_plugin: expected a table of at least 32 bytes"));
+  EXPECT_EQ(oar_load_plugin(nullptr), OAR_INVALID_ARGUMENT);
+}
+
+TEST(Loader, AddsNoDeviceOfAPluginWithATakenName) {
+  EXPECT_TRUE(refused(flawed("taken_name"),
+                      "device: expected a name of its own, got \"reference\", which is taken"));
+  EXPECT_TRUE(fails_with("got \"innocent\"", [] { oarlock::find_device("innocent"); }));
+}
+
+TEST(Loader, LoadsAFileOnceAndPassesOnItsFailures) {
+  oarlock::load_plugin(flawed("none"));
+  oarlock::load_plugin(flawed("none"));
+  oarlock::Context context({.device = "overheated"});
+  std::vector<float> x(3);
+  EXPECT_TRUE(fails_with("relu: device \"overheated\": the chip is too hot",
+                         [&] { oarlock::relu(context, x, x); }));
+  EXPECT_TRUE(fails_with(
+      "tanh: device \"overheated\" (provider \"only\") has no kernel for this op in float32",
+      [&] { oarlock::tanh(context, x, x); }));
+}
+
+TEST(Loader, ReadsTheEnvironmentOnlyWhenADeviceIsMissing) {
+  Registry registry({reference::backend()}, discover_plugins);
+  registry.device_named("reference");
+  setenv("OARLOCK_PLUGINS", (flawed("absent") + "::" + flawed("none")).c_str(), 1);
+  EXPECT_TRUE(registry.device_named("overheated").is_host());
+  unsetenv("OARLOCK_PLUGINS");
+  EXPECT_TRUE(fails_with("got \"npu\"; a plug-in did not load: \"" + flawed("absent"),
+                         [&] { registry.device_named("npu"); }));
+  EXPECT_TRUE(fails_with("device \"cuda\" is unavailable: this Oarlock was built without it", [&] {
+    registry.select(nullptr, nullptr, {kCudaMemory, 0});
+  }));
+}
+
+TEST(Loader, ChecksEveryTable) {
+  using T = MockTables;
+  EXPECT_TRUE(refused_after("devices[0]: expected a table of at least",
+                            [](T& t) { t.device.struct_size -= 8; }));
+  EXPECT_TRUE(refused_after("devices[0].memory: expected a table of at least",
+                            [](T& t) { t.memory.struct_size = 0; }));
+  EXPECT_TRUE(refused_after("devices[0].streams: expected a table of at least",
+                            [](T& t) { t.streams.struct_size = 8; }));
+  EXPECT_TRUE(refused_after("providers[0].kernels[1]: expected a table of at least",
+                            [](T& t) { t.kernels[1].struct_size = 16; }));
+  EXPECT_TRUE(refused_after("memory: expected a table, got a null pointer",
+                            [](T& t) { t.device.memory = nullptr; }));
+  EXPECT_TRUE(refused_after("expected allocate, free", [](T& t) { t.memory.free = nullptr; }));
+  EXPECT_TRUE(refused_after("all seven", [](T& t) { t.streams.wait_event = nullptr; }));
+  EXPECT_TRUE(refused_after("expected op and run", [](T& t) { t.kernels[0].run = nullptr; }));
+  EXPECT_TRUE(refused_after("got \"a:1\"", [](T& t) { t.device.name = "a:1"; }));
+  EXPECT_TRUE(refused_after("at least one", [](T& t) { t.device.provider_count = 0; }));
+  EXPECT_TRUE(
+      refused_after("streams: expected none", [](T& t) { t.device.memory_type = OAR_DEVICE_CPU; }));
+}
+
+TEST(Loader, TakesALaterReleasesLongerTablesAndUnknownOps) {
+  struct Longer {
+    oar_plugin_kernel kernel;
+    int64_t later_field;
+  };
+  MockTables tables;
+  std::array<Longer, 2> kernels = {{{tables.kernels[0], -1}, {tables.kernels[0], -1}}};
+  for (Longer& longer : kernels) longer.kernel.struct_size = sizeof longer;
+  kernels[0].kernel.op = "an_op_of_the_future";
+  tables.provider.kernels = &kernels[0].kernel;
+  tables.plugin.abi_minor = 99;
+  const std::vector<Backend> backends = import_plugin(tables.plugin);
+  ASSERT_EQ(backends.at(0).providers.at(0).kernels.size(), 1);
+  EXPECT_EQ(backends[0].providers[0].kernels[0].op, "relu");
+}
+
+TEST(Loader, SaysWhyADeviceOrAProviderIsUnavailable) {
+  MockTables tables;
+  tables.provider.open = [](void*) {
+    plugin_host().set_error("no vendor library");
+    return OAR_UNSUPPORTED;
+  };
+  const Registry without_library(import_plugin(tables.plugin));
+  EXPECT_TRUE(fails_with("provider \"only\" of \"mock\" is unavailable: no vendor library", [&] {
+    without_library.select(nullptr, nullptr, without_library.device_named("mock").memory());
+  }));
+  tables.device.open = [](void*, int32_t*) {
+    plugin_host().set_error("no driver");
+    return OAR_UNSUPPORTED;
+  };
+  const Registry without_driver(import_plugin(tables.plugin));
+  EXPECT_TRUE(fails_with("device \"mock\" is unavailable: no driver",
+                         [&] { without_driver.device_named("mock"); }));
+}
+
+conformance::OpReport check_relu(const MockTables& tables) {
+  Registry registry({reference::backend()});
+  registry.add(&tables, [&] { return import_plugin(tables.plugin); });
+  return conformance::check(registry, {"mock:1", "", "relu"}).at(1);
+}
+
+TEST(DeviceConformance, PacksWhatAKernelDeclinesOrCountsItApart) {
+  MockTables tables;
+  const conformance::OpReport packed = check_relu(tables);
+  EXPECT_EQ(packed.failures, std::vector<std::string>());
+  EXPECT_EQ(packed.declined, 0);
+
+  tables.memory.copy_tensor = nullptr;
+  const conformance::OpReport bare = check_relu(tables);
+  EXPECT_GT(bare.declined, 0);
+  EXPECT_EQ(bare.cases + bare.declined, packed.cases);
+}
+
+TEST(DeviceConformance, CatchesAKernelThatDoesNothing) {
+  MockTables tables;
+  tables.kernels[0].run = [](void*, const oar_plugin_call*) { return OAR_OK; };
+  EXPECT_FALSE(check_relu(tables).failures.empty());
+}
+
+}  // namespace
+}  // namespace oar::test
