@@ -6,6 +6,7 @@
 #ifndef OARLOCK_OARLOCK_HPP_
 #define OARLOCK_OARLOCK_HPP_
 
+#include <oarlock/activations.hpp>
 #include <oarlock/device.hpp>
 #include <oarlock/options.hpp>
 #include <oarlock/types.hpp>
@@ -20,49 +21,6 @@ inline int32_t get_num_threads() {
   int32_t count = 0;
   detail::check(oar_get_num_threads(&count));
   return count;
-}
-
-// ---- Activations ----
-
-inline void relu(Context& context, const ConstTensor& x, const Tensor& y) {
-  detail::call(context, oar_relu, x, y);
-}
-inline void relu_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
-                      const Tensor& grad_x) {
-  detail::call(context, oar_relu_grad, upstream, y, grad_x);
-}
-
-inline void tanh(Context& context, const ConstTensor& x, const Tensor& y) {
-  detail::call(context, oar_tanh, x, y);
-}
-inline void tanh_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
-                      const Tensor& grad_x) {
-  detail::call(context, oar_tanh_grad, upstream, y, grad_x);
-}
-
-inline void sigmoid(Context& context, const ConstTensor& x, const Tensor& y) {
-  detail::call(context, oar_sigmoid, x, y);
-}
-inline void sigmoid_grad(Context& context, const ConstTensor& upstream, const ConstTensor& y,
-                         const Tensor& grad_x) {
-  detail::call(context, oar_sigmoid_grad, upstream, y, grad_x);
-}
-
-inline void silu(Context& context, const ConstTensor& x, const Tensor& y) {
-  detail::call(context, oar_silu, x, y);
-}
-inline void silu_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
-                      const Tensor& grad_x) {
-  detail::call(context, oar_silu_grad, upstream, x, grad_x);
-}
-
-inline void gelu(Context& context, const ConstTensor& x, const Tensor& y,
-                 const GeluOptions& options = {}) {
-  detail::call(context, oar_gelu, x, y, detail::to_c(options));
-}
-inline void gelu_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
-                      const Tensor& grad_x, const GeluOptions& options = {}) {
-  detail::call(context, oar_gelu_grad, upstream, x, grad_x, detail::to_c(options));
 }
 
 // ---- The softmax family ----

@@ -24,7 +24,8 @@ void bind_operand(nb::module_& module) {
       .value("TARGET", Extent::kTarget)
       .value("PROJECTION", Extent::kProjection)
       .value("ROW_VECTORS", Extent::kRowVectors)
-      .value("CLASS_VECTORS", Extent::kClassVectors);
+      .value("CLASS_VECTORS", Extent::kClassVectors)
+      .value("HALVED", Extent::kHalved);
   nb::enum_<TypeRule>(module, "TypeRule")
       .value("FLOAT", TypeRule::kFloat)
       .value("SAME", TypeRule::kSame)

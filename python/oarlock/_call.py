@@ -13,6 +13,8 @@ class ArrayLike(Protocol):
 
 # The kind of array depends on the caller's, and their number on the `return_` flags.
 Result: TypeAlias = Any
+Out: TypeAlias = ArrayLike | None
+Name: TypeAlias = str | None  # of a device or a provider
 Options: TypeAlias = dict[str, object]
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 

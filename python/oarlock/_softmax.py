@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from oarlock._call import ArrayLike, Options, Result, call
+from oarlock._call import ArrayLike, Name, Options, Out, Result, call
 
 
 def softmax(
@@ -45,6 +45,26 @@ def softmax_grad(
     """
     options: Options = {"axis": axis, "scale": scale, "masked_rows": masked_rows}
     return call("softmax_grad", (upstream, y), options, out, device, provider, (return_mask_grad,))
+
+
+def softmin(
+    x: ArrayLike, axis: int = -1, out: Out = None, *, device: Name = None, provider: Name = None
+) -> Result:
+    """Return softmax(-x) along an axis."""
+    return call("softmin", (x,), {"axis": axis}, out, device, provider)
+
+
+def softmin_grad(
+    upstream: ArrayLike,
+    y: ArrayLike,
+    axis: int = -1,
+    out: Out = None,
+    *,
+    device: Name = None,
+    provider: Name = None,
+) -> Result:
+    """Return the gradient of `softmin`, from its result y."""
+    return call("softmin_grad", (upstream, y), {"axis": axis}, out, device, provider)
 
 
 def log_softmax(

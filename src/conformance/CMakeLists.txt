@@ -1,5 +1,6 @@
 # Not part of liboarlock. Whoever links this also links oarlock_core, whose objects it calls.
 add_library(oarlock_conformance STATIC
+  activation_bounds.cc
   bounds.cc
   buffer.cc
   cases.cc

@@ -11,6 +11,7 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 Rules all_rules() {
   Rules rules;
+  add_activation_rules(rules);
   add_pointwise_rules(rules);
   add_softmax_rules(rules);
   add_cross_entropy_rules(rules);

@@ -42,6 +42,7 @@ inline constexpr Real kUnspecified = -1;
 
 using Rules = std::map<std::string_view, void (*)(const Analysis&)>;
 
+void add_activation_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);
 void add_softmax_rules(Rules& rules);
 void add_cross_entropy_rules(Rules& rules);

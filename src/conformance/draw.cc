@@ -20,10 +20,21 @@ bool is_out_of_range(const Problem& problem) {
   return false;
 }
 
+bool is_full(const Arguments& arguments, int input) {
+  const Extent extent = arguments.extent(input);
+  return extent == Extent::kFull ||
+         (extent == Extent::kBroadcast && arguments[input].shape == arguments.primary().shape);
+}
+
 class Drawer {
  public:
   Drawer(const OpDecl& op, DType dtype, const Case& spec)
-      : op_(op), forward_(forward_of(op)), dtype_(dtype), spec_(spec), random_(spec.seed) {}
+      : op_(op), forward_(forward_of(op)), dtype_(dtype), spec_(spec), random_(spec.seed) {
+    if (!op.halves_axis()) return;
+    if (spec_.shape.size() == 0) spec_.shape.push_back(1);
+    int64_t& size = spec_.shape[spec.axis < 0 ? spec.axis + spec_.shape.size() : spec.axis];
+    if (size % 2 != 0) size *= 2;
+  }
 
   std::optional<Problem> draw(const Registry& registry) {
     Problem problem = {op_, draw_options(), Operands(op_.operand_count())};
@@ -76,9 +87,13 @@ class Drawer {
   double draw_real(const OptionDecl& field) {
     // Exact in every type, since it must also match in the widened call.
     if (field.name == "ignore_value") return random_.pick({-100.0, 0.5, 1.0});
+    if (std::isinf(field.highest) && random_.chance(0.15)) return random_.sign() * field.highest;
     for (;;) {
       const double value = random_.pick({0.0, 1e-4, 0.1, 0.3, 1.0, 2.7, 30.0, -0.7});
-      if (value >= field.lowest && value <= field.highest) return value;
+      if (value >= field.lowest && value <= field.highest) {
+        // The widened call must have its corners in the same places.
+        return is_corner(field) ? rounded_to(compute_type(dtype_), value) : value;
+      }
     }
   }
 
@@ -140,6 +155,11 @@ class Drawer {
       return vectors;
     }
     if (extent == Extent::kFull) return full;
+    if (extent == Extent::kHalved) {
+      Dims half = full;
+      half[axis] /= 2;
+      return half;
+    }
     if (extent == Extent::kScalar) return random_.chance(0.5) ? Dims{} : Dims{1};
     if (extent == Extent::kPerClass) return {full.size() > 0 ? full[axis] : 1};
     Dims shape;
@@ -198,8 +218,8 @@ class Drawer {
     Operands candidates;
     for (int i = 0; i < op_.input_count(); ++i) {
       const auto& input = problem.operands[i];
-      if (input && op_.inputs[i].in_place && arguments.extent(i) == Extent::kFull &&
-          input->dtype() == dtype && !overlaps_itself(input->layout())) {
+      if (input && op_.inputs[i].in_place && is_full(arguments, i) && input->dtype() == dtype &&
+          !overlaps_itself(input->layout())) {
         candidates.push_back(input);
       }
     }
@@ -251,7 +271,7 @@ class Drawer {
   const OpDecl& op_;
   const OpDecl& forward_;
   DType dtype_;
-  const Case& spec_;
+  Case spec_;
   Random random_;
   bool mixed_types_ = false;
   bool top_k_ = false;

@@ -24,12 +24,23 @@ void softmax(const Analysis& analysis, int64_t row) {
           [&](size_t j) { return analysis.declared(drift.softmax.p[j]) + drift.p(j); });
 }
 
+void softmin(const Analysis& analysis, int64_t row) {
+  Row z = analysis.exact.get_row(0, row);
+  for (Real& value : z) value = -value;
+  const Drift drift(analysis, z);
+  set_row(analysis, 1, row,
+          [&](size_t j) { return analysis.declared(drift.softmax.p[j]) + drift.p(j); });
+}
+
+// And softmin_grad, which has neither a scale nor a mask.
 void softmax_grad(const Analysis& analysis, int64_t row) {
   enum { kUpstream, kY, kGradX, kGradMask };
   const Row upstream = analysis.exact.get_row(kUpstream, row);
   const Row y = analysis.exact.get_row(kY, row);
   const Real mean = sum_of_sizes(upstream, y);
-  const Real scale = analysis.exact.arguments().options<oar_softmax_options>().scale;
+  const Arguments& arguments = analysis.exact.arguments();
+  const Real scale =
+      arguments.op.name == "softmin_grad" ? 1 : arguments.options<oar_softmax_options>().scale;
   const auto bound = [&](size_t j, Real factor) {
     return analysis.declared(factor * y[j] * (std::abs(upstream[j]) + mean)) +
            std::abs(factor) * analysis.compute.smallest_normal;
@@ -76,6 +87,8 @@ void each_row(const Analysis& analysis) {
 void add_softmax_rules(Rules& rules) {
   rules["softmax"] = each_row<softmax>;
   rules["softmax_grad"] = each_row<softmax_grad>;
+  rules["softmin"] = each_row<softmin>;
+  rules["softmin_grad"] = each_row<softmax_grad>;
   rules["log_softmax"] = each_row<log_softmax>;
   rules["log_softmax_grad"] = each_row<log_softmax_grad>;
   rules["logsumexp"] = each_row<logsumexp>;

@@ -29,7 +29,10 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
   for (const OptionDecl& field : forward.options.fields()) {
     const auto value = options.get<double>(field.offset);
     if (field.name == "ignore_value" && !std::isnan(value)) ignore_value_ = value;
+    if (is_corner(field) && std::isfinite(value)) corners_.push_back(value);
   }
+  const bool is_activation = forward.outputs[0].name == "y";
+  if (is_activation) corners_.insert(corners_.end(), {0.0, 1.0, 3.0, 6.0});
   const int rank = spec.shape.size();
   if (forward.projection >= 0) classes_ = spec.shape[rank - 1];
   if (!forward.has_axis() || rank == 0) return;
@@ -40,7 +43,7 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
 
 void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
   const bool primary = operand.name == forward_.inputs[forward_.primary].name;
-  if (primary && forward_.has_axis()) return fill_rows(buffer);
+  if (primary && forward_.has_axis() && !forward_.halves_axis()) return fill_rows(buffer);
   if (operand.domain == Domain::kClassLabel && is_integer(buffer.dtype())) {
     return fill_labels(buffer);
   }
@@ -64,7 +67,8 @@ double ValueSource::draw(const OperandDecl& operand, DType dtype) {
     return random_.chance(0.05) ? 0 : random_.uniform(-kLargestFactor, kLargestFactor);
   }
   if (operand.name.ends_with("weight")) {
-    return random_.chance(0.15) ? 0 : random_.uniform(0.25, kLargestFactor);
+    const double sign = forward_.name == "prelu" ? random_.sign() : 1;
+    return random_.chance(0.15) ? 0 : sign * random_.uniform(0.25, kLargestFactor);
   }
   if (operand.extent == Extent::kTarget) {
     return random_.chance(0.4) ? 0 : random_.uniform(0, 2) / static_cast<double>(classes_);
@@ -74,10 +78,19 @@ double ValueSource::draw(const OperandDecl& operand, DType dtype) {
   return ignore_value_ && random_.chance(0.2) ? *ignore_value_ : probability(70);
 }
 
+double ValueSource::near_a_corner() {
+  const double corner = random_.sign() * random_.pick(corners_);
+  return corner + random_.pick({0.0, 0.0, -1.0, -0.5, 0.5, 1.0}) * format_of(dtype_).ulp(corner);
+}
+
 double ValueSource::element() {
+  if (!corners_.empty() && spec_.values != Values::kTypical && random_.chance(0.15)) {
+    return near_a_corner();
+  }
   if (edge(0.4)) {
     const Format format = format_of(dtype_);
-    const double largest = forward_.input_count() == 1 ? format.largest : huge(dtype_);
+    const bool alone = forward_.input_count() == 1 && !forward_.halves_axis();
+    const double largest = alone ? format.largest : huge(dtype_);
     return random_.sign() * random_.pick({0.0, 1.0, kNan, kInf, largest, std::sqrt(largest) * 2,
                                           format.smallest_normal, format.smallest_normal / 4});
   }
@@ -136,10 +149,11 @@ std::vector<double> ValueSource::row() {
 }
 
 void ValueSource::fill_rows(Buffer& buffer) {
+  const double sign = forward_.name == "softmin" ? -1 : 1;
   for (int64_t r = 0; r * classes_ < buffer.size(); ++r) {
     const std::vector<double> x = row();
     const int64_t first = r / inner_ * inner_ * classes_ + r % inner_;
-    for (int64_t j = 0; j < classes_; ++j) buffer.set(first + j * inner_, x[j]);
+    for (int64_t j = 0; j < classes_; ++j) buffer.set(first + j * inner_, sign * x[j]);
     top_classes_.push_back(std::ranges::max_element(x) - x.begin());
   }
 }

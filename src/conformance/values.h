@@ -14,6 +14,12 @@ inline constexpr double kLargestFactor = 4;
 // A little beyond where exp underflows.
 inline double exp_range(DType dtype) { return dtype == DType::kF64 ? 760 : 110; }
 
+// An option that an activation compares with x, or gives in its place.
+inline bool is_corner(const OptionDecl& field) {
+  return field.name == "lambd" || field.name == "bias" || field.name == "threshold" ||
+         field.name == "value" || field.name == "min_val" || field.name == "max_val";
+}
+
 // Draws the inputs of a forward op, and the upstream gradients of its gradient op. Every value is
 // exact in the compute type, so a kernel loses nothing by reading a wider operand.
 class ValueSource {
@@ -35,6 +41,7 @@ class ValueSource {
 
   double draw(const OperandDecl& operand, DType dtype);
   double element();
+  double near_a_corner();
   double probability(double largest_log);
   double mask(DType dtype);
   std::vector<double> row();
@@ -56,6 +63,7 @@ class ValueSource {
   int64_t ignore_index_;
   std::optional<double> ignore_value_;
   std::vector<int64_t> top_classes_;
+  std::vector<double> corners_;  // where an activation may bend or jump, up to sign
 };
 
 }  // namespace oar::conformance

@@ -47,6 +47,11 @@ std::string shape_text(const Dims& expected) {
   return concat('[', text, ']');
 }
 
+// The input NAME, for the output "grad_NAME".
+int differentiated_by(const OpDecl& op, int output) {
+  return op.find_operand(op.operand(output).name.substr(kGradientPrefix.size()));
+}
+
 // `expected` is what Arguments::expected_dtype gives.
 bool dtype_fits(TypeRule rule, DType dtype, DType primary, DType expected) {
   switch (rule) {
@@ -106,7 +111,15 @@ Extent Arguments::extent(int operand) const {
 Dims Arguments::expected_shape(int operand) const {
   const Extent resolved = extent(operand);
   const Dims& full = primary().shape;
+  if (resolved == Extent::kBroadcast && operand >= op.input_count()) {
+    return tensors[differentiated_by(op, operand)].shape;
+  }
   if (resolved == Extent::kFull || resolved == Extent::kBroadcast) return full;
+  if (resolved == Extent::kHalved) {
+    Dims half = full;
+    half[axis.value_or(0)] /= 2;
+    return half;
+  }
   if (resolved == Extent::kScalar) return {};
   if (resolved == Extent::kPerClass) return {classes()};
   if (resolved == Extent::kClassVectors) return {classes(), kAnySize};
@@ -146,7 +159,7 @@ DType Arguments::expected_dtype(int operand) const {
     }
     case TypeRule::kOfInput: {
       const std::string_view name = op.operand(operand).name;
-      const int input = op.find_operand(name.substr(kGradientPrefix.size()));
+      const int input = differentiated_by(op, operand);
       if (has(input)) return tensors[input].dtype;
       fail(OAR_INVALID_ARGUMENT, name, ": expected a ", op.operand(input).name,
            " to differentiate, got none");
@@ -185,6 +198,10 @@ void Arguments::resolve_axis() {
          op.inputs[op.primary].name, " of shape ", primary().shape, ", got ", given);
   }
   axis = static_cast<int>(given < 0 ? given + rank : given);
+  if (op.halves_axis() && classes() % 2 != 0) {
+    fail(OAR_INVALID_ARGUMENT, op.inputs[op.primary].name, ": expected an even size along axis ",
+         given, ", got shape ", primary().shape);
+  }
 }
 
 void Arguments::check_dtype(int operand) const {
@@ -210,7 +227,7 @@ void Arguments::check_shape(int operand) const {
     if (tensor.size() == 1) return;
     fail(OAR_INVALID_ARGUMENT, declared.name, ": expected one element, got shape ", tensor.shape);
   }
-  if (resolved == Extent::kBroadcast) {
+  if (resolved == Extent::kBroadcast && operand < op.input_count()) {
     if (broadcasts_to(tensor.shape, primary().shape)) return;
     fail(OAR_INVALID_ARGUMENT, declared.name, ": expected a shape that broadcasts to ",
          primary().shape, ", got ", tensor.shape);
@@ -224,7 +241,8 @@ void Arguments::check_shape(int operand) const {
   }
   const bool by_classes = resolved == Extent::kPerClass || resolved == Extent::kClassVectors ||
                           (resolved == Extent::kProjection && operand != op.projection);
-  const int model = by_classes && op.projection >= 0 ? op.projection : op.primary;
+  int model = by_classes && op.projection >= 0 ? op.projection : op.primary;
+  if (resolved == Extent::kBroadcast) model = differentiated_by(op, operand);
   fail(OAR_INVALID_ARGUMENT, declared.name, ": expected shape ", shape_text(expected), " for ",
        op.inputs[model].name, " of shape ", tensors[model].shape, ", got ", tensor.shape, reading);
 }
@@ -239,8 +257,8 @@ void Arguments::check_overlap(int output) {
   for (int other = 0; other < output; ++other) {
     if (!has(other) || !may_overlap(tensor, tensors[other])) continue;
     const bool allowed = other < op.input_count() && declared.in_place &&
-                         op.inputs[other].in_place && extent(other) == Extent::kFull &&
-                         extent(output) == Extent::kFull;
+                         op.inputs[other].in_place && extent(output) == Extent::kFull &&
+                         (extent(other) == Extent::kFull || extent(other) == Extent::kBroadcast);
     if (!allowed || !same_view(tensor, tensors[other])) {
       fail(OAR_INVALID_ARGUMENT, declared.name, ": expected memory of its own",
            allowed ? ", or the very same view for an in-place call" : "", ", got an overlap with ",

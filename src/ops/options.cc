@@ -63,6 +63,7 @@ void OptionsDecl::import(const void* source, OptionValues& values) const {
 
 void check_real(const OptionDecl& field, double value) {
   if (value >= field.lowest && value <= field.highest) return;
+  if (std::isinf(field.lowest) && std::isinf(field.highest)) return;  // even NaN
   fail(OAR_INVALID_ARGUMENT, field.name, ": expected ", range_text(field), ", got ",
        number_text(value));
 }

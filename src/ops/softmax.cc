@@ -1,3 +1,5 @@
+#include <oarlock/activations.h>
+
 #include "ops/families.h"
 
 namespace oar {
@@ -24,6 +26,15 @@ void declare_softmax(std::vector<OpDecl>& ops) {
       {.inputs = {upstream, saved_y},
        .outputs = {optional(grad_x), optional({"grad_mask"})},
        .ulps = 8});
+
+  declare_pair(ops,
+               {.name = "softmin",
+                .inputs = {x},
+                .outputs = {y},
+                .options = {oar_softmin_options OAR_SOFTMIN_OPTIONS_INIT,
+                            {axis_option(offsetof(oar_softmin_options, axis))}},
+                .ulps = 8},
+               {.inputs = {upstream, saved_y}, .outputs = {grad_x}, .ulps = 8});
 
   declare_pair(ops,
                {.name = "log_softmax",

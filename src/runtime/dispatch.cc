@@ -21,6 +21,19 @@ Alignment alignment_of(Extent extent) {
   }
 }
 
+// See Extent::kHalved.
+bool plan_halves(const Arguments& arguments, std::span<const AlignedTensor> operands, Loop& loop) {
+  const int axis = arguments.axis.value_or(0);
+  Tensor half = arguments.primary();
+  half.shape[axis] /= 2;
+  if (!plan_loop(half, std::nullopt, operands, loop)) return false;
+  for (int i = 0; i < arguments.op.operand_count(); ++i) {
+    if (arguments.extent(i) != Extent::kFull) continue;
+    loop.operands[i].axis_stride = half.shape[axis] * arguments[i].strides[axis];
+  }
+  return true;
+}
+
 bool plan(const Arguments& arguments, Loop& loop) {
   std::array<AlignedTensor, kMaxOperands> operands;
   const int count = arguments.op.operand_count();
@@ -28,7 +41,9 @@ bool plan(const Arguments& arguments, Loop& loop) {
     operands[i] = arguments.has(i) ? AlignedTensor{&arguments[i], alignment_of(arguments.extent(i))}
                                    : AlignedTensor{};
   }
-  return plan_loop(arguments.primary(), arguments.axis, std::span(operands).first(count), loop);
+  const auto used = std::span(operands).first(count);
+  if (arguments.op.halves_axis()) return plan_halves(arguments, used, loop);
+  return plan_loop(arguments.primary(), arguments.axis, used, loop);
 }
 
 // Returns the memory that all of the operands are in.

@@ -6,9 +6,10 @@
 namespace oar {
 namespace {
 
-// A broadcast operand is written out in full, or its dimensions would still not merge.
+// A broadcast input is written out in full, or its dimensions would still not merge.
 const Dims& packed_shape(const Arguments& arguments, int operand) {
-  const bool broadcast = arguments.extent(operand) == Extent::kBroadcast;
+  const bool broadcast =
+      arguments.extent(operand) == Extent::kBroadcast && operand < arguments.op.input_count();
   return broadcast ? arguments.primary().shape : arguments[operand].shape;
 }
 

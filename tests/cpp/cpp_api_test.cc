@@ -96,6 +96,12 @@ struct Named {
 #name, [](Context & context, const Named& t) { oarlock::name(context, __VA_ARGS__); } \
   }
 
+// An activation whose gradient is taken from x, with any options after its tensors.
+#define ACTIVATION(name, ...)                            \
+  CALL(name, t("x"), t("y") __VA_OPT__(, ) __VA_ARGS__), \
+      CALL(name##_grad, t("upstream"), t("x"), t("grad_x") __VA_OPT__(, ) __VA_ARGS__)
+#define NUMBER(field) .field = t.option<double>(#field)
+
 TEST(CppApi, EachFunctionReachesItsOp) {
   const std::map<std::string, void (*)(Context&, const Named&)> calls = {
       CALL(relu, t("x"), t("y")),
@@ -108,6 +114,31 @@ TEST(CppApi, EachFunctionReachesItsOp) {
       CALL(silu_grad, t("upstream"), t("x"), t("grad_x")),
       CALL(gelu, t("x"), t("y"), t.gelu()),
       CALL(gelu_grad, t("upstream"), t("x"), t("grad_x"), t.gelu()),
+      ACTIVATION(relu6),
+      ACTIVATION(leaky_relu, {NUMBER(negative_slope)}),
+      ACTIVATION(elu, {NUMBER(alpha)}),
+      ACTIVATION(celu, {NUMBER(alpha)}),
+      ACTIVATION(selu, {NUMBER(alpha), NUMBER(gamma)}),
+      ACTIVATION(softplus, {NUMBER(beta), NUMBER(threshold)}),
+      ACTIVATION(softsign),
+      ACTIVATION(mish),
+      ACTIVATION(logsigmoid),
+      ACTIVATION(hardtanh, {NUMBER(min_val), NUMBER(max_val)}),
+      ACTIVATION(hardsigmoid, {NUMBER(alpha), NUMBER(beta)}),
+      ACTIVATION(hardswish),
+      ACTIVATION(hardshrink, {NUMBER(lambd)}),
+      ACTIVATION(softshrink, {NUMBER(lambd), NUMBER(bias)}),
+      ACTIVATION(tanhshrink),
+      ACTIVATION(threshold, {NUMBER(threshold), NUMBER(value)}),
+      ACTIVATION(glu, {t.axis()}),
+      CALL(softmin, t("x"), t("y"), {t.axis()}),
+      CALL(softmin_grad, t("upstream"), t("y"), t("grad_x"), {t.axis()}),
+      CALL(prelu, t("x"), t("weight"), t("y")),
+      CALL(prelu_grad, t("upstream"), t("x"), t("weight"), t("grad_x"), t("grad_weight")),
+      CALL(swiglu, t("gate"), t("up"), t("y")),
+      CALL(swiglu_grad, t("upstream"), t("gate"), t("up"), t("grad_gate"), t("grad_up")),
+      CALL(geglu, t("gate"), t("up"), t("y"), t.gelu()),
+      CALL(geglu_grad, t("upstream"), t("gate"), t("up"), t("grad_gate"), t("grad_up"), t.gelu()),
       CALL(softmax, t("x"), t("y"), t.softmax(t("mask"))),
       CALL(softmax_grad, t("upstream"), t("y"), t("grad_x"), t.softmax(), t("grad_mask")),
       CALL(log_softmax, t("x"), t("y"), {t.axis()}),
@@ -167,6 +198,18 @@ bool has_defaults_of(std::string_view op) {
 
 TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::GeluOptions>("gelu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LeakyReluOptions>("leaky_relu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::EluOptions>("elu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::CeluOptions>("celu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SeluOptions>("selu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SoftplusOptions>("softplus"));
+  EXPECT_TRUE(has_defaults_of<oarlock::HardtanhOptions>("hardtanh"));
+  EXPECT_TRUE(has_defaults_of<oarlock::HardsigmoidOptions>("hardsigmoid"));
+  EXPECT_TRUE(has_defaults_of<oarlock::HardshrinkOptions>("hardshrink"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SoftshrinkOptions>("softshrink"));
+  EXPECT_TRUE(has_defaults_of<oarlock::ThresholdOptions>("threshold"));
+  EXPECT_TRUE(has_defaults_of<oarlock::GluOptions>("glu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SoftminOptions>("softmin"));
   EXPECT_TRUE(has_defaults_of<oarlock::SoftmaxOptions>("softmax"));
   EXPECT_TRUE(has_defaults_of<oarlock::LogSoftmaxOptions>("log_softmax"));
   EXPECT_TRUE(has_defaults_of<oarlock::LogsumexpOptions>("logsumexp"));

@@ -30,7 +30,8 @@ struct Pair {
       if (links[i].kind == Kind::kSaved) {
         backward.operands[i] = tensor;
       } else if (tensor != nullptr && is_float(tensor->dtype())) {
-        const bool broadcasts = arguments.extent(source) == Extent::kBroadcast;
+        const bool broadcasts = arguments.extent(source) == Extent::kBroadcast &&
+                                op.operand(i).extent != Extent::kBroadcast;
         auto own = std::make_shared<Buffer>(
             DType::kF64, broadcasts ? arguments.primary().shape : tensor->tensor().shape);
         for (int64_t k = 0; k < own->size(); ++k) own->set(k, random.uniform(-1, 1));
@@ -74,7 +75,7 @@ struct Pair {
   std::vector<GradientLink> links;
 };
 
-// A gradient has the primary's shape, even for an input that broadcasts.
+// A gradient may have the primary's shape, even for an input that broadcasts.
 std::vector<double> summed_to(const Dims& shape, const Buffer& gradient) {
   std::vector<double> sums(shape.product(), 0);
   const Dims strides = dense_strides(shape);

@@ -12,7 +12,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import oarlock.torch as ot
 
 OUR_OWN = {"hinge_loss", "logsumexp", "HingeLoss", "token_scores", "linear_kl_div"}
-BUILT_IN = {"gelu": lambda input, approximate="none": None}
+OUR_OWN |= {"swiglu", "geglu"}
+BUILT_IN = {
+    "gelu": lambda input, approximate="none": None,
+    "hardshrink": lambda input, lambd=0.5: None,
+    "logsigmoid": lambda input: None,
+    "prelu": lambda input, weight: None,
+    "softplus": lambda input, beta=1.0, threshold=20.0: None,
+    "softshrink": lambda input, lambd=0.5: None,
+}
 
 
 def ordinary_parameters(function):
@@ -43,6 +51,11 @@ CALLS = {
     "sigmoid": lambda m, x: m.sigmoid(x),
     "silu": lambda m, x: m.silu(x),
     "gelu": lambda m, x: m.gelu(x),
+    "mish": lambda m, x: m.mish(x),
+    "softplus": lambda m, x: m.softplus(x),
+    "glu": lambda m, x: m.glu(x),
+    "prelu": lambda m, x: m.prelu(x, x[0, :, 0]),
+    "softmin": lambda m, x: m.softmin(x, 0),
     "softmax": lambda m, x: m.softmax(x, 0),
     "softmax in f32": lambda m, x: m.softmax(x, -1, dtype=torch.float32),
     "log_softmax in f32": lambda m, x: m.log_softmax(x, 1, dtype=torch.float32),

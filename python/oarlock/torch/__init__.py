@@ -4,7 +4,31 @@ The functions have the names, signatures and defaults of `torch.nn.functional`, 
 those of `torch.nn`. Options that PyTorch lacks are keyword-only.
 """
 
-from oarlock.torch._activations import gelu, relu, sigmoid, silu, tanh
+from oarlock.torch._activations import (
+    celu,
+    elu,
+    gelu,
+    hardshrink,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softplus,
+    softshrink,
+    softsign,
+    tanh,
+    tanhshrink,
+    threshold,
+)
+from oarlock.torch._gates import geglu, glu, swiglu
 from oarlock.torch._head import linear_cross_entropy, linear_kl_div, token_scores
 from oarlock.torch._losses import (
     binary_cross_entropy,
@@ -19,7 +43,7 @@ from oarlock.torch._modules import (
     HingeLoss,
     LinearCrossEntropyLoss,
 )
-from oarlock.torch._softmax import log_softmax, logsumexp, softmax
+from oarlock.torch._softmax import log_softmax, logsumexp, softmax, softmin
 
 __all__ = [
     "BCELoss",
@@ -29,17 +53,38 @@ __all__ = [
     "LinearCrossEntropyLoss",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "celu",
     "cross_entropy",
+    "elu",
+    "geglu",
     "gelu",
+    "glu",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
     "hinge_loss",
+    "leaky_relu",
     "linear_cross_entropy",
     "linear_kl_div",
     "log_softmax",
+    "logsigmoid",
     "logsumexp",
+    "mish",
+    "prelu",
     "relu",
+    "relu6",
+    "selu",
     "sigmoid",
     "silu",
     "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "swiglu",
     "tanh",
+    "tanhshrink",
+    "threshold",
     "token_scores",
 ]

@@ -1,8 +1,10 @@
 """Pointwise activations."""
 
+import torch
 from torch import Tensor
 
-from oarlock.torch._conventions import as_float
+from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock.torch._conventions import as_float, is_cuda_autocast
 from oarlock.torch._operator import Operator
 
 _relu = Operator("relu")
@@ -10,6 +12,23 @@ _tanh = Operator("tanh")
 _sigmoid = Operator("sigmoid")
 _silu = Operator("silu")
 _gelu = Operator("gelu")
+_relu6 = Operator("relu6")
+_leaky_relu = Operator("leaky_relu")
+_elu = Operator("elu")
+_celu = Operator("celu")
+_selu = Operator("selu")
+_softplus = Operator("softplus")
+_softsign = Operator("softsign")
+_mish = Operator("mish")
+_logsigmoid = Operator("logsigmoid")
+_hardtanh = Operator("hardtanh")
+_hardsigmoid = Operator("hardsigmoid")
+_hardswish = Operator("hardswish")
+_hardshrink = Operator("hardshrink")
+_softshrink = Operator("softshrink")
+_tanhshrink = Operator("tanhshrink")
+_threshold = Operator("threshold")
+_prelu = Operator("prelu")
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -35,3 +54,118 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return input times its normal distribution function; "tanh" takes the approximation."""
     return _gelu.activate(input, {"approximate": approximate})
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return min(max(input, 0), 6)."""
+    return _relu6.activate(input, {}, inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """Return input where it is positive, else negative_slope * input."""
+    return _leaky_relu.activate(input, {"negative_slope": negative_slope}, inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Return input where it is positive, else alpha * (exp(input) - 1)."""
+    return _elu.activate(input, {"alpha": alpha}, inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Return input where it is positive, else alpha * (exp(input / alpha) - 1)."""
+    return _celu.activate(input, {"alpha": alpha}, inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return 1.0507 * elu(input, 1.6733), which keeps a mean of 0 and a variance of 1."""
+    return _selu.activate(input, {}, inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Return log(1 + exp(beta * input)) / beta, or input itself where beta * input > threshold."""
+    if is_cuda_autocast(input):
+        input = input.float()
+    return _softplus.activate(input, {"beta": beta, "threshold": threshold})
+
+
+def softsign(input: Tensor) -> Tensor:
+    """Return input / (1 + |input|)."""
+    return _softsign.activate(as_float(input), {})
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return input * tanh(softplus(input))."""
+    return _mish.activate(input, {}, inplace)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """Return log(sigmoid(input))."""
+    return _logsigmoid.activate(input, {})
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Return input, clamped to [min_val, max_val]."""
+    return _hardtanh.activate(input, {"min_val": min_val, "max_val": max_val}, inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return input / 6 + 1 / 2, clamped to [0, 1]."""
+    return _hardsigmoid.activate(input, {}, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return input * hardsigmoid(input)."""
+    return _hardswish.activate(input, {}, inplace)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Return 0 where |input| <= lambd, else input."""
+    return _hardshrink.activate(input, {"lambd": lambd})
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Return 0 where |input| <= lambd, else input moved toward 0 by lambd."""
+    is_half = isinstance(input, Tensor) and input.dtype == torch.float16
+    if is_half and isinstance(lambd, int | float) and lambd > torch.finfo(torch.float16).max:
+        raise ArgumentError(f"softshrink: lambd: expected a number in float16's range, got {lambd}")
+    return _softshrink.activate(input, {"lambd": lambd})
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """Return input - tanh(input), which keeps its accuracy near 0."""
+    return _tanhshrink.activate(as_float(input), {})
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Return `value` where input <= threshold, else input."""
+    return _threshold.activate(input, {"threshold": threshold, "value": value}, inplace)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """Return input where it is positive, else weight * input.
+
+    `weight` is one slope, or one for each channel, which is dimension 1 of the input.
+    """
+    _prelu.check_types((input, weight))
+    channels = input.shape[1] if input.dim() > 1 else 1
+    if weight.dim() > 1 or (weight.numel() != 1 and weight.numel() != channels):
+        raise ArgumentError(
+            f"prelu: weight: expected shape [], [1] or [{channels}] for input of shape "
+            f"{list(input.shape)}, got {list(weight.shape)}"
+        )
+    if not input.is_meta and torch.is_autocast_enabled(input.device.type):
+        # The kernel reads the weight in its own type.
+        if input.is_floating_point() and input.dtype != torch.float64:
+            input = input.to(torch.get_autocast_dtype(input.device.type))
+    elif weight.dtype != input.dtype:
+        raise ArgumentTypeError(
+            f"prelu: weight: expected {input.dtype}, as input is, got {weight.dtype}"
+        )
+    if input.dim() == 0:
+        weight = weight.reshape(())
+    elif input.dim() > 2 and weight.numel() != 1:
+        weight = weight.reshape(channels, *[1] * (input.dim() - 2))
+    result: Tensor = _prelu.run((input, weight), {})[0]
+    return result

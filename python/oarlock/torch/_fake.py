@@ -51,6 +51,8 @@ def _shape(op: Op, extent: Extent, primary: Tensor, options: Options) -> list[in
         extent = Extent.FULL if axis is None else Extent.PER_ROW
     if extent is Extent.FULL:
         return None
+    if extent is Extent.HALVED:
+        return [size // 2 if d == axis else size for d, size in enumerate(primary.shape)]
     rows = [
         1 if d == axis else size
         for d, size in enumerate(primary.shape)

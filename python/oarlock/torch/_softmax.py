@@ -11,6 +11,7 @@ from oarlock.torch._fake import resolve_dim
 from oarlock.torch._operator import Operator
 
 _softmax = Operator("softmax")
+_softmin = Operator("softmin")
 _log_softmax = Operator("log_softmax")
 _logsumexp = Operator("logsumexp")
 
@@ -38,6 +39,20 @@ def softmax(
         input, wide = _convert("softmax", input, dtype)
     options = {"axis": dim, "scale": scale, "masked_rows": masked_rows}
     result: Tensor = _softmax.run((input, mask), options, (True,), wide)[0]
+    return result
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Return softmax(-input) along a dimension."""
+    if dim is None:
+        dim = implicit_dim("softmin", input, _stacklevel)
+    if dtype is None:
+        wide = is_cuda_autocast(input)
+    else:
+        input, wide = _convert("softmin", input, dtype)
+    result: Tensor = _softmin.run((input,), {"axis": dim}, (True,), wide)[0]
     return result
 
 

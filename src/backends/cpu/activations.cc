@@ -70,6 +70,42 @@ oar_status run_another_entry(const KernelCall& call) {
   return found != nullptr ? found(call) : OAR_INTERNAL_ERROR;
 }
 
+// The pointwise formula, with each operand of the shape of x split into `up` and an added `gate`.
+template <bool kIsGradient>
+oar_status glu_kernel(const KernelCall& call) {
+  constexpr int kX = kIsGradient ? 1 : 0;
+  constexpr int kOutput = kX + 1;
+  constexpr int kAdded = kFirstAddedOperand - kX;  // from an operand to its second half
+  Loop loop = *call.loop;
+  for (const int operand : {kX, kOutput}) {
+    Loop::Operand& half = loop.operands[operand + kAdded] = loop.operands[operand];
+    if (loop.count > 0) half.data += half.axis_stride * size_of(half.dtype);
+  }
+  const KernelCall halves = {call.arguments, &loop, call.executor, call.stream, call.workspace};
+  if constexpr (kIsGradient) {
+    run_map(halves, std::array<Source, 3>{{{0}, {kX + kAdded}, {kX}}},
+            {{.formula = &OAR_COMPILED(glu_grad),
+              .output = kOutput + kAdded,
+              .second_output = kOutput}});
+  } else {
+    run_map(halves, std::array<Source, 2>{{{kX + kAdded}, {kX}}}, {{&OAR_COMPILED(glu), kOutput}});
+  }
+  return OAR_OK;
+}
+
+constexpr int kGradWeight = 4;
+
+oar_status prelu_grad_kernel(const KernelCall& call) {
+  run_summing_map(
+      call, Sources(call.arguments).all(),
+      {.formula = &OAR_COMPILED(prelu_grad), .output = 3, .second_output = kGradWeight});
+  return OAR_OK;
+}
+
+size_t prelu_grad_bytes(const Arguments& arguments) {
+  return summing_map_bytes(arguments, kGradWeight);
+}
+
 // An op's first entry is its kernel.
 HWY_NOINLINE void add_once(std::vector<Kernel>& kernels, std::string_view op, KernelFunction run) {
   const auto is_known = [&](const Kernel& kernel) { return kernel.op == op; };
@@ -79,6 +115,11 @@ HWY_NOINLINE void add_once(std::vector<Kernel>& kernels, std::string_view op, Ke
 void add_activations(std::vector<Kernel>& kernels) {
   for_each_pointwise_op(
       [&]<class Entry>(Entry /*entry*/) { add_once(kernels, Entry::kOp, pointwise<Entry>); });
+  add_map(kernels, "glu", glu_kernel<false>);
+  add_map(kernels, "glu_grad", glu_kernel<true>);
+  for (const DType dtype : kFloatTypes) {
+    kernels.push_back({"prelu_grad", dtype, LoopShape::kMap, prelu_grad_kernel, prelu_grad_bytes});
+  }
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
 inline constexpr int kMaxFormulaInputs = 8;
+// From here on, a kernel may add operands of its own to a copy of the loop.
+inline constexpr int kFirstAddedOperand = kMaxOperands - 2;
 
 // Where a formula's argument comes from: an operand, or `constant` if there is none.
 struct Source {
@@ -134,6 +136,11 @@ struct Pass {
 // a source is outside its domain.
 std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
                               std::initializer_list<Pass> passes);
+
+// For a pass whose second output is summed over the dimensions along which it is broadcast. It
+// needs a workspace, and checks no domain.
+void run_summing_map(const KernelCall& call, std::span<const Source> sources, const Pass& pass);
+size_t summing_map_bytes(const Arguments& arguments, int summed);
 
 // The op's inputs in order, with 1 for those that are absent.
 struct Sources {

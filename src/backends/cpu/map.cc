@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "backends/cpu/broadcast_sum-inl.h"
 #include "backends/cpu/map-inl.h"
 #include "backends/cpu/reduction.h"
 #include "backends/cpu/tasks.h"
@@ -59,15 +60,20 @@ bool all_zero_or_one(Stream<T> stream, int count) {
   return all_lanes(faults == 0);
 }
 
+bool is_present(const KernelCall& call, int operand) {
+  return operand >= 0 && (operand >= kFirstAddedOperand || call.arguments.has(operand));
+}
+
 template <class T>
 class Input {
  public:
   void open(const KernelCall& call, Source source) {
-    const bool present = source.operand >= 0 && call.arguments.has(source.operand);
+    const bool present = is_present(call, source.operand);
     auto value = static_cast<T>(source.constant);
     if (present) {
       view_ = View(*call.loop, source.operand);
-      domain_ = call.arguments.op.inputs[source.operand].domain;
+      if (source.operand < kFirstAddedOperand)
+        domain_ = call.arguments.op.inputs[source.operand].domain;
       if (view_.is_constant()) read_points(view_, 0, 1, &value);
     }
     constant_ = !present || view_.is_constant();
@@ -103,7 +109,7 @@ class Output {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the formula fills buffer_
   Output(const KernelCall& call, int operand, int64_t first, int count)
       : first_(first), count_(count), is_summed_(operand == Pass::kSum) {
-    if (operand < 0 || !call.arguments.has(operand)) return;
+    if (!is_present(call, operand)) return;
     view_.emplace(*call.loop, operand);
     direct_ = in_place<T>(*view_, first, count);
   }
@@ -184,7 +190,63 @@ std::optional<double> run(const KernelCall& call, std::span<const Source> source
   return in_domain ? std::optional(sum) : std::nullopt;
 }
 
+template <class T>
+struct SummingJob {
+  const KernelCall& call;
+  std::span<const Source> sources;
+  const Pass& pass;
+  const BroadcastSum& sum;
+
+  double operator()(int64_t first_part, int64_t end_part) const {
+    std::array<Input<T>, kMaxFormulaInputs> inputs;
+    std::array<Stream<T>, kMaxFormulaInputs> streams = {};
+    for (size_t i = 0; i < sources.size(); ++i) inputs[i].open(call, sources[i]);
+    const int64_t part_size = round_up(ceil_div(call.loop->count, sum.parts()), kChunk);
+    Buffer<T, kChunk> terms;
+    for (int64_t part = first_part; part < end_part; ++part) {
+      sum.clear(part);
+      const int64_t end = std::min((part + 1) * part_size, call.loop->count);
+      for (int64_t first = part * part_size; first < end; first += kChunk) {
+        const auto count = static_cast<int>(std::min<int64_t>(kChunk, end - first));
+        for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
+        Output<T> output(call, pass.output, first, count);
+        pass.formula->for_type<T>()(streams.data(), output.data(), terms.data(),
+                                    static_cast<int>(round_up(count, kStencilStep<T>)));
+        output.finish();
+        sum.add(part, first, count, terms.data());
+      }
+    }
+    return 0;
+  }
+};
+
 }  // namespace
+
+size_t summing_map_bytes(const Arguments& arguments, int summed) {
+  return BroadcastSum::workspace_bytes(arguments, summed);
+}
+
+void run_summing_map(const KernelCall& call, std::span<const Source> sources, const Pass& pass) {
+  const Arguments& arguments = call.arguments;
+  if (!arguments.has(pass.second_output)) {
+    run_map(call, sources, {pass});
+    return;
+  }
+  if (call.loop->count == 0) {
+    const Tensor& sums = arguments[pass.second_output];
+    for (int64_t i = 0; i < sums.size(); ++i) store_element(sums.element(i), sums.dtype, 0);
+    return;
+  }
+  const FloatMode mode(Subnormals::kKeep);
+  const BroadcastSum sum(call, pass.second_output);
+  const Work work = {sum.parts(), call.loop->count / sum.parts(), Subnormals::kKeep};
+  if (arguments.primary().dtype == DType::kF64) {
+    sum_over_tasks(call.executor, work, SummingJob<double>{call, sources, pass, sum});
+  } else {
+    sum_over_tasks(call.executor, work, SummingJob<float>{call, sources, pass, sum});
+  }
+  sum.finish();
+}
 
 std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
                               std::initializer_list<Pass> passes) {

@@ -11,16 +11,26 @@ HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 namespace {
 
+// softmin runs softmax's sweeps, without a mask.
+bool is_softmin(const KernelCall& call) { return call.arguments.op.name.starts_with("softmin"); }
+
+oar_softmax_options options_of(const KernelCall& call) {
+  if (is_softmin(call)) return OAR_SOFTMAX_OPTIONS_INIT;
+  return call.arguments.options<oar_softmax_options>();
+}
+
 template <class T>
 class Softmax {
  public:
   using V = Vec<T>;
-  enum { kX, kMask, kY };
+  enum { kX, kMask };
 
   explicit Softmax(const KernelCall& call)
-      : options_(call.arguments.options<oar_softmax_options>()),
-        logits_(call, kX, {.scale = options_.scale, .mask = kMask}),
-        y_(call, kY) {}
+      : options_(options_of(call)),
+        logits_(call, kX,
+                is_softmin(call) ? LogitTransform{.negates = true}
+                                 : LogitTransform{.scale = options_.scale, .mask = kMask}),
+        y_(call, call.arguments.op.input_count()) {}
 
   void operator()(const Tile& tile) {
     PerRow<T> max;
@@ -71,7 +81,7 @@ class SoftmaxGrad {
   enum { kUpstream, kY, kGradX, kGradMask };
 
   explicit SoftmaxGrad(const KernelCall& call)
-      : scale_(call.arguments.options<oar_softmax_options>().scale),
+      : scale_(is_softmin(call) ? -1 : options_of(call).scale),
         upstream_(call, kUpstream),
         y_(call, kY),
         grad_x_(call, kGradX),
@@ -224,6 +234,8 @@ void add(std::vector<Kernel>& kernels, std::string_view op) {
 void add_softmax(std::vector<Kernel>& kernels) {
   add<Softmax>(kernels, "softmax");
   add<SoftmaxGrad>(kernels, "softmax_grad");
+  add<Softmax>(kernels, "softmin");
+  add<SoftmaxGrad>(kernels, "softmin_grad");
   add<LogSoftmax>(kernels, "log_softmax");
   add<LogSoftmaxGrad>(kernels, "log_softmax_grad");
   add<LogSumExp>(kernels, "logsumexp");

@@ -6,4 +6,5 @@ target_sources(oarlock_core PRIVATE
   distribution.cc
   head.cc
   pointwise_losses.cc
+  rectifiers.cc
   softmax.cc)

@@ -1,6 +1,6 @@
-#include <numbers>
+#include "backends/reference/activations.h"
 
-#include "backends/reference/families.h"
+#include <numbers>
 
 namespace oar::reference {
 namespace {
@@ -38,48 +38,138 @@ Real gelu_grad(Real upstream, Real x, const Arguments& arguments) {
   return times(upstream, sigmoid(u) + times(x * gelu_argument_slope(x), sigmoid(u) * sigmoid(-u)));
 }
 
-// Calls a formula that may or may not want the call's options.
-template <class Formula, class... Values>
-Real evaluate(Formula formula, const Call& call, Values... values) {
-  if constexpr (std::is_invocable_v<Formula, Values...>) {
-    return formula(values...);
-  } else {
-    return formula(values..., call.arguments());
+Real silu(Real x) { return times(x, sigmoid(x)); }
+Real silu_grad(Real upstream, Real x) {
+  return times(upstream, times(sigmoid(x), 1 + times(x, sigmoid(-x))));
+}
+
+// gamma x above 0, and gamma alpha (exp(x / width) - 1) below.
+struct ExponentialUnit {
+  Real alpha;
+  Real gamma;
+  Real width;
+};
+
+template <class UnitOf>
+void define_exponential_unit(Definitions& ops, const std::string& name, UnitOf unit_of) {
+  define_activation(
+      ops, name,
+      [unit_of](Real x, const Arguments& arguments) {
+        const auto [alpha, gamma, width] = unit_of(arguments);
+        return times(gamma, x > 0 ? x : alpha * std::expm1(x / width));
+      },
+      [unit_of](Real upstream, Real x, const Arguments& arguments) {
+        const auto [alpha, gamma, width] = unit_of(arguments);
+        return times(upstream, gamma * (x > 0 ? 1 : alpha / width * std::exp(x / width)));
+      });
+}
+
+Real scaled_softplus(Real x, const Arguments& arguments) {
+  const auto [size, beta, threshold] = arguments.options<oar_softplus_options>();
+  return beta * x > threshold ? x : softplus(beta * x) / beta;
+}
+
+Real scaled_softplus_grad(Real upstream, Real x, const Arguments& arguments) {
+  const auto [size, beta, threshold] = arguments.options<oar_softplus_options>();
+  return times(upstream, beta * x > threshold ? 1 : sigmoid(beta * x));
+}
+
+Real mish_grad(Real upstream, Real x) {
+  const Real cosh = std::cosh(softplus(x));
+  return times(upstream, std::tanh(softplus(x)) + times(x, sigmoid(x) / (cosh * cosh)));
+}
+
+// Near 0, from the series of x cosh(x) - sinh(x), whose terms have one sign.
+Real tanhshrink(Real x) {
+  if (!(std::abs(x) < 1)) return x - std::tanh(x);
+  Real sum = 0;
+  Real power = x;  // x^(k + 1) / (k + 1)!
+  for (int k = 2; k <= 24; k += 2) {
+    power *= x * x / (k * (k + 1));
+    sum += k * power;
+  }
+  return sum / std::cosh(x);
+}
+
+// activation(gate) * up, as a plain product: an infinity times 0 is NaN.
+template <class Forward, class Gradient>
+void define_gate(Definitions& ops, const std::string& name, Forward forward, Gradient gradient) {
+  ops[name] = [forward](const Call& call) {
+    for (int64_t i = 0; i < call.rows(); ++i) {
+      call.set(2, i, evaluate(forward, call, call.get(0, i)) * call.get(1, i));
+    }
+  };
+  ops[name + "_grad"] = [forward, gradient](const Call& call) {
+    for (int64_t i = 0; i < call.rows(); ++i) {
+      const Real upstream = call.get(0, i);
+      const Real gate = call.get(1, i);
+      call.set(3, i, upstream * call.get(2, i) * evaluate(gradient, call, Real{1}, gate));
+      call.set(4, i, upstream * evaluate(forward, call, gate));
+    }
+  };
+}
+
+void glu(const Call& call) {
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row x = call.get_row(0, row);
+    Row y(x.size() / 2);
+    for (size_t j = 0; j < y.size(); ++j) y[j] = x[j] * sigmoid(x[y.size() + j]);
+    call.set_row(1, row, y);
   }
 }
 
-// `forward` takes x; `gradient` takes the upstream gradient and the saved x or y.
-template <class Forward, class Gradient>
-void define(Definitions& ops, const std::string& name, Forward forward, Gradient gradient) {
-  ops[name] = [forward](const Call& call) {
-    for (int64_t i = 0; i < call.rows(); ++i) {
-      call.set(1, i, evaluate(forward, call, call.get(0, i)));
+void glu_grad(const Call& call) {
+  const int64_t half = call.classes() / 2;
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row x = call.get_row(1, row);
+    Row gradient(x.size());
+    for (int64_t j = 0; j < half; ++j) {
+      gradient[j] = call.get(0, row, j) * sigmoid(x[half + j]);
+      gradient[half + j] = gradient[j] * sigmoid(-x[half + j]) * x[j];
     }
-  };
-  ops[name + "_grad"] = [gradient](const Call& call) {
-    for (int64_t i = 0; i < call.rows(); ++i) {
-      call.set(2, i, evaluate(gradient, call, call.get(0, i), call.get(1, i)));
-    }
-  };
+    call.set_row(2, row, gradient);
+  }
 }
 
 }  // namespace
 
 void define_activations(Definitions& ops) {
-  define(
-      ops, "relu", [](Real x) { return at_least(x, 0); },
-      [](Real upstream, Real y) { return y > 0 ? upstream : (y <= 0 ? 0 : kNaN); });
-  define(
+  define_rectifiers(ops);
+  define_activation(
       ops, "tanh", [](Real x) { return std::tanh(x); },
       [](Real upstream, Real y) { return times(upstream, (1 - y) * (1 + y)); });
-  define(ops, "sigmoid", sigmoid,
-         [](Real upstream, Real y) { return times(upstream, y * (1 - y)); });
-  define(
-      ops, "silu", [](Real x) { return times(x, sigmoid(x)); },
-      [](Real upstream, Real x) {
-        return times(upstream, times(sigmoid(x), 1 + times(x, sigmoid(-x))));
-      });
-  define(ops, "gelu", gelu, gelu_grad);
+  define_activation(ops, "sigmoid", sigmoid,
+                    [](Real upstream, Real y) { return times(upstream, y * (1 - y)); });
+  define_activation(ops, "silu", silu, silu_grad);
+  define_activation(ops, "gelu", gelu, gelu_grad);
+  define_exponential_unit(ops, "elu", [](const Arguments& arguments) {
+    return ExponentialUnit{arguments.options<oar_elu_options>().alpha, 1, 1};
+  });
+  define_exponential_unit(ops, "celu", [](const Arguments& arguments) {
+    const Real alpha = arguments.options<oar_celu_options>().alpha;
+    return ExponentialUnit{alpha, 1, alpha};
+  });
+  define_exponential_unit(ops, "selu", [](const Arguments& arguments) {
+    const auto options = arguments.options<oar_selu_options>();
+    return ExponentialUnit{options.alpha, options.gamma, 1};
+  });
+  define_activation(ops, "softplus", scaled_softplus, scaled_softplus_grad);
+  define_activation(
+      ops, "softsign",
+      [](Real x) { return std::isinf(x) ? std::copysign(Real{1}, x) : x / (1 + std::abs(x)); },
+      [](Real upstream, Real x) { return times(upstream, std::pow(1 + std::abs(x), -2)); });
+  define_activation(
+      ops, "mish", [](Real x) { return times(x, std::tanh(softplus(x))); }, mish_grad);
+  define_activation(
+      ops, "logsigmoid", [](Real x) { return -softplus(-x); },
+      [](Real upstream, Real x) { return times(upstream, sigmoid(-x)); });
+  define_activation(ops, "tanhshrink", tanhshrink, [](Real upstream, Real x) {
+    return times(upstream, std::tanh(x) * std::tanh(x));
+  });
+  ops["glu"] = glu;
+  ops["glu_grad"] = glu_grad;
+  define_gate(ops, "swiglu", silu, silu_grad);
+  define_gate(ops, "geglu", gelu, gelu_grad);
 }
 
 }  // namespace oar::reference

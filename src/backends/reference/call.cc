@@ -105,4 +105,23 @@ void Call::set_row(int operand, int64_t row, const Row& values) const {
   }
 }
 
+int64_t Call::broadcast_index(int operand, int64_t row) const {
+  const Dims& shape = arguments_[operand].shape;
+  const int lacking = row_shape_.size() - shape.size();
+  int64_t index = 0;
+  int64_t stride = 1;
+  for (int d = shape.size() - 1; d >= 0; --d) {
+    if (shape[d] > 1) index += row % shape[d] * stride;
+    stride *= shape[d];
+    row /= row_shape_[d + lacking];
+  }
+  return index;
+}
+
+void Call::set_elements(int operand, const Row& values) const {
+  for (int64_t i = 0; has(operand) && i < std::ssize(values); ++i) {
+    store(arguments_[operand].element(i), arguments_[operand].dtype, values[i]);
+  }
+}
+
 }  // namespace oar::reference

@@ -30,6 +30,11 @@ class Call {
   void set(int operand, int64_t row, Real value) const;
   void set_row(int operand, int64_t row, const Row& values) const;
 
+  // For an op without an axis: which of a broadcast operand's own elements a row has, and a way to
+  // write all of those.
+  int64_t broadcast_index(int operand, int64_t row) const;
+  void set_elements(int operand, const Row& values) const;
+
  private:
   std::byte* address(int operand, int64_t row, int64_t column) const;
 

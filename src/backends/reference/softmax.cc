@@ -28,6 +28,19 @@ void softmax_grad(const Call& call, int64_t row) {
   call.set_row(kGradX, row, gradient);
 }
 
+Row negated(Row values) {
+  for (Real& value : values) value = -value;
+  return values;
+}
+
+void softmin(const Call& call, int64_t row) {
+  call.set_row(1, row, Distribution(negated(call.get_row(0, row))).p);
+}
+
+void softmin_grad(const Call& call, int64_t row) {
+  call.set_row(2, row, negated(through_softmax(call.get_row(0, row), call.get_row(1, row))));
+}
+
 void log_softmax(const Call& call, int64_t row) {
   enum { kX, kY };
   call.set_row(kY, row, Distribution(call.get_row(kX, row)).log_p);
@@ -70,6 +83,8 @@ void each_row(const Call& call) {
 void define_softmax(Definitions& ops) {
   ops["softmax"] = each_row<softmax>;
   ops["softmax_grad"] = each_row<softmax_grad>;
+  ops["softmin"] = each_row<softmin>;
+  ops["softmin_grad"] = each_row<softmin_grad>;
   ops["log_softmax"] = each_row<log_softmax>;
   ops["log_softmax_grad"] = each_row<log_softmax_grad>;
   ops["logsumexp"] = each_row<logsumexp>;
