@@ -11,6 +11,7 @@ ROUNDS, QUICK_ROUNDS = 7, 3
 # What can be recorded alone: its suites and its chart.
 PARTS = {
     "ops": (("forward", "small", "losses"), "performance.svg"),
+    "pointwise": (("activations",), "performance-pointwise.svg"),
     "head": (("head",), "performance-head.svg"),
 }
 
@@ -22,18 +23,18 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         metavar="TEXT",
         help="run the cases whose name holds any of these, or a suite: forward, small, losses, "
-        "head; ops is the first three",
+        f"activations, head; or a group: {', '.join(PARTS)}",
     )
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_ROUNDS} rounds, not {ROUNDS}")
     parser.add_argument("--ours", action="store_true", help="time Oarlock alone, for tuning")
     parser.add_argument("--threads", type=int, help="for every library; by default, PyTorch's")
     parser.add_argument(
-        "--record", action="store_true", help="rewrite docs/performance.md: ops, head or both"
+        "--record", action="store_true", help="rewrite docs/performance.md, or the named groups"
     )
     arguments = parser.parse_args()
     partial = arguments.quick or arguments.ours or not set(arguments.filters) <= set(PARTS)
     if arguments.record and partial:
-        parser.error("--record needs a whole run: no --quick, --ours, or filter but ops or head")
+        parser.error("--record needs a whole run: no --quick, --ours, or filter but a group")
     if arguments.threads is not None and arguments.threads < 1:
         parser.error(f"--threads: expected at least 1, got {arguments.threads}")
     return arguments
