@@ -45,7 +45,7 @@ double Format::ulp(double value) const {
   return std::ldexp(1.0, std::ilogb(std::max(std::abs(value), smallest_normal)) + 1 - digits);
 }
 
-Bounds::Bounds(const Problem& exact, DType dtype)
+Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed)
     : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
   // Filler is NaN, which stands for "no more than declared". A rule must bound every integer.
   for (auto& output : std::span(conditioned_.operands).subspan(exact.op.input_count())) {
@@ -55,7 +55,8 @@ Bounds::Bounds(const Problem& exact, DType dtype)
   flush_gain_ = flush_gain(arguments);
   static const Rules rules = all_rules();
   if (const auto rule = rules.find(exact.op.name); rule != rules.end()) {
-    rule->second({reference::Call(arguments), reference::Call(conditioned_.bind()), compute_});
+    rule->second(
+        {reference::Call(arguments), reference::Call(conditioned_.bind()), compute_, narrowed});
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string_view>
 
 #include "backends/reference/call.h"
@@ -29,6 +30,7 @@ struct Analysis {
   const reference::Call& exact;   // the inputs, and the exact outputs
   const reference::Call& bounds;  // a rule writes absolute bounds to these outputs
   Format compute;
+  std::optional<DType> narrowed = {};  // see narrowed_gradient
 
   Real epsilon() const { return std::ldexp(1.0, 1 - compute.digits); }
   // The declared bound for a result of this size, or for a sum whose terms' sizes add up to it.
@@ -48,10 +50,14 @@ void add_softmax_rules(Rules& rules);
 void add_cross_entropy_rules(Rules& rules);
 void add_head_rules(Rules& rules);
 
+// The 16-bit type, if any, to which this device rounds the gradient of the head's logits in this
+// call. It is the one allowance that depends on the device.
+std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem);
+
 class Bounds {
  public:
   // `exact` is a widened problem that the reference has solved; `dtype` its primary's true type.
-  Bounds(const Problem& exact, DType dtype);
+  Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed = {});
 
   // The error of `got` over its bound, beyond what rounding it to `stored` accounts for.
   double error_ratio(int output, int64_t i, double got, DType stored) const;

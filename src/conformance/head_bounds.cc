@@ -52,13 +52,15 @@ class GradientBounds {
         weight_(analysis.exact.classes(), Sums(layer.width())),
         bias_(analysis.exact.classes()) {}
 
-  void add(int64_t token, const Row& gradient, const Row& error) {
+  void add(int64_t token, const Row& gradient, Row error) {
+    if (analysis_.narrowed) add_narrowing(gradient, error);
     const Row hidden = layer_.input(token);
     const Real flushed = analysis_.compute.smallest_normal;
-    Sums input(hidden.size());
+    Sums& input = input_[token] = Sums(hidden.size());
     for (size_t j = 0; j < gradient.size(); ++j) {
-      const auto add_product = [&](Sum& sum, Real factor) {
-        sum.add(gradient[j] * factor, (error[j] + flushed) * std::abs(factor) + flushed);
+      const auto add_product = [&](Product& product, Real factor) {
+        product.sum.add(gradient[j] * factor, (error[j] + flushed) * std::abs(factor) + flushed);
+        product.factor_sizes += std::abs(factor);
       };
       for (size_t d = 0; d < hidden.size(); ++d) {
         add_product(input[d], layer_.weight()[j][d]);
@@ -66,27 +68,47 @@ class GradientBounds {
       }
       add_product(bias_[j], 1);
     }
-    write("grad_input", token, input);
   }
 
   void write() const {
+    for (const auto& [token, sums] : input_) write("grad_input", token, sums);
     for (int64_t j = 0; j < std::ssize(weight_); ++j) write("grad_linear_weight", j, weight_[j]);
     write("grad_linear_bias", 0, bias_);
   }
 
  private:
-  using Sums = std::vector<Sum>;
+  struct Product {
+    Sum sum;
+    Real factor_sizes = 0;
+  };
+  using Sums = std::vector<Product>;
+
+  // Rounding to nearest costs half a ULP. float16 is scaled first, so that the largest gradient is
+  // at least 2^14; half of its smallest step is then 2^-39 of that.
+  void add_narrowing(const Row& gradient, Row& error) {
+    const Real half_ulp = std::ldexp(1.0, -format_of(*analysis_.narrowed).digits);
+    for (size_t j = 0; j < gradient.size(); ++j) {
+      const Real size = std::abs(gradient[j]) + error[j];
+      if (!std::isfinite(size)) continue;
+      error[j] += half_ulp * size;
+      if (analysis_.narrowed == DType::kF16) underflow_ = std::max(underflow_, 0x1p-39 * size);
+    }
+  }
 
   void write(std::string_view output, int64_t row, const Sums& sums) const {
     Row errors;
-    for (const Sum& sum : sums) errors.push_back(sum.error(analysis_));
+    for (const auto& [sum, factor_sizes] : sums) {
+      errors.push_back(sum.error(analysis_) + (underflow_ > 0 ? underflow_ * factor_sizes : 0));
+    }
     analysis_.bounds.set_row(analysis_.bounds.find(output), row, errors);
   }
 
   const Analysis& analysis_;
   const Linear& layer_;
+  std::map<int64_t, Sums> input_;
   std::vector<Sums> weight_;
   Sums bias_;
+  Real underflow_ = 0;  // of any logit's gradient
 };
 
 // Adds the declared bound to an error.
@@ -274,6 +296,15 @@ void linear_kl_div(const Analysis& analysis) {
 }
 
 }  // namespace
+
+// CUDA's tensor cores multiply two factors of one 16-bit type.
+std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem) {
+  const std::string_view name = device.substr(0, device.find(':'));
+  if (problem.op.projection < 0 || (name != "cuda" && name != "cuda-emulated")) return {};
+  const DType dtype = problem.operands[problem.op.primary]->dtype();
+  if (size_of(dtype) != 2 || problem.operands[problem.op.projection]->dtype() != dtype) return {};
+  return dtype;
+}
 
 void add_head_rules(Rules& rules) {
   rules["linear_cross_entropy"] = rules["linear_cross_entropy_grad"] = linear_cross_entropy;

@@ -66,7 +66,8 @@ Verdict judge(const Target& target, const Problem& problem) {
   const OpDecl& op = problem.op;
   const Problem exact = problem.widened();
   exact.run_reference(target.registry);
-  const Bounds bounds(exact, problem.operands[op.primary]->dtype());
+  const Bounds bounds(exact, problem.operands[op.primary]->dtype(),
+                      narrowed_gradient(target.device, problem));
 
   Verdict verdict = run_guarded(target, problem, OAR_OK);
   if (!verdict.failure.empty()) return verdict;
