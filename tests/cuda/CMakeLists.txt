@@ -5,11 +5,14 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" OR NOT CMAKE_SYSTEM_NAME STREQUA
 endif()
 
 add_library(oarlock_emulator OBJECT
+  emulator/cublas.cc
+  emulator/cudnn.cc
   emulator/fibre.cc
   emulator/grid.cc
   emulator/numbers.cc
   emulator/runtime.cc
-  emulator/sanitizer_hooks.cc)
+  emulator/sanitizer_hooks.cc
+  emulator/vendor.cc)
 target_include_directories(oarlock_emulator PUBLIC emulator/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(oarlock_emulator PUBLIC OAR_CUDA_EMULATED)
 target_compile_options(oarlock_emulator PUBLIC -O1 -Wno-unknown-pragmas)

@@ -27,9 +27,9 @@ set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows it from 3.25.2
 
 include(sources.cmake)
-add_library(oarlock_device_cuda MODULE ${OARLOCK_CUDA_SOURCES})
+add_library(oarlock_device_cuda MODULE ${OARLOCK_CUDA_SOURCES} vendor/library.cc)
 oarlock_place_plugin(oarlock_device_cuda)
-target_link_libraries(oarlock_device_cuda PRIVATE oarlock::plugin)
+target_link_libraries(oarlock_device_cuda PRIVATE oarlock::plugin ${CMAKE_DL_LIBS})
 target_include_directories(oarlock_device_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(oarlock_device_cuda SYSTEM PRIVATE
   ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
@@ -41,6 +41,12 @@ set_target_properties(oarlock_device_cuda PROPERTIES
   COMPILE_OPTIONS "")
 target_link_options(oarlock_device_cuda PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
+
+# Where dlopen looks last for cuBLAS and cuDNN: NVIDIA's Python packages beside ours, then the toolkit.
+set(vendor_folders $ORIGIN/../../nvidia/cu13/lib $ORIGIN/../../nvidia/cublas/lib
+  $ORIGIN/../../nvidia/cudnn/lib ${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib64)
+set_target_properties(oarlock_device_cuda PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${vendor_folders}")
 
 get_directory_property(host_options COMPILE_OPTIONS)
 # Formulas say where they fuse a multiply and an add.

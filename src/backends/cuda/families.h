@@ -3,4 +3,8 @@
 
 #include "backends/cuda/call.h"
 
-namespace oar::cuda {}  // namespace oar::cuda
+namespace oar::cuda {
+
+void add_head(Kernels& kernels);
+
+}  // namespace oar::cuda

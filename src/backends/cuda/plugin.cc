@@ -1,6 +1,7 @@
 // The back end's tables.
 #include "backends/cuda/families.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/vendor/cudnn_softmax.h"
 
 namespace oar::cuda {
 namespace {
@@ -17,12 +18,13 @@ constexpr int32_t kMemoryType = 2;  // DLPack's kDLCUDA
 
 Kernels own_kernels() {
   Kernels kernels;
+  add_head(kernels);
   return kernels;
 }
 
 struct Tables {
   Kernels own = own_kernels();
-  std::vector<oar_plugin_provider> providers = {own.provider("oarlock")};
+  std::vector<oar_plugin_provider> providers = {own.provider("oarlock"), cudnn_provider()};
   oar_plugin_device device = {
       .struct_size = sizeof(oar_plugin_device),
       .name = kName,

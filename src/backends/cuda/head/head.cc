@@ -1,0 +1,148 @@
+// The head's one algorithm. The host never learns which tokens are ignored, so they keep their
+// place in every product, as zeros.
+#include "backends/cuda/families.h"
+#include "backends/cuda/head/steps.h"
+
+namespace oar::cuda {
+namespace head {
+namespace {
+
+class Head {
+ public:
+  Head(const Call& call, const Problem& problem, const Scratch& scratch)
+      : call_(call),
+        problem_(problem),
+        scratch_(scratch),
+        products_(call, scratch.cublas_workspace, scratch.cublas_bytes) {}
+
+  void run() const {
+    copy(call_, problem_.bias.transposed(), scratch_.bias);
+    copy(call_, problem_.class_weights.transposed(), scratch_.class_weights);
+    fill(call_, scratch_.ones, 1);
+    start_totals(call_, problem_, scratch_);
+    in_parts(problem_.tokens.count, scratch_.batch, [&](int64_t first, int64_t count) {
+      gather(call_, problem_, problem_.input, first, scratch_.student.inputs.row_range(0, count));
+      in_parts(count, scratch_.chunk, [&](int64_t row, int64_t rows) {
+        take_chunk({first + row, rows, scratch_.gradient.row_range(row, rows)}, row);
+      });
+      if (problem_.wants_gradients()) multiply_out(first, count);
+    });
+    if (!scratch_.weight_sums.is_empty()) copy(call_, scratch_.weight_sums, problem_.grad_weight);
+    copy(call_, scratch_.bias_sums, problem_.grad_bias.transposed());
+  }
+
+ private:
+  // A total of 0 is one empty part, which still writes the results' zeros.
+  template <class Visit>
+  static void in_parts(int64_t total, int64_t most, Visit visit) {
+    for (int64_t first = 0; first == 0 || first < total; first += greater<int64_t>(most, 1)) {
+      visit(first, lesser(most, total - first));
+    }
+  }
+
+  // The last few of an odd number of classes come apart, or all would miss the fastest kernels.
+  template <class Visit>
+  void in_slabs(int64_t most, Visit visit) const {
+    in_parts(problem_.classes, most, [&](int64_t first, int64_t count) {
+      const int64_t odd = count > kSegmentClasses && count % 8 != 0 ? count % 64 : 0;
+      visit(first, count - odd);
+      if (odd != 0) visit(first + count - odd, odd);
+    });
+  }
+
+  // Calls visit(the first class, those rows of the weight in a form that cuBLAS takes).
+  template <class Visit>
+  void in_slabs_of(const Matrix& weight, const Layer& layer, Visit visit) const {
+    const bool as_it_is = layer.slab.is_empty();
+    in_slabs(as_it_is ? weight.rows : layer.slab.rows, [&](int64_t first, int64_t count) {
+      if (as_it_is) return visit(first, weight.row_range(first, count));
+      copy(call_, weight.row_range(first, count), layer.slab.row_range(0, count));
+      visit(first, layer.slab.row_range(0, count));
+    });
+  }
+
+  void multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool adds,
+                const Factors* factors = nullptr) const {
+    if (c.is_empty()) return;
+    if (a.columns > 0) return products_.multiply(a, b, c, adds, factors);
+    if (!adds) fill(call_, c, 0);
+  }
+
+  void project(const Matrix& inputs, const Matrix& weight, const Layer& layer) const {
+    const Matrix logits = layer.logits.row_range(0, inputs.rows);
+    in_slabs_of(weight, layer, [&](int64_t first, const Matrix& slab) {
+      multiply(inputs, slab.transposed(), logits.column_range(first, slab.rows), false);
+    });
+  }
+
+  // `row` is the chunk's place in its batch.
+  void take_chunk(const Chunk& chunk, int64_t row) const {
+    const Layer& student = scratch_.student;
+    project(student.inputs.row_range(row, chunk.count), problem_.weight, student);
+    if (problem_.teacher_input) {
+      const Matrix inputs = scratch_.teacher.inputs.row_range(0, chunk.count);
+      gather(call_, problem_, problem_.teacher_input, chunk.first, inputs);
+      project(inputs, problem_.teacher_weight, scratch_.teacher);
+    }
+    if (problem_.measures()) measure(call_, problem_, scratch_, chunk);
+    score(call_, problem_, scratch_, chunk);
+    if (problem_.loss && problem_.reduction != OAR_REDUCTION_NONE) {
+      add_losses(call_, problem_, scratch_, chunk);
+    }
+    if (problem_.wants_gradients()) differentiate(call_, problem_, scratch_, chunk);
+  }
+
+  // Takes the gradient of a batch's logits back through the layer.
+  void multiply_out(int64_t first_token, int64_t tokens) const {
+    const Matrix gradient = scratch_.gradient.row_range(0, tokens);
+    const Factors* factors = gradient.dtype == DType::kF16 ? &scratch_.totals->factors : nullptr;
+    if (problem_.grad_input) {
+      const Matrix sums = scratch_.input_sums.row_range(0, tokens);
+      in_slabs_of(problem_.weight, scratch_.student, [&](int64_t first, const Matrix& slab) {
+        multiply(gradient.column_range(first, slab.rows), slab, sums, first != 0, factors);
+      });
+      scatter(call_, problem_, sums, first_token, problem_.grad_input);
+    }
+    const Matrix inputs = scratch_.student.inputs.row_range(0, tokens);
+    const Matrix ones = scratch_.ones.column_range(0, tokens);
+    const Matrix& sums =
+        scratch_.weight_sums.is_empty() ? problem_.grad_weight : scratch_.weight_sums;
+    const bool adds = first_token != 0;
+    in_slabs(problem_.classes, [&](int64_t first, int64_t count) {
+      const Matrix part = gradient.column_range(first, count);
+      multiply(part.transposed(), inputs, sums.row_range(first, count), adds, factors);
+      multiply(ones, part, scratch_.bias_sums.column_range(first, count), adds, factors);
+    });
+  }
+
+  const Call& call_;
+  const Problem& problem_;
+  const Scratch& scratch_;
+  const Products products_;
+};
+
+template <Problem::Kind kKind, bool kBackward>
+void run(Call& call) {
+  const Problem problem = read_problem(call, kKind, kBackward);
+  const Scratch scratch = reserve_scratch(call, problem);
+  if (!call.is_rehearsal()) Head(call, problem, scratch).run();
+}
+
+template <Problem::Kind kKind>
+void add(Kernels& kernels, const char* forward, const char* backward) {
+  const auto dtypes = {OAR_F64, OAR_F32, OAR_F16, OAR_BF16};
+  kernels.add(forward, OAR_LOOP_STRIDED, run<kKind, false>, dtypes, true);
+  kernels.add(backward, OAR_LOOP_STRIDED, run<kKind, true>, dtypes, true);
+}
+
+}  // namespace
+}  // namespace head
+
+void add_head(Kernels& kernels) {
+  using Kind = head::Problem::Kind;
+  head::add<Kind::kCrossEntropy>(kernels, "linear_cross_entropy", "linear_cross_entropy_grad");
+  head::add<Kind::kScores>(kernels, "token_scores", "token_scores_grad");
+  head::add<Kind::kKlDiv>(kernels, "linear_kl_div", "linear_kl_div_grad");
+}
+
+}  // namespace oar::cuda

@@ -1,0 +1,70 @@
+// A call of any of the head's ops, or of its _grad op, in one form. docs/ops.md defines the terms.
+#pragma once
+
+#include "backends/cuda/call.h"
+#include "backends/cuda/head/matrix.h"
+
+namespace oar::cuda::head {
+
+struct Problem {
+  enum class Kind : uint8_t { kCrossEntropy, kScores, kKlDiv };
+
+  Kind kind;
+  DType compute;
+  int64_t classes;
+
+  // These go by token. The axis is a token's own dimension, or for stats the first.
+  Loop tokens;
+  View input;
+  View teacher_input;
+  View labels;
+  View mask;
+  View top_logprobs;
+  View top_indices;
+  View upstream;
+  View entropy_upstream;
+  View saved_stats;
+  View loss;  // or logprob
+  View entropy;
+  View argmax;
+  View stats;
+  View grad_input;
+
+  // These have a row for each class.
+  Matrix weight;
+  Matrix teacher_weight;
+  Matrix bias;
+  Matrix class_weights;
+  Matrix grad_weight;
+  Matrix grad_bias;
+
+  View divisor;
+  int64_t top_k;
+  int class_operand;  // the number of `labels` or `top_indices`, for a fault
+
+  int64_t ignore_index;
+  int64_t reduction;
+  double smoothing;
+  double scale;  // or 1 over the temperature
+  double softcap;
+  double z_loss;
+  double fixed_divisor;
+  int64_t scratch_bytes;
+
+  bool wants_gradients() const {
+    return grad_input || !grad_weight.is_empty() || !grad_bias.is_empty();
+  }
+  OAR_HOST_DEVICE bool has_dense_teacher() const { return teacher_input && classes > 0; }
+  OAR_HOST_DEVICE bool needs_entropy() const { return entropy || entropy_upstream; }
+  // If not, the saved statistics say all that is needed of a token's logits.
+  OAR_HOST_DEVICE bool measures() const { return !saved_stats || needs_entropy(); }
+  // The share that smoothing gives each class, before its weight.
+  OAR_HOST_DEVICE double spread() const {
+    return smoothing / static_cast<double>(greater<int64_t>(classes, 1));
+  }
+};
+
+// Throws OAR_UNSUPPORTED for tokens that no loop describes, or sizes that cuBLAS cannot count.
+Problem read_problem(const Call& call, Problem::Kind kind, bool backward);
+
+}  // namespace oar::cuda::head

@@ -1,0 +1,37 @@
+// Matrix products, by cuBLAS.
+#pragma once
+
+#include <mutex>
+
+#include "backends/cuda/call.h"
+#include "backends/cuda/head/matrix.h"
+#include "backends/cuda/vendor/cublas.h"
+
+namespace oar::cuda::head {
+
+// Whether cuBLAS can use a matrix, and any part of it, where it lies.
+bool suits_cublas(const Matrix& matrix);
+
+// On the chip, for a product whose factor the host does not know.
+struct Factors {
+  float alpha;
+  float zero;
+  float one;
+};
+
+// Holds the chip's handle, set to the call's stream and to `workspace`, for as long as it lasts.
+class Products {
+ public:
+  Products(const Call& call, void* workspace, size_t bytes);
+
+  // Sets c to a b, or adds that to it. The sums are in float32, or float64 for float64. a and b
+  // have one dtype, and c has that or the sums'. None is empty.
+  void multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool adds,
+                const Factors* factors = nullptr) const;
+
+ private:
+  cublas::Handle handle_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+}  // namespace oar::cuda::head

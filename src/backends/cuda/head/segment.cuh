@@ -1,0 +1,103 @@
+// One warp's segment of one token's logits. A lane has a few runs of four classes, so that the
+// warp's every access is one block of memory.
+#pragma once
+
+#include "backends/cuda/head/warps.cuh"
+
+namespace oar::cuda::head {
+
+inline constexpr int kRun = 4;
+inline constexpr int kRunStep = kRun * kWarpSize;
+
+template <class S>
+struct alignas(kRun * sizeof(S)) Run {
+  S value[kRun];
+};
+
+template <class T>
+using Lane = Real<T>[kLaneClasses];
+
+class Place {
+ public:
+  // A chunk's memory bounds its segments to far fewer than 2^32.
+  OAR_DEVICE Place(const Problem& problem, const Scratch& scratch)
+      : number(static_cast<unsigned>(warp_number())),
+        token(number / static_cast<unsigned>(scratch.segments)),
+        start(static_cast<int>(number - token * scratch.segments) * kSegmentClasses),
+        classes_(static_cast<int>(problem.classes)) {}
+
+  unsigned number;  // among the chunk's segments
+  unsigned token;   // in the chunk
+  int start;        // the segment's first class
+
+  OAR_DEVICE int class_of(int i) const {
+    return start + lane_number() * kRun + i / kRun * kRunStep + i % kRun;
+  }
+  OAR_DEVICE bool holds(int64_t index) const {
+    return index >= start && index < start + kSegmentClasses;
+  }
+
+  // Rows are padded to whole runs. What lies beyond the classes is left to `blank`.
+  template <class T>
+  OAR_DEVICE void load(const T* row, Lane<T>& values) const {
+#pragma unroll
+    for (int i = 0; i < kLaneClasses; i += kRun) {
+      Run<T> run = {};
+      if (class_of(i) < classes_) run = *reinterpret_cast<const Run<T>*>(row + class_of(i));
+#pragma unroll
+      for (int k = 0; k < kRun; ++k) values[i + k] = run.value[k];
+    }
+  }
+
+  template <class T>
+  OAR_DEVICE void blank(Lane<T>& values, Real<T> filler) const {
+    if (start + kSegmentClasses <= classes_) return;
+#pragma unroll
+    for (int i = 0; i < kLaneClasses; ++i) values[i] = class_of(i) < classes_ ? values[i] : filler;
+  }
+
+  template <class S, class T>
+  OAR_DEVICE void store(S* row, const Lane<T>& values) const {
+#pragma unroll
+    for (int i = 0; i < kLaneClasses; i += kRun) {
+      Run<S> run;
+#pragma unroll
+      for (int k = 0; k < kRun; ++k) run.value[k] = narrow<S>(values[i + k].raw);
+      if (class_of(i) < classes_) *reinterpret_cast<Run<S>*>(row + class_of(i)) = run;
+    }
+  }
+
+  // Before the transform. Beyond the classes they are masked.
+  template <class T>
+  OAR_DEVICE void load_logits(const Matrix& products, const Matrix& bias, Lane<T>& x) const {
+    load(products.row<T>(token), x);
+    if (bias.columns != 0) {
+      Lane<T> terms;
+      load(bias.row<T>(0), terms);
+#pragma unroll
+      for (int i = 0; i < kLaneClasses; ++i) x[i] = x[i] + terms[i];
+    }
+    blank<T>(x, -kInfinity);
+  }
+
+  // A teacher has a temperature, and neither a bias nor a cap.
+  template <class T>
+  OAR_DEVICE void load_teacher(const Scratch& scratch, Real<T> scale, Lane<T>& z) const {
+    load_logits<T>(scratch.teacher.logits, {}, z);
+#pragma unroll
+    for (Real<T>& value : z) value = scaled_logit(value, scale);
+  }
+
+  template <class T>
+  OAR_DEVICE void load_class_weights(const Scratch& scratch, Lane<T>& weights) const {
+#pragma unroll
+    for (Real<T>& weight : weights) weight = 1;
+    if (scratch.class_weights.columns != 0) load(scratch.class_weights.row<T>(0), weights);
+    blank<T>(weights, 0);
+  }
+
+ private:
+  int classes_;
+};
+
+}  // namespace oar::cuda::head

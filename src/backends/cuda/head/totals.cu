@@ -1,0 +1,83 @@
+// The sums over all tokens or all classes. Each is one block's work.
+#include "backends/cuda/head/warps.cuh"
+
+namespace oar::cuda::head {
+namespace {
+
+constexpr int kMostThreads = 512;
+
+Grid block_for(int64_t terms) {
+  const int threads = terms > 8 * kWarpSize ? kMostThreads : kWarpSize;
+  return {1, threads, threads * static_cast<int>(sizeof(double))};
+}
+
+OAR_DEVICE void add(Total& total, double term) {
+  const double sum = total.value + term;
+  const double taken = sum - total.value;
+  total.lost += (total.value - (sum - taken)) + (term - taken);
+  total.value = sum;
+}
+
+OAR_DEVICE double value_of(const Total& total) {
+  return std::fabs(total.value) < kInfinity ? total.value + total.lost : total.value;
+}
+
+template <class Term>
+OAR_DEVICE double block_sum(int64_t count, Term term) {
+  Total total = {};
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) add(total, term(i));
+  return block_reduce(value_of(total), Add{}, shared_memory());
+}
+
+OAR_DEVICE double class_weight(const Scratch& scratch, int64_t index) {
+  return load_float<double>(scratch.class_weights.data, scratch.class_weights.dtype, index);
+}
+
+OAR_DEVICE double find_divisor(const Problem& problem, const Scratch& scratch) {
+  if (problem.reduction != OAR_REDUCTION_MEAN) return 1;
+  if (problem.divisor) return load<double>(problem.divisor, 0);
+  if (problem.fixed_divisor != 0) return problem.fixed_divisor;
+  return block_sum(problem.tokens.count, [&](int64_t token) -> double {
+    const Position position = problem.tokens.locate(token);
+    if (!keeps(problem, position)) return 0;
+    if (scratch.class_weights.columns == 0) return 1;
+    const int64_t label = integer_at(problem.labels, position);
+    return is_class(problem, label) ? class_weight(scratch, label) : 1;
+  });
+}
+
+__global__ void __launch_bounds__(kMostThreads)
+    start(const __grid_constant__ Problem problem, const __grid_constant__ Scratch scratch) {
+  const double divisor = find_divisor(problem, scratch);
+  double smoothed = problem.smoothing;
+  if (smoothed != 0 && scratch.class_weights.columns != 0) {
+    smoothed = problem.spread() *
+               block_sum(problem.classes, [&](int64_t j) { return class_weight(scratch, j); });
+  }
+  if (threadIdx.x == 0) *scratch.totals = {divisor, smoothed, {}, 0, {1, 0, 1}};
+}
+
+// Only the last chunk has a `loss`.
+__global__ void __launch_bounds__(kMostThreads)
+    add_chunk(const double* losses, int64_t count, Totals* totals, View loss) {
+  const double sum = block_sum(count, [&](int64_t token) { return losses[token]; });
+  if (threadIdx.x != 0) return;
+  add(totals->loss, sum);
+  if (loss) store(loss, 0, value_of(totals->loss) / totals->divisor);
+}
+
+}  // namespace
+
+void start_totals(const Call& call, const Problem& problem, const Scratch& scratch) {
+  call.launch(start, block_for(greater(problem.tokens.count, scratch.class_weights.columns)),
+              problem, scratch);
+}
+
+void add_losses(const Call& call, const Problem& problem, const Scratch& scratch,
+                const Chunk& chunk) {
+  const bool is_last = chunk.first + chunk.count == problem.tokens.count;
+  call.launch(add_chunk, block_for(chunk.count), scratch.losses, chunk.count, scratch.totals,
+              is_last ? problem.loss : View{});
+}
+
+}  // namespace oar::cuda::head
