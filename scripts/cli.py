@@ -4,10 +4,12 @@
   ./dev test [--full]  the tests; --full adds the slow, exhaustive ones
   ./dev lint [--fix]   formatting, clang-tidy, ruff and mypy
   ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
+  ./dev gpu [FOLDER]   on a GPU: build, check, test and time the CUDA back end, offline
   ./dev python ARGS    Python, with this checkout's build importable
 
 Missing system packages come from apt. The rest goes into a virtual environment under
-${XDG_CACHE_HOME:-~/.cache}/oarlock, which all clones share.
+${XDG_CACHE_HOME:-~/.cache}/oarlock, which all clones share. `./dev gpu` alone installs nothing, and
+uses the Python that runs it.
 """
 
 import os
@@ -15,6 +17,7 @@ import sys
 from typing import NoReturn
 
 from scripts import build, venv
+from scripts.gpu import gpu
 from scripts.lint import lint
 from scripts.shell import ROOT, DevError, say
 from scripts.test import test
@@ -46,6 +49,8 @@ def _dispatch(arguments: list[str]) -> int:
             venv.install([*venv.FRAMEWORKS, *venv.PEERS])
             os.chdir(ROOT)
             _become_python(["-m", "bench", *rest])
+        case ["gpu", *rest] if len(rest) < 2 and not "".join(rest).startswith("-"):
+            return gpu(*rest)
         case ["python", *rest]:
             build.build("python", plugins=True)
             venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
