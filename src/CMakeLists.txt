@@ -7,6 +7,7 @@ add_library(oarlock_core OBJECT
   api/builtin.cc
   api/device.cc
   api/library.cc
+  api/losses.cc
   api/ops.cc
   api/status.cc
   base/dtype.cc
@@ -17,6 +18,7 @@ add_library(oarlock_core OBJECT
   layout/overlap.cc
   ops/activations.cc
   ops/arguments.cc
+  ops/class_losses.cc
   ops/cross_entropy.cc
   ops/domain.cc
   ops/head.cc

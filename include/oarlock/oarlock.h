@@ -15,6 +15,7 @@
 
 #include <oarlock/activations.h>
 #include <oarlock/device.h>
+#include <oarlock/losses.h>
 #include <oarlock/options.h>
 #include <oarlock/types.h>
 
@@ -91,40 +92,6 @@ OAR_API oar_status oar_cross_entropy_grad_from_softmax(
     const oar_tensor* target, const oar_tensor* weight, const oar_tensor* divisor,
     const oar_tensor* stats, const oar_tensor* softmax_upstream, const oar_tensor* grad_logits,
     const oar_cross_entropy_options* options);
-
-/* ---- Elementwise losses. `target` has the shape of `x`; `weight` and `pos_weight` are optional
- * and broadcast to it. `loss` has one element, or the shape of `x` without a reduction, and may be
- * f32 for a 16-bit `x`. Gradients are optional. A forward op's `grad_x` is for an upstream of 1,
- * made in the same pass. `loss`, and a _grad op's `grad_x`, may be in place. ---- */
-
-OAR_API oar_status oar_binary_cross_entropy(const oar_context* context, const oar_tensor* x,
-                                            const oar_tensor* target, const oar_tensor* weight,
-                                            const oar_tensor* loss, const oar_tensor* grad_x,
-                                            const oar_loss_options* options);
-OAR_API oar_status oar_binary_cross_entropy_grad(const oar_context* context,
-                                                 const oar_tensor* upstream, const oar_tensor* x,
-                                                 const oar_tensor* target, const oar_tensor* weight,
-                                                 const oar_tensor* grad_x,
-                                                 const oar_tensor* grad_target,
-                                                 const oar_loss_options* options);
-
-OAR_API oar_status oar_binary_cross_entropy_with_logits(
-    const oar_context* context, const oar_tensor* x, const oar_tensor* target,
-    const oar_tensor* weight, const oar_tensor* pos_weight, const oar_tensor* loss,
-    const oar_tensor* grad_x, const oar_binary_cross_entropy_with_logits_options* options);
-OAR_API oar_status oar_binary_cross_entropy_with_logits_grad(
-    const oar_context* context, const oar_tensor* upstream, const oar_tensor* x,
-    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* pos_weight,
-    const oar_tensor* grad_x, const oar_tensor* grad_target,
-    const oar_binary_cross_entropy_with_logits_options* options);
-
-/* `target` holds 0 or 1, in any dtype. */
-OAR_API oar_status oar_hinge_loss(const oar_context* context, const oar_tensor* x,
-                                  const oar_tensor* target, const oar_tensor* loss,
-                                  const oar_tensor* grad_x, const oar_loss_options* options);
-OAR_API oar_status oar_hinge_loss_grad(const oar_context* context, const oar_tensor* upstream,
-                                       const oar_tensor* x, const oar_tensor* target,
-                                       const oar_tensor* grad_x, const oar_loss_options* options);
 
 /* ---- The language-model head: from hidden states to a loss or to scores, without the logits.
  * "Tokens" is the shape of `input` without its last axis. These ops need a workspace. ----

@@ -8,6 +8,7 @@
 
 #include <oarlock/activations.hpp>
 #include <oarlock/device.hpp>
+#include <oarlock/losses.hpp>
 #include <oarlock/options.hpp>
 #include <oarlock/types.hpp>
 
@@ -80,48 +81,6 @@ inline void cross_entropy_grad_from_softmax(Context& context, const ConstTensor&
   detail::call(context, oar_cross_entropy_grad_from_softmax, upstream, softmax, target,
                options.weight, options.divisor_tensor, stats, softmax_upstream, grad_logits,
                detail::to_c(options));
-}
-
-// ---- Elementwise losses ----
-
-inline void binary_cross_entropy(Context& context, const ConstTensor& x, const ConstTensor& target,
-                                 const Tensor& loss, const BinaryCrossEntropyOptions& options = {},
-                                 const Tensor& grad_x = {}) {
-  detail::call(context, oar_binary_cross_entropy, x, target, options.weight, loss, grad_x,
-               detail::to_c(options));
-}
-inline void binary_cross_entropy_grad(Context& context, const ConstTensor& upstream,
-                                      const ConstTensor& x, const ConstTensor& target,
-                                      const Tensor& grad_x,
-                                      const BinaryCrossEntropyOptions& options = {},
-                                      const Tensor& grad_target = {}) {
-  detail::call(context, oar_binary_cross_entropy_grad, upstream, x, target, options.weight, grad_x,
-               grad_target, detail::to_c(options));
-}
-
-inline void binary_cross_entropy_with_logits(
-    Context& context, const ConstTensor& x, const ConstTensor& target, const Tensor& loss,
-    const BinaryCrossEntropyWithLogitsOptions& options = {}, const Tensor& grad_x = {}) {
-  detail::call(context, oar_binary_cross_entropy_with_logits, x, target, options.weight,
-               options.pos_weight, loss, grad_x, detail::to_c(options));
-}
-inline void binary_cross_entropy_with_logits_grad(
-    Context& context, const ConstTensor& upstream, const ConstTensor& x, const ConstTensor& target,
-    const Tensor& grad_x, const BinaryCrossEntropyWithLogitsOptions& options = {},
-    const Tensor& grad_target = {}) {
-  detail::call(context, oar_binary_cross_entropy_with_logits_grad, upstream, x, target,
-               options.weight, options.pos_weight, grad_x, grad_target, detail::to_c(options));
-}
-
-inline void hinge_loss(Context& context, const ConstTensor& x, const ConstTensor& target,
-                       const Tensor& loss, const LossOptions& options = {},
-                       const Tensor& grad_x = {}) {
-  detail::call(context, oar_hinge_loss, x, target, loss, grad_x, detail::to_c(options));
-}
-inline void hinge_loss_grad(Context& context, const ConstTensor& upstream, const ConstTensor& x,
-                            const ConstTensor& target, const Tensor& grad_x,
-                            const LossOptions& options = {}) {
-  detail::call(context, oar_hinge_loss_grad, upstream, x, target, grad_x, detail::to_c(options));
 }
 
 // ---- The language-model head ----

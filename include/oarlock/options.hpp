@@ -14,6 +14,7 @@ enum class Reduction : int64_t {
   kNone = OAR_REDUCTION_NONE,
   kSum = OAR_REDUCTION_SUM,
   kMean = OAR_REDUCTION_MEAN,
+  kBatchMean = OAR_REDUCTION_BATCHMEAN,  // for kl_div alone
 };
 enum class GeluForm : int64_t { kExact = OAR_GELU_EXACT, kTanh = OAR_GELU_TANH };
 enum class MaskedRows : int64_t { kNan = OAR_MASKED_ROWS_NAN, kZero = OAR_MASKED_ROWS_ZERO };

@@ -1,5 +1,6 @@
 """What the typed functions have in common."""
 
+import numbers
 from typing import Any, Literal, Protocol, TypeAlias
 
 from oarlock import _core
@@ -32,3 +33,8 @@ def call(
     op = _core.ops[name]
     outputs = op.run(inputs, options, (True, *also), False, out, device, provider, False)
     return tuple(output for output in outputs if output is not None) if any(also) else outputs[0]
+
+
+def split_divisor(divisor: ArrayLike | float | None) -> tuple[ArrayLike | float | None, object]:
+    """Return the `divisor` input and option: an array is the first, and a number the second."""
+    return (None, divisor) if isinstance(divisor, numbers.Real) else (divisor, None)

@@ -1,8 +1,6 @@
 """Softmax cross-entropy."""
 
-import numbers
-
-from oarlock._call import ArrayLike, Options, Reduction, Result, call
+from oarlock._call import ArrayLike, Options, Reduction, Result, call, split_divisor
 
 
 def cross_entropy(
@@ -136,7 +134,7 @@ def loss_options(
     divisor: ArrayLike | float | None,
 ) -> tuple[Options, ArrayLike | float | None]:
     """Return the options and the `divisor` input: a number is an option, and an array an input."""
-    is_number = isinstance(divisor, numbers.Real)
+    divisor_array, divisor_number = split_divisor(divisor)
     options = {
         "ignore_index": ignore_index,
         "reduction": reduction,
@@ -144,6 +142,6 @@ def loss_options(
         "logit_scale": logit_scale,
         "softcap": softcap,
         "z_loss": z_loss,
-        "divisor": divisor if is_number else None,
+        "divisor": divisor_number,
     }
-    return options, None if is_number else divisor
+    return options, divisor_array

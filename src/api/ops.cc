@@ -68,51 +68,6 @@ oar_status oar_cross_entropy_grad_from_softmax(
       options);
 }
 
-oar_status oar_binary_cross_entropy(const oar_context* context, const oar_tensor* x,
-                                    const oar_tensor* target, const oar_tensor* weight,
-                                    const oar_tensor* loss, const oar_tensor* grad_x,
-                                    const oar_loss_options* options) {
-  return call<"binary_cross_entropy">(context, {x, target, weight, loss, grad_x}, options);
-}
-
-oar_status oar_binary_cross_entropy_grad(const oar_context* context, const oar_tensor* upstream,
-                                         const oar_tensor* x, const oar_tensor* target,
-                                         const oar_tensor* weight, const oar_tensor* grad_x,
-                                         const oar_tensor* grad_target,
-                                         const oar_loss_options* options) {
-  return call<"binary_cross_entropy_grad">(
-      context, {upstream, x, target, weight, grad_x, grad_target}, options);
-}
-
-oar_status oar_binary_cross_entropy_with_logits(
-    const oar_context* context, const oar_tensor* x, const oar_tensor* target,
-    const oar_tensor* weight, const oar_tensor* pos_weight, const oar_tensor* loss,
-    const oar_tensor* grad_x, const oar_binary_cross_entropy_with_logits_options* options) {
-  return call<"binary_cross_entropy_with_logits">(
-      context, {x, target, weight, pos_weight, loss, grad_x}, options);
-}
-
-oar_status oar_binary_cross_entropy_with_logits_grad(
-    const oar_context* context, const oar_tensor* upstream, const oar_tensor* x,
-    const oar_tensor* target, const oar_tensor* weight, const oar_tensor* pos_weight,
-    const oar_tensor* grad_x, const oar_tensor* grad_target,
-    const oar_binary_cross_entropy_with_logits_options* options) {
-  return call<"binary_cross_entropy_with_logits_grad">(
-      context, {upstream, x, target, weight, pos_weight, grad_x, grad_target}, options);
-}
-
-oar_status oar_hinge_loss(const oar_context* context, const oar_tensor* x, const oar_tensor* target,
-                          const oar_tensor* loss, const oar_tensor* grad_x,
-                          const oar_loss_options* options) {
-  return call<"hinge_loss">(context, {x, target, loss, grad_x}, options);
-}
-
-oar_status oar_hinge_loss_grad(const oar_context* context, const oar_tensor* upstream,
-                               const oar_tensor* x, const oar_tensor* target,
-                               const oar_tensor* grad_x, const oar_loss_options* options) {
-  return call<"hinge_loss_grad">(context, {upstream, x, target, grad_x}, options);
-}
-
 oar_status oar_linear_cross_entropy(const oar_context* context, const oar_tensor* input,
                                     const oar_tensor* linear_weight, const oar_tensor* target,
                                     const oar_tensor* linear_bias, const oar_tensor* weight,

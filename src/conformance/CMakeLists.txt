@@ -4,11 +4,14 @@ add_library(oarlock_conformance STATIC
   bounds.cc
   buffer.cc
   cases.cc
+  class_loss_bounds.cc
   conformance.cc
   cross_entropy_bounds.cc
   draw.cc
   head_bounds.cc
   head_values.cc
+  loss_bounds.cc
+  loss_values.cc
   pointwise_bounds.cc
   problem.cc
   softmax_bounds.cc

@@ -15,6 +15,8 @@ Rules all_rules() {
   add_pointwise_rules(rules);
   add_softmax_rules(rules);
   add_cross_entropy_rules(rules);
+  add_loss_rules(rules);
+  add_class_loss_rules(rules);
   add_head_rules(rules);
   return rules;
 }
@@ -25,7 +27,9 @@ double flush_gain(const Arguments& arguments) {
   for (int i = 0; i < arguments.op.input_count(); ++i) {
     if (i != arguments.op.primary && arguments.has(i)) gain *= kLargestFactor;
   }
-  const bool sums = arguments.op.primary == 0 && arguments.reduction() == OAR_REDUCTION_SUM;
+  const int64_t reduction = arguments.reduction();
+  const bool sums = arguments.op.primary == 0 && reduction != OAR_REDUCTION_NONE &&
+                    reduction != OAR_REDUCTION_MEAN;
   return sums ? gain * std::max(1.0, static_cast<double>(arguments.primary().size())) : gain;
 }
 

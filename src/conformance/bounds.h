@@ -48,6 +48,8 @@ void add_activation_rules(Rules& rules);
 void add_pointwise_rules(Rules& rules);
 void add_softmax_rules(Rules& rules);
 void add_cross_entropy_rules(Rules& rules);
+void add_loss_rules(Rules& rules);
+void add_class_loss_rules(Rules& rules);
 void add_head_rules(Rules& rules);
 
 // The 16-bit type, if any, to which this device rounds the gradient of the head's logits in this

@@ -64,7 +64,13 @@ Shapes head_shapes() {
 
 Shapes shapes_for(const OpDecl& op) {
   if (op.projection >= 0) return head_shapes();
-  return op.has_axis() ? row_shapes() : elementwise_shapes();
+  Shapes shapes = op.has_axis() ? row_shapes() : elementwise_shapes();
+  if (std::ranges::count(op.inputs, Domain::kClassIndex, &OperandDecl::domain) > 0) {
+    // A row of no classes has no label that it could take.
+    std::erase_if(shapes.small,
+                  [](const Shape& shape) { return shape.sizes.size() > 1 && shape.sizes[1] == 0; });
+  }
+  return shapes;
 }
 
 bool has_domain(const OpDecl& op) {

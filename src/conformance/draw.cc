@@ -112,6 +112,8 @@ class Drawer {
         continue;
       } else if (field.kind == Kind::kFlag) {
         values.set<int64_t>(field.offset, 1 - values.get<int64_t>(field.offset));
+      } else if (field.name == "p") {
+        values.set(field.offset, random_.pick<int64_t>({2, 2, 3}));
       } else if (field.kind == Kind::kInteger) {
         values.set(field.offset, random_.pick<int64_t>({-1, 0, 1, 255}));
       } else {

@@ -22,6 +22,7 @@ bool can_hold(DType dtype, int64_t label) {
 ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, const Case& spec,
                          DType dtype, Random& random)
     : forward_(forward),
+      options_(options),
       spec_(spec),
       dtype_(dtype),
       random_(random),
@@ -44,7 +45,9 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
 void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
   const bool primary = operand.name == forward_.inputs[forward_.primary].name;
   if (primary && forward_.has_axis() && !forward_.halves_axis()) return fill_rows(buffer);
-  if (operand.domain == Domain::kClassLabel && is_integer(buffer.dtype())) {
+  const bool has_classes =
+      operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex;
+  if (has_classes && is_integer(buffer.dtype())) {
     return fill_labels(buffer);
   }
   for (int64_t i = 0; i < buffer.size(); ++i) {
@@ -58,6 +61,7 @@ void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
 double ValueSource::draw(const OperandDecl& operand, DType dtype) {
   if (operand.domain == Domain::kZeroOrOne) return static_cast<double>(random_.below(2));
   if (operand.domain == Domain::kProbability) return probability(exp_range(dtype_));
+  if (const std::optional<double> value = draw_for_loss(operand, dtype)) return *value;
   if (operand.type == TypeRule::kFloatOrBool || operand.type == TypeRule::kBool) return mask(dtype);
   if (operand.extent == Extent::kScalar) {
     return edge(0.2) ? 0 : static_cast<double>(1 + random_.below(9));
@@ -159,7 +163,9 @@ void ValueSource::fill_rows(Buffer& buffer) {
 }
 
 void ValueSource::fill_labels(Buffer& buffer) {
-  const double ignored_share = can_hold(buffer.dtype(), ignore_index_) ? (edge(0.1) ? 1 : 0.15) : 0;
+  const bool may_ignore =
+      forward_.options.has(Shared::kIgnoreIndex) && can_hold(buffer.dtype(), ignore_index_);
+  const double ignored_share = may_ignore ? (edge(0.1) ? 1 : 0.15) : 0;
   for (int64_t r = 0; r < buffer.size(); ++r) {
     int64_t label = ignore_index_;
     if (classes_ > 0 && !random_.chance(ignored_share)) {
@@ -178,6 +184,8 @@ bool ValueSource::spoil(const OperandDecl& operand, Buffer& buffer) {
     value = static_cast<double>(label);
   } else if (dtype == DType::kBool) {
     return false;
+  } else if (operand.domain == Domain::kNonNegative) {
+    value = random_.pick({-0.001, -kInf});
   } else if (is_float(dtype)) {
     value = operand.domain == Domain::kProbability ? random_.pick({-0.001, 1.01, kInf})
                                                    : random_.pick({-1.0, 0.5, kNan});

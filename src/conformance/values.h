@@ -40,6 +40,9 @@ class ValueSource {
   static constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
   double draw(const OperandDecl& operand, DType dtype);
+  std::optional<double> draw_for_loss(const OperandDecl& operand, DType dtype);
+  double loss_target(DType dtype);
+  double variance();
   double element();
   double near_a_corner();
   double probability(double largest_log);
@@ -55,6 +58,7 @@ class ValueSource {
   bool edge(double chance) { return spec_.values == Values::kEdges && random_.chance(chance); }
 
   const OpDecl& forward_;
+  OptionValues options_;
   const Case& spec_;
   DType dtype_;
   Random& random_;

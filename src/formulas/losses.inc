@@ -1,4 +1,4 @@
-// The elementwise losses and their gradients. See elementary.inc.
+// The parts of binary cross-entropy, which binary_losses.inc puts together. See elementary.inc.
 
 // ---- Binary cross-entropy on probabilities ----
 
@@ -114,16 +114,4 @@ OAR_FORMULA V logistic_loss_target_grad(V upstream, V x, V target, V weight, V p
 template <class V>
 OAR_FORMULA V is_kept(V target, V ignored) {
   return zero_if(target == ignored, V(1));
-}
-
-// ---- Hinge, for labels 0 and 1 ----
-
-template <class V>
-OAR_FORMULA V hinge_loss(V x, V label) {
-  return relu(mul_add(mul_add(label, V(-2), V(1)), x, V(1)));
-}
-
-template <class V>
-OAR_FORMULA V hinge_loss_grad(V upstream, V x, V label) {
-  return weighted(relu_grad(mul_add(label, V(-2), V(1)), hinge_loss(x, label)), upstream);
 }

@@ -33,24 +33,32 @@ void check_indices(const Arguments& arguments, std::string_view name, const Tens
   for (int64_t i = 0; i < indices.size(); ++i) {
     const int64_t index = load_integer(indices.element(i), indices.dtype);
     if (index >= 0 && index < classes) continue;
-    const int64_t row = i / indices.shape[indices.rank() - 1];
-    if (arguments.has(mask) && *arguments[mask].element(row) == std::byte{0}) continue;
+    const int64_t row = indices.rank() > 0 ? i / indices.shape[indices.rank() - 1] : 0;
+    if (mask >= 0 && arguments.has(mask) && *arguments[mask].element(row) == std::byte{0}) continue;
     fail(OAR_OUT_OF_RANGE, name, ": expected a class in [0, ", classes, "), got ", index,
          " at position ", indices.position(i));
   }
 }
 
+const char* domain_text(Domain domain) {
+  if (domain == Domain::kNonNegative) return "values of 0 or more";
+  return domain == Domain::kProbability ? "values in [0, 1]" : "0 or 1";
+}
+
+bool is_outside(Domain domain, double value) {
+  if (domain == Domain::kNonNegative) return value < 0;
+  return domain == Domain::kProbability ? value < 0 || value > 1 : value != 0 && value != 1;
+}
+
 std::string unexpected_value(const OperandDecl& input, double value, DType dtype) {
-  return concat(input.name, ": expected ",
-                input.domain == Domain::kProbability ? "values in [0, 1]" : "0 or 1", ", got ",
+  return concat(input.name, ": expected ", domain_text(input.domain), ", got ",
                 value_text(value, dtype));
 }
 
 void check_values(const OperandDecl& input, const Tensor& tensor) {
-  const bool probability = input.domain == Domain::kProbability;
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double value = load_element(tensor.element(i), tensor.dtype);
-    if (probability ? value < 0 || value > 1 : value != 0 && value != 1) {
+    if (is_outside(input.domain, value)) {
       fail(OAR_OUT_OF_RANGE, unexpected_value(input, value, tensor.dtype), " at position ",
            tensor.position(i));
     }

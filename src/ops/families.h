@@ -10,6 +10,7 @@ void declare_activations(std::vector<OpDecl>& ops);
 void declare_softmax(std::vector<OpDecl>& ops);
 void declare_cross_entropy(std::vector<OpDecl>& ops);
 void declare_pointwise_losses(std::vector<OpDecl>& ops);
+void declare_class_losses(std::vector<OpDecl>& ops);
 void declare_head(std::vector<OpDecl>& ops);
 
 // A divisor, as an option or as a tensor, comes once and needs the mean. Throws Error.

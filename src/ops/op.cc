@@ -20,6 +20,7 @@ const std::vector<OpDecl>& all_ops() {
     declare_softmax(*list);
     declare_cross_entropy(*list);
     declare_pointwise_losses(*list);
+    declare_class_losses(*list);
     declare_head(*list);
     int index = 0;
     for (OpDecl& op : *list) {

@@ -18,7 +18,9 @@ def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide:
 
     def new(output: Operand, is_first: bool) -> Tensor:
         if output.type is TypeRule.OF_INPUT:
-            return torch.empty_like(given[output.name.removeprefix("grad_")])
+            source = given[output.name.removeprefix("grad_")]
+            model = primary if output.extent is Extent.FULL else source
+            return torch.empty_like(model, dtype=source.dtype)
         dtype = _dtype(op, output, given, primary)
         if wide and (is_first or output.type is TypeRule.LOSS):
             dtype = torch.promote_types(dtype, torch.float32)

@@ -16,12 +16,14 @@ def _is_worth_an_early_gradient(input: Tensor) -> bool:
     return input.is_cpu and input.element_size() >= 4 and input.nbytes <= 32 * 2**20
 
 
-CROSS_ENTROPY = EarlyOperator("cross_entropy", _is_worth_an_early_gradient)
-_binary_cross_entropy = EarlyOperator("binary_cross_entropy", _is_worth_an_early_gradient)
-_binary_cross_entropy_with_logits = EarlyOperator(
-    "binary_cross_entropy_with_logits", _is_worth_an_early_gradient
-)
-_hinge_loss = EarlyOperator("hinge_loss", _is_worth_an_early_gradient)
+def loss_operator(name: str) -> EarlyOperator:
+    return EarlyOperator(name, _is_worth_an_early_gradient)
+
+
+CROSS_ENTROPY = loss_operator("cross_entropy")
+BINARY_CROSS_ENTROPY_WITH_LOGITS = loss_operator("binary_cross_entropy_with_logits")
+_binary_cross_entropy = loss_operator("binary_cross_entropy")
+_hinge_loss = loss_operator("hinge_loss")
 
 
 @overload
@@ -108,7 +110,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Return the binary cross-entropy of probabilities against a target of the same shape."""
     options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
-    return _loss(_binary_cross_entropy, (input, target, as_float(weight, input)), options)
+    return run_loss(_binary_cross_entropy, (input, target, as_float(weight, input)), options)
 
 
 def binary_cross_entropy_with_logits(
@@ -129,13 +131,13 @@ def binary_cross_entropy_with_logits(
     inputs = (input, target, as_float(weight, input), as_float(pos_weight, input))
     reduction = legacy_reduction(size_average, reduce, reduction)
     options = {"reduction": reduction, "ignore_value": ignore_value}
-    return _loss(_binary_cross_entropy_with_logits, inputs, options)
+    return run_loss(BINARY_CROSS_ENTROPY_WITH_LOGITS, inputs, options)
 
 
 def hinge_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """Return max(0, 1 - (2 * target - 1) * input), for a target of 0 or 1 in any dtype."""
-    return _loss(_hinge_loss, (input, target), {"reduction": reduction})
+    return run_loss(_hinge_loss, (input, target), {"reduction": reduction})
 
 
-def _loss(operator: EarlyOperator, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
+def run_loss(operator: EarlyOperator, inputs: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
     return operator.loss(inputs, options, is_autocast(inputs[0]))

@@ -16,6 +16,7 @@ endif()
 set(sources
   activations.cc
   backend.cc
+  class_losses.cc
   cross_entropy.cc
   head/algorithm.cc
   head/kernels.cc

@@ -10,6 +10,9 @@
 #include <hwy/targets.h>
 
 namespace oar::cpu {
+
+extern const KernelFamily kClassLosses;
+
 namespace {
 
 std::vector<Provider> runnable_providers() {
@@ -19,7 +22,7 @@ std::vector<Provider> runnable_providers() {
     if (kTargets[i].highway_bit != 0 && (runnable & kTargets[i].highway_bit) == 0) continue;
     Provider& provider = providers.emplace_back(Provider{kTargets[i].name, {}});
     for (const KernelFamily& family :
-         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kHead}) {
+         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kHead}) {
       family[i](provider.kernels);
     }
   }

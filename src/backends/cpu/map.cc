@@ -50,6 +50,16 @@ bool all_probabilities(Stream<T> stream, int count) {
 }
 
 template <class T>
+bool none_negative(Stream<T> stream, int count) {
+  Vec<T> lowest = 0;
+#pragma GCC unroll 4
+  for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
+    lowest = at_most(lowest, Vec<T>::load(stream.data));
+  }
+  return all_lanes(lowest == 0);
+}
+
+template <class T>
 bool all_zero_or_one(Stream<T> stream, int count) {
   Vec<T> faults = 0;
 #pragma GCC unroll 4
@@ -91,6 +101,7 @@ class Input {
 
   bool in_domain(Stream<T> stream, int count) const {
     if (domain_ == Domain::kAny) return true;
+    if (domain_ == Domain::kNonNegative) return none_negative(stream, count);
     return domain_ == Domain::kProbability ? all_probabilities(stream, count)
                                            : all_zero_or_one(stream, count);
   }

@@ -5,106 +5,147 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
-#include <cmath>
-
-#include "backends/cpu/map-inl.h"
+#include "backends/cpu/loss_stencils-inl.h"
 #include "backends/cpu/reduction.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
-
-#include "formulas/losses.inc"
-
 namespace {
 
-// A loss's formulas for one call. A gradient's formula takes the upstream, then the loss's
-// arguments.
-struct Loss {
-  const Formula* value;
-  const Formula* grad_x;
-  const Formula* grad_target = nullptr;
-  const Formula* value_for_hard_labels = nullptr;
-  std::optional<double> ignored_target = {};  // a last argument, if the formulas take one
+// An entry of the catalogue without its type, so that one driver serves them all.
+struct CompiledLoss {
+  std::string_view op;
+  int input_count;
+  bool (*applies)(const LossCall&);
+  double (*divisor)(const LossCall&);
+  void (*add_constants)(const LossCall&, Sources&);
+  const Formula* loss;
+  const Formula* loss_and_grad_x;
+  std::array<const Formula*, 3> gradients = {};
+  const Formula* share = nullptr;
+  const Formula* hard_loss = nullptr;
+  const Formula* hard_loss_and_grad_x = nullptr;
 };
 
-Loss on_probabilities(const Arguments& /*arguments*/) {
-  return {&OAR_COMPILED(binary_cross_entropy), &OAR_COMPILED(binary_cross_entropy_grad),
-          &OAR_COMPILED(binary_cross_entropy_target_grad),
-          &OAR_COMPILED(binary_cross_entropy_of_label)};
+template <class Form>
+CompiledLoss compile() {
+  CompiledLoss result = {Form::kOp,
+                         Form::kInputs,
+                         Form::applies,
+                         loss_divisor<Form>,
+                         [](const LossCall& call, Sources& sources) {
+                           for (const double value : Form::constants(call)) {
+                             sources.push_back(constant(value));
+                           }
+                         },
+                         &kLossFormula<Form, kLossTerm>,
+                         &kLossFormula<Form, 0, kLossTerm>,
+                         {&kLossFormula<Form, 0>}};
+  if constexpr (Form::kGradients > 1) result.gradients[1] = &kLossFormula<Form, 1>;
+  if constexpr (Form::kGradients > 2) result.gradients[2] = &kLossFormula<Form, 2>;
+  if constexpr (Form::kHasShare) result.share = &kLossFormula<Form, kShareTerm>;
+  if constexpr (requires { typename Form::ForHardLabels; }) {
+    result.hard_loss = &kLossFormula<typename Form::ForHardLabels, kLossTerm>;
+    result.hard_loss_and_grad_x = &kLossFormula<typename Form::ForHardLabels, 0, kLossTerm>;
+  }
+  return result;
 }
 
-Loss on_logits(const Arguments& arguments) {
-  const int target = arguments.op.primary + 1;
-  const double ignored =
-      rounded_to(arguments[target].dtype,
-                 arguments.options<oar_binary_cross_entropy_with_logits_options>().ignore_value);
-  const bool plain =
-      !arguments.has(target + 1) && !arguments.has(target + 2) && std::isnan(ignored);
-  return {
-      .value = plain ? &OAR_COMPILED(plain_logistic_loss) : &OAR_COMPILED(logistic_loss),
-      .grad_x = plain ? &OAR_COMPILED(plain_logistic_loss_grad) : &OAR_COMPILED(logistic_loss_grad),
-      .grad_target = &OAR_COMPILED(logistic_loss_target_grad),
-      .ignored_target = ignored};
+const std::vector<CompiledLoss>& compiled_losses() {
+  // Never destroyed: another thread may still be in a call while the process exits.
+  static const auto* const losses = [] {
+    auto* list = new std::vector<CompiledLoss>;
+    for_each_elementwise_loss([&](auto form) { list->push_back(compile<decltype(form)>()); });
+    return list;
+  }();
+  return *losses;
 }
 
-Loss hinge(const Arguments& /*arguments*/) {
-  return {&OAR_COMPILED(hinge_loss), &OAR_COMPILED(hinge_loss_grad)};
+LossCall describe(const KernelCall& call) {
+  const Arguments& arguments = call.arguments;
+  const OpDecl& op = arguments.op;
+  const Tensor& x = arguments.primary();
+  bool has_optional_input = false;
+  for (int i = 0; i < op.input_count(); ++i) {
+    has_optional_input |= op.inputs[i].optional && arguments.has(i);
+  }
+  return {.options = arguments.option_values.bytes.data(),
+          .target_type = to_dlpack(arguments[op.find_operand("target")].dtype),
+          .has_optional_input = has_optional_input,
+          .elements = call.loop->count,
+          .batch = x.rank() > 0 ? x.shape[0] : 1};
 }
 
-// What the sum of the losses is divided by.
-double find_divisor(const KernelCall& call, const Loss& loss) {
-  if (call.arguments.reduction() != OAR_REDUCTION_MEAN) return 1;
-  const double ignored = loss.ignored_target.value_or(kNaN);
-  if (std::isnan(ignored)) return static_cast<double>(call.loop->count);
-  const std::array<Source, 2> sources = {{{call.arguments.op.primary + 1}, constant(ignored)}};
-  return run_map(call, sources, {{&OAR_COMPILED(is_kept), Pass::kSum}}).value_or(0);
-}
+// A call's form, its sources with an upstream of 1 over the divisor, and that divisor.
+struct Plan {
+  Plan(const KernelCall& call, std::string_view op) : sources(call.arguments) {
+    const LossCall described = describe(call);
+    form = &*std::ranges::find_if(compiled_losses(), [&](const CompiledLoss& candidate) {
+      return candidate.op == op && candidate.applies(described);
+    });
+    sources.count = 0;
+    for (int i = 0; i < form->input_count; ++i) sources.push_back({call.arguments.op.primary + i});
+    sources.push_back(constant(1));
+    form->add_constants(described, sources);
+    divisor = form->divisor(described);
+    if (divisor == kSumOfShares) {
+      divisor = run_map(call, sources.all(), {{form->share, Pass::kSum}}).value_or(0);
+    }
+    upstream() = constant(gradient_factor(divisor));
+  }
 
-template <Loss (*kChoose)(const Arguments&)>
+  Source& upstream() { return sources.items[form->input_count]; }
+
+  const CompiledLoss* form;
+  Sources sources;
+  double divisor;
+};
+
 oar_status forward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   const Arguments& arguments = call.arguments;
-  const Loss loss = kChoose(arguments);
-  const double divisor = find_divisor(call, loss);
-  Sources sources(arguments, constant(gradient_factor(divisor)));
-  if (loss.ignored_target) sources.push_back(constant(*loss.ignored_target));
+  const Plan plan(call, arguments.op.name);
+  const CompiledLoss& form = *plan.form;
   const int output = arguments.op.input_count();
   const bool reduced = arguments.reduction() != OAR_REDUCTION_NONE;
+  const int loss = reduced ? Pass::kSum : output;
+  const Pass last =
+      arguments.has(output + 1)
+          ? Pass{.formula = form.loss_and_grad_x,
+                 .output = output + 1,
+                 .for_hard_labels = form.hard_loss_and_grad_x,
+                 .second_output = loss}
+          : Pass{.formula = form.loss, .output = loss, .for_hard_labels = form.hard_loss};
   // The first output comes last, since it may overwrite an input.
   const std::optional<double> sum =
-      run_map(call, sources.all(),
-              {{loss.grad_x, output + 1},
-               {loss.value, reduced ? Pass::kSum : output, 1, loss.value_for_hard_labels}});
+      run_map(call, plan.sources.all(), {{form.gradients[1], output + 2}, last});
   if (!sum) return OAR_OUT_OF_RANGE;
-  if (reduced) store_element(arguments[output].data, arguments[output].dtype, *sum / divisor);
+  if (reduced) store_element(arguments[output].data, arguments[output].dtype, *sum / plan.divisor);
   return OAR_OK;
 }
 
-template <Loss (*kChoose)(const Arguments&)>
 oar_status backward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   const Arguments& arguments = call.arguments;
-  const Loss loss = kChoose(arguments);
-  Sources sources(arguments);
-  if (loss.ignored_target) sources.push_back(constant(*loss.ignored_target));
-  if (arguments.reduction() == OAR_REDUCTION_MEAN) {
-    sources.items[0] =
-        constant(scalar_of(arguments[0]) * gradient_factor(find_divisor(call, loss)));
-  }
+  const std::string_view name = arguments.op.name;
+  Plan plan(call, name.substr(0, name.rfind('_')));
+  plan.upstream() = arguments.reduction() == OAR_REDUCTION_NONE
+                        ? Source{0}
+                        : constant(scalar_of(arguments[0]) * plan.upstream().constant);
+  const auto& gradients = plan.form->gradients;
   const int output = arguments.op.input_count();
-  const bool in_domain =
-      run_map(call, sources.all(), {{loss.grad_target, output + 1}, {loss.grad_x, output}})
-          .has_value();
-  return in_domain ? OAR_OK : OAR_OUT_OF_RANGE;
+  const std::optional<double> done =
+      run_map(call, plan.sources.all(),
+              {{gradients[2], output + 2}, {gradients[1], output + 1}, {gradients[0], output}});
+  return done ? OAR_OK : OAR_OUT_OF_RANGE;
 }
 
 void add_pointwise_losses(std::vector<Kernel>& kernels) {
-  add_map(kernels, "binary_cross_entropy", forward<on_probabilities>);
-  add_map(kernels, "binary_cross_entropy_grad", backward<on_probabilities>);
-  add_map(kernels, "binary_cross_entropy_with_logits", forward<on_logits>);
-  add_map(kernels, "binary_cross_entropy_with_logits_grad", backward<on_logits>);
-  add_map(kernels, "hinge_loss", forward<hinge>);
-  add_map(kernels, "hinge_loss_grad", backward<hinge>);
+  for (const OpDecl& op : all_ops()) {
+    if (std::ranges::count(compiled_losses(), op.name, &CompiledLoss::op) == 0) continue;
+    add_map(kernels, op.name, forward);
+    add_map(kernels, op.gradient, backward);
+  }
 }
 
 }  // namespace

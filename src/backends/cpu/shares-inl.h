@@ -36,7 +36,8 @@ class Labels {
       : call_(call),
         view_(*call.loop, operands.target),
         weight_(call.arguments.has(operands.weight) ? operands.weight : -1),
-        ignore_index_(call.arguments.options<oar_cross_entropy_options>().ignore_index) {}
+        ignore_index_(call.arguments.op.options.read(Shared::kIgnoreIndex,
+                                                     call.arguments.option_values, -1)) {}
 
   // Returns false if a label is out of range.
   bool read(int64_t first_row, int rows) {
@@ -55,7 +56,8 @@ class Labels {
       flags[row] = static_cast<T>(static_cast<int32_t>(keep));
     }
     kept_rows_ = static_cast<int>(kept_rows);
-    if (faults != 0) return false;
+    const bool may_ignore = call_.arguments.op.options.has(Shared::kIgnoreIndex);
+    if (faults != 0 || (kept_rows != rows && !may_ignore)) return false;
     if (weight_ >= 0) {
       read_indexed(weights_from(call_, weight_, 0), classes_.data(), rows,
                    weights_.padded_for(rows));
@@ -64,6 +66,7 @@ class Labels {
   }
 
   int kept_rows() const { return kept_rows_; }
+  int64_t at(int row) const { return classes_[row]; }  // -1 for an ignored row
   // Of each row's class; 0 for an ignored row.
   const PerRow<T>& weights() const { return weight_ >= 0 ? weights_ : kept; }
 
@@ -85,7 +88,7 @@ class Labels {
   PerRow<T> kept;  // 1, or 0 for an ignored row
 
  private:
-  Buffer<int64_t, kMaxTileRows> classes_;  // -1 for an ignored row
+  Buffer<int64_t, kMaxTileRows> classes_;
   PerRow<T> weights_;
   const KernelCall& call_;
   View view_;

@@ -2,9 +2,11 @@ target_sources(oarlock_core PRIVATE
   activations.cc
   backend.cc
   call.cc
+  class_losses.cc
   cross_entropy.cc
   distribution.cc
   head.cc
+  loss_terms.cc
   pointwise_losses.cc
   rectifiers.cc
   softmax.cc)

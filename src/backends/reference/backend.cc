@@ -14,6 +14,7 @@ const Definitions& definitions() {
     define_softmax(*list);
     define_cross_entropy(*list);
     define_pointwise_losses(*list);
+    define_class_losses(*list);
     define_head(*list);
     return list;
   }();

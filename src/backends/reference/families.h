@@ -16,6 +16,7 @@ void define_activations(Definitions& ops);
 void define_softmax(Definitions& ops);
 void define_cross_entropy(Definitions& ops);
 void define_pointwise_losses(Definitions& ops);
+void define_class_losses(Definitions& ops);
 void define_head(Definitions& ops);
 
 // The gradient that a sum passes to its terms when it is divided by `divisor`.

@@ -1,0 +1,249 @@
+"""The elementwise losses that broadcast and promote their arguments as PyTorch's operators do."""
+
+import torch
+from torch import Tensor
+
+from oarlock._errors import ArgumentError, RangeError
+from oarlock.torch._conventions import legacy_reduction
+from oarlock.torch._direct import Options
+from oarlock.torch._losses import loss_operator, run_loss
+from oarlock.torch._operands import aligned, needs_gradient, promoted, reduced, warn
+
+_OPERATORS = {
+    name: loss_operator(name)
+    for name in [
+        *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
+        *("soft_margin_loss", "hinge_embedding_loss", "margin_ranking_loss"),
+        *("kl_div", "poisson_nll_loss", "gaussian_nll_loss", "sigmoid_focal_loss", "log_loss"),
+    ]
+}
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the squared error. With a weight, the mean divides by its sum."""
+    options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
+    return _distance("mse_loss", input, target, weight, options)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the absolute error. With a weight, the mean divides by its sum."""
+    options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
+    return _distance("l1_loss", input, target, weight, options)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """Return d**2 / (2 * beta) for an absolute error d below `beta`, and else d - beta / 2."""
+    options = {"reduction": legacy_reduction(size_average, reduce, reduction), "beta": beta}
+    return _distance("smooth_l1_loss", input, target, None, options)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return `delta` times `smooth_l1_loss` with that beta."""
+    return _distance("huber_loss", input, target, weight, {"reduction": reduction, "delta": delta})
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return log(1 + exp(-target * input)), for a target of 1 or -1 that broadcasts to input."""
+    options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
+    inputs = aligned("soft_margin_loss", input=input, target=target)
+    if inputs[0].shape != input.shape:
+        raise ArgumentError(
+            f"soft_margin_loss: target: expected a shape that broadcasts to {list(input.shape)}, "
+            f"got {list(target.shape)}"
+        )
+    return _run("soft_margin_loss", inputs, options)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the input where the target is 1, and max(0, margin - input) where it is -1."""
+    options = {"reduction": legacy_reduction(size_average, reduce, reduction), "margin": margin}
+    if isinstance(input, Tensor) and isinstance(target, Tensor):
+        # The target is only compared, so it has neither a gradient nor a say in the type.
+        target = target.detach()
+        if target.is_floating_point() and input.is_floating_point():
+            target = target.to(input.dtype)
+    inputs = aligned("hinge_embedding_loss", input=input, target=target)
+    return _run("hinge_embedding_loss", inputs, options)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return max(0, margin - target * (input1 - input2)), for a target of 1 or -1."""
+    options = {"reduction": legacy_reduction(size_average, reduce, reduction), "margin": margin}
+    inputs = aligned("margin_ranking_loss", input1=input1, input2=input2, target=target)
+    if not input1.dim() == input2.dim() == target.dim():
+        raise ArgumentError(
+            "margin_ranking_loss: input1, input2, target: expected equal numbers of dimensions, "
+            f"got {input1.dim()}, {input2.dim()} and {target.dim()}"
+        )
+    return _run("margin_ranking_loss", inputs, options)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """Return target * (log(target) - input), for an input of log-probabilities."""
+    if reduction == "mean" and size_average is None and reduce is None:
+        warn("kl_div: reduction 'mean' divides by every size; the KL divergence is 'batchmean'")
+    reduction = legacy_reduction(size_average, reduce, reduction)
+    options = {"reduction": reduction, "log_target": bool(log_target)}
+    inputs = aligned("kl_div", input=input, target=target)
+    if reduction == "batchmean" and inputs[0].shape != input.shape:
+        total = _run("kl_div", inputs, {**options, "reduction": "sum"})
+        return total / input.shape[0] if input.dim() > 0 else total
+    return _run("kl_div", inputs, options)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the negative log-likelihood of counts, for the log of a rate or for a rate."""
+    reduction = legacy_reduction(size_average, reduce, reduction)
+    options = {"reduction": reduction, "log_input": bool(log_input), "full": bool(full), "eps": eps}
+    inputs = aligned("poisson_nll_loss", input=input, target=target)
+    return _run("poisson_nll_loss", inputs, options)
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the negative log-likelihood of the target, for a mean `input` and a variance.
+
+    `var` is a number, or has the input's shape, but may lack the last size or have one size of 1.
+    """
+    name = "gaussian_nll_loss"
+    if isinstance(var, int | float):
+        if var < 0:
+            raise RangeError(f"{name}: var: expected values of 0 or more, got {var}")
+        input, target = promoted(name, input=input, target=target)
+        var = input.new_full((), var)
+    else:
+        input, target, var = promoted(name, input=input, target=target, var=var)
+        var = _lined_up(var, input)
+    inputs = [*aligned(name, input=input, target=target), var]
+    return _run(name, inputs, {"reduction": reduction, "full": bool(full), "eps": eps})
+
+
+def sigmoid_focal_loss(
+    inputs: Tensor, targets: Tensor, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
+) -> Tensor:
+    """Return the focal loss of logits, as torchvision's does. A negative alpha weighs nothing."""
+    tensors = [*promoted("sigmoid_focal_loss", input=inputs, target=targets), None]
+    options = {"reduction": reduction, "alpha": alpha, "gamma": gamma}
+    return _run("sigmoid_focal_loss", tensors, options)
+
+
+def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
+    """Return -label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon), unreduced."""
+    inputs = promoted("log_loss", input=input, target=label)
+    return _run("log_loss", inputs, {"reduction": "none", "epsilon": epsilon})
+
+
+def _run(name: str, inputs: list[Tensor] | list[Tensor | None], options: Options) -> Tensor:
+    return run_loss(_OPERATORS[name], tuple(inputs), options)
+
+
+def _distance(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None, options: Options
+) -> Tensor:
+    if weight is not None:
+        input, target, weight = promoted(name, input=input, target=target, weight=weight)
+        if weight.shape != input.shape:
+            raise ArgumentError(
+                f"{name}: weight: expected the input's shape {list(input.shape)}, "
+                f"got {list(weight.shape)}"
+            )
+    pair = aligned(name, input=input, target=target)
+    if target.shape != input.shape:
+        warn(
+            f"{name}: a target of shape {list(target.shape)} is broadcast against an input of "
+            f"shape {list(input.shape)}, which is likely a mistake",
+            stacklevel=4,
+        )
+    if name == "smooth_l1_loss":
+        return _run(name, pair, options)
+    if weight is None or not (needs_gradient(weight) or pair[0].shape != weight.shape):
+        return _run(name, [*pair, weight], options)
+    # A kernel has no gradient for the weight, and would count a broadcast one more than once.
+    losses = _OPERATORS[name].loss((*pair, None), {**options, "reduction": "none"}, True) * weight
+    divisor = None if name == "huber_loss" else torch.sum(weight, dtype=losses.dtype)
+    return reduced(name, losses, options["reduction"], [*pair, weight], divisor)
+
+
+def _lined_up(var: Tensor, input: Tensor) -> Tensor:
+    if var.shape == input.shape:
+        return var
+    if var.shape == input.shape[:-1]:
+        return var.unsqueeze(-1)
+    if var.dim() == input.dim():
+        differing = [own for own, size in zip(var.shape, input.shape, strict=True) if own != size]
+        if differing == [1]:
+            return var
+    raise ArgumentError(
+        f"gaussian_nll_loss: var: expected the input's shape {list(input.shape)}, or that without "
+        f"its last size or with one size of 1, got {list(var.shape)}"
+    )
