@@ -270,18 +270,37 @@ class KlDiv : public Loss {
   bool has_dense_teacher_;
 };
 
+// Keeps its memory for this thread's next call, so that a graph's run allocates nothing.
+template <class Base>
+class Recycled final : public Base {
+ public:
+  using Base::Base;
+  static void* operator new(size_t bytes) {
+    return spare_ != nullptr ? spare_.release() : ::operator new(bytes);
+  }
+  static void operator delete(void* memory) { spare_.reset(memory); }
+
+ private:
+  struct Release {
+    void operator()(void* memory) const { ::operator delete(memory); }
+  };
+  static inline thread_local std::unique_ptr<void, Release> spare_;
+};
+
 }  // namespace
 
 std::unique_ptr<Objective> make_cross_entropy(const Arguments& arguments) {
-  return std::make_unique<CrossEntropy>(arguments);
+  return std::make_unique<Recycled<CrossEntropy>>(arguments);
 }
 
 std::unique_ptr<Objective> make_scores(const Arguments& arguments) {
-  return std::make_unique<Scores>(arguments, arguments.options<oar_token_scores_options>());
+  return std::make_unique<Recycled<Scores>>(arguments,
+                                            arguments.options<oar_token_scores_options>());
 }
 
 std::unique_ptr<Objective> make_kl_div(const Arguments& arguments) {
-  return std::make_unique<KlDiv>(arguments, arguments.options<oar_linear_kl_div_options>());
+  return std::make_unique<Recycled<KlDiv>>(arguments,
+                                           arguments.options<oar_linear_kl_div_options>());
 }
 
 }  // namespace oar::cpu::head
