@@ -18,6 +18,7 @@ set(sources
   backend.cc
   class_losses.cc
   cross_entropy.cc
+  glue.cc
   head/algorithm.cc
   head/kernels.cc
   head/objectives.cc

@@ -1,6 +1,7 @@
 // Stands in for the back end in a build without it. It still claims host tensors, so that they get
 // an error and not the reference, which is far slower.
 #include "backends/cpu/backend.h"
+#include "backends/cpu/glue.h"
 
 namespace oar::cpu {
 
@@ -11,5 +12,7 @@ Backend backend() {
           .providers = {},
           .unavailable = "this build left it out (-DOARLOCK_CPU=OFF)"};
 }
+
+std::unique_ptr<Glue> glue(std::string_view /*provider*/) { return nullptr; }
 
 }  // namespace oar::cpu

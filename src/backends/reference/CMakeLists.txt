@@ -5,6 +5,7 @@ target_sources(oarlock_core PRIVATE
   class_losses.cc
   cross_entropy.cc
   distribution.cc
+  glue.cc
   head.cc
   loss_terms.cc
   pointwise_losses.cc

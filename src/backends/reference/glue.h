@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/glue.h"
+
+namespace oar::reference {
+
+std::unique_ptr<Glue> glue();
+
+}  // namespace oar::reference

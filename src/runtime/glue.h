@@ -1,0 +1,35 @@
+// The kernels for a graph's glue, which a host back end gives beside its table of ops.
+#pragma once
+
+#include <span>
+
+#include "base/tensor.h"
+
+namespace oar {
+
+enum class Arithmetic : uint8_t { kAdd, kSubtract, kMultiply, kDivide };
+
+// Tensors have any strides, and a result overlaps no input. Arithmetic is in the result's compute
+// type or wider. None of these allocates.
+class Glue {
+ public:
+  virtual ~Glue() = default;
+
+  // The shapes are equal. `to` has a float type, or that of `from`.
+  virtual void copy(const oar_executor&, const Tensor& from, const Tensor& to) const = 0;
+
+  // The shapes are equal.
+  virtual void combine(const oar_executor&, Arithmetic, const Tensor& a, const Tensor& b,
+                       const Tensor& y) const = 0;
+
+  // Sums over the sorted `axes`, and divides. `y` has the shape of x, and stride 0 on those axes.
+  virtual void sum(const oar_executor&, const Tensor& x, std::span<const int64_t> axes,
+                   double divisor, const Tensor& y) const = 0;
+
+  // y[..., n] = a[..., k] b[k, n], with a workspace of product_bytes() that is aligned to 64.
+  virtual size_t product_bytes(const Tensor& b, const Tensor& y) const = 0;
+  virtual void multiply(const oar_executor&, const Tensor& a, const Tensor& b, const Tensor& y,
+                        std::byte* workspace) const = 0;
+};
+
+}  // namespace oar
