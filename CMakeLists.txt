@@ -29,6 +29,7 @@ endif()
 
 include(cmake/plugins.cmake)
 add_subdirectory(src)
+add_subdirectory(plugins/openvino)
 
 if(OARLOCK_PYTHON)
   add_subdirectory(python)

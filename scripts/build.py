@@ -79,6 +79,8 @@ def _ninja(targets: list[str]) -> None:
 
 def _options() -> list[str]:
     launcher = _find("ccache") or ""
+    # Once a command has installed it, the build makes the library that runs graphs on it.
+    openvino = venv.VENV.glob("lib/*/site-packages/openvino/cmake")
     return [
         f"-S{ROOT}",
         f"-B{BUILD}",
@@ -89,6 +91,7 @@ def _options() -> list[str]:
         f"-DPython_EXECUTABLE={venv.PYTHON}",
         f"-DCMAKE_C_COMPILER_LAUNCHER={launcher}",
         f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}",
+        *(f"-DOpenVINO_DIR={folder}" for folder in openvino),
     ]
 
 

@@ -45,6 +45,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["lint"] | ["lint", "--fix"]:
             return _summarise(lint(fix="--fix" in arguments))
         case ["bench", *rest]:
+            venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)
             venv.install([*venv.FRAMEWORKS, *venv.PEERS])
             os.chdir(ROOT)
@@ -52,6 +53,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["gpu", *rest] if len(rest) < 2 and not "".join(rest).startswith("-"):
             return gpu(*rest)
         case ["python", *rest]:
+            venv.install(venv.ENGINES)
             build.build("python", plugins=True)
             venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
             _become_python(rest)

@@ -9,6 +9,7 @@ CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cu", ".cuh")
 
 def lint(fix: bool) -> dict[str, bool]:
     """Returns whether each check passed. `fix` first applies what formatters and ruff can mend."""
+    venv.install(venv.ENGINES)
     build.refresh_compile_commands()
     # mypy reads the types of everything that the code imports.
     venv.install([*venv.LINTERS, *venv.FRAMEWORKS, *venv.PEERS])

@@ -16,6 +16,7 @@ def test(full: bool) -> dict[str, bool]:
     """Returns whether each part passed."""
     if platform.machine() == "x86_64":
         system.offer("qemu-x86_64", "qemu-user")  # stands in for a processor without AVX2
+    venv.install(venv.ENGINES)
     build.build()
     venv.install([*venv.FRAMEWORKS, *venv.TESTERS, "scikit-build-core"])
     env = venv.environment()

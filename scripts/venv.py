@@ -18,7 +18,9 @@ DEMO = ("numpy", "torch", "transformers")
 FRAMEWORKS = (*DEMO, "paddlepaddle")
 # Trainer needs accelerate, peft makes LoRA models, and PyTorch's own samples need expecttest.
 TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn")
-PEERS = ("onnx", "onnxruntime", "openvino", "matplotlib")
+# What graphs are lowered to. Install these before a build, which looks for OpenVINO.
+ENGINES = ("onnx", "onnxruntime", "openvino")
+PEERS = (*ENGINES, "matplotlib")
 LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy")
 
 

@@ -49,6 +49,7 @@ set_source_files_properties(api/library.cc PROPERTIES
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)
 add_subdirectory(backends/reference)
+add_subdirectory(graph)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
   add_subdirectory(conformance)
 endif()

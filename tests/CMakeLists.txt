@@ -55,3 +55,4 @@ set_tests_properties(accuracy PROPERTIES LABELS full)
 
 add_subdirectory(cuda)
 add_subdirectory(plugin)
+add_subdirectory(graph)

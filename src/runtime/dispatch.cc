@@ -88,6 +88,8 @@ Tensor import_workspace(const Arguments& arguments, void* workspace, size_t byte
   return used;
 }
 
+}  // namespace
+
 oar_executor import_executor(const oar_executor* given) {
   if (given == nullptr) return pool_executor();
   oar_executor executor = {};
@@ -97,8 +99,6 @@ oar_executor import_executor(const oar_executor* given) {
   }
   return executor;
 }
-
-}  // namespace
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
 Launch::Launch(const Registry& registry, const Arguments& arguments, const char* device,

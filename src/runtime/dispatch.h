@@ -33,6 +33,9 @@ class Launch {
   Loop loop_;
 };
 
+// Checks the caller's executor. Null gives our own pool.
+oar_executor import_executor(const oar_executor* given);
+
 // A whole call as the C API makes it. `operands` are the inputs, then the outputs. Messages start
 // with the op's name.
 void dispatch(const Registry& registry, const OpDecl& op, const oar_context* context,

@@ -1,0 +1,89 @@
+#include "graph/buffers.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace oar::graph {
+namespace {
+
+// These give their first input's memory another shape.
+bool is_view(const Node& node) {
+  return node.kind == Kind::kTranspose || node.kind == Kind::kReshape ||
+         node.kind == Kind::kSumGrad;
+}
+
+// The last node that reads each value, itself or through a view.
+std::vector<int> last_reads(const Graph& graph) {
+  const int count = static_cast<int>(graph.nodes().size());
+  std::vector<int> last(graph.value_count(), -1);
+  for (const Port& port : graph.outputs()) last[port.value] = count;
+  for (int n = count - 1; n >= 0; --n) {
+    const Node& node = graph.nodes()[n];
+    const bool shape_only = node.kind == Kind::kSumGrad || node.kind == Kind::kMeanGrad;
+    for (const Value input : std::span(node.inputs).first(shape_only ? 1 : node.inputs.size())) {
+      if (input == kAbsent) continue;
+      last[input] = std::max({last[input], n, is_view(node) ? last[node.outputs[0]] : n});
+    }
+  }
+  return last;
+}
+
+}  // namespace
+
+Buffers::Buffers(const Graph& graph)
+    : graph_(graph), buffer_of_(graph.value_count(), -1), output_of_(graph.value_count(), -1) {
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) output_of_[graph.outputs()[i].value] = i;
+  const std::vector<int> last = last_reads(graph);
+  for (int n = 0; n < std::ssize(graph.nodes()); ++n) {
+    const Node& node = graph.nodes()[n];
+    if (node.op == nullptr || (is_view(node) && node.kind != Kind::kReshape)) continue;
+    // What an op wrote into a buffer is row-major, so it reshapes without a copy.
+    if (node.kind == Kind::kReshape && buffer_of_[node.inputs[0]] >= 0) continue;
+    for (const Value value : node.outputs) {
+      if (value == kAbsent || (output_of_[value] >= 0 && !is_view(node))) continue;
+      assign(value, n, std::max(last[value], n));
+    }
+  }
+}
+
+// Takes the free buffer that is nearest in size.
+void Buffers::assign(Value value, int node, int last_read) {
+  constexpr int64_t kTypicalBatch = 64;
+  const int64_t bytes = bytes_at(graph_.type(value), kTypicalBatch);
+  const auto distance = [&](const Buffer& buffer) {
+    return std::abs(buffer.typical_bytes - bytes);
+  };
+  Buffer* best = nullptr;
+  for (Buffer& buffer : buffers_) {
+    if (buffer.last_read >= node) continue;
+    if (best == nullptr || distance(buffer) < distance(*best)) best = &buffer;
+  }
+  if (best == nullptr) best = &buffers_.emplace_back();
+  best->values.push_back(value);
+  best->typical_bytes = std::max(best->typical_bytes, bytes);
+  best->last_read = last_read;
+  buffer_of_[value] = static_cast<int>(best - buffers_.data());
+}
+
+void Buffers::prepare(int64_t batch, std::span<const Tensor> outputs) {
+  constexpr size_t kBeyondAnyMemory = size_t{1} << 62;  // keeps the sum from overflowing
+  size_t total = 0;
+  for (Buffer& buffer : buffers_) {
+    int64_t bytes = 0;
+    for (const Value value : buffer.values) {
+      bytes = std::max(bytes, bytes_at(graph_.type(value), batch));
+    }
+    buffer.offset = total;
+    total = std::min(total + round_up(bytes, kWorkspaceAlignment), kBeyondAnyMemory);
+  }
+  data_ = block_.reserve(total);
+  batch_ = batch;
+  outputs_ = outputs;
+}
+
+Tensor Buffers::place_for(Value value) const {
+  if (output_of_[value] >= 0) return outputs_[output_of_[value]];
+  return tensor_at(spare_for(value), graph_.type(value), batch_);
+}
+
+}  // namespace oar::graph

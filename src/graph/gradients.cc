@@ -1,0 +1,240 @@
+// Reverse-mode differentiation. A declared op's rule is read from its links; the glue's are here.
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/passes.h"
+
+namespace oar::graph {
+namespace {
+
+class Derivation {
+ public:
+  Derivation(Graph& graph, Backward style)
+      : graph_(graph),
+        style_(style),
+        varies_(graph.value_count()),
+        gradient_(graph.value_count(), kAbsent) {}
+
+  std::vector<Value> run(Value of, Value upstream, std::span<const Value> wrt) {
+    const std::vector<Node> forward = graph_.nodes();  // a copy, since the graph grows
+    for (const Value value : wrt) varies_[value] = true;
+    for (const Node& node : forward) {
+      if (!has_varying_input(node)) continue;
+      for (const Value output : node.outputs) {
+        if (output != kAbsent && is_float(graph_.type(output).dtype)) varies_[output] = true;
+      }
+    }
+    gradient_[of] = upstream != kAbsent ? upstream : (one_ = filled(1, of));
+    for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
+      const auto reached = [&](Value output) { return gradient(output) != kAbsent; };
+      if (!has_varying_input(*node) || std::ranges::none_of(node->outputs, reached)) continue;
+      node->kind == Kind::kDeclared ? through_declared(*node) : through_glue(*node);
+    }
+    std::vector<Value> results;
+    for (const Value value : wrt) {
+      if (gradient(value) == kAbsent) {
+        fail(OAR_INVALID_ARGUMENT, "wrt: expected values that `of` has a gradient for, got ",
+             text_of(graph_.type(value)), " at position ", results.size(), ", which it has not");
+      }
+      results.push_back(gradient(value));
+    }
+    return results;
+  }
+
+ private:
+  Value gradient(Value value) const { return value == kAbsent ? kAbsent : gradient_[value]; }
+  Shape shape(Value value) const { return graph_.type(value).shape; }
+
+  // A teacher is frozen by definition, and the gradient of a sum reads only the shape of x.
+  bool wants(const Node& node, int input) const {
+    if (node.inputs[input] == kAbsent || !varies_[node.inputs[input]]) return false;
+    if (node.kind == Kind::kSumGrad || node.kind == Kind::kMeanGrad) return input == 0;
+    return !node.op->inputs[input].name.starts_with("teacher_");
+  }
+
+  bool has_varying_input(const Node& node) const {
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (wants(node, i)) return true;
+    }
+    return false;
+  }
+
+  Value filled(double number, Value like) {
+    const Value scalar = graph_.scalar(number, graph_.type(like).dtype);
+    return shape(like).empty() ? scalar : graph_.add("sum_grad", {scalar, like});
+  }
+
+  Value reshaped(Value value, Shape sizes) {
+    if (shape(value) == sizes) return value;
+    for (int64_t& size : sizes) size = std::max<int64_t>(size, -1);
+    return graph_.add("reshape", {value}, {{"shape", sizes}});
+  }
+
+  // Adds a term to the gradient of `value`, once it has undone any broadcast and change of dtype.
+  void contribute(Value value, Value term) {
+    const Type type = graph_.type(value);
+    if (const int extra = graph_.type(term).rank() - type.rank(); extra > 0) {
+      term = graph_.add("sum", {term}, {{"axis", axes_from(0, extra)}});
+    } else if (extra < 0) {
+      term = reshaped(term, type.shape);  // one element, in more dimensions than the op gives
+    }
+    Shape stretched;
+    for (int d = 0; d < type.rank(); ++d) {
+      if (type.shape[d] != shape(term)[d]) stretched.push_back(d);
+    }
+    if (!stretched.empty())
+      term = graph_.add("sum", {term}, {{"axis", stretched}, {"keepdims", 1}});
+    if (graph_.type(term).dtype != type.dtype) {
+      term = graph_.add("cast", {term}, {{"dtype", std::string(name_of(type.dtype))}});
+    }
+    Value& total = gradient_[value];
+    total = total == kAbsent ? term : graph_.add("add", {total, term});
+  }
+
+  void through_glue(const Node& node) {
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (wants(node, i)) contribute(node.inputs[i], glue_term(node, i));
+    }
+  }
+
+  Value glue_term(const Node& node, int input) {
+    const Value upstream = gradient(node.outputs[0]);
+    const Value a = node.inputs.front();
+    const Value b = node.inputs.back();
+    const auto op = [&](std::string_view name, std::vector<Value> inputs) {
+      return graph_.add(name, std::move(inputs));
+    };
+    const auto negated = [&](Value value) {
+      return op("multiply", {value, graph_.scalar(-1, graph_.type(value).dtype)});
+    };
+    const auto as_matrix = [&](Value value) {
+      return shape(value).size() == 2 ? value : reshaped(value, rows_of(shape(value)));
+    };
+    const Options options = graph_.options_of(node);
+    switch (node.kind) {
+      case Kind::kMatmul:
+        return input == 0 ? op("matmul", {upstream, op("transpose", {b})})
+                          : op("matmul", {op("transpose", {as_matrix(a)}), as_matrix(upstream)});
+      case Kind::kTranspose: return op("transpose", {upstream});
+      case Kind::kSubtract: return input == 0 ? upstream : negated(upstream);
+      case Kind::kMultiply: return op("multiply", {upstream, input == 0 ? b : a});
+      case Kind::kDivide: {
+        const Value quotient = op("divide", {upstream, b});
+        return input == 0 ? quotient : negated(op("multiply", {quotient, node.outputs[0]}));
+      }
+      case Kind::kSum: return graph_.add("sum_grad", {upstream, a}, options);
+      case Kind::kMean: return graph_.add("mean_grad", {upstream, a}, options);
+      case Kind::kSumGrad: return graph_.add("sum", {upstream}, options);
+      case Kind::kMeanGrad: return graph_.add("mean", {upstream}, options);
+      case Kind::kReshape: return reshaped(upstream, shape(a));
+      default: return upstream;  // add and cast
+    }
+  }
+
+  static Shape rows_of(const Shape& sizes) {
+    int64_t rows = 1;  // negative if a size is open
+    for (size_t d = 0; d + 1 < sizes.size(); ++d) rows *= sizes[d];
+    return {rows, sizes.back()};
+  }
+
+  void through_declared(const Node& node) {
+    const OpDecl& op = *node.op;
+    if (op.gradient.empty()) {
+      fail(OAR_UNSUPPORTED, op.name, ": expected an op that has a gradient, got one without; ",
+           "there are no second derivatives");
+    }
+    std::vector<GradientLink> links = link_gradient(op, find_op(op.gradient));
+    check_links(node, links);
+    if (style_ == Backward::kEarly && take_early(node)) return;
+    const OpDecl& backward =
+        find_op(saves_softmax(node) ? "cross_entropy_grad_from_softmax" : op.gradient);
+    links = link_gradient(op, backward);
+    std::vector<Value> inputs;
+    for (int i = 0; i < backward.input_count(); ++i) {
+      const Value source = node.operand(op.operand(links[i].forward_operand).name);
+      const bool saved = links[i].kind == GradientLink::Kind::kSaved;
+      inputs.push_back(saved ? source : gradient(source));
+      if (inputs[i] == kAbsent && !backward.inputs[i].optional) inputs[i] = filled(0, source);
+    }
+    const Value first = graph_.add(backward.name, inputs, graph_.options_of(node));
+    for (int i = backward.input_count(); i < backward.operand_count(); ++i) {
+      const int input = links[i].forward_operand;
+      if (!wants(node, input)) continue;
+      contribute(node.inputs[input], graph_.result(first, backward.operand(i).name));
+    }
+  }
+
+  // A path without a rule is an error, never a silent zero.
+  void check_links(const Node& node, const std::vector<GradientLink>& links) const {
+    const OpDecl& op = *node.op;
+    for (int i = 0; i < op.operand_count(); ++i) {
+      const bool is_input = i < op.input_count();
+      if (is_input ? !wants(node, i) : gradient(node.outputs[i - op.input_count()]) == kAbsent) {
+        continue;
+      }
+      const auto linked = [&](const GradientLink& link) {
+        return link.forward_operand == i && link.kind != GradientLink::Kind::kSaved;
+      };
+      if (std::ranges::any_of(links, linked)) continue;
+      fail(OAR_UNSUPPORTED, op.name, ": ", op.operand(i).name,
+           ": expected a value that needs no gradient, as the op has none for it, got one that "
+           "does");
+    }
+  }
+
+  // Takes the gradients from the forward op's own outputs, if it has them all.
+  bool take_early(const Node& node) {
+    if (one_ == kAbsent || gradient(node.outputs[0]) != one_) return false;
+    for (size_t i = 1; i < node.outputs.size(); ++i) {
+      if (gradient(node.outputs[i]) != kAbsent) return false;
+    }
+    std::vector<std::pair<Value, Value>> terms;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!wants(node, i)) continue;
+      const Value early = node.operand(concat(kGradientPrefix, node.op->inputs[i].name));
+      if (early == kAbsent) return false;
+      terms.emplace_back(node.inputs[i], early);
+    }
+    for (const auto& [input, early] : terms) contribute(input, early);
+    return true;
+  }
+
+  // A softmax of 16 bits is too coarse, and a cap's slope and a target's gradient need the logits.
+  bool saves_softmax(const Node& node) const {
+    if (style_ != Backward::kFromSoftmax || node.op->name != "cross_entropy") return false;
+    return size_of(graph_.type(node.inputs[0]).dtype) > 2 &&
+           node.options.get<oar_cross_entropy_options>(0).softcap == 0 &&
+           !wants(node, node.op->find_operand("target"));
+  }
+
+  Graph& graph_;
+  Backward style_;
+  std::vector<bool> varies_;  // with any of `wrt`
+  std::vector<Value> gradient_;
+  Value one_ = kAbsent;  // the upstream gradient, if none was given
+};
+
+}  // namespace
+
+Graph with_gradients(const Graph& graph, Backward style) {
+  Graph result = graph.without_nodes();
+  for (Node node : graph.nodes()) {
+    if (node.kind != Kind::kGradients) {
+      result.append(std::move(node));
+      continue;
+    }
+    for (Value& input : node.inputs) input = result.current(input);
+    try {
+      const std::vector<Value> gradients =
+          Derivation(result, style)
+              .run(node.inputs[0], node.inputs[1], std::span(node.inputs).subspan(2));
+      for (size_t i = 0; i < gradients.size(); ++i) result.replace(node.outputs[i], gradients[i]);
+    } catch (const Error& error) {
+      fail(error.status(), "gradients: ", error.what());
+    }
+  }
+  result.update_outputs();
+  return result;
+}
+
+}  // namespace oar::graph

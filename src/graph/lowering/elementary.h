@@ -1,0 +1,40 @@
+// Functions that the rules share, built from primitives. They keep a NaN, and take their limits.
+#pragma once
+
+#include <limits>
+
+#include "graph/lowering/primitives.h"
+
+namespace oar::graph::lowering {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+// `value`, or NaN where x is.
+Expr keeping_nan(const Expr& x, const Expr& value);
+// A product in which 0 times an infinity is 0.
+Expr times(const Expr& a, const Expr& b);
+// upstream / divisor, or 0 for a divisor of 0.
+Expr share_of(const Expr& upstream, const Expr& divisor);
+
+Expr abs(const Expr& x);
+Expr at_least(const Expr& x, const Expr& floor);
+Expr at_most(const Expr& x, const Expr& ceiling);
+Expr step(const Expr& x);  // 1 above 0, else 0
+Expr sign(const Expr& x);
+
+Expr log1p(const Expr& x);
+Expr expm1(const Expr& x);
+Expr sigmoid(const Expr& x);
+Expr sigmoid_slope(const Expr& x);
+Expr softplus(const Expr& x);
+Expr normal_density(const Expr& x);
+Expr normal_cdf(const Expr& x);
+
+// The product of these sizes of x, in its dtype. It is a number unless a size is open.
+Expr count(const Expr& x, const Shape& axes);
+Expr sum_all(const Expr& x);
+// Undoes a broadcast from `shape`.
+Expr sum_to(const Expr& x, const Shape& shape);
+
+}  // namespace oar::graph::lowering

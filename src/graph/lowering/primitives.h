@@ -1,0 +1,133 @@
+// What every op is lowered to, and so all that an emitter must know.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "graph/graph.h"
+
+namespace oar::graph::lowering {
+
+// Pointwise ones broadcast as NumPy does, and follow IEEE 754 for NaN and infinities.
+enum class Primitive : uint8_t {
+  kParameter,
+  kConstant,
+  kCast,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kExp,
+  kLog,
+  kTanh,
+  kErf,
+  kLess,
+  kEqual,
+  kSelect,
+  kSum,        // over the axes in `integers`; it keeps them if its rank is the input's
+  kMax,        // the same. It may pass over a NaN, and give the lowest finite number for -inf.
+  kMatmul,     // [..., m, k] by [k, n]
+  kTranspose,  // of a matrix
+  kReshape,    // to `integers`, in which -1 follows from the rest
+  kUnsqueeze,  // inserts the axes in `integers`
+  kBroadcast,  // the first input with the shape of the second
+  kIndices,    // 0, 1, ... along the input's axis `integers[0]`, as a vector of int64
+  kGather,     // along the axis `integers[0]`, with indices of the same rank; from a vector, any
+  kScatter,    // adds the third input into the first, where kGather would read
+  kHalf,       // of the axis `integers[0]`: the first or, if `integers[1]` is 1, the second
+  kConcat,     // along the axis `integers[0]`
+};
+
+const char* name_of(Primitive primitive);
+
+struct Step {
+  Primitive primitive;
+  std::vector<int> inputs;  // earlier steps
+  Type type;
+  Shape integers = {};
+  Bytes data = {};  // a constant's
+};
+
+struct Function {
+  std::vector<Step> steps;  // the parameters first, in order
+  std::vector<int> results;
+};
+
+class Builder;
+
+// A step's value, or a number, which takes the dtype of what it meets.
+class Expr {
+ public:
+  Expr(double number) : number_(number) {}  // NOLINT(google-explicit-constructor)
+  Expr(Builder& builder, int step) : builder_(&builder), step_(step) {}
+
+  bool is_number() const { return builder_ == nullptr; }
+  double number() const { return number_; }
+  bool is(double number) const { return is_number() && number_ == number; }
+
+  // Not for a number.
+  Builder& builder() const { return *builder_; }
+  int step() const { return step_; }
+  Type type() const;
+  DType dtype() const { return type().dtype; }
+  Shape shape() const { return type().shape; }
+  int rank() const { return type().rank(); }
+
+ private:
+  Builder* builder_ = nullptr;
+  int step_ = 0;
+  double number_ = 0;
+};
+
+class Builder {
+ public:
+  Expr parameter(const Type& type);
+  Expr constant(const Type& type, Bytes data);
+  Expr integer(int64_t value);
+  Expr typed(const Expr& value, DType dtype);  // makes a number a constant
+
+  // Equal steps are made once, so a gradient's rule reuses what the forward rule computed.
+  Expr add(Primitive primitive, const std::vector<Expr>& inputs, Type type, Shape integers = {});
+
+  const Type& type(int step) const { return steps_[step].type; }
+
+  // Without the steps that no result needs.
+  Function finish(const std::vector<Expr>& results) const;
+
+ private:
+  Expr scalar(DType dtype, int64_t bits);
+
+  std::vector<Step> steps_;
+  std::map<std::tuple<Primitive, std::vector<int>, DType, Shape, Shape>, int> known_;
+};
+
+// Arithmetic on two numbers gives a number, and adding 0 or multiplying by 1 gives no step.
+Expr operator+(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a, const Expr& b);
+Expr operator*(const Expr& a, const Expr& b);
+Expr operator/(const Expr& a, const Expr& b);
+Expr operator-(const Expr& x);
+Expr operator<(const Expr& a, const Expr& b);
+Expr operator>(const Expr& a, const Expr& b);
+Expr equal(const Expr& a, const Expr& b);
+// Where both branches are numbers, the result has the dtype `of_numbers`.
+Expr select(const Expr& condition, const Expr& yes, const Expr& no, DType of_numbers = DType::kF32);
+Expr cast(const Expr& x, DType dtype);
+Expr exp(const Expr& x);
+Expr log(const Expr& x);
+Expr tanh(const Expr& x);
+Expr erf(const Expr& x);
+Expr sum(const Expr& x, const Shape& axes, bool keepdims = true);
+Expr max(const Expr& x, int axis);  // keeps the axis
+Expr matmul(const Expr& a, const Expr& b);
+Expr transpose(const Expr& x);
+Expr reshape(const Expr& x, const Shape& shape);
+Expr unsqueeze(const Expr& x, const Shape& axes);
+Expr broadcast(const Expr& x, const Expr& like);
+Expr indices(const Expr& x, int axis);
+Expr gather(const Expr& x, const Expr& positions, int axis);
+Expr scatter(const Expr& x, const Expr& positions, const Expr& terms, int axis);
+Expr half(const Expr& x, int axis, int which);
+Expr concatenate(const Expr& a, const Expr& b, int axis);
+
+}  // namespace oar::graph::lowering

@@ -1,0 +1,150 @@
+// Runs a lowered graph through the optional OpenVINO library.
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "graph/lowering/lowering.h"
+#include "graph/passes.h"
+#include "graph/program.h"
+#include "layout/copy.h"
+#include "openvino/interface.h"
+#include "ops/domain.h"
+#include "runtime/companions.h"
+#include "runtime/thread_pool.h"
+
+namespace oar::graph {
+namespace {
+
+const oar_openvino_interface& load_library() {
+  const std::filesystem::path path = companion_folder() / "liboarlock_openvino.so";
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
+    fail(OAR_UNSUPPORTED, "openvino: expected ", path.string(),
+         ", got no such file; build Oarlock with OpenVINO_DIR set");
+  }
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library != nullptr ? dlsym(library, "oar_openvino") : nullptr;
+  if (entry == nullptr) {
+    fail(OAR_UNSUPPORTED,
+         "openvino: expected the release that Oarlock was built with, got: ", dlerror());
+  }
+  const oar_openvino_interface& interface = *reinterpret_cast<decltype(&oar_openvino)>(entry)();
+  if (interface.version == OAR_OPENVINO_INTERFACE_VERSION) return interface;
+  fail(OAR_UNSUPPORTED, "openvino: expected this release's ", path.string(), ", got another's");
+}
+
+const oar_openvino_interface& library() {
+  static const oar_openvino_interface& interface = load_library();
+  return interface;
+}
+
+void check(oar_status status) {
+  if (status != OAR_OK) fail(status, "openvino: ", library().last_error());
+}
+
+class OpenVino final : public Program {
+ public:
+  OpenVino(const Graph& source, const std::string& device)
+      : Program(prepared_for_lowering(source)),
+        function_(lowering::lower(graph())),
+        ports_(graph().inputs().size() + graph().outputs().size()),
+        views_(ports_.size()) {
+    std::vector<oar_openvino_step> steps;
+    for (const lowering::Step& step : function_.steps) {
+      const Type& type = step.type;
+      if (type.dtype == DType::kF64) {
+        fail(OAR_UNSUPPORTED, "openvino: expected no float64, which it would compute in float32, ",
+             "got ", text_of(type));
+      }
+      steps.push_back({name_of(step.primitive), step.inputs.data(), step.inputs.size(),
+                       step.integers.data(), step.integers.size(),
+                       oar_host_tensor(step.data ? step.data->data() : nullptr,
+                                       to_dlpack(type.dtype), type.rank(), type.shape.data())});
+    }
+    check(library().compile(steps.data(), steps.size(), function_.results.data(),
+                            function_.results.size(), device.c_str(), pool_threads(), &model_));
+  }
+  OpenVino(const OpenVino&) = delete;
+  OpenVino& operator=(const OpenVino&) = delete;
+  ~OpenVino() override { library().destroy(model_); }
+
+ private:
+  struct Staged {
+    Tensor tensor;  // row-major: the caller's, or else in `copy`
+    Block copy;
+  };
+
+  void execute(std::span<const Tensor> inputs, std::span<const Tensor> outputs, int64_t batch,
+               const oar_executor& /*executor*/) override {
+    for (const Node& node : graph().nodes()) {
+      if (node.kind == Kind::kDeclared) check_labels(node, inputs, batch);
+    }
+    for (size_t i = 0; i < ports_.size(); ++i) {
+      const bool is_input = i < inputs.size();
+      const Tensor& given = is_input ? inputs[i] : outputs[i - inputs.size()];
+      Tensor& tensor = ports_[i].tensor = given;
+      if (!is_dense(given)) {
+        tensor.data = ports_[i].copy.reserve(given.size() * size_of(given.dtype));
+        tensor.strides = dense_strides(given.shape);
+        if (is_input) copy_on_host(given, tensor);
+      }
+      views_[i] = export_tensor(tensor);
+    }
+    check(library().run(model_, views_.data()));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!is_dense(outputs[i])) copy_on_host(ports_[inputs.size() + i].tensor, outputs[i]);
+    }
+  }
+
+  // A lowered op can only turn a bad label's row into NaN, and OpenVINO narrows labels to 32 bits.
+  // Those that the caller gave are at hand here, so they raise as on the kernels.
+  void check_labels(const Node& node, std::span<const Tensor> inputs, int64_t batch) const {
+    const OpDecl& op = *node.op;
+    static const double kNeverRead = 0;
+    std::array<Tensor, kMaxOperands> tensors;
+    std::array<oar_tensor, kMaxOperands> views;
+    std::array<const oar_tensor*, kMaxOperands> operands = {};
+    bool has_labels = false;
+    for (int i = 0; i < op.input_count(); ++i) {
+      const Value value = node.inputs[i];
+      if (value == kAbsent) continue;
+      const Node& producer = graph().producer(value);
+      const Type& type = graph().type(value);
+      const Domain domain = op.inputs[i].domain;
+      const bool is_label = is_integer(type.dtype) &&
+                            (domain == Domain::kClassLabel || domain == Domain::kClassIndex);
+      has_labels |= is_label;
+      if (producer.kind == Kind::kInput) {
+        const auto port = std::ranges::find(graph().inputs(), value, &Port::value);
+        tensors[i] = inputs[port - graph().inputs().begin()];
+      } else if (producer.kind == Kind::kConstant) {
+        tensors[i] = tensor_at(producer.data->data(), type, batch);
+      } else if (is_label || type.dtype == DType::kBool) {
+        return;
+      } else {
+        tensors[i] = tensor_at(reinterpret_cast<const std::byte*>(&kNeverRead), type, batch);
+      }
+      views[i] = export_tensor(tensors[i]);
+      operands[i] = &views[i];
+    }
+    if (!has_labels) return;
+    try {
+      check_domains({op, std::span(operands).first(op.inputs.size()), node.options.bytes.data()});
+    } catch (const Error& error) {
+      fail(error.status(), op.name, ": ", error.what());
+    }
+  }
+
+  lowering::Function function_;  // the model shares its constants
+  std::vector<Staged> ports_;
+  std::vector<oar_tensor> views_;
+  oar_openvino_model* model_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> compile_for_openvino(const Graph& graph, const std::string& device) {
+  return std::make_unique<OpenVino>(graph, device);
+}
+
+}  // namespace oar::graph

@@ -1,0 +1,57 @@
+#include "graph/passes.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace oar::graph {
+namespace {
+
+// With `keep_optional`, declared ops keep every output, as gradients yet to be derived may need it.
+Graph prune(const Graph& graph, bool keep_optional) {
+  std::vector<bool> live(graph.value_count());
+  for (const Port& port : graph.outputs()) live[port.value] = true;
+  const auto is_live = [&](Value value) { return value != kAbsent && live[value]; };
+  std::vector<Node> kept;
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (node->kind != Kind::kInput && std::ranges::none_of(node->outputs, is_live)) continue;
+    Node& copy = kept.emplace_back(*node);
+    for (auto i = std::ssize(copy.outputs) - 1; i >= 0; --i) {
+      if (is_live(copy.outputs[i])) continue;
+      if (copy.kind == Kind::kGradients) {
+        copy.outputs.erase(copy.outputs.begin() + i);
+        copy.inputs.erase(copy.inputs.begin() + 2 + i);
+      } else if (copy.kind == Kind::kDeclared && !keep_optional && copy.op->outputs[i].optional) {
+        copy.outputs[i] = kAbsent;
+      }
+    }
+    for (const Value input : copy.inputs) {
+      if (input != kAbsent) live[input] = true;
+    }
+  }
+  Graph result = graph.without_nodes();
+  for (auto node = kept.rbegin(); node != kept.rend(); ++node) result.append(std::move(*node));
+  return result;
+}
+
+Graph fused_losses(const Graph& graph) {
+  if (graph.outputs().empty()) {
+    fail(OAR_INVALID_ARGUMENT, "graph: expected at least one output, got none");
+  }
+  return prune(with_cross_entropy(prune(graph, true)), true);
+}
+
+}  // namespace
+
+Graph pruned(const Graph& graph) { return prune(graph, false); }
+
+Graph prepared_for_kernels(const Graph& graph) {
+  return pruned(with_gradients(prune(with_head(fused_losses(graph)), true), Backward::kEarly));
+}
+
+// Lowered, the head is a product and a cross-entropy again, so that fusion has nothing to gain.
+Graph prepared_for_lowering(const Graph& graph) {
+  return pruned(with_gradients(fused_losses(graph), Backward::kFromSoftmax));
+}
+
+}  // namespace oar::graph

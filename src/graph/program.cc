@@ -1,0 +1,143 @@
+#include "graph/program.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "layout/overlap.h"
+#include "runtime/dispatch.h"
+
+namespace oar::graph {
+namespace {
+
+// Sets `batch` from the first open size, if it is still negative.
+void import_port(const Graph& graph, const Port& port, const oar_tensor* source, int64_t& batch,
+                 Tensor& tensor) {
+  const Type& type = graph.type(port.value);
+  if (source == nullptr) {
+    fail(OAR_INVALID_ARGUMENT, port.name, ": expected ", text_of(type), ", got no tensor");
+  }
+  import_tensor(*source, port.name, tensor);
+  if (canonical_memory(tensor.device).type != OAR_DEVICE_CPU) {
+    fail(OAR_UNSUPPORTED, port.name,
+         ": expected host memory, which graphs run on, got a tensor on ",
+         memory_name(tensor.device));
+  }
+  tensor.device = {OAR_DEVICE_CPU, 0};
+  if (tensor.dtype != type.dtype) {
+    fail(OAR_INVALID_DTYPE, port.name, ": expected ", name_of(type.dtype), ", got ",
+         name_of(tensor.dtype));
+  }
+  const auto open = std::ranges::find_if(type.shape, [](int64_t size) { return size < 0; });
+  const bool known = batch >= 0 && open != type.shape.end();
+  if (tensor.rank() == type.rank() && batch < 0 && open != type.shape.end()) {
+    batch = tensor.shape[static_cast<int>(open - type.shape.begin())];
+  }
+  if (tensor.rank() != type.rank() || tensor.shape != sizes_at(type, batch)) {
+    fail(OAR_INVALID_ARGUMENT, port.name, ": expected shape ", text_of(type.shape),
+         known ? concat(" with a batch of ", batch) : "", ", got ", tensor.shape);
+  }
+  if (reinterpret_cast<uintptr_t>(tensor.data) % size_of(type.dtype) != 0) {
+    fail(OAR_INVALID_ARGUMENT, port.name, ": expected an address aligned to ", size_of(type.dtype),
+         " bytes, got one that is not");
+  }
+}
+
+void check_apart(const Port& port, const Tensor& output, const std::vector<Port>& ports,
+                 std::span<const Tensor> others) {
+  for (size_t i = 0; i < others.size(); ++i) {
+    if (!may_overlap(output, others[i])) continue;
+    fail(OAR_INVALID_ARGUMENT, port.name, ": expected memory of its own, got an overlap with ",
+         ports[i].name);
+  }
+}
+
+// Asking for more would succeed where memory is overcommitted, and end with the process killed.
+void check_fits(std::string_view what, size_t bytes) {
+  static const size_t kMemory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (bytes <= kMemory) return;
+  fail(OAR_OUT_OF_MEMORY, what, ": expected to fit in this machine's ", kMemory >> 20,
+       " MiB, got a need for ", bytes >> 20, " MiB");
+}
+
+}  // namespace
+
+Program::Program(Graph graph)
+    : graph_(std::move(graph)),
+      inputs_(graph_.inputs().size()),
+      outputs_(graph_.outputs().size()) {}
+
+int64_t Program::batch_of(std::span<const oar_tensor* const> inputs) const {
+  try {
+    int64_t batch = -1;
+    Tensor tensor;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      import_port(graph_, graph_.inputs()[i], inputs[i], batch, tensor);
+    }
+    for (const Port& port : graph_.outputs()) {
+      check_fits(port.name, bytes_at(graph_.type(port.value), batch));
+    }
+    return batch;
+  } catch (const Error& error) {
+    fail(error.status(), "run: ", error.what());
+  }
+}
+
+void Program::run(std::span<const oar_tensor* const> inputs,
+                  std::span<const oar_tensor* const> outputs, const oar_executor* executor) {
+  const std::lock_guard lock(running_);
+  try {
+    int64_t batch = -1;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      import_port(graph_, graph_.inputs()[i], inputs[i], batch, inputs_[i]);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Port& port = graph_.outputs()[i];
+      import_port(graph_, port, outputs[i], batch, outputs_[i]);
+      if (may_overlap_itself(outputs_[i])) {
+        fail(OAR_INVALID_ARGUMENT, port.name, ": expected elements that do not overlap, got shape ",
+             outputs_[i].shape, " with strides ", outputs_[i].strides);
+      }
+      check_apart(port, outputs_[i], graph_.inputs(), inputs_);
+      check_apart(port, outputs_[i], graph_.outputs(), std::span(outputs_).first(i));
+    }
+    execute(inputs_, outputs_, batch, import_executor(executor));
+  } catch (const Error& error) {
+    fail(error.status(), "run: ", error.what());
+  }
+}
+
+std::byte* Block::reserve(size_t bytes) {
+  if (bytes <= bytes_) return data_.get();
+  check_fits("the graph's buffers", bytes);
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : kWorkspaceAlignment;
+  bytes = (bytes + alignment - 1) / alignment * alignment;
+  data_.reset();
+  bytes_ = 0;
+  data_ = {static_cast<std::byte*>(std::aligned_alloc(alignment, bytes)), std::free};
+  if (data_ == nullptr) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (alignment == kHugePage) madvise(data_.get(), bytes, MADV_HUGEPAGE);
+#endif
+  bytes_ = bytes;
+  return data_.get();
+}
+
+Tensor tensor_at(const std::byte* data, const Type& type, int64_t batch) {
+  Tensor tensor;
+  tensor.dtype = type.dtype;
+  tensor.shape = sizes_at(type, batch);
+  tensor.strides = dense_strides(tensor.shape);
+  tensor.data = tensor.size() > 0 ? const_cast<std::byte*>(data) : nullptr;
+  return tensor;
+}
+
+bool is_dense(const Tensor& tensor) {
+  return tensor.size() == 0 || tensor.strides == dense_strides(tensor.shape);
+}
+
+}  // namespace oar::graph

@@ -1,0 +1,191 @@
+// The C and C++ API of graphs. tests/python has the ops one by one.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <oarlock/graph.hpp>
+
+#include "graph/lowering/lowering.h"
+
+namespace {
+
+std::atomic<int64_t> allocations = 0;
+std::atomic<size_t> buffer_bytes = 0;
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+extern "C" void* __real_aligned_alloc(size_t alignment, size_t bytes);
+extern "C" void* __wrap_aligned_alloc(size_t alignment, size_t bytes) {
+  ++allocations;
+  buffer_bytes += bytes;
+  return __real_aligned_alloc(alignment, bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace oarlock::graph {
+namespace {
+
+template <class Body>
+std::string error_of(const Body& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+TEST(Graph, EveryOpHasALoweringRule) {
+  for (const oar::OpDecl& op : oar::all_ops()) {
+    EXPECT_TRUE(oar::graph::lowering::has_rule(op.name)) << op.name;
+  }
+  EXPECT_FALSE(oar::graph::lowering::has_rule("no such op"));
+}
+
+TEST(Graph, GivesALossAndItsGradient) {
+  Graph graph;
+  const Value x = graph.input("x", {kBatch, 3});
+  const Value labels = graph.input("labels", {kBatch}, OAR_I64);
+  const Value loss =
+      graph.op("cross_entropy", {x, labels}, {{"ignore_index", 1}, {"reduction", "sum"}});
+  graph.output("loss", loss);
+  graph.output("softmax", loss.result("softmax"));
+  graph.output("gradient", graph.gradients(loss, {x})[0]);
+  EXPECT_EQ(loss.result("softmax").shape(), (Shape{kBatch, 3}));
+
+  const std::vector<float> logits = {0, 1, 2, 0, 1, 2};
+  const std::vector<int64_t> classes = {1, 2};
+  for (const char* device : {"cpu", "reference"}) {
+    float total = 0;
+    std::vector<float> softmax(6);
+    std::vector<float> gradient(6);
+    graph.compile(device).run(
+        {{"x", {logits, {2, 3}}}, {"labels", classes}},
+        {{"loss", {&total, {}}}, {"softmax", {softmax, {2, 3}}}, {"gradient", {gradient, {2, 3}}}});
+    EXPECT_NEAR(total, 0.407606, 1e-6);
+    EXPECT_NEAR(softmax[0], 0.090031, 1e-6);
+    EXPECT_EQ(gradient[1], 0);
+    EXPECT_NEAR(gradient[5], 0.665241 - 1, 1e-6);
+  }
+}
+
+TEST(Graph, AllocatesNothingOnceItHasRunItsLargestBatch) {
+  Graph graph;
+  const Value x = graph.input("x", {kBatch, 40});
+  const Value w = graph.input("w", {40, 40});
+  const Value hidden = graph.op("gelu", {graph.op("matmul", {x, w})});
+  const Value logits = graph.op("matmul", {hidden, w});
+  const Value loss = graph.op("cross_entropy", {logits, graph.input("labels", {kBatch}, OAR_I32)});
+  const Value penalty = graph.op("mean", {graph.op("multiply", {hidden, hidden})});
+  graph.output("gradient", graph.gradients(graph.op("add", {loss, penalty}), {w})[0]);
+  Program program = graph.compile();
+  ASSERT_NE(program.text().find("linear_cross_entropy"), std::string::npos);
+
+  const std::vector<float> ones(500 * 40, 0.01F);
+  const std::vector<int32_t> labels(500, 3);
+  std::vector<float> gradient(40 * 40);
+  const auto inputs_of = [&](int64_t batch) {
+    return Inputs{{"x", {ones.data(), {batch, 40}}},
+                  {"w", {ones.data(), {40, 40}}},
+                  {"labels", {labels.data(), {batch}}}};
+  };
+  const Inputs large = inputs_of(500);
+  const Inputs small = inputs_of(7);
+  const Outputs outputs = {{"gradient", {gradient, {40, 40}}}};
+  // On this thread alone: a pool's threads start when they will.
+  const oar_executor serial = {
+      sizeof serial, nullptr,
+      [](void*, int64_t count, oar_task_fn task, void* argument) { task(0, count, argument); }};
+  const int64_t at_first = allocations;
+  program.run(large, outputs, &serial);
+  const int64_t planned = allocations;
+  EXPECT_GT(planned, at_first);
+  for (const Inputs* inputs : {&large, &small, &large}) program.run(*inputs, outputs, &serial);
+  EXPECT_EQ(allocations, planned);
+  EXPECT_LT(gradient[3], 0);
+}
+
+TEST(Graph, AChainOfOpsTakesTwoBuffers) {
+  Graph graph;
+  Value value = graph.input("x", {1024});
+  for (int i = 0; i < 20; ++i) value = graph.op("tanh", {value});
+  graph.output("y", value);
+  Program program = graph.compile();
+  const std::vector<float> x(1024, 1);
+  std::vector<float> y(1024);
+  const size_t before = buffer_bytes;
+  program.run({{"x", x}}, {{"y", y}});
+  EXPECT_EQ(buffer_bytes - before, 2 * 1024 * sizeof(float));
+  double expected = 1;
+  for (int i = 0; i < 20; ++i) expected = std::tanh(expected);
+  EXPECT_NEAR(y.back(), expected, 1e-6);
+}
+
+TEST(Graph, NamesWhatIsWrong) {
+  Graph graph;
+  const Value x = graph.input("x", {kBatch, 3});
+  const Value labels = graph.input("labels", {5}, OAR_I64);
+  EXPECT_EQ(error_of([&] {
+              graph.op("cross_entropy", {x, labels});
+            }),
+            "cross_entropy: target: expected shape [batch] for logits of shape [batch, 3], got [5] "
+            "(an integer target holds class labels)");
+  EXPECT_EQ(error_of([&] {
+              graph.op("softmax", {x}, {{"axis", 0.5}});
+            }),
+            "softmax: axis: expected an integer, got 0.5");
+  EXPECT_EQ(error_of([&] { graph.op("relu", {Value()}); }),
+            "relu: x: expected a value of this graph, got none");
+  EXPECT_EQ(error_of([&] { Graph().op("relu", {x}); }),
+            "value: expected one of this graph, got another graph's");
+
+  graph.output("y", graph.op("reshape", {x}, {{"shape", Shape{-1}}}));
+  Program program = graph.compile();
+  std::vector<float> data(3);
+  const std::vector<int64_t> five(5);
+  const Inputs inputs = {{"x", {data, {1, 3}}}, {"labels", five}};
+  EXPECT_EQ(error_of([&] { program.run(inputs, {}); }),
+            "run: y: expected float32[3 * batch], got no tensor");
+  EXPECT_EQ(error_of([&] {
+              program.run(inputs, {{"y", data}});
+            }),
+            "run: y: expected memory of its own, got an overlap with x");
+}
+
+TEST(Graph, TheCFunctionsRefuseBadArguments) {
+  oar_graph* graph = nullptr;
+  ASSERT_EQ(oar_graph_create(&graph), OAR_OK);
+  oar_value x = OAR_NO_VALUE;
+  ASSERT_EQ(oar_graph_input(graph, "x", OAR_F32, 0, nullptr, &x), OAR_OK);
+  oar_value y = OAR_NO_VALUE;
+  const oar_value unknown = 99;
+  const oar_graph_option unsized = {};
+  oar_program* program = nullptr;
+  EXPECT_EQ(oar_graph_create(nullptr), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_graph_input(graph, nullptr, OAR_F32, 0, nullptr, &y), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_graph_input(graph, "y", OAR_F32, 2, nullptr, &y), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_graph_input(graph, "y", {5, 64, 1}, 0, nullptr, &y), OAR_INVALID_DTYPE);
+  EXPECT_EQ(oar_graph_op(nullptr, "relu", &x, 1, nullptr, 0, &y), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_graph_op(graph, "relu", &unknown, 1, nullptr, 0, &y), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_graph_op(graph, "gelu", &x, 1, &unsized, 1, &y), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_graph_op(graph, "conv", &x, 1, nullptr, 0, &y), OAR_UNSUPPORTED);
+  EXPECT_EQ(oar_graph_compile(graph, nullptr, nullptr, &program), OAR_INVALID_ARGUMENT);
+  EXPECT_EQ(oar_program_run(nullptr, nullptr, nullptr, nullptr, 0), OAR_INVALID_ARGUMENT);
+  const char* text = nullptr;
+  ASSERT_EQ(oar_graph_text(graph, &text), OAR_OK);
+  EXPECT_STREQ(text, "x: float32[] = input()\n");
+  oar_graph_destroy(graph);
+}
+
+}  // namespace
+}  // namespace oarlock::graph
