@@ -9,11 +9,13 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/device_tensor.cc
   binding/dlpack.cc
   binding/framework.cc
+  binding/graph.cc
   binding/memory.cc
   binding/module.cc
   binding/options.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
+set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph
 target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance $<$<BOOL:${OARLOCK_CPU}>:hwy::hwy>)
 
 if(SKBUILD)

@@ -11,6 +11,7 @@
 #include "binding/declarations.h"
 #include "binding/device_tensor.h"
 #include "binding/dlpack.h"
+#include "binding/graph.h"
 #include "conformance/conformance.h"
 #include "runtime/driver.h"
 #include "runtime/plugin_loader.h"
@@ -120,6 +121,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate_error, error_type.release().ptr());
 
   bind_declarations(module);
+  bind_graph(module);
   bind_devices(module);
   bind_device_tensor(module);
   bind_check(module);

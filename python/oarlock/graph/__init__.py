@@ -1,0 +1,8 @@
+"""Graphs of Oarlock's ops: describe a loss head once, get its gradients, and run it on Oarlock's
+kernels, on OpenVINO, or as an ONNX model. docs/graphs.md is the manual.
+"""
+
+from oarlock.graph._graph import Graph, Value
+from oarlock.graph._program import Program
+
+__all__ = ["Graph", "Program", "Value"]

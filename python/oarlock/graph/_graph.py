@@ -1,0 +1,261 @@
+"""Builds a graph. The core checks every node."""
+
+import functools
+import numbers
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._call import ArrayLike
+from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock.graph._program import Program
+
+if TYPE_CHECKING:
+    import onnx
+
+# An array or a number becomes a constant.
+Operand: TypeAlias = "Value | ArrayLike | float"
+_ABSENT = -1
+_OPS = _core.ops | _core.glue_ops
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
+    def method(self: "Value", other: Operand) -> "Value":
+        result: Value = self._graph.op(name, *((other, self) if reflected else (self, other)))
+        return result
+
+    return method
+
+
+class Value:
+    """A tensor in a graph. `+`, `-`, `*`, `/`, `@` and `.T` add the glue ops."""
+
+    __module__ = "oarlock.graph"
+    __slots__ = ("_graph", "_id")
+    __array_ufunc__ = None  # so that `array * value` comes here
+
+    _graph: "Graph"
+    _id: int
+
+    def __init__(self) -> None:
+        raise TypeError("a Value is made by a Graph, not by calling the class")
+
+    @property
+    def dtype(self) -> str:
+        """The element type's name, such as "float32"."""
+        return self._graph._core.type(self._id)[0]
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The size of each dimension, or None where it depends on the batch."""
+        return tuple(None if size < 0 else size for size in self._sizes)
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        """A size of -k is k times the batch."""
+        return self._graph._core.type(self._id)[1]
+
+    @property
+    def T(self) -> "Value":
+        """The transpose of a matrix."""
+        result: Value = self._graph.op("transpose", self)
+        return result
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __repr__(self) -> str:
+        return f"<Value {self.dtype}{list(self.shape)}>"
+
+
+class Graph:
+    """Named inputs and outputs, constants and ops. `graph.NAME(...)` is `graph.op("NAME", ...)`."""
+
+    __module__ = "oarlock.graph"
+
+    def __init__(self) -> None:
+        self._core = _core.Graph()
+
+    def input(self, name: str, shape: Sequence[int | None], dtype: Any = "float32") -> Value:
+        """Add an input. A size of None is the batch, which each run sets."""
+        _check_name("input", name)
+        sizes = _option("input", "shape", [-1 if size is None else size for size in shape])
+        return self._value(self._core.input(name, _dtype_name(dtype), sizes))
+
+    def constant(self, array: ArrayLike | float, dtype: Any = None) -> Value:
+        """Add a copy of an array, or a number, which is float32 unless `dtype` is given."""
+        if not _is_number(array):
+            value = self._value(self._core.constant(array))
+        elif "float" in (name := _dtype_name(dtype or "float32")):
+            return self._value(self._core.scalar(float(array), name))  # type: ignore[arg-type]
+        else:
+            value = self._value(self._core.constant(np.array(array, name)))
+        if dtype is None or _dtype_name(dtype) == value.dtype:
+            return value
+        result: Value = self.op("cast", value, dtype=dtype)
+        return result
+
+    def op(self, name: str, /, *inputs: Any, outputs: Sequence[str] = (), **named: Any) -> Any:
+        """Add an op, and return its first output, or a tuple of those named in `outputs`.
+
+        Tensors come in the order of `oarlock.NAME`, or by name; options come by name.
+        """
+        if name not in _OPS:
+            self._core.add(name, [], {})  # raises
+        op = _OPS[name]
+        names = [operand.name for operand in op.inputs]
+        if len(inputs) > len(names):
+            raise ArgumentTypeError(
+                f"{name}: expected at most {len(names)} tensors ({', '.join(names)}), and options "
+                f"by name, got {len(inputs)} arguments"
+            )
+        operands = dict(zip(names, inputs, strict=False))
+        options = {}
+        for key, given in named.items():
+            # A divisor is both: a number is the option, and a tensor the input.
+            if key in names and not (key in op.defaults and _is_number(given)):
+                if key in operands:
+                    raise ArgumentTypeError(f"{name}: {key}: expected one tensor, got two")
+                operands[key] = given
+            elif given is not None:
+                options[key] = _option(name, key, given)
+        floats = [v.dtype for v in operands.values() if isinstance(v, Value) and "float" in v.dtype]
+        ids = [
+            self._operand(name, key, operands.get(key), floats[0] if floats else "float32")
+            for key in names
+        ]
+        first = self._core.add(name, ids, options)
+        if isinstance(outputs, str):
+            return self._value(self._core.result(first, outputs))
+        results = tuple(self._value(self._core.result(first, output)) for output in outputs)
+        return results or self._value(first)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _OPS:
+            raise AttributeError(f"a Graph has no method or op named {name!r}")
+        return functools.partial(self.op, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_OPS]
+
+    @overload
+    def gradients(self, of: Value, wrt: Value, upstream: Value | None = None) -> Value: ...
+    @overload
+    def gradients(
+        self, of: Value, wrt: Sequence[Value], upstream: Value | None = None
+    ) -> list[Value]: ...
+    def gradients(
+        self, of: Value, wrt: Value | Sequence[Value], upstream: Value | None = None
+    ) -> Value | list[Value]:
+        """Return the gradient of `of` for each value in `wrt`, or for a single one.
+
+        `upstream` is the gradient of `of` itself. It is 1 by default, if `of` has one element.
+        """
+        if isinstance(wrt, Value):
+            return self.gradients(of, [wrt], upstream)[0]
+        ids = self._core.gradients(
+            self._id("gradients: of", of),
+            _ABSENT if upstream is None else self._id("gradients: upstream", upstream),
+            [self._id("gradients: wrt", value) for value in wrt],
+        )
+        return [self._value(id_) for id_ in ids]
+
+    def output(self, name: str, value: Value) -> None:
+        """Make `value` an output. What no output needs is left out of the compiled graph."""
+        _check_name("output", name)
+        self._core.output(name, self._id("output: value", value))
+
+    def compile(self, device: str | None = None, provider: str | None = None) -> Program:
+        """Fuse, prune and plan for "cpu" (the default), "reference", or "openvino:NAME"."""
+        return Program._of(self._core.compile(device, provider))
+
+    def graphviz(self) -> str:
+        """Return the graph in Graphviz's DOT language."""
+        return self._core.graphviz()
+
+    def to_onnx(self) -> "onnx.ModelProto":
+        """Return a standard ONNX model, for `onnx.save` or any runtime."""
+        from oarlock.graph._onnx import write
+
+        return write(self._core)
+
+    @staticmethod
+    def from_onnx(model: "onnx.ModelProto | bytes | str | os.PathLike[str]") -> "Graph":
+        """Return the graph of a model or file that `oarlock.onnx_backend` can run."""
+        from oarlock.onnx_backend._model import Model
+
+        return Model(model).graph()
+
+    def __str__(self) -> str:
+        return self._core.text()
+
+    def _value(self, id_: int) -> Value:
+        value = Value.__new__(Value)
+        value._graph, value._id = self, id_
+        return value
+
+    def _id(self, argument: str, value: object) -> int:
+        if not isinstance(value, Value):
+            raise ArgumentTypeError(f"{argument}: expected a Value, got {type(value).__name__}")
+        if value._graph is not self:
+            raise ArgumentError(f"{argument}: expected a value of this graph, got another graph's")
+        return value._id
+
+    def _operand(self, op: str, name: str, given: Any, number_dtype: str) -> int:
+        if given is None:
+            return _ABSENT
+        if isinstance(given, Value):
+            return self._id(f"{op}: {name}", given)
+        if _is_number(given):
+            return self._core.scalar(float(given), number_dtype)
+        try:
+            return self._core.constant(given)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{op}: {name}: {str(error).removeprefix('constant: ')}") from None
+
+
+def _is_number(given: object) -> bool:
+    return isinstance(given, numbers.Real)
+
+
+def _check_name(what: str, name: object) -> None:
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"{what}: name: expected a string, got {type(name).__name__}")
+
+
+def _dtype_name(dtype: Any) -> str:
+    """Takes a name, or a dtype of NumPy, PyTorch or Paddle."""
+    return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
+
+
+def _option(op: str, name: str, given: Any) -> Any:
+    """Return it as one of the four types that the core takes."""
+
+    def integer(number: Any) -> int:
+        if isinstance(number, numbers.Integral | np.bool_) and -(2**63) <= int(number) < 2**63:
+            return int(number)
+        raise ArgumentTypeError(f"{op}: {name}: expected integers of 64 bits, got {number!r}")
+
+    if name == "dtype":
+        return _dtype_name(given)
+    if isinstance(given, str):
+        return given
+    if isinstance(given, list | tuple):
+        return [integer(-1 if item is None and name == "shape" else item) for item in given]
+    if isinstance(given, numbers.Integral | np.bool_):
+        return integer(given)
+    if _is_number(given):
+        return float(given)
+    raise ArgumentTypeError(
+        f"{op}: {name}: expected an option, which is a number, a name or a list of integers, got "
+        f"{type(given).__name__}"
+    )

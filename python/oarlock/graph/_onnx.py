@@ -1,0 +1,191 @@
+"""Writes a graph as an ONNX model. Each op is a function whose body is the op's lowering."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from oarlock import _core
+
+# Old versions, which every current runtime reads. They do not follow the `onnx` package's.
+IR_VERSION = 8
+OPSET = 18
+DOMAIN = "ai.oarlock"
+# Ops and operands are found by name, and an absent option has its default, so new ones leave this
+# as it is. It changes only if a stored node would come to mean something else.
+DOMAIN_VERSION = 1
+# A body is for one choice of options, dtypes and ranks. Further ones are NAME__2, NAME__3, ...
+VARIANT = "__"
+
+ELEMENT_TYPES = {
+    "float64": TensorProto.DOUBLE,
+    "float32": TensorProto.FLOAT,
+    "float16": TensorProto.FLOAT16,
+    "bfloat16": TensorProto.BFLOAT16,
+    "int64": TensorProto.INT64,
+    "int32": TensorProto.INT32,
+    "uint8": TensorProto.UINT8,
+    "bool": TensorProto.BOOL,
+}
+
+_PLAIN = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "exp": "Exp",
+    "log": "Log",
+    "tanh": "Tanh",
+    "erf": "Erf",
+    "less": "Less",
+    "equal": "Equal",
+    "select": "Where",
+    "matmul": "MatMul",
+    "transpose": "Transpose",
+}
+
+
+class Step(NamedTuple):
+    """src/graph/lowering/primitives.h says what each primitive computes."""
+
+    primitive: str
+    inputs: list[int]
+    dtype: str
+    shape: list[int]
+    integers: list[int]
+    data: bytes | None
+
+
+def write(source: _core.Graph) -> onnx.ModelProto:
+    graph = source.prepared_for_lowering()
+    constants, lowered = graph.lowered_nodes()
+    ports = graph.inputs | graph.outputs
+    names = {value: name for name, value in reversed(ports.items())}
+
+    def name_of(value: int, hint: str = "") -> str:
+        while value not in names:
+            if (name := f"{hint}_{value}") not in ports:
+                names[value] = name
+            hint += "_"
+        return names[value]
+
+    initializers = [
+        _tensor(name_of(value, "constant"), *graph.type(value), data)
+        for value, data in constants.items()
+    ]
+    functions: dict[bytes, onnx.FunctionProto] = {}
+    nodes = []
+    for op, inputs, outputs, options, steps, results in lowered:
+        body = _Body([Step(*step) for step in steps], inputs).finish(results, outputs)
+        opsets = [helper.make_opsetid("", OPSET)]
+        function = helper.make_function(DOMAIN, op, inputs, outputs, body, opsets, list(options))
+        if functions.setdefault(key := function.SerializeToString(), function) is function:
+            count = sum(known.name.partition(VARIANT)[0] == op for known in functions.values())
+            function.name = op if count == 1 else f"{op}{VARIANT}{count}"
+        node = helper.make_node(
+            functions[key].name,
+            [name_of(value) for value in inputs.values()],
+            [name_of(value, op) for value in outputs.values()],
+            domain=DOMAIN,
+        )
+        node.attribute.extend(_attribute(name, value) for name, value in options.items())
+        nodes.append(node)
+    nodes += [
+        helper.make_node("Identity", [names[value]], [name])
+        for name, value in graph.outputs.items()
+        if names[value] != name
+    ]
+
+    def described(ports: dict[str, int]) -> list[onnx.ValueInfoProto]:
+        return [_value_info(name, *graph.type(value)) for name, value in ports.items()]
+
+    return helper.make_model(
+        helper.make_graph(
+            nodes, "oarlock", described(graph.inputs), described(graph.outputs), initializers
+        ),
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid(DOMAIN, DOMAIN_VERSION)],
+        functions=list(functions.values()),
+        producer_name="oarlock",
+        producer_version=_core.version,
+    )
+
+
+def _tensor(name: str, dtype: str, shape: Iterable[int], data: bytes | None) -> TensorProto:
+    return TensorProto(name=name, data_type=ELEMENT_TYPES[dtype], dims=shape, raw_data=data)
+
+
+def _value_info(name: str, dtype: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+    sizes = [n if n >= 0 else ("batch" if n == -1 else f"{-n}*batch") for n in shape]
+    return helper.make_tensor_value_info(name, ELEMENT_TYPES[dtype], sizes)
+
+
+def _attribute(name: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, list):
+        return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
+    # A float attribute has 32 bits.
+    with np.errstate(over="ignore"):
+        if isinstance(value, float) and float(np.float32(value)) != value:
+            value = numpy_helper.from_array(np.array(value))
+    return helper.make_attribute(name, value)
+
+
+class _Body:
+    """The standard operators for a list of steps."""
+
+    def __init__(self, steps: list[Step], parameters: Iterable[str]) -> None:
+        self._steps = steps
+        self._nodes: list[onnx.NodeProto] = []
+        self._values = list(parameters)
+        for step in steps[len(self._values) :]:
+            self._values.append(self._emit(step, [self._values[i] for i in step.inputs]))
+
+    def finish(self, results: list[int], names: Iterable[str]) -> list[onnx.NodeProto]:
+        return self._nodes + [
+            helper.make_node("Identity", [self._values[result]], [name])
+            for result, name in zip(results, names, strict=True)
+        ]
+
+    def _add(self, op: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
+        """Return the name of the first output."""
+        names = [f"v{len(self._nodes)}_{i}" for i in range(outputs)]
+        self._nodes.append(helper.make_node(op, inputs, names, **attributes))
+        return names[0]
+
+    def _integers(self, values: int | list[int]) -> str:
+        return self._add("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
+
+    def _emit(self, step: Step, inputs: list[str]) -> str:
+        add: Callable[..., str] = self._add
+        integers = step.integers
+        rank = len(self._steps[step.inputs[0]].shape) if inputs else 0
+        match step.primitive:
+            case "constant":
+                return add("Constant", value=_tensor("", step.dtype, step.shape, step.data))
+            case "cast":
+                return add("Cast", *inputs, to=ELEMENT_TYPES[step.dtype])
+            case "sum" | "max":
+                op = "ReduceSum" if step.primitive == "sum" else "ReduceMax"
+                keepdims = int(len(step.shape) == rank)
+                return add(op, *inputs, self._integers(integers), keepdims=keepdims)
+            case "reshape":
+                return add("Reshape", *inputs, self._integers(integers), allowzero=1)
+            case "unsqueeze":
+                return add("Unsqueeze", *inputs, self._integers(integers))
+            case "broadcast":
+                return add("Expand", inputs[0], add("Shape", inputs[1]))
+            case "indices":
+                size = add("Gather", add("Shape", *inputs), self._integers(integers[0]))
+                return add("Range", self._integers(0), size, self._integers(1))
+            case "gather":
+                return add("Gather" if rank == 1 else "GatherElements", *inputs, axis=integers[0])
+            case "scatter":
+                return add("ScatterElements", *inputs, axis=integers[0], reduction="add")
+            case "half":
+                add("Split", *inputs, outputs=2, axis=integers[0], num_outputs=2)
+                return self._nodes[-1].output[integers[1]]
+            case "concat":
+                return add("Concat", *inputs, axis=integers[0])
+        return add(_PLAIN[step.primitive], *inputs)

@@ -1,0 +1,149 @@
+"""Draws graphs of an op and its gradients from the op's declaration."""
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._core import Extent, LinkKind, TypeRule
+from oarlock.graph import Graph
+
+FORWARD_OPS = [name for name, op in _core.ops.items() if op.gradient]
+BATCH, CLASSES, ENTRIES = 3, 6, 2
+
+# A value other than the default, for the options that a case may change.
+OPTIONS = {
+    "alpha": 0.4, "approximate": "tanh", "beta": 0.7, "bias": 0.2, "delta": 0.6, "eps": 0.3,
+    "epsilon": 0.01, "full": True, "gamma": 1.5, "ignore_index": 2, "ignore_value": 1.0,
+    "keepdims": True, "label_smoothing": 0.1, "lambd": 0.9, "log_input": False, "log_target": True,
+    "logit_scale": 0.7, "margin": 0.3, "masked_rows": "zero", "max_val": 0.8, "min_val": -0.4,
+    "negative_slope": 0.3, "p": 2, "scale": -0.5, "softcap": 2.0, "temperature": 2.0,
+    "threshold": 0.5, "value": -3.0, "z_loss": 0.1,
+}  # fmt: skip
+PROBABILITIES = ("binary_cross_entropy", "log_loss")
+SPECIAL = [np.nan, np.inf, -np.inf, 0, 1, -1, 3, -3, 6, 0.5, 1e-6, -1e-4, 18, -18, -6, 200, -200]
+
+
+class Case:
+    """One use of an op. Its inputs and outputs join a graph that may hold other cases."""
+
+    def __init__(self, graph, inputs, op, label, dtype, rng):
+        self.graph, self.inputs, self.op = graph, inputs, _core.ops[op]
+        self.label, self.dtype, self.rng = label, dtype, rng
+
+    def add(self, shape, axis=-1, optional=False, soft=False, special=False, **options):
+        op = self.op
+        self.shape, self.soft, self.special = shape, soft, special
+        self.axis = axis % max(len(shape), 1) if "axis" in op.defaults else len(shape) - 1
+        self.classes = CLASSES if op.projection >= 0 else (shape or [1])[self.axis]
+        self.options = {k: v for k, v in (options | {"axis": axis}).items() if k in op.defaults}
+        values = {
+            operand.name: self._input(operand.name, *self._draw(operand))
+            for operand in op.inputs
+            if not operand.optional or self._takes(operand.name, optional)
+        }
+        names = [o.name for o in op.outputs if self._has(o.name, values)]
+        results = self.graph.op(op.name, outputs=names, **values, **self.options)
+        results = dict(zip(names, results, strict=True))
+        self._output(results)
+        self._output(self._gradients(values, results, every_output=optional))
+
+    def _takes(self, name, optional):
+        if name.startswith("teacher_"):  # one of the two forms
+            return (name in ("teacher_input", "teacher_weight")) != optional
+        return optional and (name != "divisor" or self.options.get("reduction") == "mean")
+
+    def _has(self, output, values):
+        return not output.startswith("grad_") or output.removeprefix("grad_") in values
+
+    def _gradients(self, values, results, every_output):
+        op, graph = self.op, self.graph
+        operands = [operand.name for operand in op.inputs + op.outputs]
+
+        def linked(kind):
+            return [operands[link.forward_operand] for link in op.links if link.kind == kind]
+
+        wrt = [k for k in linked(LinkKind.GRADIENT) if k in values and "float" in values[k].dtype]
+        total = 0
+        for name in linked(LinkKind.UPSTREAM)[: None if every_output else 1]:
+            result = results[name]
+            upstream = self._input(f"upstream of {name}", result.shape, self._normal, result.dtype)
+            total = total + graph.cast(graph.sum(result * upstream), dtype=self.dtype)
+        gradients = graph.gradients(total, [values[name] for name in wrt])
+        return {f"gradient of {name}": value for name, value in zip(wrt, gradients, strict=True)}
+
+    def _draw(self, operand):
+        """Return its shape, what draws its values, and its dtype."""
+        shape, name = self.shape, operand.name
+        rows = [size for d, size in enumerate(shape) if d != self.axis]
+        is_label = operand.type == TypeRule.INTEGER or (
+            operand.extent == Extent.TARGET and not self.soft
+        )
+        shape = {
+            Extent.BROADCAST: shape[1:-1] + [1] * min(len(shape), 1),
+            Extent.PER_ROW: rows,
+            Extent.PER_CLASS: [self.classes],
+            Extent.SCALAR: [],
+            Extent.TARGET: rows if is_label else shape,
+            Extent.PROJECTION: [CLASSES, *shape[-1:]],
+            Extent.ROW_VECTORS: [*rows, ENTRIES],
+            Extent.CLASS_VECTORS: [CLASSES, ENTRIES],
+        }.get(operand.extent, shape)
+        if is_label:
+            return shape, self._labels, "int32" if self.soft else "int64"
+        if operand.type == TypeRule.BOOL or (name == "mask" and not self.soft):
+            return shape, lambda size: self.rng.random(size) < 0.7, "bool"
+        return shape, self._values_for(name), self.dtype
+
+    def _values_for(self, name):
+        op, rng = self.op.name, self.rng
+        if name == "target" and op in ("hinge_embedding_loss", "margin_ranking_loss"):
+            return lambda size: rng.choice([-1, 1], size)
+        if name == "target" and op == "hinge_loss":
+            return lambda size: rng.choice([0, 1], size)
+        if name == "target":
+            return lambda size: rng.choice([0, 1, 0.3, 0.8, 2.5 if "poisson" in op else 0.5], size)
+        if op in PROBABILITIES or (op != "prelu" and name in ("weight", "pos_weight")):
+            return lambda size: rng.uniform(0.05, 0.95, size)
+        if name in ("var", "divisor", "normalizer") or self.options.get("log_input") is False:
+            return lambda size: rng.uniform(0.1, 3, size)
+        if self.special and name == self.op.inputs[0].name:
+            return lambda size: np.resize(SPECIAL, size)
+        return self._normal
+
+    def _normal(self, size):
+        return 2 * self.rng.standard_normal(size)
+
+    def _labels(self, size):
+        labels = self.rng.integers(self.classes, size=size)
+        if "ignore_index" in self.op.defaults and labels.size > 1:
+            labels.flat[0] = self.options.get("ignore_index", -100)
+        return labels
+
+    def _input(self, name, shape, draw, dtype):
+        name = f"{self.label}: {name}"
+        self.inputs[name] = np.array(draw([BATCH if n is None else n for n in shape]), dtype)
+        return self.graph.input(name, shape, dtype)
+
+    def _output(self, values):
+        for name, value in values.items():
+            self.graph.output(f"{self.label} gives {name}", value)
+
+
+def graph_of(op, dtype="float32", every_case=True):
+    """Return a graph that uses the op in several ways, and inputs for it."""
+    graph, inputs, rng = Graph(), {}, np.random.default_rng(0)
+    declared = _core.ops[op]
+
+    def case(label):
+        return Case(graph, inputs, op, label, dtype, rng)
+
+    case("every option").add([None, 4, 6], 1, optional=True, reduction="none", **OPTIONS)
+    if not every_case:
+        return graph, inputs
+    case("defaults").add([None, 6])
+    if "axis" in declared.defaults or "reduction" in declared.defaults:
+        case("every input").add([2, 4, 6], 0, optional=True, soft=True, reduction="mean")
+    if op != "glu":
+        case("smallest").add([4] if declared.projection >= 0 else [], reduction="sum")
+    if declared.projection < 0:
+        case("special values").add([len(SPECIAL), 2], special=True, reduction="none")
+    return graph, inputs
