@@ -13,6 +13,7 @@ PARTS = {
     "ops": (("forward", "small", "losses"), "performance.svg"),
     "pointwise": (("activations",), "performance-pointwise.svg"),
     "head": (("head",), "performance-head.svg"),
+    "graphs": (("graphs",), "performance-graphs.svg"),
 }
 
 

@@ -1,4 +1,4 @@
-"""One-node models on ONNX Runtime and OpenVINO, which read and write the caller's tensors."""
+"""Models on ONNX Runtime and OpenVINO, which read and write the caller's tensors."""
 
 import functools
 import os
@@ -34,19 +34,26 @@ class Node:
 
 
 def on_onnx_runtime(node: Node, x: Tensor, out: Tensor) -> list[Call]:
+    return model_on_onnx_runtime(node.model(x.shape), {"x": x}, {"y": out})
+
+
+def model_on_onnx_runtime(
+    model: bytes, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+) -> list[Call]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(node.model(x.shape), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     binding = session.io_binding()
-    binding.bind_input("x", "cpu", 0, x.numpy().dtype, x.shape, x.data_ptr())
-    binding.bind_output("y", "cpu", 0, x.numpy().dtype, out.shape, out.data_ptr())
+    for bind, tensors in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
+        for name, tensor in tensors.items():
+            bind(name, "cpu", 0, tensor.numpy().dtype, tensor.shape, tensor.data_ptr())
 
     def call() -> list[Tensor]:
         session.run_with_iobinding(binding)
-        return [out]
+        return list(outputs.values())
 
     return [call]
 

@@ -1,8 +1,15 @@
 """One module per table. A new table is a module and an entry here and in `__main__.PARTS`."""
 
-from bench.suites import activations, forward, head, losses, small_calls
+from bench.suites import activations, forward, graphs, head, losses, small_calls
 
 SUITES = {
     suite.name: suite
-    for suite in (forward.SUITE, small_calls.SUITE, losses.SUITE, activations.SUITE, head.SUITE)
+    for suite in (
+        forward.SUITE,
+        small_calls.SUITE,
+        losses.SUITE,
+        activations.SUITE,
+        head.SUITE,
+        graphs.SUITE,
+    )
 }
