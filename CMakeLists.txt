@@ -7,6 +7,7 @@ project(oarlock VERSION ${version} LANGUAGES C CXX)
 
 option(BUILD_SHARED_LIBS "Build liboarlock as a shared library" ON)
 option(OARLOCK_CPU "Build the cpu back end, which needs Highway" ON)
+option(OARLOCK_OPENCL "Build the OpenCL plug-in, if OpenCL is found" ON)
 option(OARLOCK_PYTHON "Build the Python module" OFF)
 option(OARLOCK_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
 
@@ -30,6 +31,9 @@ endif()
 include(cmake/plugins.cmake)
 add_subdirectory(src)
 add_subdirectory(plugins/openvino)
+if(OARLOCK_OPENCL)
+  add_subdirectory(plugins/opencl)
+endif()
 
 if(OARLOCK_PYTHON)
   add_subdirectory(python)

@@ -1,5 +1,6 @@
 """The one build, in build/dev, that every command shares."""
 
+import glob
 import os
 import re
 import shutil
@@ -25,6 +26,11 @@ from scripts.shell import (
 OLDEST_TOOLS = {"cmake": (3, 24), "ninja": (1, 10)}
 # Debian's name for each library, and how CMake looks for it.
 LIBRARIES = {"libhwy-dev": "hwy 1.0.3", "libgtest-dev": "GTest"}
+# Debian's OpenCL headers and loader, and a driver that runs on any CPU, with a file of each.
+OPENCL = {
+    "ocl-icd-opencl-dev": "/usr/lib/*/libOpenCL.so",
+    "pocl-opencl-icd": "/etc/OpenCL/vendors/pocl.icd",
+}
 
 
 def configure() -> None:
@@ -45,12 +51,34 @@ def configure() -> None:
 def build(*folders: str, plugins: bool = False) -> None:
     """Brings the targets of these source folders up to date, or with none given, all targets."""
     configure()
+    if plugins or not folders:
+        _offer_opencl(with_simulator=not folders)
     _ninja([f"{folder}/all" for folder in folders] + (["oarlock_plugins"] if plugins else []))
 
 
 def refresh_compile_commands() -> None:
     configure()
+    _offer_opencl(with_simulator=False)
     _ninja(["build.ninja"])
+
+
+def _offer_opencl(with_simulator: bool) -> None:
+    """Tries, once for each build, to provide what the OpenCL plug-in is built and run with."""
+    missing = [package for package, file in OPENCL.items() if not glob.glob(file)]
+    if with_simulator and _find("oclgrind") is None:
+        missing.append("oclgrind")
+    stamp = BUILD / "opencl-offered"
+    with locked(BUILD / "lock"):
+        offered = stamp.read_text().split() if stamp.exists() else []
+        if set(missing) <= set(offered) or shutil.which("apt-get") is None:
+            return
+        try:
+            system.install(missing)
+        except DevError as error:
+            say(f"going on without {' '.join(missing)}: {error}")
+        else:
+            output_of(["cmake", BUILD], venv.environment())  # looks again for what it lacked
+        stamp.write_text(" ".join({*offered, *missing}))
 
 
 def _ninja(targets: list[str]) -> None:

@@ -4,7 +4,7 @@ from scripts import build, tidy, venv
 from scripts.shell import ROOT, passes, say
 
 CPP_FOLDERS = ("include", "src", "python", "tests", "examples", "bench", "tools", "plugins")
-CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cu", ".cuh")
+CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cl", ".cu", ".cuh")
 
 
 def lint(fix: bool) -> dict[str, bool]:

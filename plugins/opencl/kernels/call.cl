@@ -1,0 +1,148 @@
+// What every kernel shares: its arguments, its place in the loop, work-group reductions and faults.
+
+typedef struct {
+  const Plan* plan;
+  global Scratch* scratch;
+  local V* shared;  // one for each work-item
+  global uchar* buffers[kMostOperands];
+} Call;
+
+// The program's one kernel, which runs `body`. Everything is inlined into it and indexes the
+// operands by constants, so the plan stays in the argument space.
+#define KERNEL(body)                                                                        \
+  kernel void run(global uchar* b0, global uchar* b1, global uchar* b2, global uchar* b3,   \
+                  global uchar* b4, global uchar* b5, global uchar* b6, global uchar* b7,   \
+                  global uchar* b8, global uchar* b9, global Scratch* scratch, Plan plan) { \
+    local V shared[GROUP_SIZE];                                                             \
+    const Call call = {&plan, scratch, shared, {b0, b1, b2, b3, b4, b5, b6, b7, b8, b9}};   \
+    body(&call);                                                                            \
+  }
+
+INLINE int item(void) { return GROUP_SIZE > 1 ? (int)get_local_id(0) : 0; }
+INLINE int group_size(const Call* call) {
+  return GROUP_SIZE > 1 ? 1 << call->plan->group_shift : 1;
+}
+
+INLINE bool has(const Call* call, int operand) {
+  return call->plan->operands[operand].type != kAbsent;
+}
+
+INLINE V number(const Call* call, int i) { return (V)REAL_OF(call->plan->numbers[i]); }
+INLINE long integer(const Call* call, int i) { return call->plan->numbers[i].integer; }
+
+INLINE global uchar* data_of(const Call* call, int operand) {
+  return call->buffers[operand] + call->plan->operands[operand].byte_offset;
+}
+
+INLINE V scalar(const Call* call, int operand) {
+  return load_strided(data_of(call, operand), call->plan->operands[operand].type, 0, 0, 1);
+}
+
+INLINE V divisor_of(const Call* call, int operand) {
+  return has(call, operand) ? scalar(call, operand) : (V)REAL_OF(call->plan->divisor);
+}
+
+// A mean over nothing has gradient 0.
+INLINE V share_of(V upstream, V divisor) {
+  return divisor == 0 ? upstream * 0 : upstream / divisor;
+}
+
+// ---- The loop ----
+
+// Each group takes one run of steps.
+INLINE long first_step(const Call* call) { return get_group_id(0) * call->plan->steps_per_group; }
+
+INLINE long end_step(const Call* call) {
+  return min(first_step(call) + call->plan->steps_per_group, call->plan->steps);
+}
+
+// Returns *n % size, and leaves *n / size. GPUs emulate a 64-bit division slowly.
+INLINE long split_off(long* n, long size) {
+  const long whole = *n;
+  *n = (whole | size) >> 32 == 0 ? (long)((uint)whole / (uint)size) : whole / size;
+  return whole - *n * size;
+}
+
+// The step within its line, then the line's three coordinates.
+INLINE long4 locate(const Plan* plan, long step) {
+  if (plan->rank == 1) return (long4)(step, 0, 0, 0);
+  const long x = split_off(&step, plan->steps_per_line);
+  if (plan->rank == 2) return (long4)(x, step, 0, 0);
+  const long y = split_off(&step, plan->sizes[1]);
+  const long z = split_off(&step, plan->sizes[2]);
+  return (long4)(x, y, z, step);
+}
+
+INLINE long line_offset(const Layout* layout, long4 place) {
+  return place.y * layout->outer[1] + place.z * layout->outer[2] + place.w * layout->outer[3];
+}
+
+// ---- Reductions, always in the same order ----
+
+// The work-items that reduce together. All of a group's teams must do so at the same time.
+typedef struct {
+  int size;
+  int member;
+  int spacing;  // between the members' local ids
+  bool along;   // the lanes are reduced too
+} Team;
+
+#define COMBINE(a, b) (is_max ? ((a) < (b) ? (b) : (a)) : (a) + (b))
+
+// Gives every member the result.
+INLINE V fold(const Call* call, Team team, V value, bool is_max) {
+#if GROUP_SIZE > 1
+  local V* mine = call->shared + item();
+  *mine = value;
+  for (int distance = team.size / 2; distance > 0; distance /= 2) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (team.member < distance) *mine = COMBINE(*mine, mine[distance * team.spacing]);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  value = mine[-team.member * team.spacing];
+  // In place, members go on to overwrite what others have read.
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+#endif
+  if (!team.along) return value;
+#if LANES == 8
+  value.lo = COMBINE(value.lo, value.hi);
+#endif
+  value.s01 = COMBINE(value.s01, value.s23);
+  return (V)COMBINE(value.s0, value.s1);
+}
+
+// An unwanted sum keeps only the barriers that are outside loops: PoCL copies the code that follows
+// a conditional one.
+INLINE V group_sum(const Call* call, Sum sum, bool wanted) {
+  const Team group = {wanted ? group_size(call) : 1, wanted ? item() : 0, 1, true};
+  return fold(call, group, sum.total, false);
+}
+
+// total.cl adds these up.
+INLINE void leave_partial_sum(const Call* call, Sum sum, bool wanted) {
+  const V total = group_sum(call, sum, wanted);
+  if (wanted && item() == 0) REAL_OF(call->scratch->partial_sums[get_group_id(0)]) = total.s0;
+}
+
+// ---- Values outside their domain ----
+
+OUT_OF_LINE void record_fault(global Fault* fault, int operand, const global uchar* data, int type,
+                              Longs offsets, Mask bad) {
+  if (atomic_cmpxchg(&fault->found, 0, 1) != 0) return;
+  long offset = 0;
+#define TAKE_IF_BAD(i) offset = bad.s##i ? offsets.s##i : offset
+  EACH_LANE(TAKE_IF_BAD);
+  fault->bits = type == kF64 || type == kI64   ? ((const global long*)data)[offset]
+                : type == kF32 || type == kI32 ? ((const global int*)data)[offset]
+                : type == kU8                  ? data[offset]
+                                               : ((const global ushort*)data)[offset];
+  fault->offset = offset;
+  fault->operand = operand;
+  fault->type = type;
+}
+
+INLINE void report(const Call* call, int operand, View view, long position, int lanes, Mask bad) {
+  if (!any_lane(bad)) return;
+  record_fault(&call->scratch->fault, call->plan->operands[operand].index, view.data, view.type,
+               lane_offsets(view.at + position * view.step, view.lane_step, lanes), bad);
+}

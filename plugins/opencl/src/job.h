@@ -1,0 +1,85 @@
+// The kernels of one call: their operands, how their work is divided, and their scratch.
+#pragma once
+
+#include <array>
+#include <initializer_list>
+
+#include "chip.h"
+
+namespace oar::opencl {
+
+// In a list of a call's operands.
+inline constexpr int kNone = -1;
+
+// The arguments of one kernel. Job::prepare starts them.
+struct Launch {
+  Plan plan = {};
+  std::array<cl_mem, kMostOperands> buffers = {};
+  bool is_f64 = false;
+  bool rows_are_dense = false;
+  int64_t repeats = 1;  // how often a team goes through its row's classes
+
+  void set_real(int i, double value) { plan.numbers[i] = real(value); }
+  void set_integer(int i, int64_t value) { plan.numbers[i].integer = value; }
+  void set_divisor(double value) { plan.divisor = real(value); }
+  void remove(int slot) { plan.operands[slot].type = kAbsent; }
+
+ private:
+  Number real(double value) const;
+};
+
+// What a kernel's work-items step through.
+enum class Walk : uint8_t {
+  kElements,
+  kRows,
+  kLabels,  // the rows, but not their classes
+};
+
+class Job {
+ public:
+  Job(Chip& chip, const oar_plugin_call& given);
+
+  const oar_plugin_call& call;
+
+  bool has(int operand) const { return operand != kNone && call.operands[operand] != nullptr; }
+  int32_t type(int operand) const;
+
+  template <class Options>
+  const Options& options() const {
+    return *static_cast<const Options*>(call.options);
+  }
+
+  // The kernel's operands are these of the call, in this order.
+  Launch prepare(std::span<const int> operands, const oar_loop& loop) const;
+  Launch prepare(std::span<const int> operands) const { return prepare(operands, *call.loop); }
+  Launch prepare(std::initializer_list<int> operands) const { return prepare(std::span(operands)); }
+
+  // The kernels that follow may report a value outside its domain.
+  void expect_faults();
+
+  void run(const Program& program, Launch launch, Walk walk);
+
+  // These two run a kernel that leaves partial sums. The first makes their total the divisor of
+  // `user`, in its operand `slot`.
+  void sum_to_divisor(const Program& program, Launch launch, Walk walk, Launch& user, int slot);
+  // The second divides it by the launch's own divisor, in `slot`, and writes that to `output`,
+  // which may be kNone.
+  void sum_to_output(const Program& program, Launch launch, Walk walk, int slot, int output);
+
+  void finish();
+
+ private:
+  cl_mem need_scratch();
+  int64_t enqueue(const Program& program, Launch& launch, Walk walk, int64_t most_groups);
+  void add_up(Launch total, int64_t groups);
+  void enqueue(Kernel& kernel, Launch& launch, int64_t groups);
+
+  Queue queue_;
+  Kernels& kernels_;
+  bool is_f64_;
+  bool expects_faults_ = false;
+  std::optional<ScratchBuffer> scratch_;
+  Event last_;
+};
+
+}  // namespace oar::opencl
