@@ -13,3 +13,5 @@ add_test(NAME example_loss COMMAND example_loss)
 add_executable(example_classifier classifier.cc)
 target_link_libraries(example_classifier PRIVATE oarlock::oarlock)
 add_test(NAME example_classifier COMMAND example_classifier)
+
+add_subdirectory(plugin)
