@@ -53,6 +53,8 @@ target_link_libraries(oarlock_accuracy PRIVATE oarlock_conformance oarlock_core)
 add_test(NAME accuracy COMMAND oarlock_accuracy)
 set_tests_properties(accuracy PROPERTIES LABELS full)
 
+add_subdirectory(compatibility)
 add_subdirectory(cuda)
+add_subdirectory(opencl)
 add_subdirectory(plugin)
 add_subdirectory(graph)
