@@ -8,12 +8,13 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 ROUNDS, QUICK_ROUNDS = 7, 3
-# What can be recorded alone: its suites and its chart.
+# What can be recorded alone: its suites, and its chart if it has one.
 PARTS = {
     "ops": (("forward", "small", "losses"), "performance.svg"),
     "pointwise": (("activations",), "performance-pointwise.svg"),
     "head": (("head",), "performance-head.svg"),
     "graphs": (("graphs",), "performance-graphs.svg"),
+    "opencl": (("opencl",), ""),
 }
 
 
@@ -71,6 +72,9 @@ def main() -> int:
     tables = []
     with nullcontext() if arguments.ours else runner.SmallPages() as worker:
         for suite in (SUITES[name] for name, cases in chosen.items() if cases):
+            if reason := machine.why_unavailable(suite.device):
+                print(f"\n{suite.device} is unavailable: {reason}")
+                continue
             rows = []
             for case in chosen[suite.name]:
                 show_progress(f"{case.name} ...")
@@ -91,9 +95,11 @@ def main() -> int:
 
         for part, (suites, file) in PARTS.items():
             if own := [(suite, rows) for suite, rows in tables if suite.name in suites]:
-                chart.draw(own, DOCS / file)
-                picture = f"![The fastest peer's time over Oarlock's, for each case]({file})"
-                text = [picture, setting, *(report.section(*table) for table in own)]
+                text = [setting, *(report.section(*table) for table in own)]
+                if file:
+                    chart.draw(own, DOCS / file)
+                    alt = "The fastest peer's time over Oarlock's, for each case"
+                    text.insert(0, f"![{alt}]({file})")
                 report.rewrite(DOCS / "performance.md", part, "\n\n".join(text))
     return 0
 

@@ -136,3 +136,5 @@ class Suite:
     cases: Sequence[Case]
     # Columns whose calls allocate their results, and so are timed with both allocators.
     allocating: Sequence[str] = ()
+    device: str = "cpu"  # the suite is left out where this is unavailable
+    note: Callable[[], str] | None = None  # a line below the table

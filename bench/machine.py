@@ -40,6 +40,11 @@ def describe(with_peers: bool) -> list[str]:
     return lines
 
 
+def why_unavailable(device: str) -> str:
+    """Empty if the device can be used."""
+    return next(known.unavailable for known in _core.devices() if known.name == device) or ""
+
+
 def _find(pattern: str, file: str) -> str | None:
     match = re.search(pattern, Path(file).read_text()) if Path(file).exists() else None
     return match[1] if match else None

@@ -20,13 +20,16 @@ def status(case: Case, result: Result) -> str:
         return "WRONG"
     if result.disturbed:
         return "busy"
-    if case.speed.judge(result) is None:
+    verdict = case.speed.judge(result)
+    if verdict is None or not verdict.target:
         return ""
     return "met" if all(verdict.met for verdict in verdicts(case, result)) else "missed"
 
 
 def section(suite: Suite, rows: Rows) -> str:
     parts = [f"### {suite.title}", _times(suite, rows)]
+    if suite.note is not None:
+        parts.append(suite.note())
     if suite.allocating and any(small_pages(suite.allocating[0]) in r.seconds for _, r in rows):
         parts.append("\\* With PyTorch's default allocator, which asks for no huge pages.")
     columns = [c for c in suite.columns if any(c in result.scratch_bytes for _, result in rows)]

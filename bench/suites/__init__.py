@@ -1,6 +1,6 @@
 """One module per table. A new table is a module and an entry here and in `__main__.PARTS`."""
 
-from bench.suites import activations, forward, graphs, head, losses, small_calls
+from bench.suites import activations, forward, graphs, head, losses, opencl, small_calls
 
 SUITES = {
     suite.name: suite
@@ -11,5 +11,6 @@ SUITES = {
         activations.SUITE,
         head.SUITE,
         graphs.SUITE,
+        opencl.SUITE,
     )
 }
