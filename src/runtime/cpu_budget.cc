@@ -55,6 +55,19 @@ std::optional<int> cgroup_processor_limit(const fs::path& membership, const fs::
   return limit;
 }
 
+int64_t cache_bytes() {
+  static const int64_t bytes = [] {
+    // sysconf reports the whole host's to a virtual machine.
+    int64_t kibibytes = 0;
+    if (!(std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes)) {
+      kibibytes = 32 << 10;
+    }
+    // A large machine has several such caches.
+    return std::max(kibibytes << 10, int64_t{std::thread::hardware_concurrency()} << 21);
+  }();
+  return bytes;
+}
+
 int available_processors() {
   const std::optional<int> quota = cgroup_processor_limit("/proc/self/cgroup", "/sys/fs/cgroup");
   return std::max(1, std::min(affinity_count(), quota.value_or(INT32_MAX)));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -7,6 +8,9 @@ namespace oar {
 
 // How many processors this process may keep busy: its affinity mask, capped by its cgroup's quota.
 int available_processors();
+
+// Roughly how many bytes the machine's caches hold.
+int64_t cache_bytes();
 
 // The tightest CPU quota, in whole processors, of the cgroups that `membership` (the format of
 // /proc/self/cgroup) names under `root`, and of their ancestors.

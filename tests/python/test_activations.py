@@ -224,6 +224,15 @@ def test_gates_take_the_halves_of_one_tensor():
     compare(lambda m, x: m.swiglu(*x.chunk(2, -1)), [leaf(5, 38)])
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("offset", [0, 1])
+def test_an_output_larger_than_the_caches(offset):
+    """It is written past them, if it is aligned."""
+    x = torch.randn(999).repeat(9000)
+    out = torch.full((len(x) + 1,), math.nan)[offset:][: len(x)]
+    assert torch.equal(oarlock.hardtanh(x, out), x.clamp(-1, 1))
+
+
 ONES = torch.ones(2, 3)
 
 

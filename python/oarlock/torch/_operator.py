@@ -40,6 +40,7 @@ class Operator:
         self._gradient = Gradient(op, Operator(op.gradient).run if op.gradient else None)
         self._custom_op = CustomOp(op, self._gradient)
         self._eager = applier(name, _Eager)
+        self._overwrite = applier(name, _Overwrite)
 
     def run(
         self, inputs: Tensors, options: Options, wanted: Wanted = (True,), wide: bool = False
@@ -65,8 +66,11 @@ class Operator:
             run_directly(self._op, inputs, options, (True,), False, input)
             return input
         # Autograd may refuse to overwrite a leaf or a view, but would say so only afterwards.
-        if route == _RECORDED and not (saved or input.is_leaf or input._is_view()):
-            self._run_recorded(inputs, options, (True,), False, True)
+        if route == _RECORDED and not (input.is_leaf or input._is_view()):
+            if saved:
+                self._overwrite(input.clone(), input, (self._op, self._gradient, options))
+            else:
+                self._run_recorded(inputs, options, (True,), False, True)
             return input
         return input.copy_(self.run((input.clone() if saved else input,), options)[0])
 
@@ -115,6 +119,22 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
         return (*ctx.gradient.backward(ctx, upstreams), None)
+
+
+class _Overwrite(torch.autograd.Function):
+    """Writes over a tensor the result for a copy of it, which the backward pass needs."""
+
+    @staticmethod
+    def forward(ctx: Any, copy: Tensor, original: Tensor, call: Any) -> Tensor:
+        op, gradient, options = call
+        run_directly(op, (original,), options, (True,), False, original)
+        ctx.mark_dirty(original)
+        gradient.save(ctx, (copy,), (original,), options)
+        return original
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
+        return (*ctx.gradient.backward(ctx, upstreams), None, None)
 
 
 def applier(name: str, function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -27,24 +27,37 @@ struct Apply {
   }
 };
 
-template <class Entry, class T>
+// These are hardly more than a copy. Prefetching only slows them, and their stores set the pace.
+constexpr bool is_light(std::string_view op) {
+  if (op == "tanh_grad" || op == "sigmoid_grad") return true;
+  for (const char* part : {"relu", "hard", "threshold", "softshrink"}) {
+    if (op.find(part) != std::string_view::npos) return true;
+  }
+  return false;
+}
+
+template <class Entry, bool kBypassesCache, class T>
 void stencil_of(const Stream<T>* inputs, T* output, T* second, int count) {
-  // Prefetching only slows a formula that is hardly more than a copy.
-  constexpr bool kPrefetches = std::string_view(Entry::kOp) != "relu";
-  apply<Apply<Entry>{}, kPrefetches>(
+  apply<Apply<Entry>{}, !is_light(Entry::kOp), kBypassesCache>(
       inputs, output, second, count,
       std::make_index_sequence<Entry::kInputs + Entry::kConstants>());
 }
 
+template <class Entry, bool kBypassesCache = false>
+constexpr Formula kFormulaOf = {stencil_of<Entry, kBypassesCache, float>,
+                                stencil_of<Entry, kBypassesCache, double>};
+
 // What every entry's kernel does, compiled once.
 HWY_NOINLINE void run_formula(const KernelCall& call, const Formula& formula,
-                              std::span<const double> constants) {
+                              const Formula& for_large_outputs, std::span<const double> constants) {
   const OpDecl& op = call.arguments.op;
   Sources sources(call.arguments);
   for (const double value : constants) sources.push_back(constant(value));
-  const int second = op.outputs.size() == 2 ? op.input_count() + 1 : Pass::kNone;
   run_map(call, sources.all(),
-          {{.formula = &formula, .output = op.input_count(), .second_output = second}});
+          {{.formula = &formula,
+            .output = op.input_count(),
+            .second_output = op.outputs.size() == 2 ? op.input_count() + 1 : Pass::kNone,
+            .for_large_outputs = &for_large_outputs}});
 }
 
 oar_status run_another_entry(const KernelCall& call);
@@ -55,7 +68,7 @@ oar_status pointwise(const KernelCall& call) {
   if (!Entry::applies(options)) return run_another_entry(call);
   std::optional<FloatMode> mode;
   if (Entry::kConstants > 0) mode.emplace(Subnormals::kKeep);
-  run_formula(call, {stencil_of<Entry, float>, stencil_of<Entry, double>},
+  run_formula(call, kFormulaOf<Entry>, kFormulaOf < Entry, kIsX86 && is_light(Entry::kOp) >,
               Entry::constants(options));
   return OAR_OK;
 }

@@ -63,7 +63,7 @@ struct Formula {
 // processors' kernels do not repay.
 inline constexpr int kInterleaved = kFusesMulAdd ? kStencilVectors : 1;
 
-template <auto kFormula, bool kPrefetches, class T, size_t... kInput>
+template <auto kFormula, bool kPrefetches, bool kBypassesCache = false, class T, size_t... kInput>
 HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
                       std::index_sequence<kInput...> /*inputs*/) {
   std::array<Stream<T>, sizeof...(kInput)> streams = {inputs[kInput]...};
@@ -96,6 +96,8 @@ HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
       if constexpr (kIsPair) {
         values[i].first.store(output + at + i * kLanes);
         values[i].second.store(second + at + i * kLanes);
+      } else if constexpr (kBypassesCache) {
+        hn::Stream(values[i].raw, typename Vec<T>::Tag(), output + at + i * kLanes);
       } else {
         values[i].store(output + at + i * kLanes);
       }
@@ -130,6 +132,8 @@ struct Pass {
   // and 1.
   const Formula* for_hard_labels = nullptr;
   int second_output = kNone;  // or kSum, for a formula that gives a Pair
+  // Optional: the same with stores that bypass the cache, and so need not read the output first.
+  const Formula* for_large_outputs = nullptr;
 };
 
 // Runs the passes in order on each chunk. Returns the sum that one of them asks for, or nothing if

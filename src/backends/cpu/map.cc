@@ -5,6 +5,9 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
+// After foreach_target.h.
+#include <hwy/cache_control.h>
+
 #include <atomic>
 
 #include "backends/cpu/broadcast_sum-inl.h"
@@ -12,6 +15,7 @@
 #include "backends/cpu/reduction.h"
 #include "backends/cpu/tasks.h"
 #include "backends/cpu/transfer-inl.h"
+#include "runtime/cpu_budget.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -126,6 +130,9 @@ class Output {
   }
 
   bool is_wanted() const { return view_ || is_summed_; }
+  bool lies_in_aligned_vectors() const {
+    return direct_ != nullptr && reinterpret_cast<uintptr_t>(direct_) % sizeof(Vec<T>) == 0;
+  }
   T* data() { return direct_ != nullptr ? direct_ : buffer_.data(); }
 
   // Returns the chunk's part of the sum.
@@ -149,6 +156,7 @@ struct MapJob {
   std::span<const Source> sources;
   std::span<const Pass> passes;  // none, to check the domains alone
   std::atomic<bool>& in_domain;
+  bool is_large = false;
 
   double operator()(int64_t first_chunk, int64_t end_chunk) const {
     std::array<Input<T>, kMaxFormulaInputs> inputs;
@@ -166,6 +174,7 @@ struct MapJob {
         if (!inputs[i].in_domain(streams[i], count)) in_domain = false;
       }
     }
+    if (is_large) hwy::FlushStream();
     return sum;
   }
 
@@ -174,12 +183,28 @@ struct MapJob {
     Output<T> second(call, pass.second_output, first, count);
     if (!output.is_wanted() && !second.is_wanted()) return 0;
     const bool hard = pass.for_hard_labels != nullptr && all_zero_or_one(streams[1], count);
-    const Stencil<T> stencil = (hard ? pass.for_hard_labels : pass.formula)->template for_type<T>();
+    const Formula* formula = hard ? pass.for_hard_labels : pass.formula;
+    if (is_large && pass.for_large_outputs != nullptr && output.lies_in_aligned_vectors()) {
+      formula = pass.for_large_outputs;
+    }
+    const Stencil<T> stencil = formula->for_type<T>();
     stencil(streams, output.data(), second.data(),
             static_cast<int>(round_up(count, kStencilStep<T>)));
     return output.finish() + second.finish();
   }
 };
+
+// Whether the operands would push the output out of the caches anyway.
+template <class T>
+bool outgrows_caches(const KernelCall& call) {
+  constexpr int64_t kSurelySmall = 1 << 18;
+  if (call.loop->count < kSurelySmall || call.arguments.in_place) return false;
+  int64_t streams = 0;
+  for (int i = 0; i < call.arguments.op.operand_count(); ++i) {
+    if (call.arguments.has(i) && call.arguments[i].size() >= call.loop->count) ++streams;
+  }
+  return streams * call.loop->count >= cache_bytes() / int64_t{sizeof(T)};
+}
 
 bool has_domain(const OpDecl& op) {
   return std::any_of(op.inputs.begin(), op.inputs.end(),
@@ -196,8 +221,8 @@ std::optional<double> run(const KernelCall& call, std::span<const Source> source
     sum_over_tasks(call.executor, work, MapJob<T>{call, sources, {}, in_domain});
     if (!in_domain) return std::nullopt;
   }
-  const double sum =
-      sum_over_tasks(call.executor, work, MapJob<T>{call, sources, passes, in_domain});
+  const double sum = sum_over_tasks(
+      call.executor, work, MapJob<T>{call, sources, passes, in_domain, outgrows_caches<T>(call)});
   return in_domain ? std::optional(sum) : std::nullopt;
 }
 
