@@ -1,6 +1,7 @@
 #include "binding/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -32,8 +33,18 @@ void advise_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t
   constexpr size_t kHugePage = size_t{2} << 20;
   if (bytes < 2 * kHugePage) return;
   void* start = data;
-  std::align(kHugePage, kHugePage, start, bytes);
-  madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice: it may fail
+  size_t rest = bytes;
+  std::align(kHugePage, kHugePage, start, rest);
+  const size_t whole = rest / kHugePage * kHugePage;
+  madvise(start, whole, MADV_HUGEPAGE);  // only advice: it may fail
+#ifdef MADV_POPULATE_WRITE
+  // The ends get small pages. If the block is fresh, two calls map them faster than their faults.
+  unsigned char resident = 1;
+  if (mincore(start, 1, &resident) != 0 || (resident & 1) != 0) return;
+  const size_t head = round_up(static_cast<int64_t>(bytes - rest), sysconf(_SC_PAGESIZE));
+  madvise(static_cast<std::byte*>(start) - head, head, MADV_POPULATE_WRITE);
+  madvise(static_cast<std::byte*>(start) + whole, rest - whole, MADV_POPULATE_WRITE);
+#endif
 #endif
 }
 
