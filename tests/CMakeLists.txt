@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_executable(oarlock_tests
+  cpp/activation_semantics_test.cc
   cpp/bad_input_test.cc
   cpp/base_test.cc
   cpp/conformance_test.cc
