@@ -159,7 +159,11 @@ TEST_P(Repeatability, AcrossBatches) {
     if (op.projection >= 0) return;           // its weight's gradient is a sum over the batch
     spec.choice = spec.seed % 5 < 3 ? 0 : 3;  // no reduction, and either of two other choices
     if (spec.seed % 3 == 0) spec.values = Values::kEdges;
-    const Problem whole = draw(op, dtype, spec);
+    Problem whole = draw(op, dtype, spec);
+    if (op.name == "prelu_grad") {  // and so is this one's
+      whole.operands.back() = nullptr;
+      if (whole.operands[op.input_count()] == nullptr) return;
+    }
     const Problem in_parts = twin_of(whole);
     run(GetParam(), whole);
     const int batch = 1 - spec.axis;
