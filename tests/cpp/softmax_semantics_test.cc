@@ -1,4 +1,6 @@
 // Known answers for softmax, log_softmax and logsumexp.
+#include <cmath>
+
 #include "semantics.h"
 
 namespace oar::test {
@@ -82,6 +84,16 @@ TEST_P(Semantics, MaskedClassTakesNoGradientEvenAnInfiniteOne) {
           {{"scale", 2}});
   EXPECT_TRUE(near(gradients["grad_x"], {0.375, 0, -0.375}));
   EXPECT_TRUE(near(gradients["grad_mask"], {0.1875, 0, -0.1875}));
+}
+
+TEST_P(Semantics, SoftmaxKeepsManyTinyTermsBesideALargeOne) {
+  if (dtype() != DType::kF32) GTEST_SKIP() << "the terms are chosen for float32's last bit";
+  for (const double gap : {18.25, 21.0}) {
+    List x(4096, -gap);
+    x[0] = 0;
+    const double y = run_as_is("softmax", {{"x", Array(Dims{4096}, x)}})["y"].at(0);
+    EXPECT_NEAR(y, 1 / (1 + 4095 * std::exp(-gap)), 8 * 0x1p-24);
+  }
 }
 
 }  // namespace

@@ -151,6 +151,16 @@ class RowMaxima {
   PerRow<T>& values_;
 };
 
+// Kahan's step. `error` is what earlier steps have added too much.
+template <class V>
+HWY_INLINE V add_compensated(V sum, V term, V& error) {
+  const V corrected = term - error;
+  const V after = sum + corrected;
+  const V excess = (after - sum) - corrected;
+  error = select(abs(excess) < kInfinity, excess, V(0));
+  return after;
+}
+
 // Panels' sums are added with Kahan's compensation, so the error does not grow with the row.
 template <class T, size_t kTerms = 1>
 class RowSums {
@@ -171,11 +181,9 @@ class RowSums {
   }
   HWY_INLINE void merge(size_t term, int row, V partial) {
     if (compensated_) {
-      const V before = sums_[term].vector(row);
-      const V corrected = partial - errors_[term].vector(row);
-      partial = before + corrected;
-      const V error = (partial - before) - corrected;
-      select(abs(error) < kInfinity, error, V(0)).store(errors_[term].data() + row);
+      V error = errors_[term].vector(row);
+      partial = add_compensated(sums_[term].vector(row), partial, error);
+      error.store(errors_[term].data() + row);
     }
     partial.store(sums_[term].data() + row);
   }
@@ -234,12 +242,16 @@ struct Line {
     constexpr int kGroup = 4 * kStep;
     [[maybe_unused]] constexpr int kLineStep =
         kStep == 1 ? 1 : std::max<int>(kStep, kCacheLine / sizeof(T));
+    // A lone sum may hold a confident row's 1, against which a long chain would lose its small
+    // terms. Sweeps with several sums keep that 1 apart.
+    constexpr bool kCompensates = std::is_same_v<Fold, RowSums<T>>;
+    constexpr ptrdiff_t kBlock = (kCompensates ? 4 : 16) * ptrdiff_t{kGroup};
+    [[maybe_unused]] V error = 0;
     Folded total = identity();
     ptrdiff_t at = 0;
     for (const ptrdiff_t grouped = end / kGroup * kGroup; at < grouped;) {
       Folded block = identity();
-      for (const ptrdiff_t stop = std::min(at + ptrdiff_t{16} * kGroup, grouped); at < stop;
-           at += kGroup) {
+      for (const ptrdiff_t stop = std::min(at + kBlock, grouped); at < stop; at += kGroup) {
         (announce<kGroup, kLineStep>(cursors, at), ...);
         // No store comes between them, so the compiler may interleave their dependency chains.
         const auto a = function(cursors[at]...);
@@ -250,7 +262,11 @@ struct Line {
         const Folded cd = combine(finish(c, out, at + 2 * kStep), finish(d, out, at + 3 * kStep));
         block = combine(block, combine(ab, cd));
       }
-      total = combine(total, block);
+      if constexpr (kCompensates) {
+        total.of[0] = at <= kBlock ? block.of[0] : add_compensated(total.of[0], block.of[0], error);
+      } else {
+        total = combine(total, block);
+      }
     }
     for (; at < end; at += kStep) {
       (announce<1, 1>(cursors, at), ...);
