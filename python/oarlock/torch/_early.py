@@ -30,12 +30,7 @@ class EarlyOperator(Operator):
         op = self._op
         self._loss_alone = (True, *[False] * (len(op.outputs) - 1))
         self._early = applier(name, _Early)
-        # For each input, the output that is its gradient, if any.
-        names = [output.name for output in op.outputs]
-        self._places = [
-            names.index(name) if (name := f"grad_{operand.name}") in names else None
-            for operand in op.inputs
-        ]
+        self._places = self._gradient.links.early
 
     def loss(self, inputs: Tensors, options: Options, wide: bool) -> Tensor:
         result: Tensor = self.run(inputs, options, self._loss_alone, wide)[0]

@@ -1,11 +1,11 @@
 """Autograd for any op, from the links between its operands and those of its gradient op."""
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter, or_
+from collections.abc import Callable
 from typing import Any
 
-from oarlock._core import LinkKind, Op
+from oarlock._core import Op
 from oarlock._errors import ArgumentError
+from oarlock._links import Links
 from oarlock.torch._direct import Options, Tensors, Wanted
 
 Run = Callable[[Tensors, Options, Wanted], Tensors]
@@ -18,37 +18,12 @@ class Gradient:
     """
 
     def __init__(self, op: Op, run: Run | None) -> None:
-        def linked(kind: LinkKind) -> list[int]:
-            return [link.forward_operand for link in op.links if link.kind is kind]
-
-        saved, differentiated = linked(LinkKind.SAVED), linked(LinkKind.GRADIENT)
-        inputs = range(len(op.inputs))
-        outputs = range(len(inputs), len(inputs) + len(op.outputs))
-
+        self.links = links = Links(op)
         self.name = op.name
-        self.saves_primary = op.primary in saved
-        self.differentiable = [run is None or i in linked(LinkKind.UPSTREAM) for i in outputs]
+        self.saves_primary = links.saves_primary
+        self.differentiable = [run is None or linked for linked in links.has_upstream]
         self._run = run
-        self._constants = [
-            (i, op.inputs[i].name) for i in inputs if run and i not in differentiated
-        ]
-        self._is_saved = [i in saved for i in outputs]
-        self._pick_saved = _picker(saved)
-        self._pick_differentiated = _picker(differentiated)
-        # The gradient op's inputs, from (*saved tensors, *gradients of the outputs).
-        self._pick_inputs = _picker(
-            [
-                saved.index(link.forward_operand)
-                if link.kind is LinkKind.SAVED
-                else len(saved) + outputs.index(link.forward_operand)
-                for link in op.links
-                if link.kind is not LinkKind.GRADIENT
-            ]
-        )
-        # A gradient for each input, from (*the gradient op's outputs, None).
-        self._pick_gradients = _picker(
-            [differentiated.index(i) if i in differentiated else -1 for i in inputs]
-        )
+        self._constants = links.constants if run else []
 
     def prepare(self, inputs: Tensors, wanted: Wanted) -> Wanted:
         """Return the outputs that the caller or the backward pass needs."""
@@ -59,10 +34,10 @@ class Gradient:
                     f"{self.name}: {name}: expected a tensor that needs no gradient, since this "
                     "op has none for it, got one that requires grad"
                 )
-        return tuple(map(or_, wanted, self._is_saved))
+        return self.links.with_saved(wanted)
 
     def save(self, ctx: Any, inputs: Tensors, outputs: Tensors, options: Options) -> None:
-        ctx.save_for_backward(*self._pick_saved(inputs + outputs))
+        ctx.save_for_backward(*self.links.pick_saved(inputs + outputs))
         ctx.set_materialize_grads(False)
         ctx.gradient = self
         ctx.options = options
@@ -72,18 +47,11 @@ class Gradient:
         """Return a gradient for each input. Autograd casts it and sums it over broadcast axes."""
         if self._run is None:
             raise NotImplementedError(f"{self.name}: second derivatives are not supported")
-        needed = self._pick_differentiated(ctx.needs_input_grad)
+        needed = self.links.pick_wanted(ctx.needs_input_grad)
         if upstreams[0] is None:
             other = next((upstream for upstream in upstreams if upstream is not None), None)
             if other is None:
-                return self._pick_gradients([None] * len(needed))
+                return self.links.pick_gradients([None] * len(needed))
             upstreams = (other.new_zeros(()).expand(ctx.first_shape), *upstreams[1:])
-        inputs = self._pick_inputs(ctx.saved_tensors + upstreams)
-        return self._pick_gradients((*self._run(inputs, ctx.options, needed), None))
-
-
-def _picker(places: list[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """Return an `itemgetter` that always gives a tuple. A loop would show in a small call."""
-    if len(places) > 1:
-        return itemgetter(*places)
-    return (lambda items: (items[places[0]],)) if places else (lambda _: ())
+        inputs = self.links.pick_inputs(ctx.saved_tensors + upstreams)
+        return self.links.pick_gradients((*self._run(inputs, ctx.options, needed), None))

@@ -1,0 +1,60 @@
+"""How an op's operands feed its gradient op, for any framework's autograd."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter, or_
+from typing import Any
+
+from oarlock._core import LinkKind, Op
+
+
+class Links:
+    """The `pick_` members rearrange one tuple into another."""
+
+    def __init__(self, op: Op) -> None:
+        def linked(kind: LinkKind) -> list[int]:
+            return [link.forward_operand for link in op.links if link.kind is kind]
+
+        saved, differentiated = linked(LinkKind.SAVED), linked(LinkKind.GRADIENT)
+        inputs = range(len(op.inputs))
+        outputs = range(len(inputs), len(inputs) + len(op.outputs))
+        names = [output.name for output in op.outputs]
+
+        self.saves_primary = op.primary in saved
+        self.has_upstream = [i in linked(LinkKind.UPSTREAM) for i in outputs]
+        # The places and names of the inputs that have no gradient.
+        self.constants = [(i, op.inputs[i].name) for i in inputs if i not in differentiated]
+        # For each input, the forward op's output that is its gradient for an upstream of 1, if any.
+        self.early = [
+            names.index(name) if (name := f"grad_{operand.name}") in names else None
+            for operand in op.inputs
+        ]
+        self._is_saved = [i in saved for i in outputs]
+        # What to save, from (*inputs, *outputs).
+        self.pick_saved = _picker(saved)
+        # Which outputs of the gradient op are wanted, from which inputs need a gradient.
+        self.pick_wanted = _picker(differentiated)
+        # The gradient op's inputs, from (*saved tensors, *gradients of the outputs).
+        self.pick_inputs = _picker(
+            [
+                saved.index(link.forward_operand)
+                if link.kind is LinkKind.SAVED
+                else len(saved) + outputs.index(link.forward_operand)
+                for link in op.links
+                if link.kind is not LinkKind.GRADIENT
+            ]
+        )
+        # A gradient for each input, from (*the gradient op's outputs, None).
+        self.pick_gradients = _picker(
+            [differentiated.index(i) if i in differentiated else -1 for i in inputs]
+        )
+
+    def with_saved(self, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
+        """Return the outputs that the caller or the backward pass needs."""
+        return tuple(map(or_, wanted, self._is_saved))
+
+
+def _picker(places: list[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """Return an `itemgetter` that always gives a tuple. A loop would show in a small call."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return (lambda items: (items[places[0]],)) if places else (lambda _: ())
