@@ -127,21 +127,36 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
 
 
 def _paddle(paddle: Any) -> Framework:
+    names = ("float64", "float32", "float16", "bfloat16", "int64", "uint8")
+    dtypes = {name: getattr(paddle, name) for name in names}
+    ops = paddle._C_ops
+
+    def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:
+        if strides is None or like.is_contiguous() or 0 in shape:
+            return ops.empty(shape, dtypes[dtype], like.place)
+        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        dense = ops.empty([shape[axis] for axis in order], dtypes[dtype], like.place)
+        return ops.transpose(dense, [order.index(axis) for axis in range(len(shape))])
+
     def check(tensor: Any) -> Any:
-        if tensor.stop_gradient:
-            return tensor
-        if paddle.is_grad_enabled():
+        if not tensor.stop_gradient and paddle.is_grad_enabled():
             raise ValueError(
                 "expected a tensor that needs no gradient, got one with stop_gradient=False; "
-                "detach() it"
+                "use oarlock.paddle for autograd, or detach() it"
             )
-        return tensor.detach()
+        return tensor if tensor.stop_gradient else tensor.detach()
+
+    def current_stream(tensor: Any) -> int:
+        if tensor.place.is_gpu_place():
+            return int(paddle.device.current_stream(tensor.place).stream_base.cuda_stream)
+        raise TypeError(f"expected a tensor on the CPU or on CUDA, got one on {tensor.place}")
 
     return Framework(
         "paddle",
-        _new_array,
-        adopt=paddle.from_dlpack,
+        allocate,
         check_input=check,
         check_output=check,
         mark_written=lambda tensor: tensor._bump_inplace_version(),
+        current_stream=current_stream,
+        constant=lambda like, value, dtype: ops.full([], value, dtypes[dtype], like.place),
     )

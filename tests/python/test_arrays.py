@@ -3,7 +3,6 @@
 import array
 import inspect
 import sys
-import types
 
 import numpy as np
 import pytest
@@ -79,20 +78,6 @@ def test_array_of_bfloat16():
     assert torch.equal(torch.from_dlpack(y), x.relu())
     np.testing.assert_array_equal(y.numpy(), x.relu().float().numpy(), strict=True)
     assert repr(oarlock.relu(Foreign(x.new_ones(1)))) == "oarlock.Array([1.], dtype=bfloat16)"
-
-
-def test_paddle_callers_get_what_its_from_dlpack_makes(monkeypatch):
-    class Tensor(Foreign):
-        stop_gradient = True
-
-    paddle = types.SimpleNamespace(Tensor=Tensor, from_dlpack=Tensor, is_grad_enabled=lambda: True)
-    monkeypatch.setitem(sys.modules, "paddle", paddle)
-    x = Tensor(np.float32([-1, 2]))
-    y = oarlock.relu(x)
-    assert type(y) is Tensor and y.source.numpy().tolist() == [0, 2]
-    x.stop_gradient = False
-    with pytest.raises(ValueError, match=r"relu: x: .*stop_gradient=False"):
-        oarlock.relu(x)
 
 
 def test_kinds_can_be_mixed_and_the_primary_decides():

@@ -1,0 +1,105 @@
+"""Paddle's rules for dtypes, axes and reductions."""
+
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor, _C_ops, is_grad_enabled
+from paddle.base import core
+
+from oarlock._errors import ArgumentTypeError, RangeError
+from oarlock.paddle._function import require
+
+HALF_TYPES = (paddle.float16, paddle.bfloat16)
+FLOAT_TYPES = (paddle.float32, paddle.float64, *HALF_TYPES)
+
+
+def needs_gradient(tensor: Tensor | None) -> bool:
+    return (
+        tensor is not None
+        and not tensor.stop_gradient
+        and tensor.dtype in FLOAT_TYPES
+        and is_grad_enabled()
+    )
+
+
+def cast(tensor: Tensor, dtype: Any) -> Tensor:
+    return tensor if tensor.dtype == dtype else _C_ops.cast(tensor, dtype)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """For arithmetic of Paddle's own, which has little for 16 bits on the CPU."""
+    return cast(tensor, paddle.float32) if tensor.dtype in HALF_TYPES else tensor
+
+
+def integers_as_float(x: Tensor) -> Tensor:
+    is_integer = x.dtype in (paddle.int64, paddle.int32, paddle.int16, paddle.int8, paddle.uint8)
+    return cast(x, paddle.float32) if is_integer else x
+
+
+def is_amp() -> bool:
+    return bool(core._get_amp_attrs()._amp_level != core.AmpLevel.O0)
+
+
+def amp_widens(x: Tensor, paddle_op: str) -> bool:
+    """Tell whether AMP would give this op of Paddle's a float32 copy of x."""
+    return x.dtype in HALF_TYPES and is_amp() and paddle_op in core._get_amp_op_list()[1]
+
+
+def as_loss(loss: Tensor, input: Tensor, *others: Tensor | None) -> Tensor:
+    """Round a loss that was finished in Paddle to the dtype that a kernel would have given it."""
+    floats = [t.dtype for t in others if t is not None and t.dtype in FLOAT_TYPES]
+    is_wide = input.dtype in HALF_TYPES and (is_amp() or any(d != input.dtype for d in floats))
+    return cast(loss, paddle.float32 if is_wide else input.dtype)
+
+
+def check_reduction(reduction: str) -> None:
+    require(reduction in ("none", "sum", "mean"), "reduction", "none, sum or mean", reduction)
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    check_reduction(reduction)
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
+
+
+def resolve_axis(axis: int, x: Tensor) -> int:
+    if not isinstance(axis, int | np.integer):
+        raise ArgumentTypeError(f"axis: expected an integer, got {type(axis).__name__}")
+    rank = max(x.ndim, 1)
+    if not -rank <= axis < rank:
+        raise RangeError(
+            f"axis: expected {-rank} to {rank - 1} for x of shape {list(x.shape)}, got {axis}"
+        )
+    return int(axis) % rank
+
+
+def broadcast(**operands: Tensor) -> tuple[Tensor, ...]:
+    """Return the operands in their common shape, and the first in float64 if any is."""
+    first, *others = tensors = list(operands.values())
+    if first.dtype in FLOAT_TYPES and any(other.dtype == paddle.float64 for other in others):
+        tensors[0] = cast(first, paddle.float64)
+    shape = tuple(first.shape)
+    if all(tuple(other.shape) == shape for other in others):
+        return tuple(tensors)
+    for name, tensor in operands.items():
+        pairs = zip(reversed(shape), reversed(tensor.shape), strict=False)
+        fits = all(a == b or 1 in (a, b) for a, b in pairs)
+        require(fits, name, f"a shape that broadcasts with {list(shape)}", list(tensor.shape))
+        shape = np.broadcast_shapes(shape, tuple(tensor.shape))
+    return tuple(t if tuple(t.shape) == shape else t.expand(list(shape)) for t in tensors)
+
+
+def deliver(result: Tensor, out: Tensor | None) -> Tensor:
+    """Paddle's `out` takes on the result's shape and history."""
+    if out is None:
+        return result
+    _C_ops.assign_out_(result, out)
+    return out
+
+
+def is_worth_an_early_gradient(input: Tensor) -> bool:
+    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice."""
+    size = input.element_size()
+    return bool(size >= 4 and input.size * size <= 32 * 2**20 and input.place.is_cpu_place())

@@ -1,0 +1,88 @@
+"""What every public function does around its own work."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from paddle import Tensor, in_dynamic_mode
+
+from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def function(
+    aliases: dict[str, str] | None = None, **core_names: str
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Refuse static mode and what is no tensor, and word errors in the function's own names.
+
+    Args:
+        aliases: other keywords that Paddle takes, and the parameter that each stands for.
+        core_names: the parameter for an operand or an option of the core, if it is not obvious.
+    """
+
+    def decorate(body: Callable[_P, _R]) -> Callable[_P, _R]:
+        name = body.__name__
+        parameters = list(inspect.signature(body).parameters.values())
+        tensors = [
+            (place, parameter.name, parameter.default is None)
+            for place, parameter in enumerate(parameters)
+            if parameter.annotation in (Tensor, Tensor | None)
+        ]
+        first = parameters[0].name
+        words = {"x": first, "logits": first, "target": "label", "keepdims": "keepdim"} | core_names
+
+        @functools.wraps(body)
+        def checked(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
+            if not in_dynamic_mode():
+                raise UnsupportedError(
+                    f"{name}: expected Paddle's dynamic mode, got a static graph, which cannot "
+                    "hold Oarlock's ops"
+                )
+            for place, parameter, optional in tensors:
+                given = place < len(arguments)
+                value = arguments[place] if given else keywords.get(parameter)
+                is_absent = value is None and (optional or not (given or parameter in keywords))
+                if not (isinstance(value, Tensor) or is_absent):
+                    raise ArgumentTypeError(
+                        f"{name}: {parameter}: expected a Tensor, got {type(value).__name__}"
+                    )
+            try:
+                return body(*arguments, **keywords)
+            except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
+                message = re.sub(r"\w+", lambda word: words.get(word[0], word[0]), str(error))
+                error.args = (f"{name}: {message}",)
+                raise
+
+        return accepting(aliases)(checked) if aliases else checked
+
+    return decorate
+
+
+def accepting(aliases: dict[str, str]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Let other keywords stand for some parameters."""
+
+    def decorate(body: Callable[_P, _R]) -> Callable[_P, _R]:
+        @functools.wraps(body)
+        def renaming(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
+            for alias, parameter in aliases.items():
+                if alias in keywords:
+                    if parameter in keywords:
+                        raise ArgumentTypeError(
+                            f"{body.__name__}: expected {parameter} or {alias}, got both"
+                        )
+                    keywords[parameter] = keywords.pop(alias)
+            return body(*arguments, **keywords)
+
+        return renaming
+
+    return decorate
+
+
+def require(holds: bool, argument: str, expected: str, got: object) -> None:
+    """`function` puts its name in front."""
+    if not holds:
+        raise ArgumentError(f"{argument}: expected {expected}, got {got!r}")

@@ -1,0 +1,120 @@
+"""Puts a call with a backward function of our own on Paddle's tape.
+
+`PyLayer` is meant for this, but in Paddle 3.3 its node works once: a second backward pass, as after
+`retain_graph=True`, crashes the process. So the call is recorded as a few of Paddle's own nodes,
+which carry one number, and hooks exchange that number for the real gradients:
+
+    inputs -> inlets -> sum -> square -> outlets -> outputs
+
+The first and the last arrow are views, which copy nothing in either direction.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from paddle import Tensor, _C_ops, float32
+from paddle.base import core
+
+Backward = Callable[[Sequence[Tensor | None]], Sequence[Tensor]]
+
+_CPU = core.CPUPlace()
+
+
+def record(
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward
+) -> list[Tensor]:
+    """Return views of the outputs that depend on the inputs, all of which need a gradient.
+
+    `backward` takes a gradient or None for each output. It returns one for each input, in that
+    input's shape and dtype.
+    """
+    amp = core._get_amp_attrs()
+    level, amp._amp_level = amp._amp_level, core.AmpLevel.O0  # AMP could cast even a view
+    try:
+        number = _C_ops.full([], 0.0, float32, inputs[0].place)
+        hooks = _Hooks(name, _tie(backward, number), len(outputs))
+        inlets = [_inlet(t, number, partial(hooks.at_inlet, i)) for i, t in enumerate(inputs)]
+        total = reduce(_C_ops.add, inlets)
+        number._share_underline_tensor_to(total)
+        square = _C_ops.square(total)  # its node saves the number
+        square._register_grad_hook(hooks.at_square)
+        results = []
+        for place, tensor in enumerate(outputs):
+            outlet = _C_ops.cast(square, tensor.dtype)
+            tensor._share_underline_tensor_to(outlet)
+            outlet._register_grad_hook(partial(hooks.at_outlet, place))
+            results.append(_view(outlet))  # so that the caller's hooks come before ours
+        return results
+    finally:
+        amp._amp_level = level
+
+
+def _inlet(input: Tensor, number: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
+    if input.size == 0:  # Paddle would drop a hook's empty result
+        return _C_ops.cast(input, float32).sum()
+    inlet = _view(input)
+    inlet._register_grad_hook(hook)
+    if input.dtype == float32:
+        number._share_underline_tensor_to(inlet)
+        return inlet
+    # The backward pass would cast by itself, but that cuts the graph of create_graph=True.
+    _C_ops.full([], 0.0, input.dtype, input.place)._share_underline_tensor_to(inlet)
+    return _C_ops.cast(inlet, float32)
+
+
+def _view(tensor: Tensor) -> Tensor:
+    return _C_ops.transpose(tensor, list(range(tensor.ndim)))
+
+
+class _Memory(np.ndarray[Any, Any]):
+    backward: Backward
+
+
+def _tie(backward: Backward, number: Tensor) -> Callable[[], Any]:
+    """Make `backward`, and so its saved tensors, live just as long as the number's memory.
+
+    Paddle frees that with what its own ops saved: in a backward pass that does not retain the
+    graph. On another device they live as long as the graph. Returns a reference to `backward`.
+    """
+    if not number.place.is_cpu_place():
+        return lambda: backward
+    memory = _Memory((), np.float32)  # a view would be skipped as the owner
+    memory.fill(0)
+    memory.backward = backward
+    # Not through DLPack, whose deleter holds a lock that a saved tensor's may need.
+    number.get_tensor().set(memory, _CPU, zero_copy=True)
+    return weakref.ref(backward)
+
+
+class _Hooks:
+    """In the order in which a backward pass calls them."""
+
+    def __init__(self, name: str, backward: Callable[[], Backward], outputs: int) -> None:
+        self._name = name
+        self._backward = backward
+        self._upstreams: list[Tensor | None] = [None] * outputs
+        self._pending: dict[int, tuple[Tensor, list[Tensor | None]]] = {}
+
+    def at_outlet(self, place: int, upstream: Tensor) -> Tensor:
+        self._upstreams[place] = upstream
+        return _C_ops.full([], 0.0, upstream.dtype, upstream.place)
+
+    def at_square(self, _: Tensor) -> None:
+        upstreams, self._upstreams = self._upstreams, [None] * len(self._upstreams)
+        gradients = self._backward()([None if u is None else u.detach() for u in upstreams])
+        self._pending = {place: (gradient, upstreams) for place, gradient in enumerate(gradients)}
+
+    def at_inlet(self, place: int, number: Tensor) -> Tensor:
+        gradient, upstreams = self._pending.pop(place)
+        if number.is_leaf:
+            return gradient
+        # This is create_graph=True, and the number leads back to the inputs.
+        sources = [number, *(u for u in upstreams if u is not None and not u.stop_gradient)]
+        return record(self._name, sources, [gradient], partial(_refuse, self._name))[0]
+
+
+def _refuse(name: str, _: object) -> Sequence[Tensor]:
+    raise NotImplementedError(f"{name}: second derivatives are not supported")
