@@ -15,6 +15,7 @@ PARTS = {
     "head": (("head",), "performance-head.svg"),
     "graphs": (("graphs",), "performance-graphs.svg"),
     "opencl": (("opencl",), ""),
+    "paddle": (("paddle",), "performance-paddle.svg"),
 }
 
 

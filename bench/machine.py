@@ -10,7 +10,12 @@ import torch
 
 from oarlock import _core
 
-PACKAGES = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
+PACKAGES = {
+    "PyTorch": "torch",
+    "ONNX Runtime": "onnxruntime",
+    "OpenVINO": "openvino",
+    "Paddle": "paddlepaddle",
+}
 
 
 def inductor_vectors() -> str:

@@ -1,6 +1,15 @@
 """One module per table. A new table is a module and an entry here and in `__main__.PARTS`."""
 
-from bench.suites import activations, forward, graphs, head, losses, opencl, small_calls
+from bench.suites import (
+    activations,
+    beside_paddle,
+    forward,
+    graphs,
+    head,
+    losses,
+    opencl,
+    small_calls,
+)
 
 SUITES = {
     suite.name: suite
@@ -12,5 +21,6 @@ SUITES = {
         head.SUITE,
         graphs.SUITE,
         opencl.SUITE,
+        beside_paddle.SUITE,
     )
 }

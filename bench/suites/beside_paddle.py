@@ -1,0 +1,93 @@
+"""Through `oarlock.paddle`, beside the same call of `paddle.nn.functional`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench.case import OURS, Call, Case, Faster, Problem, Suite, Tolerance
+
+PADDLE = "Paddle"
+ELEMENTS = 4 * 2**20
+# Paddle sums in float32, in order: a row of 50,257 terms or a mean of millions drifts.
+FLOAT32 = Tolerance(relative=1e-3, of_largest=1e-6)
+
+
+def _problem(name: str, x: Tensor, label: Tensor | None, **options: Any) -> Problem:
+    """A loss and its gradient or, without a label, a forward call."""
+    # Late, so that the other suites run without Paddle in the process.
+    import paddle
+
+    import oarlock.paddle
+
+    paddle.base.core.set_num_threads(oarlock.get_num_threads())
+    inputs = [paddle.to_tensor(tensor.numpy()) for tensor in (x, label) if tensor is not None]
+    inputs[0].stop_gradient = label is None
+
+    def drop_gradient() -> None:
+        inputs[0].clear_gradient(False)
+
+    def step(module: Any) -> list[Call]:
+        function = getattr(module, name)
+
+        def call() -> list[Tensor]:
+            results = [function(*inputs, **options)]
+            if label is not None:
+                drop_gradient()
+                results[0].backward()
+                results.append(inputs[0].grad)
+            return [torch.from_dlpack(r.get_tensor()._to_dlpack()) for r in results]
+
+        return [call]
+
+    return Problem(
+        {OURS: lambda: step(oarlock.paddle), PADDLE: lambda: step(paddle.nn.functional)},
+        reset=drop_gradient,
+        expected=step(paddle.nn.functional)[0],
+    )
+
+
+def _case(name: str, make: Callable[[], Problem]) -> Case:
+    return Case(f"Paddle {name}", make, Faster(1, [PADDLE]), FLOAT32)
+
+
+def _title(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape)) if len(shape) == 2 else f"{list(shape)}, axis 1"
+
+
+def _softmax(*shape: int) -> Case:
+    def make() -> Problem:
+        return _problem("softmax", torch.randn(shape).mul_(2), None, axis=1)
+
+    return _case(f"softmax {_title(shape)}", make)
+
+
+def _cross_entropy(*shape: int) -> Case:
+    def make() -> Problem:
+        labels = torch.randint(shape[1], (shape[0], *shape[2:]))
+        return _problem("cross_entropy", torch.randn(shape).mul_(2), labels, axis=1)
+
+    return _case(f"cross_entropy {_title(shape)}", make)
+
+
+def _binary(title: str, name: str, squash: bool) -> Case:
+    def make() -> Problem:
+        x = torch.randn(ELEMENTS).mul_(2)
+        return _problem(name, x.sigmoid_() if squash else x, torch.randint(2, x.shape).float())
+
+    return _case(f"{title} 4M", make)
+
+
+SHAPES = [(1024, 50257), (12288, 512), (256, 1000), (65536, 10), (8, 21, 128, 128)]
+SUITE = Suite(
+    "paddle",
+    "Beside Paddle: softmax forward, and each loss with `.backward()`",
+    [OURS, PADDLE],
+    [
+        *(_softmax(*shape) for shape in SHAPES),
+        *(_cross_entropy(*shape) for shape in SHAPES),
+        _binary("BCE with logits", "binary_cross_entropy_with_logits", False),
+        _binary("BCE", "binary_cross_entropy", True),
+    ],
+)
