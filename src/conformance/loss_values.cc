@@ -46,8 +46,8 @@ double ValueSource::loss_target(DType dtype) {
   }
   if (!is_sign && !is_count)
     return random_.chance(0.3) ? static_cast<double>(random_.below(2)) : probability(70);
-  if (edge(0.03)) return kNan;
-  if (is_sign) return random_.chance(0.9) ? random_.sign() : random_.pick({0.0, 0.3, -2.7});
+  if (edge(0.1)) return random_.pick({kNan, 0.0, 0.0});
+  if (is_sign) return random_.chance(0.9) ? random_.sign() : random_.pick({0.3, -2.7});
   return random_.chance(0.6) ? static_cast<double>(random_.below(9))
                              : std::exp2(random_.uniform(-4, 13));
 }

@@ -106,4 +106,15 @@ struct LogLoss : LossForm<2, 2, 1> {
     return {0 - (weighted(target, log_yes) + weighted(1 - target, log_no)),
             {weighted(upstream, slope), weighted(upstream, log_no - log_yes)}};
   }
+
+  struct ForHardLabels : LossForm<2, 1, 1> {
+    template <class V>
+    static OAR_FORMULA LossTerms<V> apply(V upstream, V p, V label, V epsilon) {
+      const V right = select(label == 0, 1 - p, p) + epsilon;
+      const V wrong = select(label == 0, p, 1 - p) + epsilon;
+      const V log = log_of(right, select(label == 0, -p, p - 1) + epsilon);
+      return {select(wrong < 0, V(kNaN), 0 - log),
+              {weighted(upstream, mul_add(label, V(-2), V(1)) / right)}};
+    }
+  };
 };

@@ -78,7 +78,7 @@ void declare_binary_losses(std::vector<OpDecl>& ops) {
   declare(ops, {.name = "sigmoid_focal_loss",
                 .inputs = {input("x"), any_target(),
                            optional({"normalizer", Extent::kScalar, TypeRule::kFloatOrInt})},
-                .ulps = 10,
+                .ulps = 16,  // its gradient is nearly the cube of a sigmoid
                 .options = with_reduction(Focal OAR_SIGMOID_FOCAL_LOSS_OPTIONS_INIT,
                                           {{"alpha", Kind::kReal, offsetof(Focal, alpha), -1, 1},
                                            {"gamma", Kind::kReal, offsetof(Focal, gamma), 0}})});

@@ -6,13 +6,31 @@
 #define OAR_CPU_LABELLED_INL_H_
 #endif
 
+#include <hwy/cache_control.h>
+
 #include <cstring>
 #include <utility>
 
 #include "backends/cpu/shares-inl.h"
+#include "runtime/cpu_budget.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
+
+// Stores that bypass the cache need not read it first. They repay that only in long runs.
+inline void clear_bytes(std::byte* data, size_t bytes, bool bypasses_cache) {
+  constexpr size_t kShortestRun = 16384;
+  if (kIsX86 && bypasses_cache && bytes >= kShortestRun) {
+    using V = Vec<float>;
+    const size_t head = -reinterpret_cast<uintptr_t>(data) % kCacheLine;
+    std::memset(data, 0, head);
+    for (data += head, bytes -= head; bytes >= sizeof(V); data += sizeof(V), bytes -= sizeof(V)) {
+      hn::Stream(V(0).raw, V::Tag(), reinterpret_cast<float*>(data));
+    }
+    hwy::FlushStream();
+  }
+  std::memset(data, 0, bytes);
+}
 
 // Up to kMaxTileRows rows of an operand of T or of a 16-bit type. Ignored rows are passed over.
 template <class T>
@@ -21,6 +39,7 @@ class LabelledRows {
   LabelledRows(const KernelCall& call, int operand, int64_t first_row, int rows)
       : view_(*call.loop, operand),
         classes_(call.loop->axis_size),
+        elements_(call.loop->count * classes_),
         first_(first_row),
         rows_(rows) {}
 
@@ -67,10 +86,12 @@ class LabelledRows {
     if (inner.stride == 1 && outer.stride == inner.count) {
       inner.count *= std::exchange(outer.count, 1);
     }
+    // With x beside it, such an operand would not stay in the caches anyway.
+    const bool is_large = elements_ >= cache_bytes() / 2 / size;
     const int64_t together = inner.stride == 1 ? inner.count : 1;
     for (int64_t i = 0; i < outer.count; ++i) {
       for (int64_t j = 0; j < inner.count; j += together) {
-        std::memset(data + (i * outer.stride + j * inner.stride) * size, 0, together * size);
+        clear_bytes(data + (i * outer.stride + j * inner.stride) * size, together * size, is_large);
       }
     }
   }
@@ -106,6 +127,7 @@ class LabelledRows {
 
   View view_;
   int64_t classes_;
+  int64_t elements_;  // of the whole operand
   int64_t first_;
   int rows_;
 };

@@ -19,35 +19,47 @@ struct CompiledLoss {
   bool (*applies)(const LossCall&);
   double (*divisor)(const LossCall&);
   void (*add_constants)(const LossCall&, Sources&);
-  const Formula* loss;
-  const Formula* loss_and_grad_x;
-  std::array<const Formula*, 3> gradients = {};
-  const Formula* share = nullptr;
-  const Formula* hard_loss = nullptr;
-  const Formula* hard_loss_and_grad_x = nullptr;
+  // Each lacks its outputs.
+  Pass loss;
+  Pass grad_x_and_loss;
+  std::array<Pass, 3> gradients = {};
+  Pass share = {};
 };
+
+template <class Form, int kFirst, int kSecond = kNoTerm>
+Pass pass_for() {
+  Pass pass = {&kLossFormula<Form, kFirst, kSecond>, Pass::kNone};
+  constexpr bool kHasLoss = kFirst == kLossTerm || kSecond == kLossTerm;
+  if constexpr (kHasLoss && requires { typename Form::ForHardLabels; }) {
+    pass.for_hard_labels = &kLossFormula<typename Form::ForHardLabels, kFirst, kSecond>;
+  } else if constexpr (kIsX86 && kFirst >= 0) {
+    pass.for_large_outputs = &kLossFormula<Form, kFirst, kSecond, true>;
+  }
+  return pass;
+}
+
+Pass into(Pass pass, int output, int second_output = Pass::kNone) {
+  pass.output = output;
+  pass.second_output = second_output;
+  return pass;
+}
 
 template <class Form>
 CompiledLoss compile() {
-  CompiledLoss result = {Form::kOp,
-                         Form::kInputs,
-                         Form::applies,
-                         loss_divisor<Form>,
-                         [](const LossCall& call, Sources& sources) {
-                           for (const double value : Form::constants(call)) {
-                             sources.push_back(constant(value));
-                           }
-                         },
-                         &kLossFormula<Form, kLossTerm>,
-                         &kLossFormula<Form, 0, kLossTerm>,
-                         {&kLossFormula<Form, 0>}};
-  if constexpr (Form::kGradients > 1) result.gradients[1] = &kLossFormula<Form, 1>;
-  if constexpr (Form::kGradients > 2) result.gradients[2] = &kLossFormula<Form, 2>;
-  if constexpr (Form::kHasShare) result.share = &kLossFormula<Form, kShareTerm>;
-  if constexpr (requires { typename Form::ForHardLabels; }) {
-    result.hard_loss = &kLossFormula<typename Form::ForHardLabels, kLossTerm>;
-    result.hard_loss_and_grad_x = &kLossFormula<typename Form::ForHardLabels, 0, kLossTerm>;
-  }
+  const auto add_constants = [](const LossCall& call, Sources& sources) {
+    for (const double value : Form::constants(call)) sources.push_back(constant(value));
+  };
+  CompiledLoss result = {.op = Form::kOp,
+                         .input_count = Form::kInputs,
+                         .applies = Form::applies,
+                         .divisor = loss_divisor<Form>,
+                         .add_constants = add_constants,
+                         .loss = pass_for<Form, kLossTerm>(),
+                         .grad_x_and_loss = pass_for<Form, 0, kLossTerm>(),
+                         .gradients = {pass_for<Form, 0>()}};
+  if constexpr (Form::kGradients > 1) result.gradients[1] = pass_for<Form, 1>();
+  if constexpr (Form::kGradients > 2) result.gradients[2] = pass_for<Form, 2>();
+  if constexpr (Form::kHasShare) result.share = pass_for<Form, kShareTerm>();
   return result;
 }
 
@@ -89,7 +101,7 @@ struct Plan {
     form->add_constants(described, sources);
     divisor = form->divisor(described);
     if (divisor == kSumOfShares) {
-      divisor = run_map(call, sources.all(), {{form->share, Pass::kSum}}).value_or(0);
+      divisor = run_map(call, sources.all(), {into(form->share, Pass::kSum)}).value_or(0);
     }
     upstream() = constant(gradient_factor(divisor));
   }
@@ -109,16 +121,11 @@ oar_status forward(const KernelCall& call) {
   const int output = arguments.op.input_count();
   const bool reduced = arguments.reduction() != OAR_REDUCTION_NONE;
   const int loss = reduced ? Pass::kSum : output;
-  const Pass last =
-      arguments.has(output + 1)
-          ? Pass{.formula = form.loss_and_grad_x,
-                 .output = output + 1,
-                 .for_hard_labels = form.hard_loss_and_grad_x,
-                 .second_output = loss}
-          : Pass{.formula = form.loss, .output = loss, .for_hard_labels = form.hard_loss};
+  const Pass last = arguments.has(output + 1) ? into(form.grad_x_and_loss, output + 1, loss)
+                                              : into(form.loss, loss);
   // The first output comes last, since it may overwrite an input.
   const std::optional<double> sum =
-      run_map(call, plan.sources.all(), {{form.gradients[1], output + 2}, last});
+      run_map(call, plan.sources.all(), {into(form.gradients[1], output + 2), last});
   if (!sum) return OAR_OUT_OF_RANGE;
   if (reduced) store_element(arguments[output].data, arguments[output].dtype, *sum / plan.divisor);
   return OAR_OK;
@@ -134,9 +141,9 @@ oar_status backward(const KernelCall& call) {
                         : constant(scalar_of(arguments[0]) * plan.upstream().constant);
   const auto& gradients = plan.form->gradients;
   const int output = arguments.op.input_count();
-  const std::optional<double> done =
-      run_map(call, plan.sources.all(),
-              {{gradients[2], output + 2}, {gradients[1], output + 1}, {gradients[0], output}});
+  const std::optional<double> done = run_map(
+      call, plan.sources.all(),
+      {into(gradients[2], output + 2), into(gradients[1], output + 1), into(gradients[0], output)});
   return done ? OAR_OK : OAR_OUT_OF_RANGE;
 }
 
