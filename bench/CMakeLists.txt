@@ -1,7 +1,7 @@
 add_executable(bench_small_call small_call.c)
 target_link_libraries(bench_small_call PRIVATE oarlock::oarlock)
 
-add_library(bench_copy MODULE copy.c)
+add_library(bench_copy MODULE copy.c traffic.c)
 
 add_executable(bench_product product.cc)
 target_link_libraries(bench_product PRIVATE oarlock_core hwy::hwy)

@@ -11,7 +11,7 @@ ROUNDS, QUICK_ROUNDS = 7, 3
 # What can be recorded alone: its suites, and its chart if it has one.
 PARTS = {
     "ops": (("forward", "small", "losses"), "performance.svg"),
-    "pointwise": (("activations",), "performance-pointwise.svg"),
+    "pointwise": (("activations", "each-loss"), "performance-pointwise.svg"),
     "head": (("head",), "performance-head.svg"),
     "graphs": (("graphs",), "performance-graphs.svg"),
     "opencl": (("opencl",), ""),
@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         metavar="TEXT",
         help="run the cases whose name holds any of these, or a suite: forward, small, losses, "
-        f"activations, head; or a group: {', '.join(PARTS)}",
+        f"activations, each-loss, head; or a group: {', '.join(PARTS)}",
     )
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_ROUNDS} rounds, not {ROUNDS}")
     parser.add_argument("--ours", action="store_true", help="time Oarlock alone, for tuning")

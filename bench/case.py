@@ -13,6 +13,7 @@ COMPILED = "compiled"
 ONNX_RUNTIME = "ONNX Runtime"
 OPENVINO = "OpenVINO"
 COPY = "copy"
+BYTES = "bytes"
 CHUNKED = "chunked"
 PRODUCTS = "products"
 FULL = "full f32"
@@ -87,6 +88,24 @@ class Faster:
             return None
         of = f" {self.than[0]}" if len(self.than) == 1 else ""
         return Verdict(f"{ratio:.2f}x{of}", f"{self.times:.3g}x", ratio >= self.times)
+
+
+@dataclass(frozen=True)
+class FasterOrNearFloor(Faster):
+    """As `Faster`, or else our time is at most `slack` times that of moving the bytes alone."""
+
+    slack: float = 1.15
+
+    def judge(self, result: Result) -> Verdict | None:
+        faster = super().judge(result)
+        if faster is None or BYTES not in result.seconds:
+            return faster
+        share = result.seconds[OURS] / result.seconds[BYTES]
+        return Verdict(
+            f"{faster.measured}, {share:.2f} of {BYTES}",
+            f"{faster.target} or {self.slack:g}",
+            faster.met or share <= self.slack,
+        )
 
 
 @dataclass(frozen=True)

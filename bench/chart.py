@@ -19,9 +19,9 @@ def draw(tables: Sequence[tuple[Suite, Rows]], path: Path) -> None:
     for panel, (suite, rows) in zip(panels, tables, strict=True):
         for place, (case, result) in enumerate(rows):
             ratio, target = case.speed.ratio(result) or 0.0, case.speed.times
-            panel.barh(place, ratio, 0.7, color=MET if ratio >= target else MISSED)
-            panel.vlines(target, place - 0.45, place + 0.45, color="black", linewidth=1.5)
             verdict = case.speed.judge(result)
+            panel.barh(place, ratio, 0.7, color=MET if verdict and verdict.met else MISSED)
+            panel.vlines(target, place - 0.45, place + 0.45, color="black", linewidth=1.5)
             label = f"  {verdict.measured}" if verdict else ""
             panel.text(max(ratio, target), place, label, va="center", fontsize=9)
         panel.set_yticks(range(len(rows)), [case.name for case, _ in rows], fontsize=9)

@@ -3,6 +3,7 @@
 from bench.suites import (
     activations,
     beside_paddle,
+    each_loss,
     forward,
     graphs,
     head,
@@ -18,6 +19,7 @@ SUITES = {
         small_calls.SUITE,
         losses.SUITE,
         activations.SUITE,
+        each_loss.SUITE,
         head.SUITE,
         graphs.SUITE,
         opencl.SUITE,
