@@ -101,6 +101,18 @@ struct Named {
   CALL(name, t("x"), t("y") __VA_OPT__(, ) __VA_ARGS__), \
       CALL(name##_grad, t("upstream"), t("x"), t("grad_x") __VA_OPT__(, ) __VA_ARGS__)
 #define NUMBER(field) .field = t.option<double>(#field)
+#define FLAG(field) .field = t.option<bool>(#field)
+#define TENSOR(field) .field = t(#field)
+#define REDUCTION .reduction = t.reduction()
+
+// A loss of x and a target, with the fields of its options. Both have gradients, or x alone.
+#define LOSS(name, ...)                                                                 \
+  CALL(name, t("x"), t("target"), t("loss"), {__VA_ARGS__}, t("grad_x")),               \
+      CALL(name##_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {__VA_ARGS__}, \
+           t("grad_target"))
+#define LOSS_OF_LABELS(name, ...)                                         \
+  CALL(name, t("x"), t("target"), t("loss"), {__VA_ARGS__}, t("grad_x")), \
+      CALL(name##_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {__VA_ARGS__})
 
 TEST(CppApi, EachFunctionReachesItsOp) {
   const std::map<std::string, void (*)(Context&, const Named&)> calls = {
@@ -160,6 +172,29 @@ TEST(CppApi, EachFunctionReachesItsOp) {
            t.with_logits(), t("grad_target")),
       CALL(hinge_loss, t("x"), t("target"), t("loss"), {t.reduction()}, t("grad_x")),
       CALL(hinge_loss_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {t.reduction()}),
+      LOSS(mse_loss, REDUCTION, TENSOR(weight)),
+      LOSS(l1_loss, REDUCTION, TENSOR(weight)),
+      LOSS(smooth_l1_loss, REDUCTION, NUMBER(beta)),
+      LOSS(huber_loss, REDUCTION, NUMBER(delta), TENSOR(weight)),
+      LOSS(soft_margin_loss, REDUCTION),
+      LOSS(kl_div, REDUCTION, FLAG(log_target)),
+      LOSS(poisson_nll_loss, REDUCTION, FLAG(log_input), FLAG(full), NUMBER(eps)),
+      LOSS(sigmoid_focal_loss, REDUCTION, NUMBER(alpha), NUMBER(gamma), TENSOR(normalizer)),
+      LOSS(log_loss, REDUCTION, NUMBER(epsilon)),
+      LOSS(multilabel_soft_margin_loss, .axis = t.axis(), REDUCTION, TENSOR(weight)),
+      LOSS_OF_LABELS(hinge_embedding_loss, REDUCTION, NUMBER(margin)),
+      LOSS_OF_LABELS(nll_loss, .axis = t.axis(), .ignore_index = t.option<int64_t>("ignore_index"),
+                     REDUCTION, NUMBER(divisor), TENSOR(weight), .divisor_tensor = t("divisor")),
+      LOSS_OF_LABELS(multi_margin_loss, .axis = t.axis(), REDUCTION, .p = t.option<int64_t>("p"),
+                     NUMBER(margin), TENSOR(weight)),
+      CALL(margin_ranking_loss, t("x"), t("other"), t("target"), t("loss"),
+           {REDUCTION, NUMBER(margin)}, t("grad_x"), t("grad_other")),
+      CALL(margin_ranking_loss_grad, t("upstream"), t("x"), t("other"), t("target"), t("grad_x"),
+           {REDUCTION, NUMBER(margin)}, t("grad_other"), t("grad_target")),
+      CALL(gaussian_nll_loss, t("x"), t("target"), t("var"), t("loss"),
+           {REDUCTION, FLAG(full), NUMBER(eps)}, t("grad_x"), t("grad_var")),
+      CALL(gaussian_nll_loss_grad, t("upstream"), t("x"), t("target"), t("var"), t("grad_x"),
+           {REDUCTION, FLAG(full), NUMBER(eps)}, t("grad_var"), t("grad_target")),
       CALL(linear_cross_entropy, t("input"), t("linear_weight"), t("target"), t("loss"),
            t.linear_cross_entropy(),
            {t("stats"), t("grad_input"), t("grad_linear_weight"), t("grad_linear_bias")}),
@@ -218,6 +253,20 @@ TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::BinaryCrossEntropyWithLogitsOptions>(
       "binary_cross_entropy_with_logits"));
   EXPECT_TRUE(has_defaults_of<oarlock::LossOptions>("hinge_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::WeightedLossOptions>("mse_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SmoothL1LossOptions>("smooth_l1_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::HuberLossOptions>("huber_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::HingeEmbeddingLossOptions>("hinge_embedding_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::MarginRankingLossOptions>("margin_ranking_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::KlDivOptions>("kl_div"));
+  EXPECT_TRUE(has_defaults_of<oarlock::PoissonNllLossOptions>("poisson_nll_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::GaussianNllLossOptions>("gaussian_nll_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SigmoidFocalLossOptions>("sigmoid_focal_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::LogLossOptions>("log_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::NllLossOptions>("nll_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::MultiMarginLossOptions>("multi_margin_loss"));
+  EXPECT_TRUE(
+      has_defaults_of<oarlock::MultilabelSoftMarginLossOptions>("multilabel_soft_margin_loss"));
   EXPECT_TRUE(has_defaults_of<oarlock::LinearCrossEntropyOptions>("linear_cross_entropy"));
   EXPECT_TRUE(has_defaults_of<oarlock::TokenScoresOptions>("token_scores"));
   EXPECT_TRUE(has_defaults_of<oarlock::LinearKlDivOptions>("linear_kl_div"));

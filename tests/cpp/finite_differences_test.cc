@@ -1,4 +1,6 @@
 // The reference's gradients against the slopes of its own forward ops.
+#include <oarlock/loss_options.h>
+
 #include <cmath>
 
 #include "base/error.h"
@@ -89,6 +91,12 @@ std::vector<double> summed_to(const Dims& shape, const Buffer& gradient) {
   return sums;
 }
 
+// A variance that is raised to eps gets the gradient of eps, by convention, and not its own 0.
+bool is_clamped(const Problem& forward, std::string_view gradient, double value) {
+  return gradient == "grad_var" &&
+         value < forward.options.get<oar_gaussian_nll_loss_options>(0).eps;
+}
+
 // Adds the number of elements compared to each output's count.
 void compare(const Pair& pair, std::vector<int>& compared) {
   const OpDecl& op = pair.backward.op;
@@ -106,7 +114,7 @@ void compare(const Pair& pair, std::vector<int>& compared) {
         summed_to(input.tensor().shape, *pair.backward.operands[i]);
     for (int64_t k = 0; k < input.size(); ++k) {
       const double slope = pair.slope(input, k);
-      if (std::isnan(slope)) continue;
+      if (std::isnan(slope) || is_clamped(pair.forward, op.operand(i).name, input.get(k))) continue;
       ++compared[i - op.input_count()];
       ASSERT_NEAR(gradient[k], slope, 1e-6 * std::abs(slope) + 1e-8 * (1 + std::abs(objective)))
           << op.name << ": element " << k << " of " << op.operand(i).name << " ("

@@ -158,6 +158,7 @@ TEST_P(Repeatability, AcrossBatches) {
   for_each_case(kSmall, 4, [](const OpDecl& op, DType dtype, Case spec) {
     if (op.projection >= 0) return;           // its weight's gradient is a sum over the batch
     spec.choice = spec.seed % 5 < 3 ? 0 : 3;  // no reduction, and either of two other choices
+    if (op.name.starts_with("kl_div")) spec.choice = 0;  // it has a fourth reduction
     if (spec.seed % 3 == 0) spec.values = Values::kEdges;
     Problem whole = draw(op, dtype, spec);
     if (op.name == "prelu_grad") {  // and so is this one's

@@ -34,6 +34,10 @@ def weights(size):
     return lambda rows, dtype: 0.5 + torch.rand(size, dtype=dtype)
 
 
+def element_weights(rows, dtype):
+    return 0.5 + torch.rand(rows, 5, 3, dtype=dtype)
+
+
 def count(rows, dtype):
     return torch.tensor(2 * rows)
 
@@ -120,6 +124,17 @@ CALLS = {
         [logits, probabilities, weights(3)],
     ),
     "hinge": (ot.hinge_loss, [logits, bits]),
+    "mse": (lambda x, y, w: ot.mse_loss(x, y, weight=w), [logits, logits, element_weights]),
+    "margin ranking": (ot.margin_ranking_loss, [logits, logits, probabilities]),
+    "kl_div": (partial(ot.kl_div, reduction="batchmean"), [logits, probabilities]),
+    "gaussian": (
+        lambda x, y, var: ot.gaussian_nll_loss(x, y[0], var[..., 0], reduction="none"),
+        [logits, logits, probabilities],
+    ),
+    "focal": (ot.sigmoid_focal_loss, [logits, bits]),
+    "nll": (ot.nll_loss, [logits, labels, weights(5)]),
+    "multi margin": (lambda x, y: ot.multi_margin_loss(x[..., 0], y[:, 1], p=2), [logits, labels]),
+    "multilabel": (ot.multilabel_soft_margin_loss, [logits, probabilities, weights(3)]),
     "head": (head_loss, [*HEAD, weights(6)]),
     "head per token": (partial(head_loss, reduction="none"), [*HEAD, weights(6)]),
     "token_scores": (scores, HEAD),
