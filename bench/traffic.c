@@ -22,24 +22,24 @@ typedef uint64_t words __attribute__((vector_size(32)));
 
 /* A macro, since each instruction set needs its own copy. The job is a local, so that the compiler
  * knows that no store changes it. */
-#define MOVE_BLOCKS(store)                                                             \
+#define MOVE_BLOCKS(store)                                                                 \
   for (int64_t line = begin * kBlockBytes; line < end * kBlockBytes; line += kLineBytes) { \
-    words low = {0};                                                                   \
-    words high = {0};                                                                  \
-    _Pragma("GCC unroll 3") for (int i = 0; i < 3; ++i) {                              \
-      if (i >= job.inputs) break;                                                      \
-      words in[2];                                                                     \
-      memcpy(&in[0], job.from[i] + line, sizeof(words));                               \
-      memcpy(&in[1], job.from[i] + line + sizeof(words), sizeof(words));               \
-      low |= in[0];                                                                    \
-      high |= in[1];                                                                   \
-      if (job.prefetches) __builtin_prefetch(job.from[i] + line + kAheadBytes);        \
-    }                                                                                  \
-    _Pragma("GCC unroll 2") for (int i = 0; i < 2; ++i) {                              \
-      if (i >= job.outputs) break;                                                     \
-      store((words*)(job.to[i] + line), low);                                          \
-      store((words*)(job.to[i] + line) + 1, high);                                     \
-    }                                                                                  \
+    words low = {0};                                                                       \
+    words high = {0};                                                                      \
+    _Pragma("GCC unroll 3") for (int i = 0; i < 3; ++i) {                                  \
+      if (i >= job.inputs) break;                                                          \
+      words in[2];                                                                         \
+      memcpy(&in[0], job.from[i] + line, sizeof(words));                                   \
+      memcpy(&in[1], job.from[i] + line + sizeof(words), sizeof(words));                   \
+      low |= in[0];                                                                        \
+      high |= in[1];                                                                       \
+      if (job.prefetches) __builtin_prefetch(job.from[i] + line + kAheadBytes);            \
+    }                                                                                      \
+    _Pragma("GCC unroll 2") for (int i = 0; i < 2; ++i) {                                  \
+      if (i >= job.outputs) break;                                                         \
+      store((words*)(job.to[i] + line), low);                                              \
+      store((words*)(job.to[i] + line) + 1, high);                                         \
+    }                                                                                      \
   }
 
 #define STORE(to, value) (*(to) = (value))
