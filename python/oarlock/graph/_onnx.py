@@ -80,7 +80,9 @@ def write(source: _core.Graph) -> onnx.ModelProto:
     for op, inputs, outputs, options, steps, results in lowered:
         body = _Body([Step(*step) for step in steps], inputs).finish(results, outputs)
         opsets = [helper.make_opsetid("", OPSET)]
-        function = helper.make_function(DOMAIN, op, inputs, outputs, body, opsets, list(options))
+        function = helper.make_function(
+            DOMAIN, op, list(inputs), list(outputs), body, opsets, list(options)
+        )
         if functions.setdefault(key := function.SerializeToString(), function) is function:
             count = sum(known.name.partition(VARIANT)[0] == op for known in functions.values())
             function.name = op if count == 1 else f"{op}{VARIANT}{count}"
@@ -185,7 +187,7 @@ class _Body:
                 return add("ScatterElements", *inputs, axis=integers[0], reduction="add")
             case "half":
                 add("Split", *inputs, outputs=2, axis=integers[0], num_outputs=2)
-                return self._nodes[-1].output[integers[1]]
+                return str(self._nodes[-1].output[integers[1]])
             case "concat":
                 return add("Concat", *inputs, axis=integers[0])
         return add(_PLAIN[step.primitive], *inputs)

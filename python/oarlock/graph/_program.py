@@ -2,16 +2,17 @@
 
 import functools
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from oarlock import _core, _frameworks
+from oarlock import _frameworks
 from oarlock._call import ArrayLike, Result
+from oarlock._core import Program as Compiled
 from oarlock._errors import ArgumentError, ArgumentTypeError
 
-_framework_of = functools.cache(_frameworks.framework_of)
+_framework_of: Callable[[type], _frameworks.Framework] = functools.cache(_frameworks.framework_of)
 
 
 class Program:
@@ -19,7 +20,7 @@ class Program:
 
     __module__ = "oarlock.graph"
 
-    _core: _core.Program
+    _core: Compiled
     _inputs: dict[str, str]  # their dtypes
     _outputs: list[str]
 
@@ -27,7 +28,7 @@ class Program:
         raise TypeError("a Program is made by Graph.compile, not by calling the class")
 
     @staticmethod
-    def _of(compiled: "_core.Program") -> "Program":
+    def _of(compiled: Compiled) -> "Program":
         program = Program.__new__(Program)
         graph = compiled.graph
         program._core = compiled

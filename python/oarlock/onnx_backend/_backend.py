@@ -40,7 +40,7 @@ class BackendRep(base.BackendRep):
         if program is None or arrays.keys() != self._model.inputs.keys():
             program = self._compiled_for(arrays)
         results = program.run({name: to_oarlock(array) for name, array in arrays.items()})
-        return self._results(*map(from_oarlock, results.values()))  # type: ignore[arg-type]
+        return self._results(*map(from_oarlock, results.values()))
 
     def _by_name(self, inputs: Any) -> dict[str, NDArray[Any]]:
         names = list(self._model.inputs)

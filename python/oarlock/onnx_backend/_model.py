@@ -49,7 +49,7 @@ def _parse(source: Source) -> onnx.ModelProto:
         raise ArgumentTypeError(f"expected a ModelProto, bytes or a path, got {type(source)}")
     _check_size(len(source))
     try:
-        return onnx.ModelProto.FromString(source)
+        return onnx.load_model_from_string(source)
     except DecodeError as error:
         raise ArgumentError(f"expected an ONNX model, got damaged data: {error}") from None
 
@@ -82,7 +82,7 @@ class Model:
 
     def __init__(self, source: Source) -> None:
         is_file = isinstance(source, str | os.PathLike)
-        self._name = repr(os.fspath(source)) if is_file else "ONNX model"  # type: ignore[arg-type]
+        self._name = repr(os.fspath(source)) if is_file else "ONNX model"
         with _naming(self._name):
             self._read(_parse(source))
 
