@@ -59,7 +59,6 @@ ov::PartialShape shape_of(const oar_tensor& tensor) {
 Value constant(const oar_tensor& tensor) {
   const ov::element::Type type = element_type(tensor.dtype);
   const ov::Shape shape = shape_of(tensor).to_shape();
-  if (ov::shape_size(shape) == 0) return make<op::v0::Constant>(type, shape);
   return make<op::v0::Constant>(ov::Tensor(type, shape, tensor.data));  // shares the memory
 }
 

@@ -31,7 +31,7 @@ typedef struct oar_openvino_interface {
   oar_status (*compile)(const oar_openvino_step* steps, size_t step_count, const int* results,
                         size_t result_count, const char* device, int32_t threads,
                         oar_openvino_model** model);
-  /* The parameters, then the results: row-major host tensors of the right types. */
+  /* The parameters, then the results: row-major host tensors of the right types, none empty. */
   oar_status (*run)(oar_openvino_model* model, const oar_tensor* tensors);
   void (*destroy)(oar_openvino_model* model);
   const char* (*last_error)(void); /* of this thread */

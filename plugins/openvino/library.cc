@@ -70,7 +70,6 @@ oar_status compile(const oar_openvino_step* steps, size_t step_count, const int*
 
 ov::Tensor share(const oar_tensor& tensor) {
   const ov::Shape shape(tensor.shape, tensor.shape + tensor.ndim);
-  if (ov::shape_size(shape) == 0) return {element_type(tensor.dtype), shape};
   return {element_type(tensor.dtype), shape, tensor.data};
 }
 

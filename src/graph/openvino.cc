@@ -42,6 +42,19 @@ void check(oar_status status) {
   if (status != OAR_OK) fail(status, "openvino: ", library().last_error());
 }
 
+// OpenVINO skips a sum or a product over no elements, with all that it has fused to it, and leaves
+// the result unwritten.
+[[noreturn]] void refuse_empty(const std::string& got) {
+  fail(OAR_UNSUPPORTED, "openvino: expected no empty tensor, which it gets wrong, got ", got);
+}
+
+void check_type(const Type& type) {
+  if (std::ranges::count(type.shape, 0) > 0) refuse_empty(text_of(type));
+  if (type.dtype != DType::kF64) return;
+  fail(OAR_UNSUPPORTED, "openvino: expected no float64, which it would compute in float32, got ",
+       text_of(type));
+}
+
 class OpenVino final : public Program {
  public:
   OpenVino(const Graph& source, const std::string& device)
@@ -52,10 +65,7 @@ class OpenVino final : public Program {
     std::vector<oar_openvino_step> steps;
     for (const lowering::Step& step : function_.steps) {
       const Type& type = step.type;
-      if (type.dtype == DType::kF64) {
-        fail(OAR_UNSUPPORTED, "openvino: expected no float64, which it would compute in float32, ",
-             "got ", text_of(type));
-      }
+      check_type(type);
       steps.push_back({name_of(step.primitive), step.inputs.data(), step.inputs.size(),
                        step.integers.data(), step.integers.size(),
                        oar_host_tensor(step.data ? step.data->data() : nullptr,
@@ -76,6 +86,7 @@ class OpenVino final : public Program {
 
   void execute(std::span<const Tensor> inputs, std::span<const Tensor> outputs, int64_t batch,
                const oar_executor& /*executor*/) override {
+    if (batch == 0) refuse_empty("a batch of 0");
     for (const Node& node : graph().nodes()) {
       if (node.kind == Kind::kDeclared) check_labels(node, inputs, batch);
     }

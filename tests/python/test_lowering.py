@@ -131,9 +131,10 @@ def test_tails_are_accurate_in_relative_terms(run):
         np.testing.assert_allclose(result, expected[op], rtol=1e-5, atol=1e-37, err_msg=op)
 
 
-@each_engine
-@pytest.mark.parametrize("batch", [0, 1, 5])
-def test_the_glue(batch, run):
+@pytest.mark.parametrize(
+    ("engine", "batch"), [(e, n) for e in ENGINES for n in (0, 1, 5) if (e, n) != ("openvino", 0)]
+)
+def test_the_glue(engine, batch):
     graph, rng = Graph(), np.random.default_rng(0)
     x = graph.input("x", [None, 2, 3])
     w = graph.input("w", [4, 3])
@@ -154,11 +155,19 @@ def test_the_glue(batch, run):
         "count": np.array(-3, np.int32),
         "unused": np.zeros(2, np.float32),
     }
-    assert_agrees(run, graph, inputs, "float32")
+    assert_agrees(ENGINES[engine], graph, inputs, "float32")
 
 
-def test_openvino_refuses_what_it_would_round():
+@pytest.mark.parametrize(
+    ("size", "dtype", "message"),
+    [
+        (2, "float64", "compile: openvino: expected no float64"),
+        (0, "float32", r"compile: openvino: expected no empty tensor.* got float32\[0\]"),
+        (None, "float32", "run: openvino: expected no empty tensor.* got a batch of 0"),
+    ],
+)
+def test_openvino_refuses_what_it_would_get_wrong(size, dtype, message):
     graph = Graph()
-    graph.output("y", graph.relu(graph.input("x", [2], "float64")))
-    with pytest.raises(ValueError, match="openvino: expected no float64"):
-        on_openvino(graph, {})
+    graph.output("y", graph.mean(graph.input("x", [size], dtype)))
+    with pytest.raises(ValueError, match=message):
+        on_openvino(graph, {"x": np.zeros(0, dtype)})
