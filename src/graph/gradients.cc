@@ -25,6 +25,7 @@ class Derivation {
       }
     }
     gradient_[of] = upstream != kAbsent ? upstream : (one_ = filled(1, of));
+    // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile std::views::reverse
     for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
       const auto reached = [&](Value output) { return gradient(output) != kAbsent; };
       if (!has_varying_input(*node) || std::ranges::none_of(node->outputs, reached)) continue;

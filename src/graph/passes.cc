@@ -13,6 +13,7 @@ Graph prune(const Graph& graph, bool keep_optional) {
   for (const Port& port : graph.outputs()) live[port.value] = true;
   const auto is_live = [&](Value value) { return value != kAbsent && live[value]; };
   std::vector<Node> kept;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile std::views::reverse
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     if (node->kind != Kind::kInput && std::ranges::none_of(node->outputs, is_live)) continue;
     Node& copy = kept.emplace_back(*node);
@@ -30,6 +31,7 @@ Graph prune(const Graph& graph, bool keep_optional) {
     }
   }
   Graph result = graph.without_nodes();
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile std::views::reverse
   for (auto node = kept.rbegin(); node != kept.rend(); ++node) result.append(std::move(*node));
   return result;
 }
