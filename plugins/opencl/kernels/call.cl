@@ -89,15 +89,31 @@ typedef struct {
 
 #define COMBINE(a, b) (is_max ? ((a) < (b) ? (b) : (a)) : (a) + (b))
 
-// Gives every member the result.
+// The first `survivors` members each take in up to three others.
+INLINE void fold_level(Team team, local V* mine, int survivors, bool is_max) {
+  if (survivors >= GROUP_SIZE) return;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (team.member < survivors && survivors < team.size) {
+    const int apart = survivors * team.spacing;
+    V value = COMBINE(mine[0], mine[apart]);
+    if (2 * survivors < team.size) {
+      const V others = COMBINE(mine[2 * apart], mine[3 * apart]);
+      value = COMBINE(value, others);
+    }
+    *mine = value;
+  }
+}
+
+// Gives every member the result. A team has at most 256.
 INLINE V fold(const Call* call, Team team, V value, bool is_max) {
 #if GROUP_SIZE > 1
   local V* mine = call->shared + item();
   *mine = value;
-  for (int distance = team.size / 2; distance > 0; distance /= 2) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (team.member < distance) *mine = COMBINE(*mine, mine[distance * team.spacing]);
-  }
+  // Not a loop: PoCL's compile time grows steeply with the barriers that are in one.
+  fold_level(team, mine, 64, is_max);
+  fold_level(team, mine, 16, is_max);
+  fold_level(team, mine, 4, is_max);
+  fold_level(team, mine, 1, is_max);
   barrier(CLK_LOCAL_MEM_FENCE);
   value = mine[-team.member * team.spacing];
   // In place, members go on to overwrite what others have read.
@@ -111,8 +127,7 @@ INLINE V fold(const Call* call, Team team, V value, bool is_max) {
   return (V)COMBINE(value.s0, value.s1);
 }
 
-// An unwanted sum keeps only the barriers that are outside loops: PoCL copies the code that follows
-// a conditional one.
+// An unwanted sum still passes the barriers: PoCL copies the code that follows a conditional one.
 INLINE V group_sum(const Call* call, Sum sum, bool wanted) {
   const Team group = {wanted ? group_size(call) : 1, wanted ? item() : 0, 1, true};
   return fold(call, group, sum.total, false);

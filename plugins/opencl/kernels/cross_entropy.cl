@@ -41,7 +41,7 @@ INLINE Rows only_if(bool wanted, Rows rows) {
   return rows;
 }
 
-// The same where the whole group agrees, and so can leave out most of the barriers too.
+// The same where the whole group agrees, and so need not reduce either.
 INLINE Rows only_if_all(bool wanted, Rows rows) {
   if (!wanted) rows.team.size = 1, rows.team.member = 0;
   return only_if(wanted, rows);
