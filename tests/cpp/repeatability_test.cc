@@ -28,8 +28,13 @@ class Repeatability : public testing::TestWithParam<Device> {
 
   template <class Body>
   static void for_each_case(const std::vector<Shape>& shapes, int draws, Body body) {
+    const Registry& registry = builtin_registry();
+    const char* device = GetParam().name.c_str();
+    const Registry::Table& table = registry.select(device, GetParam().provider.c_str(),
+                                                   registry.device_named(device).memory());
     uint64_t seed = 0;
     for (const OpDecl& op : all_ops()) {
+      if (!table.supports(op, DType::kF32)) continue;  // a plug-in may lack it
       for (const Shape& shape : shapes) {
         for (int i = 0; i < draws; ++i, ++seed) {
           body(

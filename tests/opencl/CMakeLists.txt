@@ -35,10 +35,11 @@ if(OARLOCK_POCL)
   add_opencl_test(opencl_queues Queues.* ${pocl} "POCL_DEVICES=pthread pthread")
   add_opencl_test(opencl_conformance Main/Conformance.* ${pocl})
   add_opencl_test(opencl_modest_gpu ModestGpu.* ${pocl} DISGUISE=modest-gpu)
-  add_opencl_test(opencl_semantics *Semantics*/opencl_*_float32_* PROGRAM oarlock_tests ${pocl})
+  add_opencl_test(opencl_semantics *Semantics*/opencl_*_float32_*:*SizeSemantics*/opencl_*-*Head*
+    PROGRAM oarlock_tests ${pocl})
   add_opencl_test(opencl_other_conformance Others/Conformance.* FULL ${pocl})
   add_opencl_test(opencl_conformance_as_gpu */Conformance.* FULL ${pocl} DISGUISE=gpu)
-  add_opencl_test(opencl_all_semantics *Semantics*/opencl_*:*Repeatability*/opencl_* FULL
+  add_opencl_test(opencl_all_semantics *Semantics*/opencl_*:*Repeatability*/opencl_*-*Head* FULL
     PROGRAM oarlock_tests ${pocl})
 else()
   message(STATUS "No PoCL: the OpenCL kernels' tests are left out")

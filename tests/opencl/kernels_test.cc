@@ -113,7 +113,7 @@ TEST(Templates, Float64) {
 }
 
 TEST(ModestGpu, RunsAllButFloat64) {
-  const OpDecl& op = find_op("cross_entropy");
+  const OpDecl& op = find_op("softmax");  // whose mask may be float64
   for (const Case& spec : conformance::cases_for(op, DType::kF16)) {
     const conformance::Problem problem = draw_problem(builtin_registry(), op, DType::kF16, spec);
     const bool has_f64 = std::ranges::any_of(problem.operands, [](const auto& operand) {

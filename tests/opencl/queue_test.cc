@@ -185,6 +185,31 @@ TEST_F(Queues, RefusesWhatDoesNotBelongTogether) {
   EXPECT_EQ(oar_allocate(device_, size_t{1} << 60, &handle), OAR_OUT_OF_MEMORY);
 }
 
+// PoCL leaves the pages between the two rows untouched.
+TEST_F(Queues, ReachesOffsetsBeyond32Bits) {
+  constexpr int64_t kFar = (int64_t{1} << 31) + 8;
+  void* handle = nullptr;
+  if (oar_allocate(device_, (kFar + 3) * 2, &handle) != OAR_OK) GTEST_SKIP() << oar_last_error();
+  buffers_.push_back(static_cast<cl_mem>(handle));
+  using Halves = std::array<uint16_t, 3>;
+  Halves row = {0x3c00, 0xbc00, 0x4000};  // 1, -1, 2
+  for (const int64_t first : {int64_t{0}, kFar}) {
+    ASSERT_EQ(oar_upload(device_, nullptr, row.data(), handle, first * 2, sizeof row), OAR_OK);
+  }
+  const std::array<int64_t, 2> strides = {kFar, 1};
+  const oar_tensor x = {handle, device_, 2, OAR_F16, kTwoRows.data(), strides.data(), 0};
+  ASSERT_EQ(oar_relu(nullptr, &x, &x), OAR_OK) << oar_last_error();
+  ASSERT_EQ(oar_download(device_, nullptr, handle, kFar * 2, sizeof row, row.data()), OAR_OK);
+  EXPECT_EQ(row, (Halves{0x3c00, 0, 0x4000}));
+
+  // Two equal classes, that far apart.
+  oar_softmax_options options = OAR_SOFTMAX_OPTIONS_INIT;
+  options.axis = 0;
+  ASSERT_EQ(oar_softmax(nullptr, &x, nullptr, &x, &options), OAR_OK) << oar_last_error();
+  ASSERT_EQ(oar_download(device_, nullptr, handle, kFar * 2, sizeof row, row.data()), OAR_OK);
+  EXPECT_EQ(row, (Halves{0x3800, 0x3800, 0x3800}));
+}
+
 TEST_F(Queues, ThreadsShareKernelsOnEachDevice) {
   EXPECT_TRUE(fails_with("opencl:2", [] { oarlock::find_device("opencl:2"); }));
   std::vector<std::jthread> threads;
