@@ -47,7 +47,9 @@ std::vector<Worst> sweep(const Backend& cpu, const OpDecl& op, const OptionValue
         const double ratio =
             std::max(worst[p].ratio, bounds.error_ratio(1, i, y->get(i), y->dtype()));
         const double ulps = std::abs(y->get(i) - want) / format.ulp(want);
-        if (std::abs(want) >= format.smallest_normal && ulps > worst[p].ulps) {
+        const bool normal =
+            std::abs(want) >= format.smallest_normal && std::abs(want) <= format.largest;
+        if (normal && ulps > worst[p].ulps) {
           worst[p] = {ulps, x->get(i)};
         }
         worst[p].ratio = ratio;
