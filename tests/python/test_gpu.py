@@ -4,24 +4,56 @@ Without a GPU, the tests that need nothing of CUDA's own run on the CPU, which k
 The expected values come from the `reference` device, as that build has no `cpu`.
 """
 
+import inspect
 from contextlib import contextmanager
 from functools import partial
 
+import calls
 import pytest
 import torch
 import torch.nn.functional as F
-from calls import CALLS, arguments, each_call, results_and_gradients
+from calls import results_and_gradients
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 import oarlock
 import oarlock.torch as ot
-from oarlock.torch import _custom_op, _direct, _early, _operator
+from oarlock.torch import _conventions, _custom_op, _direct, _early, _operator
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="PyTorch finds no GPU")
 F64, F32, F16, BF16 = torch.float64, torch.float32, torch.float16, torch.bfloat16
+
+
+def signs(rows, dtype):
+    return torch.randn(rows, 5, 3).sign().to(dtype)
+
+
+def plain_call(function):
+    required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    return function, [calls.logits] if len(required) == 1 else len(required) * [calls.probabilities]
+
+
+# Every function. Those that are not named here take tensors of one shape, and no option.
+SPECIAL = {
+    "threshold": (partial(ot.threshold, threshold=0.25, value=2.0), [calls.logits]),
+    "kl_div": (partial(ot.kl_div, reduction="batchmean"), [calls.logits, calls.probabilities]),
+    "nll_loss": (ot.nll_loss, [calls.logits, calls.labels, calls.weights(5)]),
+    "hinge_embedding_loss": (ot.hinge_embedding_loss, [calls.logits, signs]),
+    "multi_margin_loss": (
+        lambda x, y: ot.multi_margin_loss(x[..., 0], y[:, 1]),
+        [calls.logits, calls.labels],
+    ),
+}
+IN_CALLS = {"hinge_loss", "linear_cross_entropy", "linear_kl_div"}
+CALLS = {n: plain_call(getattr(ot, n)) for n in ot.__all__ if n.islower() and n not in IN_CALLS}
+CALLS |= calls.CALLS | SPECIAL
+each_call = pytest.mark.parametrize("name", CALLS)
+
+
+def arguments(name, dtype):
+    return [make(4, dtype) for make in CALLS[name][1]]
 
 
 class OnReference:
@@ -175,6 +207,9 @@ def test_a_0d_cpu_tensor_is_a_number():
         return (
             ot.cross_entropy(x, labels, divisor=number.long()),
             ot.binary_cross_entropy_with_logits(x, x.detach().sigmoid(), pos_weight=number),
+            ot.margin_ranking_loss(x[0, 0, 0], number, x.new_ones(())),
+            ot.soft_margin_loss(x, number),
+            ot.swiglu(number, x),
         )
 
     inputs = [*moved(arguments("return_softmax", F32)), torch.tensor(3.0)]
@@ -223,6 +258,14 @@ def test_cuda_autocast_widens_what_pytorch_widens(name):
         x = torch.empty(2, 3, dtype=F16, device="cuda")
         assert getattr(ot, name)(x, 1).dtype == getattr(torch, name)(x, 1).dtype == F32
         assert ot.gelu(x).dtype == F16
+
+
+def test_a_0d_cpu_tensor_moves_before_it_is_broadcast():
+    with FakeTensorMode():
+        x, number = torch.empty(2, 3, device="cuda"), torch.empty((), dtype=F64)
+        moved_number, same = _conventions.on_one_device([number, x])
+        assert (moved_number.is_cuda, moved_number.dtype, same is x) == (True, F64, True)
+        assert ot.swiglu(number, x).is_cuda
 
 
 def test_cuda_autocast_narrows_the_heads_factors(monkeypatch):

@@ -1,6 +1,7 @@
 """PyTorch's rules for dtypes and legacy arguments."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
@@ -39,6 +40,16 @@ def as_factor(value: _T) -> _T:
         return value
     eligible = value.is_floating_point() and value.dtype is not torch.float64
     return value.to(torch.get_autocast_dtype("cuda")) if eligible else value
+
+
+def on_one_device(values: Sequence[_T]) -> list[_T]:
+    """Beside a CUDA tensor, a 0-d CPU tensor is a number. A fill, unlike a copy, does not wait."""
+    result = list(values)
+    models = [value for value in values if isinstance(value, Tensor) and value.is_cuda]
+    for i, value in enumerate(values if models else []):
+        if isinstance(value, Tensor) and value.is_cpu and value.dim() == 0:
+            result[i] = models[0].new_empty((), dtype=value.dtype).fill_(value)
+    return result
 
 
 def legacy_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oarlock._core import Op
 from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock.torch._conventions import on_one_device
 
 Tensors = tuple[Tensor | None, ...]
 Options = dict[str, Any]
@@ -25,21 +26,13 @@ def run_directly(
     vetted: bool = True,
 ) -> tuple[Any, ...]:
     """As `Op.run`, with PyTorch's names for the arguments in its errors."""
-    if getattr(primary := inputs[op.primary], "is_cuda", False):
-        inputs = tuple([_beside(primary, tensor) for tensor in inputs])
+    if getattr(inputs[op.primary], "is_cuda", False):
+        inputs = tuple(on_one_device(inputs))
     try:
         return op.run(inputs, options, wanted, wide, out, None, None, vetted)
     except (ArgumentError, ArgumentTypeError) as error:
         error.args = (re.sub(r"\w+", lambda word: PYTORCH_NAMES.get(word[0], word[0]), str(error)),)
         raise
-
-
-def _beside(primary: Any, tensor: Tensor | None) -> Tensor | None:
-    """PyTorch takes a 0-d CPU tensor as a number. A fill, unlike a copy, waits for nothing."""
-    if not isinstance(tensor, Tensor) or not tensor.is_cpu or tensor.dim() != 0:
-        return tensor
-    moved: Tensor = primary.new_full((), tensor.item(), dtype=tensor.dtype)
-    return moved
 
 
 def only(wanted: Wanted, tensors: Tensors) -> Tensors:

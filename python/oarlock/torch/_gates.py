@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError
+from oarlock.torch._conventions import on_one_device
 from oarlock.torch._direct import Options
 from oarlock.torch._operator import Operator
 
@@ -39,6 +40,7 @@ def _gated(name: str, operator: Operator, gate: Tensor, up: Tensor, options: Opt
                     f"{name}: up: expected a shape that broadcasts with {list(gate.shape)}, "
                     f"got {list(up.shape)}"
                 )
+        gate, up = on_one_device([gate, up])
         gate = gate.expand(torch.broadcast_shapes(gate.shape, up.shape))
     result: Tensor = operator.run((gate, up), options)[0]
     return result

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import as_float, is_autocast
+from oarlock.torch._conventions import as_float, is_autocast, on_one_device
 
 _UNREAD_TYPES = (torch.int8, torch.int16)
 
@@ -47,7 +47,7 @@ def aligned(name: str, **tensors: Tensor) -> list[Tensor]:
             raise ArgumentError(
                 f"{name}: {', '.join(tensors)}: expected shapes that broadcast, got {shapes}"
             )
-    return list(torch.broadcast_tensors(*result))  # type: ignore[no-untyped-call]
+    return list(torch.broadcast_tensors(*on_one_device(result)))  # type: ignore[no-untyped-call]
 
 
 def warn(message: str, stacklevel: int = 3) -> None:
