@@ -42,7 +42,7 @@ OAR_DEVICE void find_shares(const Problem& problem, const Scratch& scratch, Real
   if (problem.teacher_input) {
     place.load_teacher(scratch, scale, shares);
 #pragma unroll
-    for (Real<T>& z : shares) z = exp_nonpositive((z - token.teacher_max) - token.teacher_log_sum);
+    for (Real<T>& z : shares) z = exp_of_gap((z - token.teacher_max) - token.teacher_log_sum);
   } else if (problem.top_indices) {
 #pragma unroll
     for (Real<T>& share : shares) share = 0;
@@ -52,30 +52,30 @@ OAR_DEVICE void find_shares(const Problem& problem, const Scratch& scratch, Real
   }
 }
 
-template <class T>
+template <class T, bool kPlain>
 OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
                               const Transform<T>& transform, const Place& place,
                               int64_t first_token, Lane<T>& g) {
   using V = Real<T>;
+  const Token<T> token = static_cast<const Token<T>*>(scratch.token_records)[place.token];
   Lane<T> x;
   place.load_logits<T>(scratch.student.logits, scratch.bias, x);
-  const Token<T> token = static_cast<const Token<T>*>(scratch.token_records)[place.token];
 #pragma unroll
   for (int i = 0; i < kLaneClasses; ++i) g[i] = token.kept ? x[i] : V(0);
   if (!token.kept) return;
-  transform.apply(g);
+  transform.template apply<!kPlain>(g);
   if (problem.entropy_upstream) {
 #pragma unroll
     for (V& z : g) {
       const V log_p = (z - token.max) - token.log_sum;
-      const V p = exp_nonpositive(log_p);
+      const V p = exp_of_gap(log_p);
       z = mul_add(weighted(p, log_p), V(token.of_log_p), p * token.of_p);
     }
   } else {
 #pragma unroll
-    for (V& z : g) z = exp_nonpositive((z - token.max) - token.log_sum) * token.of_p;
+    for (V& z : g) z = exp_of_gap((z - token.max) - token.log_sum) * token.of_p;
   }
-  if (!problem.labels || problem.smoothing != 0) {
+  if (!kPlain && (!problem.labels || problem.smoothing != 0)) {
     Lane<T> shares;
     find_shares<T>(problem, scratch, transform.scale, place, first_token, token, shares);
 #pragma unroll
@@ -87,9 +87,10 @@ OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
       g[i] = place.class_of(i) == token.label ? V(token.at_label) : g[i];
     }
   }
-  if (!transform.caps()) return;
+  if (!kPlain && transform.caps()) {
 #pragma unroll
-  for (int i = 0; i < kLaneClasses; ++i) g[i] = weighted(cap_slope(x[i], transform.gain), g[i]);
+    for (int i = 0; i < kLaneClasses; ++i) g[i] = weighted(cap_slope(x[i], transform.gain), g[i]);
+  }
 }
 
 // The maximum of integers repeats, whatever the order.
@@ -115,7 +116,7 @@ OAR_DEVICE void scale_for_half(Lane<float>& g, Totals& totals, const Place& plac
   totals.factors.alpha = bit_cast<float>((2 * kBias - exponent) << 23);
 }
 
-template <class T>
+template <class T, bool kPlain>
 __global__ void __launch_bounds__(kThreads)
     differentiate_segments(const __grid_constant__ Problem problem,
                            const __grid_constant__ Scratch scratch, Transform<T> transform,
@@ -123,7 +124,7 @@ __global__ void __launch_bounds__(kThreads)
   const Place place(problem, scratch);
   if (place.token >= chunk.count) return;
   Lane<T> g;
-  find_gradient<T>(problem, scratch, transform, place, chunk.first, g);
+  find_gradient<T, kPlain>(problem, scratch, transform, place, chunk.first, g);
   const Matrix& out = chunk.gradient;
   if constexpr (std::is_same_v<T, float>) {
     if (only_peak) return raise_peak(g, &scratch.totals->peak);
@@ -140,10 +141,10 @@ __global__ void __launch_bounds__(kThreads)
 
 void differentiate(const Call& call, const Problem& problem, const Scratch& scratch,
                    const Chunk& chunk) {
-  with_compute_type(problem.compute, [&]<class T>(T) {
+  with_sweep_type(problem, [&]<class T, bool kPlain>(T, std::bool_constant<kPlain>) {
     const auto sweep = [&](bool only_peak) {
-      call.launch(differentiate_segments<T>, grid_of(chunk.count * scratch.segments), problem,
-                  scratch, Transform<T>(problem), chunk, only_peak);
+      call.launch(differentiate_segments<T, kPlain>, grid_of(chunk.count * scratch.segments),
+                  problem, scratch, Transform<T>(problem), chunk, only_peak);
     };
     if (chunk.gradient.dtype == DType::kF16) sweep(true);
     sweep(false);

@@ -7,6 +7,10 @@ namespace oar::cuda {
 namespace head {
 namespace {
 
+// cuBLAS may sum in one plain loop, which in float32 drifts over a whole vocabulary. Off the tensor
+// cores, a product this deep is still bound by its arithmetic.
+constexpr int64_t kFloatSumClasses = 512;
+
 class Head {
  public:
   Head(const Call& call, const Problem& problem, const Scratch& scratch)
@@ -98,8 +102,12 @@ class Head {
     const Factors* factors = gradient.dtype == DType::kF16 ? &scratch_.totals->factors : nullptr;
     if (problem_.grad_input) {
       const Matrix sums = scratch_.input_sums.row_range(0, tokens);
+      const int64_t depth = gradient.dtype == DType::kF32 ? kFloatSumClasses : problem_.classes;
       in_slabs_of(problem_.weight, scratch_.student, [&](int64_t first, const Matrix& slab) {
-        multiply(gradient.column_range(first, slab.rows), slab, sums, first != 0, factors);
+        in_parts(slab.rows, depth, [&](int64_t row, int64_t rows) {
+          multiply(gradient.column_range(first + row, rows), slab.row_range(row, rows), sums,
+                   first + row != 0, factors);
+        });
       });
       scatter(call_, problem_, sums, first_token, problem_.grad_input);
     }

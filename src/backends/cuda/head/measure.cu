@@ -21,7 +21,7 @@ OAR_DEVICE Summary<T> summarise(const Lane<T>& z, bool with_gaps, Lane<T>& e) {
   V others = 0;
 #pragma unroll
   for (int i = 0; i < kLaneClasses; ++i) {
-    e[i] = zero_if(z[i] == max, exp_nonpositive(z[i] - max));
+    e[i] = zero_if(z[i] == max, exp_of_gap(z[i] - max));
     maxima = maxima + one_if(z[i] == max);
     others = others + e[i];
   }
@@ -61,7 +61,7 @@ OAR_DEVICE void add_dense_target(const Lane<T>& z, const Lane<T>& shares, Segmen
 }
 
 // `spread` is smoothing's. Dividing for it here would cost every warp a float64 division.
-template <class T>
+template <class T, bool kPlain>
 __global__ void __launch_bounds__(kThreads)
     measure_segments(const __grid_constant__ Problem problem,
                      const __grid_constant__ Scratch scratch, Transform<T> transform,
@@ -71,29 +71,30 @@ __global__ void __launch_bounds__(kThreads)
   Lane<T> z;
   Lane<T> shares;
   place.load_logits<T>(scratch.student.logits, scratch.bias, z);
-  transform.apply(z);
+  transform.template apply<!kPlain>(z);
   Segment<T> segment = {};
   segment.student = summarise<T>(z, problem.needs_entropy(), shares);
   if (problem.argmax) segment.argmax = first_maximum<T>(place, z, segment.student.max);
-  if (problem.teacher_input) {
+  if (!kPlain && problem.teacher_input) {
     Lane<T> teacher;
     place.load_teacher(scratch, transform.scale, teacher);
     segment.teacher = summarise<T>(teacher, true, shares);
-  } else if (spread.raw != 0) {
+  } else if (!kPlain && spread.raw != 0) {
     place.load_class_weights<T>(scratch, shares);
 #pragma unroll
     for (Real<T>& share : shares) share = share * spread;
   }
-  if (problem.teacher_input || spread.raw != 0) add_dense_target<T>(z, shares, segment);
+  if (!kPlain && (problem.teacher_input || spread.raw != 0))
+    add_dense_target<T>(z, shares, segment);
   if (lane_number() == 0) static_cast<Segment<T>*>(scratch.segment_records)[place.number] = segment;
 }
 
 }  // namespace
 
 void measure(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk) {
-  with_compute_type(problem.compute, [&]<class T>(T) {
-    call.launch(measure_segments<T>, grid_of(chunk.count * scratch.segments), problem, scratch,
-                Transform<T>(problem), Real<T>(problem.spread()), chunk.count);
+  with_sweep_type(problem, [&]<class T, bool kPlain>(T, std::bool_constant<kPlain>) {
+    call.launch(measure_segments<T, kPlain>, grid_of(chunk.count * scratch.segments), problem,
+                scratch, Transform<T>(problem), Real<T>(problem.spread()), chunk.count);
   });
 }
 

@@ -20,7 +20,7 @@ struct Summary {
 };
 
 template <class T>
-struct Segment {
+struct alignas(16) Segment {
   Summary<T> student;
   Summary<T> teacher;
   // For a target that gives every class a share: label smoothing, or a teacher's exp(z - max).
@@ -32,7 +32,7 @@ struct Segment {
 // The gradient of a token's transformed logit, times the scale, is
 //   p (of_p + of_log_p log p) - of_share share.
 template <class T>
-struct Token {
+struct alignas(16) Token {
   T max;
   T log_sum;
   T teacher_max;

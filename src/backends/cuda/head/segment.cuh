@@ -17,6 +17,15 @@ struct alignas(kRun * sizeof(S)) Run {
 template <class T>
 using Lane = Real<T>[kLaneClasses];
 
+// Calls use(a T, whether the call is plain: in float32, with labels alone and no cap). The other
+// calls' code takes so many registers that too few warps would be left to keep the memory busy.
+template <class Use>
+void with_sweep_type(const Problem& problem, Use use) {
+  if (problem.compute == DType::kF64) return use(double{}, std::false_type{});
+  const bool plain = problem.labels && problem.smoothing == 0 && problem.softcap == 0;
+  plain ? use(float{}, std::true_type{}) : use(float{}, std::false_type{});
+}
+
 class Place {
  public:
   // A chunk's memory bounds its segments to far fewer than 2^32.

@@ -47,9 +47,9 @@ struct Transform {
 
   OAR_DEVICE bool caps() const { return cap.raw != 0; }
 
-  template <int kCount>
+  template <bool kMayCap = true, int kCount>
   OAR_DEVICE void apply(Real<T> (&x)[kCount]) const {
-    if (caps()) {
+    if (kMayCap && caps()) {
 #pragma unroll
       for (Real<T>& value : x) value = capped_logit(value, gain, cap);
     } else if (scale.raw != 1) {
