@@ -158,9 +158,12 @@ TEST_P(HeadSemantics, AnIgnoredTokenMayHoldAnything) {
   const Inputs inputs = {{"input", column({kNan, 1, kInf})},
                          {"linear_weight", column({0, 1, 2})},
                          {"target", labels({-100, 2, -100})}};
+  // For its tensor cores, CUDA rounds the logits' gradient first: to 0.2451172 and -0.3339844.
+  const bool narrows =
+      GetParam().device.name.starts_with("cuda") && GetParam().dtype == DType::kBF16;
   expect(kLoss, inputs, {},
          {{"loss", {0.407606}},
-          {"grad_input", {0, -0.4247896, 0}},
+          {"grad_input", {0, narrows ? -0.4228516 : -0.4247896, 0}},
           {"grad_linear_weight", {0.09003057, 0.2447285, -0.3347590}}});
   expect(kScores, inputs, {},
          {{"logprob", {0, -0.407606, 0}},

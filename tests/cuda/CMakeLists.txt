@@ -35,3 +35,29 @@ set_source_files_properties(${OARLOCK_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
 target_compile_options(oarlock_device_cuda_emulated PRIVATE ${kernel_options})
 target_link_libraries(oarlock_device_cuda_emulated PRIVATE oarlock_emulator)
 target_link_options(oarlock_device_cuda_emulated PRIVATE LINKER:--no-undefined)
+
+add_executable(oarlock_cuda_head_tests head_test.cc)
+target_compile_definitions(oarlock_cuda_head_tests PRIVATE
+  OAR_EMULATED_PLUGIN="$<TARGET_FILE:oarlock_device_cuda_emulated>")
+target_compile_options(oarlock_cuda_head_tests PRIVATE -O0)
+target_link_libraries(oarlock_cuda_head_tests PRIVATE
+  oarlock_conformance oarlock_core GTest::gtest_main ${CMAKE_DL_LIBS})
+add_dependencies(oarlock_cuda_head_tests oarlock_device_cuda_emulated)
+add_test(NAME cuda_head COMMAND oarlock_cuda_head_tests --gtest_brief=1)
+add_test(NAME cuda_head_storage
+  COMMAND oarlock_tests --gtest_brief=1 --gtest_filter=*AnyAddress/cuda_emulated_oarlock)
+set_tests_properties(cuda_head_storage PROPERTIES
+  ENVIRONMENT OARLOCK_PLUGINS=$<TARGET_FILE:oarlock_device_cuda_emulated>)
+
+if(TARGET oarlock_device_cuda)
+  find_package(CUDAToolkit QUIET)
+endif()
+if(TARGET CUDA::cublas)
+  add_executable(oarlock_vendor_tests vendor_test.cc
+    ${PROJECT_SOURCE_DIR}/src/backends/cuda/vendor/library.cc)
+  target_include_directories(oarlock_vendor_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(oarlock_vendor_tests PRIVATE -O0 -Wno-unknown-pragmas)
+  target_link_libraries(oarlock_vendor_tests PRIVATE
+    oarlock::plugin CUDA::cublas GTest::gtest_main ${CMAKE_DL_LIBS})
+  add_test(NAME cuda_vendor COMMAND oarlock_vendor_tests --gtest_brief=1)
+endif()

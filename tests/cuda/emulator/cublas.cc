@@ -2,7 +2,10 @@
 
 #include <cmath>
 
+#include "product_counts.h"
 #include "vendor.h"
+
+ProductCounts oar_emulated_products = {};
 
 struct cublasContext {
   int chip = emulator::current_chip();
@@ -103,6 +106,10 @@ Status gemm(Handle handle, Operation op_a, Operation op_b, int m, int n, int k, 
     const DType type = wide ? DType::kF64 : DType::kF32;
     const double of_product = factor(handle, alpha, type);
     const double of_earlier = factor(handle, beta, type);
+    ++oar_emulated_products.calls;
+    oar_emulated_products.accumulations += of_earlier != 0 ? 1 : 0;
+    oar_emulated_products.terms += int64_t{m} * n * k;
+    oar_emulated_products.narrow_terms += size_of(dtype_of(a_type)) == 2 ? int64_t{m} * n * k : 0;
     if (wide) return multiply<double>(m, n, k, of_product, left, right, of_earlier, out);
     multiply(m, n, k, static_cast<float>(of_product), left, right, static_cast<float>(of_earlier),
              out);
