@@ -73,7 +73,8 @@ def _case(name: str, ours: Function, theirs: Function, *shapes: Shape) -> Case:
 
 
 def _mirrored(name: str, **options: float) -> Case:
-    return _case(name, *(partial(getattr(module, name), **options) for module in (ot, F)))
+    ours, theirs = (partial(getattr(module, name), **options) for module in (ot, F))
+    return _case(name, ours, theirs)
 
 
 def _prelu(name: str, layout: torch.memory_format) -> Case:

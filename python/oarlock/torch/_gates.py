@@ -41,7 +41,8 @@ def _gated(name: str, operator: Operator, gate: Tensor, up: Tensor, options: Opt
                     f"got {list(up.shape)}"
                 )
         gate, up = on_one_device([gate, up])
-        gate = gate.expand(torch.broadcast_shapes(gate.shape, up.shape))
+        shape = torch.broadcast_shapes(gate.shape, up.shape)  # type: ignore[no-untyped-call]
+        gate = gate.expand(shape)
     result: Tensor = operator.run((gate, up), options)[0]
     return result
 
