@@ -57,7 +57,7 @@ constexpr std::array<double, sizeof...(Numbers)> numbers(Numbers... values) {
 }  // namespace catalogue
 
 template <class Visit>
-void for_each_pointwise_op(Visit visit) {
+constexpr void for_each_pointwise_op(Visit visit) {
 #define OAR_ENTRY(op, formula, ...) visit(catalogue::formula##_entry{});
 #include "formulas/catalogue_list.inc"
 #undef OAR_ENTRY

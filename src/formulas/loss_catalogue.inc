@@ -17,7 +17,7 @@
 #include "formulas/margin_losses.inc"
 
 template <class Visit>
-void for_each_elementwise_loss(Visit visit) {
+constexpr void for_each_elementwise_loss(Visit visit) {
   visit(BinaryCrossEntropy{});
   visit(PlainLogisticLoss{});
   visit(LogisticLoss{});

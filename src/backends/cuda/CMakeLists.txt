@@ -50,7 +50,12 @@ set_target_properties(oarlock_device_cuda PROPERTIES
 
 get_directory_property(host_options COMPILE_OPTIONS)
 # Formulas say where they fuse a multiply and an add.
-set(nvcc_options --fmad=false -Xfatbin=-compress-all -Xptxas=--warn-on-spills)
+set(nvcc_options --fmad=false --expt-relaxed-constexpr -Xfatbin=-compress-all)
+if(OARLOCK_DEVELOPER)
+  list(APPEND nvcc_options -Xptxas=-v)
+  set_property(TARGET oarlock_device_cuda PROPERTY CUDA_COMPILER_LAUNCHER
+    sh ${CMAKE_CURRENT_SOURCE_DIR}/keep_report.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})
+endif()
 if(-Werror IN_LIST host_options)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()

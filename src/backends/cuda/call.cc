@@ -82,11 +82,12 @@ void* Call::reserve_bytes(size_t bytes) {
   return static_cast<char*>(raw.workspace) + raw.workspace_offset + start;
 }
 
-void Kernels::add(const char* op, int32_t loop_shape, OpFunction function,
+void Kernels::add(const std::string& op, int32_t loop_shape, OpFunction function,
                   std::initializer_list<oar_dtype> dtypes, bool may_decline) {
+  const char* name = names_.emplace_back(op).c_str();
   for (const oar_dtype dtype : dtypes) {
     kernels_.push_back({.struct_size = sizeof(oar_plugin_kernel),
-                        .op = op,
+                        .op = name,
                         .dtype = dtype,
                         .loop_shape = loop_shape,
                         .data = reinterpret_cast<const void*>(function),

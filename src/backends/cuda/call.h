@@ -2,6 +2,8 @@
 #pragma once
 
 #include <initializer_list>
+#include <list>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +22,7 @@ class Call {
   const oar_plugin_call& raw;
 
   bool is_rehearsal() const { return rehearsal_; }
+  bool is_forward() const { return raw.primary == 0; }  // a _grad op starts with its upstream
   const Chip& chip() const { return cuda::chip(raw.device_id); }
   cudaStream_t stream() const { return static_cast<cudaStream_t>(raw.stream); }
 
@@ -65,12 +68,12 @@ using OpFunction = void (*)(Call&);
 
 class Kernels {
  public:
-  // `op` must last. If `may_decline`, the rehearsal may throw OAR_UNSUPPORTED.
-  void add(const char* op, int32_t loop_shape, OpFunction function,
+  // If `may_decline`, the rehearsal may throw OAR_UNSUPPORTED.
+  void add(const std::string& op, int32_t loop_shape, OpFunction function,
            std::initializer_list<oar_dtype> dtypes = {OAR_F64, OAR_F32, OAR_F16, OAR_BF16},
            bool may_decline = false);
-  void add_map(const char* op, OpFunction function) { add(op, OAR_LOOP_MAP, function); }
-  void add_rows(const char* op, OpFunction function) {
+  void add_map(const std::string& op, OpFunction function) { add(op, OAR_LOOP_MAP, function); }
+  void add_rows(const std::string& op, OpFunction function) {
     add(op, OAR_LOOP_ROWS, function);
     add(op, OAR_LOOP_COLUMNS, function);
   }
@@ -81,6 +84,7 @@ class Kernels {
   }
 
  private:
+  std::list<std::string> names_;
   std::vector<oar_plugin_kernel> kernels_;
 };
 

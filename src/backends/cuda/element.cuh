@@ -11,6 +11,12 @@ namespace oar::cuda {
 template <class S>
 using Compute = std::conditional_t<std::is_same_v<S, double>, double, float>;
 
+template <class S>
+inline constexpr DType kDTypeOf = std::is_same_v<S, double>   ? DType::kF64
+                                  : std::is_same_v<S, float>  ? DType::kF32
+                                  : std::is_same_v<S, __half> ? DType::kF16
+                                                              : DType::kBF16;
+
 // Calls `use` with a value of the stored type of a float dtype.
 template <class Use>
 void with_float_type(DType dtype, Use use) {

@@ -19,6 +19,7 @@ inline constexpr int kWarpSize = 32;
 
 // The unit of a 128-bit access.
 using Packet = uint4;
+using HalfPacket = uint2;
 inline constexpr int kPacketBytes = sizeof(Packet);
 
 #ifdef OAR_CUDA_EMULATED
@@ -26,8 +27,10 @@ inline constexpr int kPacketBytes = sizeof(Packet);
 using emulator::approximate_exp2;
 using emulator::copy_async;
 using emulator::in_cluster_block;
+using emulator::load_half_packet;
 using emulator::load_packet;
 using emulator::shared_memory;
+using emulator::store_half_packet;
 using emulator::store_packet;
 using emulator::sync_cluster;
 using emulator::wait_for_copies;
@@ -43,6 +46,12 @@ OAR_DEVICE char* shared_memory() {
 
 OAR_DEVICE Packet load_packet(const void* from) { return *static_cast<const Packet*>(from); }
 OAR_DEVICE void store_packet(void* to, Packet packet) { *static_cast<Packet*>(to) = packet; }
+OAR_DEVICE HalfPacket load_half_packet(const void* from) {
+  return *static_cast<const HalfPacket*>(from);
+}
+OAR_DEVICE void store_half_packet(void* to, HalfPacket half) {
+  *static_cast<HalfPacket*>(to) = half;
+}
 
 // Starts a copy of 4, 8 or 16 aligned bytes to shared memory, which takes no register.
 template <int kBytes>

@@ -19,6 +19,12 @@ constexpr int32_t kMemoryType = 2;  // DLPack's kDLCUDA
 Kernels own_kernels() {
   Kernels kernels;
   add_head(kernels);
+  add_activations(kernels);
+  add_prelu_grad(kernels);
+  add_elementwise_losses(kernels);
+  add_softmax(kernels);
+  add_cross_entropy(kernels);
+  add_class_losses(kernels);
   return kernels;
 }
 

@@ -42,8 +42,12 @@ struct Team {
   int stride;
   int size;
 
-  // Only then does a reduction need `scratch`: shared memory for one value for each thread.
   OAR_HOST_DEVICE bool spans_warps() const { return size > 1 && stride * size > kWarpSize; }
+
+  // How many values the `scratch` of a reduction holds, in shared memory.
+  OAR_HOST_DEVICE int scratch_count(int threads) const {
+    return spans_warps() ? threads / kWarpSize * lesser(stride, kWarpSize) : 0;
+  }
 
   // Every thread of the block calls this, and gets its team's result. `combine` is commutative.
   template <class T, class Combine>
@@ -53,15 +57,21 @@ struct Team {
       value = combine(value, shuffle_xor(value, lanes));
     }
     if (!spans_warps()) return value;
-    const int thread = static_cast<int>(threadIdx.x);
-    const int step = greater(stride, kWarpSize);
-    T* values = static_cast<T*>(scratch);
-    values[thread] = value;
+    // Each warp leaves a value for each team that it has members of.
+    const int teams = lesser(stride, kWarpSize);
+    const int lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const int warp = static_cast<int>(threadIdx.x / kWarpSize);
+    T* values = static_cast<T*>(scratch) + (lane & (teams - 1));
+    if (lane < teams) values[warp * teams] = value;
     __syncthreads();
-    values += thread & ~(span - step);
+    const int step = greater(stride / kWarpSize, 1);
+    const int warps = span / kWarpSize;
+    values += (warp & ~(warps - step)) * teams;
     value = values[0];
 #pragma unroll 1
-    for (int other = step; other < span; other += step) value = combine(value, values[other]);
+    for (int other = step; other < warps; other += step) {
+      value = combine(value, values[other * teams]);
+    }
     __syncthreads();
     return value;
   }
@@ -72,7 +82,12 @@ OAR_DEVICE T warp_reduce(T value, Combine combine) {
   return Team{1, kWarpSize}.reduce(value, combine, nullptr);
 }
 
-// The block's size is a power of two. `scratch` holds a T for each thread.
+template <class T>
+constexpr int block_scratch_bytes(int threads) {
+  return threads / kWarpSize * static_cast<int>(sizeof(T));
+}
+
+// The block's size is a power of two.
 template <class T, class Combine>
 OAR_DEVICE T block_reduce(T value, Combine combine, void* scratch) {
   return Team{1, static_cast<int>(blockDim.x)}.reduce(value, combine, scratch);

@@ -4,9 +4,6 @@
 // bits.
 #pragma once
 
-#include <oarlock/activations.h>
-
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -141,6 +138,5 @@ OAR_DEVICE Real<T> exact_mul_add(Real<T> a, Real<T> b, Real<T> c) {
 // The rest build on those before them.
 #include "formulas/activations.inc"
 #include "formulas/logits.inc"
-#include "formulas/losses.inc"
 
 }  // namespace oar::cuda

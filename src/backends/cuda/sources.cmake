@@ -1,7 +1,11 @@
 # What both the real back end and the emulated one, in tests/cuda, are made of.
 set(OARLOCK_CUDA_SOURCES
+  activations.cu
   call.cc
+  class_losses.cu
   copy.cu
+  cross_entropy.cu
+  elementwise_losses.cu
   fault.cu
   head/differentiate.cu
   head/head.cc
@@ -12,8 +16,14 @@ set(OARLOCK_CUDA_SOURCES
   head/score.cu
   head/scratch.cc
   head/totals.cu
+  map.cc
   memory.cc
   plugin.cc
+  prelu_grad.cu
+  row_loss.cu
   runtime.cc
+  softmax.cu
+  sum.cu
+  tiling.cu
   vendor/cudnn_softmax.cc)
 list(TRANSFORM OARLOCK_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

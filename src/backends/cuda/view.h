@@ -70,4 +70,27 @@ struct View {
   }
 };
 
+// An array in the workspace, for a kernel that indexes it itself.
+inline View dense_view(void* data, DType dtype) {
+  return {static_cast<char*>(data), {}, 0, dtype, true};
+}
+
+// A constant, rounded on the host.
+struct Number {
+  Number() = default;
+  Number(double value) : wide(value), narrow(static_cast<float>(value)) {}
+
+  template <class T>
+  OAR_HOST_DEVICE T as() const {
+    if constexpr (sizeof(T) == sizeof wide) {
+      return wide;
+    } else {
+      return narrow;
+    }
+  }
+
+  double wide;
+  float narrow;
+};
+
 }  // namespace oar::cuda

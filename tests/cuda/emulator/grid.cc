@@ -117,10 +117,6 @@ Warp& own_warp(unsigned mask) {
   return current->block->warps[current->index / kWarpSize];
 }
 
-void require_aligned(const void* address, int bytes) {
-  require(reinterpret_cast<uintptr_t>(address) % bytes == 0, "uses a misaligned address");
-}
-
 void run_thread() {
   grid->kernel.run_thread(grid->kernel.arguments);
   require(current->copies.empty(), "ends without waiting for its copies");
@@ -195,6 +191,10 @@ std::string run_grid(const Kernel& kernel, const Shape& shape, Order order) {
 
 char* shared_memory() { return current->block->shared.get(); }
 
+void require_aligned(const void* address, int bytes) {
+  require(reinterpret_cast<uintptr_t>(address) % bytes == 0, "uses a misaligned address");
+}
+
 void start_copy(void* shared, const void* global, int bytes) {
   require_aligned(shared, bytes);
   require_aligned(global, bytes);
@@ -209,8 +209,6 @@ void wait_for_copies() {
   for (const Copy& copy : current->copies) std::memmove(copy.to, copy.from, copy.bytes);
   current->copies.clear();
 }
-
-void require_packet_aligned(const void* address) { require_aligned(address, sizeof(uint4)); }
 
 void sync_cluster() { wait_at(grid->cluster_barrier, grid->threads.size(), "sync_cluster", 0); }
 

@@ -19,4 +19,9 @@ struct Shape {
 // Returns what went wrong, or nothing. One grid runs at a time.
 std::string run_grid(const Kernel& kernel, const Shape& shape, Order order);
 
+using Observer = void (*)(const Shape&);
+
 }  // namespace emulator
+
+// Shows a test each launch from now on.
+extern "C" [[gnu::visibility("default")]] void oar_emulator_observe(emulator::Observer observer);

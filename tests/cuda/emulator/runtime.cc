@@ -40,6 +40,7 @@ struct State {
   std::map<cudaStream_t, int> streams;
   std::map<std::pair<const void*, int>, int> allowed_shared_bytes;  // by kernel and chip
   unsigned launches = 0;
+  emulator::Observer observer = nullptr;
 };
 
 State& state() {
@@ -224,6 +225,7 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t& config, const Kernel& ker
                        config.dynamicSmemBytes};
   return on_stream(config.stream, [&] {
     if (const char* limit = broken_limit(shape, kernel.function)) return fail(limit);
+    if (state().observer != nullptr) state().observer(shape);
     // Seven is prime to the number of launches in a call, so each of them meets every order.
     const auto order = static_cast<Order>(state().launches++ % 7 % 3);
     std::fenv_t callers;
@@ -234,3 +236,5 @@ cudaError_t emulator::launch(const cudaLaunchConfig_t& config, const Kernel& ker
     return failure.empty() ? cudaSuccess : fail(std::move(failure), cudaErrorLaunchFailure);
   });
 }
+
+void oar_emulator_observe(emulator::Observer observer) { state().observer = observer; }

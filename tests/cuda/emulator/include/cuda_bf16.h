@@ -12,4 +12,12 @@ float __bfloat162float(__nv_bfloat16 x);
 __nv_bfloat16 __double2bfloat16(double x);
 inline __nv_bfloat16 __float2bfloat16_rn(float x) { return __double2bfloat16(x); }
 
+struct __nv_bfloat162 {
+  __nv_bfloat16 x, y;
+};
+
+inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
+  return {__double2bfloat16(x), __double2bfloat16(y)};
+}
+
 // NOLINTEND(bugprone-reserved-identifier)

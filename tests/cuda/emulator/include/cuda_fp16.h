@@ -12,4 +12,10 @@ float __half2float(__half x);
 __half __double2half(double x);
 inline __half __float2half_rn(float x) { return __double2half(x); }
 
+struct __half2 {
+  __half x, y;
+};
+
+inline __half2 __floats2half2_rn(float x, float y) { return {__double2half(x), __double2half(y)}; }
+
 // NOLINTEND(bugprone-reserved-identifier)

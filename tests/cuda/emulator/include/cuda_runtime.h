@@ -41,6 +41,9 @@ enum { cudaHostAllocMapped = 2, cudaStreamNonBlocking = 1, cudaEventDisableTimin
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
 
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
 struct uint3 {
   unsigned x, y, z;
 };
@@ -137,15 +140,16 @@ namespace emulator {
 
 // The twins of those in backends/cuda/platform.cuh.
 char* shared_memory();
-void require_packet_aligned(const void* address);
-inline uint4 load_packet(const void* from) {
-  require_packet_aligned(from);
-  return *static_cast<const uint4*>(from);
+void require_aligned(const void* address, int bytes);
+template <class T>
+T& aligned(const void* address) {
+  require_aligned(address, sizeof(T));
+  return *static_cast<T*>(const_cast<void*>(address));
 }
-inline void store_packet(void* to, uint4 packet) {
-  require_packet_aligned(to);
-  *static_cast<uint4*>(to) = packet;
-}
+inline uint4 load_packet(const void* from) { return aligned<uint4>(from); }
+inline uint2 load_half_packet(const void* from) { return aligned<uint2>(from); }
+inline void store_packet(void* to, uint4 packet) { aligned<uint4>(to) = packet; }
+inline void store_half_packet(void* to, uint2 half) { aligned<uint2>(to) = half; }
 void start_copy(void* shared, const void* global, int bytes);
 template <int kBytes>
 void copy_async(void* shared, const void* global) {
@@ -186,6 +190,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   return votes;
 }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 // Fibres change only at barriers and shuffles. There is none for floats, whose sums must repeat.
