@@ -1,6 +1,7 @@
 #include "semantics.h"
 
 #include <cmath>
+#include <regex>
 
 #include "base/error.h"
 #include "conformance/bounds.h"
@@ -68,6 +69,24 @@ void add_outputs(Problem& problem, Layout layout) {
   }
 }
 
+// An asynchronous device reports a bad value later, and by its offset. This gives a host's words.
+std::string in_hosts_words(const Arguments& arguments, const std::string& message) {
+  static const std::regex pattern(R"(an earlier (\w+) on \S+ failed: ((\w+): .*) at offset (-?\d+))");
+  std::smatch parts;
+  if (!std::regex_match(message, parts, pattern) || parts[1] != arguments.op.name) return message;
+  std::string text = parts[2];
+  if (const size_t at = text.find(", got"); text.find("ignore_index") < at) {
+    const OptionsDecl& options = arguments.op.options;
+    text.insert(at, concat(" (", options.read(Shared::kIgnoreIndex, arguments.option_values, 0), ")"));
+  }
+  const Tensor& input = arguments[arguments.op.find_operand(parts[3].str())];
+  const std::byte* address = input.data + std::stoll(parts[4]) * size_of(input.dtype);
+  for (int64_t i = 0; i < input.size(); ++i) {
+    if (input.element(i) == address) return concat(text, " at position ", input.position(i));
+  }
+  return message;
+}
+
 std::map<std::string, List> solve(const Variant& variant, int64_t extra, const OpDecl& op,
                                   const std::map<std::string, Array>& inputs,
                                   const OptionValues& options) {
@@ -93,7 +112,11 @@ std::map<std::string, List> solve(const Variant& variant, int64_t extra, const O
   }
   add_outputs(problem, variant.form.layout);
   const Arguments arguments = problem.bind();
-  run(variant.device, arguments);
+  try {
+    run(variant.device, arguments);
+  } catch (const Error& error) {
+    fail(error.status(), in_hosts_words(arguments, error.what()));
+  }
 
   for (const auto& [i, memory] : before) EXPECT_TRUE(problem.operands[i]->memory() == memory);
   std::map<std::string, List> results;

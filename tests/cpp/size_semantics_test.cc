@@ -45,6 +45,9 @@ TEST_P(SizeSemantics, EverySecondEntry) {
 }
 
 TEST_P(SizeSemantics, OffsetsBeyond32Bits) {
+  if (!builtin_registry().device_named(GetParam().name.c_str()).is_host()) {
+    GTEST_SKIP() << "a copy of the mapping would not be sparse";
+  }
   constexpr int64_t kFar = (int64_t{1} << 31) + 8;
   constexpr size_t kBytes = (kFar + 3) * sizeof(float);
   void* mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,

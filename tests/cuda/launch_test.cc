@@ -1,0 +1,241 @@
+// Holds each shape of launch to the reference, at sizes beyond those of the conformance run, and
+// checks that the shape was indeed reached.
+#include <dlfcn.h>
+#include <oarlock/oarlock.h>
+#include <sys/mman.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "conformance/trial.h"
+#include "emulator/grid.h"
+#include "support.h"
+
+namespace oar::test {
+namespace {
+
+// With clusters and without.
+constexpr const char* kNewChip = "cuda-emulated:0";
+constexpr const char* kOldChip = "cuda-emulated:1";
+
+std::vector<emulator::Shape> launches;
+
+class CudaLaunch : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    ASSERT_EQ(oar_load_plugin(OAR_EMULATED_PLUGIN), OAR_OK) << oar_last_error();
+    void* observe = dlsym(dlopen(OAR_EMULATED_PLUGIN, RTLD_NOW), "oar_emulator_observe");
+    reinterpret_cast<decltype(&oar_emulator_observe)>(observe)(
+        [](const emulator::Shape& shape) { launches.push_back(shape); });
+  }
+
+  static void expect_right(const char* chip, const OpDecl& op, DType dtype, const Case& spec) {
+    launches.clear();
+    const conformance::Target target = {builtin_registry(), chip, nullptr};
+    EXPECT_EQ(conformance::run_trial(target, op, dtype, spec).failure, "")
+        << op.name << " on " << chip;
+  }
+
+  static oar_tensor on_chip(const void* data, oar_dtype dtype, const Dims& shape,
+                            const Dims& strides) {
+    oar_tensor tensor = oar_host_tensor(data, dtype, shape.size(), shape.data());
+    tensor.strides = strides.data();
+    EXPECT_EQ(oar_find_device(kNewChip, &tensor.device), OAR_OK);
+    return tensor;
+  }
+
+  // An emulated chip can use the host's memory, which may be sparse and needs no copy.
+  void SetUp() override {
+    context.workspace = workspace.data();
+    context.workspace_bytes = workspace.size();
+  }
+  std::vector<std::byte> workspace = std::vector<std::byte>(1 << 20);
+  oar_context context = OAR_CONTEXT_INIT;
+};
+
+struct RowShape {
+  const char* name;
+  const char* chip;
+  Dims sizes;
+  int axis;
+  // Of softmax in float32: how many launches, and the first one's shape.
+  size_t launches;
+  unsigned blocks;
+  unsigned threads;
+  unsigned cluster;
+};
+
+const std::vector<RowShape> kRowShapes = {
+    {"a thread for each row", kNewChip, {300, 3}, 1, 1, 2, 256, 1},
+    {"part of a warp", kNewChip, {40, 30}, 1, 1, 2, 256, 1},
+    {"a warp", kNewChip, {9, 301}, 1, 1, 2, 256, 1},
+    {"several warps", kNewChip, {5, 1101}, 1, 1, 2, 256, 1},
+    {"the largest block", kOldChip, {1, 17001}, 1, 1, 1, 512, 1},
+    {"a cluster", kNewChip, {2, 16501}, 1, 1, 8, 256, 4},
+    {"parts, measured and then finished", kOldChip, {2, 18301}, 1, 3, 6, 256, 1},
+    {"columns, a thread each", kNewChip, {21, 270}, 0, 1, 2, 256, 1},
+    {"columns, several warps each", kNewChip, {130, 40}, 0, 1, 2, 256, 1},
+    {"columns in a cluster", kNewChip, {1100, 9}, 0, 1, 8, 256, 8},
+    {"columns in parts", kOldChip, {1100, 9}, 0, 3, 5, 256, 1}};
+
+std::vector<const OpDecl*> row_ops() {
+  std::vector<const OpDecl*> ops;
+  for (const OpDecl& op : all_ops()) {
+    if (op.has_axis() && op.projection < 0 && !op.halves_axis()) ops.push_back(&op);
+  }
+  return ops;
+}
+
+TEST_F(CudaLaunch, ReachesEachShapeOfRows) {
+  for (const RowShape& shape : kRowShapes) {
+    SCOPED_TRACE(shape.name);
+    expect_right(shape.chip, find_op("softmax"), DType::kF32,
+                 {.shape = shape.sizes, .axis = shape.axis, .plain = true});
+    ASSERT_EQ(launches.size(), shape.launches);
+    EXPECT_EQ(launches[0].blocks, shape.blocks);
+    EXPECT_EQ(launches[0].threads, shape.threads);
+    EXPECT_EQ(launches[0].cluster, shape.cluster);
+  }
+}
+
+TEST_F(CudaLaunch, EveryRowOpIsRightInEachShape) {
+  uint64_t seed = 0;
+  for (const RowShape& shape : kRowShapes) {
+    SCOPED_TRACE(shape.name);
+    for (const OpDecl* op : row_ops()) {
+      // Columns in parts cost the reference least, so they get the most draws.
+      const int draws = shape.axis == 0 && shape.sizes[0] > 1000 ? 4 : 2;
+      for (int i = 0; i < draws; ++i, ++seed) {
+        expect_right(shape.chip, *op, i % 2 == 0 ? DType::kF32 : kFloatTypes[seed / 2 % 4],
+                     {.shape = shape.sizes,
+                      .axis = shape.axis,
+                      .layout = seed % 3 == 0 ? Layout::kMisaligned : Layout::kDense,
+                      .values = i % 2 == 0 ? Values::kWide : Values::kEdges,
+                      .plain = i == 0,
+                      .in_place = seed % 5 == 0,
+                      .seed = seed});
+      }
+    }
+  }
+}
+
+TEST_F(CudaLaunch, CutsRowsOf16Bits) {
+  const Case spec = {.shape = {1, 50257}, .axis = 1, .values = Values::kWide, .plain = true};
+  for (const char* op : {"softmax", "cross_entropy"}) {
+    expect_right(kNewChip, find_op(op), DType::kBF16, spec);
+    EXPECT_GE(std::ranges::max(launches, {}, &emulator::Shape::cluster).cluster, 4);
+    expect_right(kOldChip, find_op(op), DType::kF16, spec);
+  }
+}
+
+// Each size is the most that a kind of launch holds, where its shared memory is fullest.
+TEST_F(CudaLaunch, FitsTheLargestTiles) {
+  const OpDecl& op = find_op("logsumexp");
+  expect_right(kOldChip, op, DType::kF64, {.shape = {284, 9}, .axis = 0});
+  EXPECT_EQ(launches.size(), 1);
+  expect_right(kNewChip, op, DType::kF64, {.shape = {5472, 8}, .axis = 0});
+  EXPECT_EQ(launches.size(), 1);
+  expect_right(kNewChip, op, DType::kF64, {.shape = {5473, 8}, .axis = 0});
+  EXPECT_EQ(launches.size(), 3);
+}
+
+TEST_F(CudaLaunch, SumsManyRowsInTwoLevels) {
+  expect_right(kNewChip, find_op("cross_entropy"), DType::kF32,
+               {.shape = {17000, 2}, .axis = 1, .plain = true, .choice = OAR_REDUCTION_SUM});
+  EXPECT_EQ(launches.size(), 3);
+}
+
+// Most cases of the conformance run are too short for packets, and few have lines of whole ones.
+TEST_F(CudaLaunch, EveryPointwiseOpIsRightInPackets) {
+  uint64_t seed = 0;
+  for (const OpDecl& op : all_ops()) {
+    if (op.projection >= 0 || (op.has_axis() && !op.halves_axis())) continue;
+    for (int i = 0; i < 12; ++i, ++seed) {
+      expect_right(kNewChip, op, kFloatTypes[1 + i % 3],
+                   {.shape = {12, 48},
+                    .axis = 1,
+                    .layout = i < 9 ? Layout::kDense : Layout::kRepeated,
+                    .values = i % 2 == 0 ? Values::kWide : Values::kEdges,
+                    .in_place = i % 4 == 0,
+                    .seed = seed});
+    }
+  }
+}
+
+TEST_F(CudaLaunch, SumsMoreElementsThanItHasThreads) {
+  constexpr int64_t kCount = 16000 * 256 * 8 + 1000;
+  const Dims shape = {kCount};
+  const Dims repeated = {0};
+  const Dims none = {};
+  const float zero = 0;
+  float loss = 0;
+  const oar_tensor x = on_chip(&zero, OAR_F32, shape, repeated);
+  const oar_tensor result = on_chip(&loss, OAR_F32, none, none);
+  const oar_loss_options options = {sizeof options, OAR_REDUCTION_SUM};
+  ASSERT_EQ(oar_hinge_loss(&context, &x, &x, &result, nullptr, &options), OAR_OK)
+      << oar_last_error();
+  EXPECT_EQ(loss, kCount);
+}
+
+TEST_F(CudaLaunch, OffsetsBeyond32Bits) {
+  constexpr int64_t kFar = (int64_t{1} << 31) + 8;
+  constexpr int64_t kWidth = 256;
+  constexpr size_t kBytes = (kFar + kWidth) * sizeof(float);
+  void* mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(mapping, MAP_FAILED);
+  auto* x = static_cast<float*>(mapping);
+  const Dims strides = {kFar, 1};
+  for (const int64_t width : {kWidth, int64_t{3}}) {
+    const Dims shape = {2, width};
+    const oar_tensor far = on_chip(x, OAR_F32, shape, strides);
+    std::fill_n(x + kFar, width, -1);
+    ASSERT_EQ(oar_relu(&context, &far, &far), OAR_OK) << oar_last_error();
+    EXPECT_EQ(std::count(x + kFar, x + kFar + width, 0), width);
+    oar_softmax_options options = OAR_SOFTMAX_OPTIONS_INIT;
+    ASSERT_EQ(oar_softmax(&context, &far, nullptr, &far, &options), OAR_OK);
+    EXPECT_FLOAT_EQ(x[kFar + width - 1], 1.0F / width);
+    options.axis = 0;
+    ASSERT_EQ(oar_softmax(&context, &far, nullptr, &far, &options), OAR_OK);
+    EXPECT_FLOAT_EQ(x[kFar + width - 1], 0.5);
+  }
+  munmap(mapping, kBytes);
+}
+
+#ifdef OAR_SANITIZED
+// The plug-in itself is watched, and not only the broken kernels of the emulator's own tests.
+TEST_F(CudaLaunch, TheSanitizerSeesAKernelsOverrun) {
+  const Dims shape = {9};
+  const Dims strides = {1};
+  const std::vector<float> too_short(8);
+  const oar_tensor x = on_chip(too_short.data(), OAR_F32, shape, strides);
+  EXPECT_DEATH(oar_relu(&context, &x, &x), "heap-buffer-overflow");
+}
+#endif
+
+TEST_F(CudaLaunch, ABadLabelSpoilsOnlyItsRow) {
+  const Buffer logits(DType::kF32, {2, 2});
+  std::ranges::fill_n(logits.tensor().data, 4 * sizeof(float), std::byte{0});
+  Buffer target(DType::kI64, {2});
+  target.assign(std::vector<double>{2, 1});
+  const Buffer loss(DType::kF32, {});
+  Buffer gradient(DType::kF32, {2, 2});
+  gradient.assign(std::vector<double>(4, 7));
+  Arguments arguments(
+      find_op("cross_entropy"),
+      std::vector<const oar_tensor*>{logits.view(), target.view(), nullptr, nullptr}, nullptr);
+  arguments.bind_outputs(
+      std::vector<const oar_tensor*>{loss.view(), nullptr, nullptr, gradient.view()});
+  EXPECT_THROW(run({kOldChip, "oarlock"}, arguments), Error);
+  EXPECT_TRUE(std::isnan(loss.get(0)) && std::isnan(gradient.get(0)) &&
+              std::isnan(gradient.get(1)));
+  EXPECT_EQ(gradient.get(2), 0.25);
+  EXPECT_EQ(gradient.get(3), -0.25);
+
+  target.set(0, 0);
+  run({kOldChip, "oarlock"}, arguments);
+  EXPECT_FLOAT_EQ(loss.get(0), std::log(2.0F));
+}
+
+}  // namespace
+}  // namespace oar::test
