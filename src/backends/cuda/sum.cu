@@ -11,17 +11,31 @@ namespace {
 constexpr int kMostThreads = 1024;
 constexpr int kBlockTerms = 16 * kMostThreads;
 
+// A sum and what rounding has taken from it. Equal float64 terms would all round the same way.
+struct Compensated {
+  double sum;
+  double lost;
+
+  OAR_DEVICE double value() const { return std::fabs(sum) < kInfinity ? sum + lost : sum; }
+
+  friend OAR_DEVICE Compensated operator+(Compensated a, Compensated b) {
+    const double sum = a.sum + b.sum;
+    const double of_b = sum - a.sum;
+    return {sum, (a.lost + b.lost) + ((a.sum - (sum - of_b)) + (b.sum - of_b))};
+  }
+};
+
 // Each block stores the sum of its terms, over the divisor. One that is given `as_divisor` fills
 // that instead.
 __global__ void __launch_bounds__(kMostThreads)
     sum_terms(Terms terms, Divisor divisor, View result, Divisor::Numbers* as_divisor) {
   const int64_t first = int64_t{blockIdx.x} * kBlockTerms;
   const int64_t end = lesser(terms.count, first + kBlockTerms);
-  double sum = 0;
+  Compensated own = {0, 0};
   for (int64_t i = first + threadIdx.x; i < end; i += blockDim.x) {
-    sum += load<double>(terms.data, terms.dtype, i);
+    own = own + Compensated{load<double>(terms.data, terms.dtype, i), 0};
   }
-  sum = block_reduce(sum, Add{}, shared_memory());
+  const double sum = block_reduce(own, Add{}, shared_memory()).value();
   if (threadIdx.x != 0) return;
   if (as_divisor != nullptr) {
     *as_divisor = {sum, gradient_factor(sum)};
@@ -33,7 +47,7 @@ __global__ void __launch_bounds__(kMostThreads)
 Grid grid_for(const Terms& terms) {
   const int threads = threads_for(ceil_div(terms.count, 4), kMostThreads);
   return {greater<int64_t>(ceil_div(terms.count, kBlockTerms), 1), threads,
-          block_scratch_bytes<double>(threads)};
+          block_scratch_bytes<Compensated>(threads)};
 }
 
 Terms for_one_block(Call& call, Terms terms) {
