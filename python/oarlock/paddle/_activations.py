@@ -93,7 +93,7 @@ def leaky_relu_(x: Tensor, negative_slope: float = 0.01, name: str | None = None
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """Return `leaky_relu` with one learned slope, or one for each channel."""
     require(weight.ndim <= 1, "weight", "at most one dimension", list(weight.shape))
-    if weight.size == 1:
+    if list(weight.shape) in ([], [1]):
         return _prelu((x, weight.reshape([])), {})
     formats = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
     require(data_format in formats, "data_format", f"one of {', '.join(formats)}", data_format)
@@ -291,6 +291,6 @@ def _gate_and_up(x: Tensor, y: Tensor | None) -> tuple[Tensor, ...]:
         return x, y
     require(bool(shape) and shape[-1] % 2 == 0, "x", "a last axis of even size", shape)
     half = shape[-1] // 2
-    if x.size == 0:  # to `reshape`, a size of 0 means "as before"
+    if 0 in shape:  # to `reshape`, a size of 0 means "as before"
         return x[..., :half], x[..., half:]
     return tuple(x.reshape([*shape[:-1], 2, half]).unbind(-2))

@@ -13,6 +13,7 @@ from oarlock.paddle._conventions import (
     is_worth_an_early_gradient,
     needs_gradient,
     reduced,
+    size_of,
     widened,
 )
 from oarlock.paddle._function import function, require
@@ -65,7 +66,7 @@ def cross_entropy(
 
     # The kernel's class weights are Paddle's for plain labels only, and have no gradient.
     weighs_rows = weight is not None and (is_soft or smoothed or needs_gradient(weight))
-    if reduction == "mean" and divisor is None and input.size > 0:
+    if reduction == "mean" and divisor is None and 0 not in input.shape:
         divisor = labels.mean_divisor(weight, counts_ignored=ignore_index < 0)
     if use_softmax and not weighs_rows:
         count = divisor.detach() if isinstance(divisor, Tensor) else None
@@ -151,7 +152,7 @@ def multi_margin_loss(
 
 def _divided(total: Tensor, divisor: Tensor | float) -> Tensor:
     if isinstance(divisor, Tensor):
-        require(divisor.size == 1, "divisor", "one element", list(divisor.shape))
+        require(size_of(divisor) == 1, "divisor", "one element", list(divisor.shape))
         return total / cast(divisor, total.dtype).reshape([])
     require(divisor > 0, "divisor", "a positive number", divisor)
     return total / divisor

@@ -1,5 +1,6 @@
 """Paddle's rules for dtypes, axes and reductions."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ def needs_gradient(tensor: Tensor | None) -> bool:
         and tensor.dtype in FLOAT_TYPES
         and is_grad_enabled()
     )
+
+
+def size_of(tensor: Tensor) -> int:
+    """`Tensor.size` goes through NumPy, which would show in a small call."""
+    return int(math.prod(tensor.shape))
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
@@ -102,4 +108,4 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
 def is_worth_an_early_gradient(input: Tensor) -> bool:
     """A large gradient should not wait in memory, and a 16-bit one would be rounded twice."""
     size = input.element_size()
-    return bool(size >= 4 and input.size * size <= 32 * 2**20 and input.place.is_cpu_place())
+    return bool(size >= 4 and size_of(input) * size <= 32 * 2**20 and input.place.is_cpu_place())

@@ -5,7 +5,7 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-from oarlock.paddle._conventions import FLOAT_TYPES, cast, resolve_axis, widened
+from oarlock.paddle._conventions import FLOAT_TYPES, cast, resolve_axis, size_of, widened
 from oarlock.paddle._function import require
 from oarlock.paddle._operator import Operator, Options
 
@@ -65,9 +65,9 @@ class Labels:
         if weight is not None:
             total = self.row_weights(weight).sum()
         elif self._is_soft:
-            return int(self.values.size) // self._classes
+            return size_of(self.values) // self._classes
         elif counts_ignored:
-            return int(self.values.size)
+            return size_of(self.values)
         else:
             total = self._kept().sum()
         return total + cast(total == 0, total.dtype)

@@ -12,6 +12,7 @@ from oarlock.paddle._conventions import (
     is_worth_an_early_gradient,
     needs_gradient,
     reduced,
+    size_of,
     widened,
 )
 from oarlock.paddle._function import function, require
@@ -89,11 +90,11 @@ def binary_cross_entropy_with_logits(
     if weight is not None and not _suits_the_kernel(weight, logit):
         losses = _with_logits.weighed_in_paddle((logit, label, None, pos_weight), options, weight)
         return as_loss(reduced(losses, reduction), logit, label, weight, pos_weight)
-    if reduction != "mean" or logit.size == 0:
+    if reduction != "mean" or 0 in logit.shape:
         return _with_logits.of(logit, label, weight, pos_weight, reduction=reduction, **options)
     # The core's mean would leave the ignored elements out. A sum of shares does not.
     real = paddle.float64 if logit.dtype == paddle.float64 else paddle.float32
-    share = 1 / int(logit.size)
+    share = 1 / size_of(logit)
     shares = paddle._C_ops.full([], share, real, logit.place)
     shares = shares if weight is None else cast(weight, real) * shares
     loss = _with_logits.of(logit, label, shares, pos_weight, reduction="sum", **options)
@@ -130,7 +131,7 @@ def sigmoid_focal_loss(
     options = {"alpha": alpha, "gamma": gamma, "reduction": reduction}
     if normalizer is None or not needs_gradient(normalizer):
         return _sigmoid_focal_loss.of(logit, label, normalizer, **options)
-    require(normalizer.size == 1, "normalizer", "one element", list(normalizer.shape))
+    require(size_of(normalizer) == 1, "normalizer", "one element", list(normalizer.shape))
     loss = _sigmoid_focal_loss((logit, label), options, True)
     return as_loss(loss / cast(normalizer, loss.dtype).reshape([]), logit, label)
 

@@ -53,7 +53,7 @@ def record(
 
 
 def _inlet(input: Tensor, number: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
-    if input.size == 0:  # Paddle would drop a hook's empty result
+    if 0 in input.shape:  # Paddle would drop a hook's empty result
         return _C_ops.cast(input, float32).sum()
     inlet = _view(input)
     inlet._register_grad_hook(hook)
