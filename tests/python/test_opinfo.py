@@ -44,7 +44,11 @@ def opinfos():
         name = info.name.removeprefix("nn.functional.")
         if name in FUNCTIONS and any(info.supports_dtype(dtype, "cpu") for dtype in DTYPES):
             found.setdefault(name, []).append(info)
-    return found
+    # Each request for samples looks for a unittest on the stack, slowly, and there is none.
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("common_utils", "opinfo.core"):
+            patch.setattr(f"torch.testing._internal.{module}.extract_test_fn", lambda: None)
+        yield found
 
 
 def samples(infos, dtype):

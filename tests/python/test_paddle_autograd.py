@@ -38,7 +38,7 @@ CALLS = {
         x, LABELS.clip(0), constant(x, 2, [3]), label_smoothing=0.125
     ),
     "shares": lambda m, x: m.binary_cross_entropy_with_logits(x, constant(x, 1)),
-    "two inputs": lambda m, x: m.swiglu(x, logits(x.dtype)),
+    "two inputs": lambda m, x: m.swiglu(x, x.reshape([3, 4]).T),
     "halves": lambda m, x: m.swiglu(x.T),
     "broadcast": lambda m, x: m.mse_loss(x, constant(x, 0.5, [3])),
 }
