@@ -14,4 +14,8 @@ add_executable(example_classifier classifier.cc)
 target_link_libraries(example_classifier PRIVATE oarlock::oarlock)
 add_test(NAME example_classifier COMMAND example_classifier)
 
+add_executable(example_shards shards.c)
+target_link_libraries(example_shards PRIVATE oarlock::oarlock m)
+add_test(NAME example_shards COMMAND example_shards)
+
 add_subdirectory(plugin)

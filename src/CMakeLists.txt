@@ -9,6 +9,7 @@ add_library(oarlock_core OBJECT
   api/library.cc
   api/losses.cc
   api/ops.cc
+  api/shards.cc
   api/status.cc
   base/dtype.cc
   base/error.cc
@@ -25,6 +26,7 @@ add_library(oarlock_core OBJECT
   ops/op.cc
   ops/options.cc
   ops/pointwise_losses.cc
+  ops/shards.cc
   ops/softmax.cc
   runtime/companions.cc
   runtime/cpu_budget.cc

@@ -17,6 +17,7 @@
 #include <oarlock/device.h>
 #include <oarlock/losses.h>
 #include <oarlock/options.h>
+#include <oarlock/shards.h>
 #include <oarlock/types.h>
 
 #ifdef __cplusplus

@@ -10,6 +10,7 @@
 #include <oarlock/device.hpp>
 #include <oarlock/losses.hpp>
 #include <oarlock/options.hpp>
+#include <oarlock/shards.hpp>
 #include <oarlock/types.hpp>
 
 namespace oarlock {

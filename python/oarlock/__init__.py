@@ -122,6 +122,7 @@ from oarlock._rectifiers import (
     threshold,
     threshold_grad,
 )
+from oarlock._shards import merge_shard_stats, shard_backward, shard_stats
 from oarlock._softmax import (
     log_softmax,
     log_softmax_grad,
@@ -193,6 +194,7 @@ __all__ = [
     "logsumexp_grad",
     "margin_ranking_loss",
     "margin_ranking_loss_grad",
+    "merge_shard_stats",
     "mish",
     "mish_grad",
     "mse_loss",
@@ -214,6 +216,8 @@ __all__ = [
     "selu",
     "selu_grad",
     "set_num_threads",
+    "shard_backward",
+    "shard_stats",
     "sigmoid",
     "sigmoid_focal_loss",
     "sigmoid_focal_loss_grad",

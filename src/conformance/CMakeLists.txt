@@ -14,6 +14,8 @@ add_library(oarlock_conformance STATIC
   loss_values.cc
   pointwise_bounds.cc
   problem.cc
+  shard_bounds.cc
+  shard_values.cc
   softmax_bounds.cc
   staging.cc
   trial.cc

@@ -1,8 +1,10 @@
 #include "conformance/draw.h"
 
 #include "base/error.h"
+#include "conformance/shard_values.h"
 #include "conformance/values.h"
 #include "ops/domain.h"
+#include "ops/shards.h"
 
 namespace oar::conformance {
 namespace {
@@ -40,6 +42,7 @@ class Drawer {
     Problem problem = {op_, draw_options(), Operands(op_.operand_count())};
     mixed_types_ = !spec_.plain && random_.chance(0.4);
     if (is_head()) draw_teacher();
+    if (is_shard()) place_shard(op_, spec_, random_, problem.options);
     for (int i = 0; i < op_.input_count(); ++i) {
       const OperandDecl& input = op_.inputs[i];
       if (!draw_wanted(input) && input.optional) continue;
@@ -60,9 +63,11 @@ class Drawer {
 
  private:
   bool is_saved_output(const OperandDecl& input) const {
+    if (is_shard()) return input.name == "shards" || input.name == "stats";
     return forward_.find_operand(input.name) >= forward_.input_count();
   }
 
+  bool is_shard() const { return shards::is_shard_op(op_); }
   bool is_head() const { return op_.projection >= 0; }
   int64_t head_classes() const { return spec_.shape[spec_.shape.size() - 1]; }
 
@@ -140,6 +145,7 @@ class Drawer {
   }
 
   Dims draw_shape(const OperandDecl& input, DType dtype, const OptionValues& options) {
+    if (input.name == "shards") return gathered_shape(op_, spec_, options);
     const Dims& full = spec_.shape;
     const int given = is_head() ? -1 : spec_.axis;
     const int axis = given < 0 ? given + full.size() : given;
@@ -172,7 +178,7 @@ class Drawer {
       }
       return shape;
     }
-    if (extent == Extent::kRowStats) shape.push_back(2);
+    if (extent == Extent::kRowStats) shape.push_back(shards::stat_count(op_, options));
     const bool keepdims = op_.options.read(Shared::kKeepdims, options, 0) != 0;
     for (int d = 0; d < full.size(); ++d) {
       if (d != axis || keepdims) shape.push_back(d == axis ? 1 : full[d]);
@@ -230,6 +236,7 @@ class Drawer {
 
   // Inputs that share a name with an operand of the forward op are that operand.
   void fill_inputs(const Registry& registry, const Problem& problem) {
+    if (is_shard()) return fill_shard_inputs(registry, problem, spec_, random_);
     ValueSource source(forward_, problem.options, spec_, dtype_, random_);
     Problem forward = {forward_, problem.options, Operands(forward_.operand_count())};
     for (int i = 0; i < op_.input_count(); ++i) {

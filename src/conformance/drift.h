@@ -68,6 +68,15 @@ struct Drift {
   Real flushed_;
 };
 
+// Of Σ p log p.
+inline Real entropy_error(const Drift& drift) {
+  Real error = sum_of_sizes(drift.softmax.p, drift.log_p);
+  for (size_t j = 0; j < drift.log_p.size(); ++j) {
+    if (!std::isinf(drift.softmax.log_p[j])) error -= drift.p(j) * drift.softmax.log_p[j];
+  }
+  return error;
+}
+
 // Writes the bound of each class of one row.
 template <class Bound>
 void set_row(const Analysis& analysis, int output, int64_t row, Bound bound) {

@@ -178,15 +178,6 @@ void linear_cross_entropy(const Analysis& analysis) {
   gradients.write();
 }
 
-// Of Σ p log p.
-Real entropy_error(const Drift& drift) {
-  Real error = sum_of_sizes(drift.softmax.p, drift.log_p);
-  for (size_t j = 0; j < drift.log_p.size(); ++j) {
-    if (!std::isinf(drift.softmax.log_p[j])) error -= drift.p(j) * drift.softmax.log_p[j];
-  }
-  return error;
-}
-
 // The distance to the farthest class that rounding may put first.
 Real argmax_error(const Drift& drift, Real argmax) {
   Real distance = 0;

@@ -13,6 +13,7 @@ set(sources
   lowering/head.cc
   lowering/lowering.cc
   lowering/primitives.cc
+  lowering/shards.cc
   lowering/softmax.cc
   openvino.cc
   options.cc

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "layout/overlap.h"
+#include "ops/shards.h"
 
 namespace oar {
 namespace {
@@ -128,7 +129,7 @@ Dims Arguments::expected_shape(int operand) const {
   }
   const bool keepdims = op.options.read(Shared::kKeepdims, option_values, 0) != 0;
   Dims rows;
-  if (resolved == Extent::kRowStats) rows.push_back(2);
+  if (resolved == Extent::kRowStats) rows.push_back(shards::stat_count(op, option_values));
   for (int d = 0; d < full.size(); ++d) {
     if (d != axis) {
       rows.push_back(full[d]);

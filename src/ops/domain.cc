@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "ops/shards.h"
 
 namespace oar {
 namespace {
@@ -16,7 +17,7 @@ std::string value_text(double value, DType dtype) {
 }
 
 void check_labels(const Arguments& arguments, std::string_view name, const Tensor& labels) {
-  const int64_t classes = arguments.classes();
+  const int64_t classes = shards::total_classes(arguments);
   const int64_t ignored =
       arguments.op.options.read(Shared::kIgnoreIndex, arguments.option_values, 0);
   for (int64_t i = 0; i < labels.size(); ++i) {

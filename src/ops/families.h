@@ -12,6 +12,7 @@ void declare_cross_entropy(std::vector<OpDecl>& ops);
 void declare_pointwise_losses(std::vector<OpDecl>& ops);
 void declare_class_losses(std::vector<OpDecl>& ops);
 void declare_head(std::vector<OpDecl>& ops);
+void declare_shards(std::vector<OpDecl>& ops);
 
 // A divisor, as an option or as a tensor, comes once and needs the mean. Throws Error.
 void check_divisor(double option, bool tensor_given, int64_t reduction);

@@ -22,6 +22,7 @@ const std::vector<OpDecl>& all_ops() {
     declare_pointwise_losses(*list);
     declare_class_losses(*list);
     declare_head(*list);
+    declare_shards(*list);
     int index = 0;
     for (OpDecl& op : *list) {
       op.index = index++;

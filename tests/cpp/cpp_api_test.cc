@@ -87,6 +87,25 @@ struct Named {
             .teacher_indices = (*this)("teacher_indices"),
             .mask = (*this)("mask")};
   }
+  oarlock::ShardOptions shard() const {
+    return {.axis = axis(),
+            .first_class = option<int64_t>("first_class"),
+            .total_classes = option<int64_t>("total_classes"),
+            .ignore_index = option<int64_t>("ignore_index"),
+            .label_smoothing = option<double>("label_smoothing"),
+            .logit_scale = option<double>("logit_scale"),
+            .softcap = option<double>("softcap"),
+            .z_loss = option<double>("z_loss"),
+            .scores = option<bool>("scores"),
+            .weight = (*this)("weight")};
+  }
+  oarlock::MergeShardStatsOptions merge() const {
+    return {.axis = axis(),
+            .ignore_index = option<int64_t>("ignore_index"),
+            .z_loss = option<double>("z_loss"),
+            .scores = option<bool>("scores"),
+            .target = (*this)("target")};
+  }
 
   const Problem& problem;
 };
@@ -206,6 +225,10 @@ TEST(CppApi, EachFunctionReachesItsOp) {
       CALL(token_scores_grad, t("upstream"), t("input"), t("linear_weight"), t("target"),
            t("grad_input"), t("grad_linear_weight"), t.token_scores(), t("stats"),
            t("entropy_upstream"), t("grad_linear_bias")),
+      CALL(shard_stats, t("logits"), t("target"), t("stats"), t.shard()),
+      CALL(merge_shard_stats, t("shards"), t("stats"), t.merge(), t("loss")),
+      CALL(shard_backward, t("upstream"), t("logits"), t("target"), t("stats"), t("grad_logits"),
+           t.shard(), t("entropy_upstream")),
       CALL(linear_kl_div, t("input"), t("linear_weight"), t("loss"), t.linear_kl_div(),
            {t("grad_input"), t("grad_linear_weight")}),
       CALL(linear_kl_div_grad, t("upstream"), t("input"), t("linear_weight"), t("grad_input"),
@@ -245,6 +268,8 @@ TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::ThresholdOptions>("threshold"));
   EXPECT_TRUE(has_defaults_of<oarlock::GluOptions>("glu"));
   EXPECT_TRUE(has_defaults_of<oarlock::SoftminOptions>("softmin"));
+  EXPECT_TRUE(has_defaults_of<oarlock::ShardOptions>("shard_stats"));
+  EXPECT_TRUE(has_defaults_of<oarlock::MergeShardStatsOptions>("merge_shard_stats"));
   EXPECT_TRUE(has_defaults_of<oarlock::SoftmaxOptions>("softmax"));
   EXPECT_TRUE(has_defaults_of<oarlock::LogSoftmaxOptions>("log_softmax"));
   EXPECT_TRUE(has_defaults_of<oarlock::LogsumexpOptions>("logsumexp"));

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "ops/shards.h"
 #include "support.h"
 
 namespace oar::test {
@@ -39,6 +40,7 @@ TEST(Declarations, GradientsLinkToTheirForwardOp) {
   using Kind = GradientLink::Kind;
   for (const OpDecl& op : all_ops()) {
     SCOPED_TRACE(op.name);
+    if (shards::is_shard_op(op)) continue;  // test_shards.py ties these to each other
     const OpDecl& forward = conformance::forward_of(op);
     if (&forward == &op) {
       EXPECT_EQ(&conformance::forward_of(find_op(op.gradient)), &op);
@@ -134,6 +136,9 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
                                                 PAIR(log_loss),
                                                 PAIR(linear_cross_entropy),
                                                 PAIR(token_scores),
+                                                ENTRY(shard_stats),
+                                                ENTRY(merge_shard_stats),
+                                                ENTRY(shard_backward),
                                                 PAIR(linear_kl_div)};
   oar_context context = OAR_CONTEXT_INIT;
   context.device = "reference";

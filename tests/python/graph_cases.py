@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import oarlock
 from oarlock import _core
 from oarlock._core import Extent, LinkKind, TypeRule
 from oarlock.graph import Graph
@@ -146,4 +147,49 @@ def graph_of(op, dtype="float32", every_case=True):
         case("smallest").add([4] if declared.projection >= 0 else [], reduction="sum")
     if declared.projection < 0:
         case("special values").add([len(SPECIAL), 2], special=True, reduction="none")
+    return graph, inputs
+
+
+def graph_of_shards():
+    """The ops on shards have no gradient op, and their inputs must fit each other."""
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.standard_normal((6, 9)).astype(np.float32)
+    logits[0, 3:7], logits[1, 4], logits[2, 4] = -np.inf, 25, np.nan  # masked, confident, undefined
+    logits[3, [3, 5, 8]], logits[4] = 9, -np.inf  # a tie, and no class at all
+    labels, own = np.array([0, 4, 1, 6, 8, -100]), slice(3, 7)
+    soft, weight = rng.random((2, 6, 9), np.float32)
+    graph, inputs = Graph(), {}
+
+    def given(array):
+        inputs[name := f"input {len(inputs)}"] = np.ascontiguousarray(array)
+        return graph.input(name, array.shape, array.dtype)
+
+    every = {
+        name: OPTIONS[name] for name in ("label_smoothing", "logit_scale", "softcap", "z_loss")
+    }
+    cases = {"plain": (labels, {}), "scores": (labels, {"scores": True}), "soft": (soft, every)}
+    for label, (target, chosen) in cases.items():
+        options = chosen | {"total_classes": 9}
+        merging = {name: options[name] for name in ("scores", "z_loss") if name in options}
+
+        def shard(part, target=target):
+            if target is labels:
+                return {"logits": logits[:, part], "target": labels}
+            return {"logits": logits[:, part], "target": soft[:, part], "weight": weight[0, part]}
+
+        parts = (slice(0, 3), own, slice(7, 9))
+        stats = [oarlock.shard_stats(**shard(p), first_class=p.start, **options) for p in parts]
+        values = {name: given(array) for name, array in shard(own).items()}
+        options["first_class"] = own.start
+        graph.output(f"{label} stats", graph.op("shard_stats", **values, **options))
+        gathered = [given(np.concatenate(stats)), *([values["target"]] if target is labels else [])]
+        merged, loss = graph.op(
+            "merge_shard_stats", *gathered, outputs=["stats", "loss"], **merging
+        )
+        graph.output(f"{label} merged", merged)
+        graph.output(f"{label} loss", loss)
+        values |= {"upstream": given(weight[:, 0]), "stats": merged}
+        if "scores" in options:
+            values["entropy_upstream"] = given(weight[:, 1])
+        graph.output(f"{label} gradient", graph.op("shard_backward", **values, **options))
     return graph, inputs

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("onnx")
 
 from engines import ENGINES, LOWERED, each_engine, on_openvino
-from graph_cases import FORWARD_OPS, graph_of
+from graph_cases import FORWARD_OPS, graph_of, graph_of_shards
 
 from oarlock import _core
 from oarlock.graph import Graph
@@ -34,6 +34,11 @@ def test_every_op_agrees_with_the_reference(op, run):
     assert_agrees(run, *graph_of(op), "float32")
 
 
+@each_engine
+def test_the_ops_on_shards_agree_with_the_reference(run):
+    assert_agrees(run, *graph_of_shards(), "float32")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("engine", "dtype"),
@@ -46,7 +51,8 @@ def test_other_dtypes(op, engine, dtype):
 
 def test_those_cases_lower_every_op():
     """An op without a rule fails to export."""
-    functions = (function for op in FORWARD_OPS for function in graph_of(op)[0].to_onnx().functions)
+    graphs = [*(graph_of(op)[0] for op in FORWARD_OPS), graph_of_shards()[0]]
+    functions = (function for graph in graphs for function in graph.to_onnx().functions)
     assert {re.sub(r"__\d+$", "", function.name) for function in functions} >= set(_core.ops)
 
 

@@ -25,6 +25,8 @@ set(sources
   head/scratch.cc
   map.cc
   pointwise_losses.cc
+  shard_merge.cc
+  shards.cc
   softmax.cc
   tasks.cc
   transfer.cc)

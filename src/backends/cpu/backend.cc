@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cpu/shard_merge.h"
 #include "backends/cpu/targets.h"
 #include "base/error.h"
 
@@ -22,7 +23,7 @@ std::vector<Provider> runnable_providers() {
     if (kTargets[i].highway_bit != 0 && (runnable & kTargets[i].highway_bit) == 0) continue;
     Provider& provider = providers.emplace_back(Provider{kTargets[i].name, {}});
     for (const KernelFamily& family :
-         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kHead}) {
+         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kHead, kShards}) {
       family[i](provider.kernels);
     }
   }

@@ -12,5 +12,6 @@ void add_elementwise_losses(Kernels& kernels);
 void add_softmax(Kernels& kernels);
 void add_cross_entropy(Kernels& kernels);
 void add_class_losses(Kernels& kernels);
+void add_shards(Kernels& kernels);
 
 }  // namespace oar::cuda

@@ -22,6 +22,7 @@ set(OARLOCK_CUDA_SOURCES
   prelu_grad.cu
   row_loss.cu
   runtime.cc
+  shards.cu
   softmax.cu
   sum.cu
   tiling.cu

@@ -10,4 +10,5 @@ target_sources(oarlock_core PRIVATE
   loss_terms.cc
   pointwise_losses.cc
   rectifiers.cc
+  shards.cc
   softmax.cc)

@@ -16,6 +16,7 @@ const Definitions& definitions() {
     define_pointwise_losses(*list);
     define_class_losses(*list);
     define_head(*list);
+    define_shards(*list);
     return list;
   }();
   return *ops;

@@ -18,6 +18,7 @@ void define_cross_entropy(Definitions& ops);
 void define_pointwise_losses(Definitions& ops);
 void define_class_losses(Definitions& ops);
 void define_head(Definitions& ops);
+void define_shards(Definitions& ops);
 
 // The gradient that a sum passes to its terms when it is divided by `divisor`.
 inline Real share_of(Real upstream, Real divisor) {

@@ -2,15 +2,12 @@
 
 // NOLINTBEGIN(bugprone-unchecked-optional-access): only an op with labels asks for them
 namespace oar::graph::lowering {
-namespace {
 
 Expr transformed(const Call& call, const Expr& x) {
   const Expr z = scaled(x, call.real("logit_scale", 1));
   const double cap = call.real("softcap");
   return cap == 0 ? z : select(abs(x) < kInfinity, cap * tanh(z / cap), x);
 }
-
-}  // namespace
 
 Target::Target(const Call& call, const Rows& rows) : call_(call), rows_(rows) {
   if (is_float(call.raw("target").dtype())) return;

@@ -5,6 +5,9 @@
 
 namespace oar::graph::lowering {
 
+// The logits under the call's scale and cap.
+Expr transformed(const Call& call, const Expr& x);
+
 // A call's labels or soft targets, with their weights and what the loss is divided by.
 class Target {
  public:

@@ -1,0 +1,23 @@
+// The scalar part of the ops on shards. Every instruction set shares it, and so merges to the same
+// bits.
+#pragma once
+
+#include <cmath>
+
+#include "backends/cpu/targets.h"
+#include "backends/cpu/view.h"
+#include "ops/shards.h"
+
+namespace oar::cpu {
+
+#define OAR_SCALAR inline
+#include "formulas/shard_stats.inc"
+#undef OAR_SCALAR
+
+void store_stats(const ShardStats& stats, bool scores, const View& to, int64_t row);
+
+oar_status merge_shard_stats(const KernelCall& call);
+
+extern const KernelFamily kShards;
+
+}  // namespace oar::cpu
