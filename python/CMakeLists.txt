@@ -13,6 +13,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/memory.cc
   binding/module.cc
   binding/options.cc
+  binding/product.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph

@@ -12,6 +12,7 @@
 #include "binding/device_tensor.h"
 #include "binding/dlpack.h"
 #include "binding/graph.h"
+#include "binding/product.h"
 #include "conformance/conformance.h"
 #include "runtime/driver.h"
 #include "runtime/plugin_loader.h"
@@ -125,6 +126,7 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_device_tensor(module);
   bind_check(module);
+  bind_product(module);
   module.attr("version") = oar_version();
   module.attr("max_threads") = oar::kMaxThreads;
   module.def("get_num_threads", oar::pool_threads);

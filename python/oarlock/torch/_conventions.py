@@ -29,6 +29,11 @@ def is_autocast(input: Tensor) -> bool:
     )
 
 
+def is_dtensor(value: object) -> bool:
+    """By name, since importing the class takes a second."""
+    return type(value).__name__ == "DTensor"
+
+
 def is_cuda_autocast(input: Tensor) -> bool:
     """There PyTorch also makes the softmax family float32."""
     return isinstance(input, Tensor) and input.is_cuda and is_autocast(input)

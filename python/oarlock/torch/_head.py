@@ -1,20 +1,23 @@
 """The language-model head: results from hidden states, without the logits."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import as_factor, is_autocast
+from oarlock.torch._conventions import as_factor, is_autocast, is_dtensor
 from oarlock.torch._direct import Options
 from oarlock.torch._early import EarlyOperator
 from oarlock.torch._losses import CROSS_ENTROPY
 from oarlock.torch._operator import Operator
 
-_linear_cross_entropy = EarlyOperator("linear_cross_entropy")
-_token_scores = Operator("token_scores")
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+LINEAR_CROSS_ENTROPY = EarlyOperator("linear_cross_entropy")
+TOKEN_SCORES = Operator("token_scores")
 _linear_kl_div = EarlyOperator("linear_kl_div")
 
 
@@ -42,12 +45,16 @@ def linear_cross_entropy(
     z_loss: float = 0.0,
     divisor: Tensor | float | None = None,
     scratch_bytes: int = 0,
+    group: "ProcessGroup | None" = None,
 ) -> Tensor:
     """Return `cross_entropy` of input @ linear_weight.T + linear_bias, with its extra options.
 
     `input` may have any leading dimensions, and `options` is ignored. `scratch_bytes` caps the
     working memory; 0 is the device's default. A target of probabilities, or a weight of more than
     two dimensions, needs the logits in full and has no such cap.
+
+    With `group`, `linear_weight` and `linear_bias` hold this rank's classes, in rank order. A
+    DTensor that is sharded on the classes needs no `group`. See docs/sharding.md.
     """
     soft = isinstance(target, Tensor) and target.is_floating_point()
     if soft and ignore_index is not None:
@@ -69,11 +76,16 @@ def linear_cross_entropy(
         "z_loss": z_loss,
         "divisor": divisor if divisor_tensor is None else None,
     }
-    if soft or (isinstance(linear_weight, Tensor) and linear_weight.dim() > 2):
+    if group is not None or is_dtensor(linear_weight):
+        from oarlock.torch import _sharded
+
+        values["scratch_bytes"] = scratch_bytes
+        return _sharded.linear_cross_entropy(inputs, values, group)
+    if needs_logits(inputs):
         return _through_logits(inputs, values)
     values["scratch_bytes"] = scratch_bytes
     inputs = (as_factor(input), as_factor(linear_weight), *inputs[2:])
-    return _linear_cross_entropy.loss(inputs, values, is_autocast(inputs[0]))
+    return LINEAR_CROSS_ENTROPY.loss(inputs, values, is_autocast(inputs[0]))
 
 
 def token_scores(
@@ -86,6 +98,7 @@ def token_scores(
     logit_scale: float = 1.0,
     softcap: float | None = None,
     scratch_bytes: int = 0,
+    group: "ProcessGroup | None" = None,
 ) -> TokenScores:
     """Return each token's `logprob` of its target, `entropy` and `argmax`.
 
@@ -98,10 +111,15 @@ def token_scores(
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
     }
+    if group is not None or is_dtensor(linear_weight):
+        from oarlock.torch import _sharded
+
+        local = (input, linear_weight, target, linear_bias)
+        return TokenScores(*_sharded.token_scores(local, options, group))
     input = as_factor(input)
     inputs = (input, as_factor(linear_weight), target, linear_bias)
     wanted = (True, True, True, False)
-    logprob, entropy, argmax, _ = _token_scores.run(inputs, options, wanted, is_autocast(input))
+    logprob, entropy, argmax, _ = TOKEN_SCORES.run(inputs, options, wanted, is_autocast(input))
     return TokenScores(logprob, entropy, argmax)
 
 
@@ -143,15 +161,10 @@ def linear_kl_div(
 
 def _through_logits(inputs: tuple[Any, ...], options: Options) -> Tensor:
     """A product and `cross_entropy`, with the arithmetic and the loss's type of the fused op."""
-    _linear_cross_entropy.check_types(inputs)
+    LINEAR_CROSS_ENTROPY.check_types(inputs)
     input, linear_weight, target, linear_bias, weight, divisor = inputs
-    _check_product(input, linear_weight, linear_bias)
-    compute = torch.promote_types(input.dtype, torch.float32)
-    matrix = linear_weight.flatten(0, -2).to(compute)
-    bias = None if linear_bias is None else linear_bias.flatten().to(compute)
-    with torch.autocast("cpu" if input.is_meta else input.device.type, enabled=False):
-        product = F.linear(input.to(compute), matrix, bias)
-    logits = torch.unflatten(product, -1, linear_weight.shape[:-1])
+    check_product("linear_cross_entropy", input, linear_weight, linear_bias)
+    logits = full_logits(input, linear_weight, linear_bias)
     options = {**options, "axis": input.dim() - 1}
     wanted = (True, False, False, False)
     try:
@@ -159,13 +172,34 @@ def _through_logits(inputs: tuple[Any, ...], options: Options) -> Tensor:
     except (ArgumentError, ArgumentTypeError) as error:
         error.args = ("linear_" + str(error).replace("for input of", "for logits of"),)
         raise
+    return narrowed(loss, inputs)
+
+
+def needs_logits(inputs: tuple[Any, ...]) -> bool:
+    _, linear_weight, target = inputs[:3]
+    soft = isinstance(target, Tensor) and target.is_floating_point()
+    return soft or (isinstance(linear_weight, Tensor) and linear_weight.dim() > 2)
+
+
+def full_logits(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> Tensor:
+    compute = torch.promote_types(input.dtype, torch.float32)
+    matrix = linear_weight.flatten(0, -2).to(compute)
+    bias = None if linear_bias is None else linear_bias.flatten().to(compute)
+    with torch.autocast("cpu" if input.is_meta else input.device.type, enabled=False):
+        product = F.linear(input.to(compute), matrix, bias)
+    return torch.unflatten(product, -1, linear_weight.shape[:-1])
+
+
+def narrowed(loss: Tensor, inputs: tuple[Any, ...]) -> Tensor:
+    input = inputs[0]
     floats = [t for t in inputs[:-1] if t is not None and t.is_floating_point()]
     mixed = any(tensor.dtype != input.dtype for tensor in floats)
     return loss if mixed or is_autocast(input) else loss.to(input.dtype)
 
 
-def _check_product(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
-    name = "linear_cross_entropy"
+def check_product(
+    name: str, input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None
+) -> None:
     operands = {"input": input, "linear_weight": linear_weight, "linear_bias": linear_bias}
     for argument, tensor in operands.items():
         if tensor is not None and not tensor.is_floating_point():

@@ -1,11 +1,14 @@
 """Losses. Under autocast they are float32, and 16-bit inputs are read without a copy."""
 
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from torch import Tensor
 
-from oarlock.torch._conventions import as_float, is_autocast, legacy_reduction
+from oarlock.torch._conventions import as_float, is_autocast, is_dtensor, legacy_reduction
 from oarlock.torch._early import EarlyOperator
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 
 def _is_worth_an_early_gradient(input: Tensor) -> bool:
@@ -42,6 +45,7 @@ def cross_entropy(
     z_loss: float = ...,
     divisor: Tensor | float | None = ...,
     return_softmax: Literal[False] = ...,
+    group: "ProcessGroup | None" = ...,
 ) -> Tensor: ...
 
 
@@ -66,6 +70,7 @@ def cross_entropy(  # type: ignore[misc]
     z_loss: float = 0.0,
     divisor: Tensor | float | None = None,
     return_softmax: bool = False,
+    group: "ProcessGroup | None" = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Return the cross-entropy of logits against labels or probabilities, with classes on dim 1.
 
@@ -75,6 +80,8 @@ def cross_entropy(  # type: ignore[misc]
         z_loss: adds z_loss * logsumexp(z)**2 for each kept row.
         divisor: what the mean divides by instead, as a number or a one-element tensor.
         return_softmax: return the loss and the probabilities, both differentiable.
+        group: `input` holds this rank's classes, in rank order. A DTensor that is sharded on the
+            classes needs no `group`. See docs/sharding.md.
     """
     unbatched = isinstance(input, Tensor) and input.dim() < 2
     if unbatched and isinstance(target, Tensor) and not target.is_floating_point():
@@ -90,13 +97,15 @@ def cross_entropy(  # type: ignore[misc]
         "z_loss": z_loss,
         "divisor": divisor if divisor_tensor is None else None,
     }
+    inputs = (input, target, weight, divisor_tensor)
     loss: Tensor
-    loss, softmax, _, _ = CROSS_ENTROPY.run(
-        (input, target, weight, divisor_tensor),
-        options,
-        (True, bool(return_softmax), False, False),
-        is_autocast(input),
-    )
+    if group is not None or is_dtensor(input):
+        from oarlock.torch import _sharded
+
+        loss, softmax = _sharded.cross_entropy(inputs, options, bool(return_softmax), group)
+    else:
+        wanted = (True, bool(return_softmax), False, False)
+        loss, softmax, _, _ = CROSS_ENTROPY.run(inputs, options, wanted, is_autocast(input))
     return (loss, softmax) if return_softmax else loss
 
 

@@ -14,5 +14,7 @@ Backend backend() {
 }
 
 std::unique_ptr<Glue> glue(std::string_view /*provider*/) { return nullptr; }
+void add_product(std::string_view, const oar_executor&, const Tensor&, const Tensor&, const Tensor&,
+                 std::byte*) {}
 
 }  // namespace oar::cpu

@@ -186,7 +186,50 @@ void accumulate(const Engine& engine, const MatrixView& tile, bool by_row, doubl
 
 class CpuGlue final : public Glue {
  public:
-  explicit CpuGlue(size_t target) : engine_for_(head::kEngines[target]) {}
+  explicit CpuGlue(std::string_view provider)
+      : engine_for_(head::kEngines[std::ranges::find(kTargets, provider, &Target::name) -
+                                   kTargets.begin()]) {}
+
+  void multiply(const oar_executor& executor, const Tensor& a, const Tensor& b, const Tensor& y,
+                std::byte* workspace, head::Store store) const {
+    if (y.size() == 0) return;
+    const Engine& engine = engine_for_(y.dtype);
+    const int last = y.rank() - 1;
+    const Merged<2> rows({&a, &y}, [&](int d) { return d != last; });
+    const MatrixView right = matrix_of(b, 0, b.shape[0], b.shape[1], b.strides[0], b.strides[1]);
+    for (int64_t column = 0; column < right.columns; column += kPanelColumns) {
+      const int64_t width = std::min(kPanelColumns, right.columns - column);
+      // Once even without depth, to store the zeros.
+      for (int64_t k = 0; k == 0 || k < right.rows; k += kPanelDepth) {
+        const int64_t depth = std::min(kPanelDepth, right.rows - k);
+        const MatrixView panel = pack(
+            engine, executor, right.row_range(k, depth).column_range(column, width), workspace);
+        for (int64_t line = 0; line < rows.lines(); ++line) {
+          const MatrixView left = matrix_of(a, rows.offset(0, line) + k * a.strides[last],
+                                            rows.length(), depth, rows.stride(0), a.strides[last]);
+          const MatrixView result =
+              matrix_of(y, rows.offset(1, line) + column * y.strides[last], rows.length(), width,
+                        rows.stride(1), y.strides[last]);
+          MatrixView sums = result;
+          sums.column_stride = 1;
+          if (needs_sums(y)) {
+            const int64_t before = line * rows.length() * width * size_of(engine.dtype);
+            sums = {workspace + panel_bytes(b, y) + before,
+                    engine.dtype,
+                    rows.length(),
+                    width,
+                    width,
+                    1};
+          }
+          engine.multiply(executor, left, panel, sums, k == 0 ? store : head::Store::kAdd);
+          if (!needs_sums(y) || k + depth < right.rows) continue;
+          in_parallel(executor, rows.length(), width, [&](int64_t row) {
+            engine.copy(sums.row_range(row, 1), result.row_range(row, 1));
+          });
+        }
+      }
+    }
+  }
 
  private:
   // The part of b that is packed at a time.
@@ -264,8 +307,8 @@ class CpuGlue final : public Glue {
     return y.dtype != compute_type(y.dtype) || (y.shape[last] > 1 && y.strides[last] != 1);
   }
 
-  int64_t panel_bytes(const Tensor& b) const {
-    const Engine& engine = engine_for_(b.dtype);
+  int64_t panel_bytes(const Tensor& b, const Tensor& y) const {
+    const Engine& engine = engine_for_(y.dtype);
     const int64_t columns = round_up(std::min(b.shape[1], kPanelColumns), engine.strip);
     return round_up(
         std::clamp<int64_t>(b.shape[0], 1, kPanelDepth) * columns * size_of(engine.dtype),
@@ -275,50 +318,17 @@ class CpuGlue final : public Glue {
   size_t product_bytes(const Tensor& b, const Tensor& y) const override {
     if (y.size() == 0) return 0;
     const int64_t sums = y.size() / b.shape[1] * std::min(b.shape[1], kPanelColumns);
-    return panel_bytes(b) + (needs_sums(y) ? sums * size_of(compute_type(y.dtype)) : 0);
+    return panel_bytes(b, y) + (needs_sums(y) ? sums * size_of(compute_type(y.dtype)) : 0);
   }
 
   void multiply(const oar_executor& executor, const Tensor& a, const Tensor& b, const Tensor& y,
                 std::byte* workspace) const override {
-    if (y.size() == 0) return;
-    const Engine& engine = engine_for_(y.dtype);
-    const int last = y.rank() - 1;
-    const Merged<2> rows({&a, &y}, [&](int d) { return d != last; });
-    const MatrixView right = matrix_of(b, 0, b.shape[0], b.shape[1], b.strides[0], b.strides[1]);
-    for (int64_t column = 0; column < right.columns; column += kPanelColumns) {
-      const int64_t width = std::min(kPanelColumns, right.columns - column);
-      // Once even without depth, to store the zeros.
-      for (int64_t k = 0; k == 0 || k < right.rows; k += kPanelDepth) {
-        const int64_t depth = std::min(kPanelDepth, right.rows - k);
-        const MatrixView panel =
-            pack(executor, right.row_range(k, depth).column_range(column, width), workspace);
-        for (int64_t line = 0; line < rows.lines(); ++line) {
-          const MatrixView left = matrix_of(a, rows.offset(0, line) + k * a.strides[last],
-                                            rows.length(), depth, rows.stride(0), a.strides[last]);
-          const MatrixView result =
-              matrix_of(y, rows.offset(1, line) + column * y.strides[last], rows.length(), width,
-                        rows.stride(1), y.strides[last]);
-          MatrixView sums = result;
-          sums.column_stride = 1;
-          if (needs_sums(y)) {
-            const int64_t before = line * rows.length() * width * size_of(engine.dtype);
-            sums = {
-                workspace + panel_bytes(b) + before, engine.dtype, rows.length(), width, width, 1};
-          }
-          engine.multiply(executor, left, panel, sums,
-                          k == 0 ? head::Store::kOverwrite : head::Store::kAdd);
-          if (!needs_sums(y) || k + depth < right.rows) continue;
-          in_parallel(executor, rows.length(), width, [&](int64_t row) {
-            engine.copy(sums.row_range(row, 1), result.row_range(row, 1));
-          });
-        }
-      }
-    }
+    multiply(executor, a, b, y, workspace, head::Store::kOverwrite);
   }
 
   // Into strips, the last of which is filled up with zeros.
-  MatrixView pack(const oar_executor& executor, const MatrixView& from, std::byte* to) const {
-    const Engine& engine = engine_for_(from.dtype);
+  static MatrixView pack(const Engine& engine, const oar_executor& executor, const MatrixView& from,
+                         std::byte* to) {
     const int64_t strip = engine.strip;
     const MatrixView panel = {to, engine.dtype, from.rows,        from.columns, strip,
                               1,  strip,        from.rows * strip};
@@ -338,8 +348,12 @@ class CpuGlue final : public Glue {
 }  // namespace
 
 std::unique_ptr<Glue> glue(std::string_view provider) {
-  const auto target = std::ranges::find(kTargets, provider, &Target::name);
-  return std::make_unique<CpuGlue>(target - kTargets.begin());
+  return std::make_unique<CpuGlue>(provider);
+}
+
+void add_product(std::string_view provider, const oar_executor& executor, const Tensor& a,
+                 const Tensor& b, const Tensor& y, std::byte* workspace) {
+  CpuGlue(provider).multiply(executor, a, b, y, workspace, head::Store::kAdd);
 }
 
 }  // namespace oar::cpu

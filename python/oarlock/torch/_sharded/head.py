@@ -1,0 +1,242 @@
+"""The head, with the rows of its weight split over the ranks.
+
+A reduced loss makes its gradients in the forward pass, in three products: each chunk's logits wait
+for that chunk's collective. Any other result needs one collective for all tokens, and its backward
+pass makes the logits again.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from oarlock import _core
+from oarlock._errors import ArgumentError
+from oarlock.torch import _head
+from oarlock.torch._conventions import as_factor, is_autocast
+from oarlock.torch._direct import Options
+from oarlock.torch._sharded import loss
+from oarlock.torch._sharded.group import add_up, agree, sharing_failure
+from oarlock.torch._sharded.layer import Layer, Tokens
+from oarlock.torch._sharded.rows import (
+    ARGMAX_HIGH,
+    ARGMAX_LOW,
+    ARGMAX_RADIX,
+    ENTROPY,
+    Reduction,
+    Rows,
+    check_shape,
+    needs_gradient,
+    refuse_second_derivative,
+    stand_in,
+    terms_of,
+)
+
+Factors = tuple[Tensor, Tensor, Tensor | None]  # the input, the weight and the bias
+Gradients = list[Tensor | None]
+
+
+def linear_cross_entropy(inputs: tuple[Any, ...], options: Options, group: ProcessGroup) -> Tensor:
+    if _head.needs_logits(inputs):
+        return _through_logits(inputs, options, group)
+    call, factors = _Call.open("linear_cross_entropy", inputs, options, group)
+    _, _, target, _, weight, divisor = inputs
+    reduction = Reduction(target.shape, target, weight, divisor, options, call.dtype)
+    trained = [t for t in factors if t is not None and needs_gradient(t)]
+    # A loss scale would come too late for a gradient that float16 has already flushed to 0.
+    early = reduction.reduces and bool(trained) and all(t.dtype is not torch.half for t in trained)
+    result: Tensor = _Loss.apply(*factors, call, reduction, early)
+    return result
+
+
+def token_scores(inputs: tuple[Any, ...], options: Options, group: ProcessGroup) -> list[Tensor]:
+    call, factors = _Call.open("token_scores", inputs, options, group)
+    return list(_Scores.apply(*factors, call))
+
+
+@dataclass(frozen=True)
+class _Call:
+    op: str
+    rows: Rows
+    tokens: Tokens
+    dtype: torch.dtype  # of the results
+
+    @classmethod
+    def open(
+        cls, op: str, inputs: tuple[Any, ...], options: Options, group: ProcessGroup
+    ) -> tuple["_Call", Factors]:
+        scores = op == "token_scores"
+        operator = _head.TOKEN_SCORES if scores else _head.LINEAR_CROSS_ENTROPY
+        input, linear_weight, target, linear_bias, weight, divisor = (*inputs, None, None)[:6]
+        with sharing_failure(group, input):
+            operator.check_types(inputs)
+            _head.check_product(op, input, linear_weight, linear_bias)
+            if linear_weight.dim() != 2:
+                raise ArgumentError(
+                    f"{op}: linear_weight: expected a matrix, got shape {list(linear_weight.shape)}"
+                )
+            check_shape(op, "target", target, input.shape[:-1], input)
+            input, linear_weight = as_factor(input), as_factor(linear_weight)
+            tiny = (
+                stand_in(input, 0, 1),
+                stand_in(linear_weight, 1, 1),
+                stand_in(target, 0),
+                stand_in(linear_bias, 1),
+                stand_in(weight, 1),
+                divisor,
+            )
+            wanted = (True, *[False] * (len(_core.ops[op].outputs) - 1))
+            dtype = operator.run(tiny[: len(inputs)], options, wanted, is_autocast(input))[0].dtype
+        terms = terms_of(
+            options,
+            input=input,
+            linear_weight=linear_weight,
+            linear_bias=linear_bias,
+            weight=weight,
+        )
+        terms["width"] = input.shape[-1]
+        shards = agree(op, group, target.shape, len(linear_weight), target, terms)
+        rows = Rows(op, shards, weight, options | {"scores": scores})
+        tokens = Tokens(
+            input, target, options["ignore_index"], max(shards.sizes), options["scratch_bytes"]
+        )
+        return cls(op, rows, tokens, dtype), (input, linear_weight, linear_bias)
+
+    def measure(self, factors: Factors) -> tuple[Tensor, Tensor]:
+        """Return the kept tokens' merged statistics and losses."""
+        layer, labels = Layer(self.tokens, *factors), self.tokens.labels
+        own = [self.rows.measure(layer.logits(c), labels[c]) for c in self.tokens.chunks()]
+        return self.rows.merge(torch.cat(own, 1), labels)
+
+    def measure_and_differentiate(
+        self, factors: Factors, wanted: tuple[bool, ...], upstream: Tensor
+    ) -> tuple[Tensor, Tensor, Gradients]:
+        layer = Layer(self.tokens, *factors, wanted)
+        merged = []
+        for chunk in self.tokens.chunks():
+            logits, labels = layer.logits(chunk), self.tokens.labels[chunk]
+            merged.append(self.rows.merge(self.rows.measure(logits, labels), labels))
+            self.rows.differentiate(upstream[chunk], logits, labels, merged[-1][0], out=logits)
+            layer.pass_back(chunk, logits)
+        stats, losses = zip(*merged, strict=True)
+        return torch.cat(stats, 1), torch.cat(losses), layer.gradients
+
+    def differentiate(
+        self, ctx: Any, upstream: Tensor, entropy_upstream: Tensor | None = None
+    ) -> Gradients:
+        """The upstream gradients are those of the kept tokens."""
+        input, linear_weight, linear_bias, stats, _ = ctx.saved_tensors
+        layer = Layer(self.tokens, input, linear_weight, linear_bias, ctx.needs_input_grad[:3])
+        for chunk in self.tokens.chunks():
+            logits, labels = layer.logits(chunk), self.tokens.labels[chunk]
+            of_entropy = None if entropy_upstream is None else entropy_upstream[chunk]
+            self.rows.differentiate(
+                upstream[chunk], logits, labels, stats[:, chunk], of_entropy, logits
+            )
+            layer.pass_back(chunk, logits)
+        return layer.gradients
+
+    def finish(self, gradients: Gradients) -> tuple[Tensor | None, ...]:
+        """Each rank has a part of the input's gradient. Autograd rounds the sum to its type."""
+        of_input, *others = gradients
+        if of_input is None:
+            return (None, *others)
+        add_up(self.rows.group, of_input)
+        return (self.tokens.spread(of_input), *others)
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        factors, (call, reduction, early) = arguments[:3], arguments[3:]
+        tokens = call.tokens
+        ctx.call, ctx.early = (call, reduction), None
+        if early:
+            upstream = tokens.kept(reduction.upstream(1.0, tokens.compute))
+            wanted = ctx.needs_input_grad[:3]
+            stats, losses, ctx.early = call.measure_and_differentiate(factors, wanted, upstream)
+        else:
+            stats, losses = call.measure(factors)
+        ctx.save_for_backward(*factors, stats, call.rows.weight)
+        result: Tensor = reduction.result(tokens.spread(losses)).clone()  # not a view
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
+        call, reduction = ctx.call
+        refuse_second_derivative(call.op)
+        # `.grad` takes a buffer without a copy only if nothing else refers to it.
+        gradients, ctx.early = ctx.early, None
+        if gradients is None:
+            upstream = call.tokens.kept(reduction.upstream(given, call.tokens.compute))
+            gradients = call.differentiate(ctx, upstream)
+        elif ctx.saved_tensors and not (given.is_cpu and given == 1):  # raises if one was changed
+            for gradient in gradients:
+                if gradient is not None:
+                    gradient.mul_(given)
+        return (*call.finish(gradients), None, None, None)
+
+
+class _Scores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        factors, call = arguments[:3], arguments[3]
+        stats, losses = call.measure(factors)
+        ctx.save_for_backward(*factors, stats, None)
+        ctx.set_materialize_grads(False)
+        ctx.call = call
+        undefined = losses.isnan()
+        entropy = stats[ENTROPY].masked_fill(undefined, torch.nan)
+        high, low = stats[[ARGMAX_HIGH, ARGMAX_LOW]].masked_fill(undefined, 0).long()
+        argmax = call.tokens.spread((high * ARGMAX_RADIX + low).masked_fill(undefined, -1), -1)
+        ctx.mark_non_differentiable(argmax)
+        return (
+            *[call.tokens.spread(v).to(call.dtype, copy=True) for v in (-losses, entropy)],
+            argmax,
+        )
+
+    @staticmethod
+    def backward(
+        ctx: Any, of_logprob: Tensor | None, of_entropy: Tensor | None, _: None
+    ) -> tuple[Tensor | None, ...]:
+        call = ctx.call
+        refuse_second_derivative(call.op)
+        tokens = call.tokens
+        if of_logprob is None:
+            upstream = tokens.labels.new_zeros(tokens.count, dtype=tokens.compute)
+        else:
+            upstream = -tokens.kept(of_logprob)
+        entropy_upstream = None if of_entropy is None else tokens.kept(of_entropy)
+        return (*call.finish(call.differentiate(ctx, upstream, entropy_upstream)), None)
+
+
+def _through_logits(inputs: tuple[Any, ...], options: Options, group: ProcessGroup) -> Tensor:
+    """This rank's logits in full."""
+    input, linear_weight, target, linear_bias, weight, divisor = inputs
+    with sharing_failure(group, input):
+        _head.LINEAR_CROSS_ENTROPY.check_types(inputs)
+        _head.check_product("linear_cross_entropy", input, linear_weight, linear_bias)
+        wide = input.to(torch.promote_types(input.dtype, torch.float32))
+        logits = _head.full_logits(_Replicated.apply(wide, group), linear_weight, linear_bias)
+    options = {o: value for o, value in options.items() if o != "scratch_bytes"}
+    options["axis"] = input.dim() - 1
+    others = (target, weight, divisor)
+    result, _ = loss.cross_entropy("linear_cross_entropy", (logits, *others), options, False, group)
+    return _head.narrowed(result, inputs)
+
+
+class _Replicated(torch.autograd.Function):
+    """A tensor that all ranks hold, and of whose gradient each makes a part."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, group: ProcessGroup) -> Tensor:
+        ctx.group = group
+        return tensor.view_as(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, part: Tensor) -> tuple[Tensor, None]:
+        total = part.clone(memory_format=torch.contiguous_format)
+        add_up(ctx.group, total)
+        return total, None
