@@ -16,6 +16,7 @@ PARTS = {
     "graphs": (("graphs",), "performance-graphs.svg"),
     "opencl": (("opencl",), ""),
     "paddle": (("paddle",), "performance-paddle.svg"),
+    "sharding": (("sharding",), "performance-sharding.svg"),
 }
 
 

@@ -32,10 +32,10 @@ class LongContest(Contest):
 
     def take_turn(self, column: str, way: int) -> float:
         call = self._calls[column][way]
-        self._results[call] = []
         if isinstance(call, timing.SelfTimed):
             seconds = call.seconds()
         else:
+            self._results[call] = []
             seconds = self._measure(column, call)
         timing.wait_until_idle()
         return seconds

@@ -9,6 +9,7 @@ from bench.suites import (
     head,
     losses,
     opencl,
+    sharding,
     small_calls,
 )
 
@@ -24,5 +25,6 @@ SUITES = {
         graphs.SUITE,
         opencl.SUITE,
         beside_paddle.SUITE,
+        sharding.SUITE,
     )
 }
