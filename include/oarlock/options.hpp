@@ -89,6 +89,8 @@ struct LinearCrossEntropyOptions {
   ConstTensor linear_bias = {};
   ConstTensor weight = {};
   ConstTensor divisor_tensor = {};
+  double gradient_sampling = 0;  // 0: exact
+  int64_t seed = 0;
 };
 
 // What linear_cross_entropy can make in the same pass as the loss.
@@ -163,7 +165,7 @@ inline auto to_c(const LossOptions& o) { return pack<oar_loss_options>(o.reducti
 inline auto to_c(const LinearCrossEntropyOptions& o) {
   return pack<oar_linear_cross_entropy_options>(o.ignore_index, o.reduction, o.label_smoothing,
                                                 o.logit_scale, o.softcap, o.z_loss, o.divisor,
-                                                o.scratch_bytes);
+                                                o.scratch_bytes, o.gradient_sampling, o.seed);
 }
 inline auto to_c(const TokenScoresOptions& o) {
   return pack<oar_token_scores_options>(o.ignore_index, o.logit_scale, o.softcap, o.scratch_bytes);

@@ -1,5 +1,6 @@
 """The language-model head: results from hidden states, without the logits."""
 
+import random
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ def linear_cross_entropy(
     z_loss: float = 0.0,
     divisor: ArrayLike | float | None = None,
     scratch_bytes: int = 0,
+    gradient_sampling: float | None = None,
+    seed: int | None = None,
     return_stats: bool = False,
     out: ArrayLike | None = None,
     device: str | None = None,
@@ -44,12 +47,13 @@ def linear_cross_entropy(
         linear_weight: [classes, width].
         target: integer class labels, [tokens...].
         scratch_bytes: caps the working memory. 0 is the device's default.
+        gradient_sampling, seed: those of `linear_cross_entropy_grad`. The loss is always exact.
         return_stats: also return the statistics that speed up `linear_cross_entropy_grad`.
     """
     options, divisor = loss_options(
         ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
     )
-    options["scratch_bytes"] = scratch_bytes
+    options |= {"scratch_bytes": scratch_bytes, **_sampling(gradient_sampling, seed)}
     inputs = (input, linear_weight, target, linear_bias, weight, divisor)
     return call("linear_cross_entropy", inputs, options, out, device, provider, (return_stats,))
 
@@ -70,6 +74,8 @@ def linear_cross_entropy_grad(
     z_loss: float = 0.0,
     divisor: ArrayLike | float | None = None,
     scratch_bytes: int = 0,
+    gradient_sampling: float | None = None,
+    seed: int | None = None,
     stats: ArrayLike | None = None,
     frozen: Collection[str] = (),
     out: ArrayLike | None = None,
@@ -80,13 +86,16 @@ def linear_cross_entropy_grad(
 
     Args:
         upstream: the gradient of the loss; a number will do for a reduced one.
+        gradient_sampling: allows an unbiased estimate, in which probabilities below this are
+            sampled. 2**-11 is a good start.
+        seed: of that sampling. By default it is drawn from Python's `random`.
         stats: the forward call's.
         frozen: the names of those whose gradient is not wanted. It is None, and costs nothing.
     """
     options, divisor = loss_options(
         ignore_index, reduction, label_smoothing, logit_scale, softcap, z_loss, divisor
     )
-    options["scratch_bytes"] = scratch_bytes
+    options |= {"scratch_bytes": scratch_bytes, **_sampling(gradient_sampling, seed)}
     inputs = (upstream, input, linear_weight, target, linear_bias, weight, divisor, stats)
     return _gradients("linear_cross_entropy_grad", inputs, options, frozen, out, device, provider)
 
@@ -217,6 +226,12 @@ def _score_options(
 
 def _kl_options(temperature: float, reduction: str, scratch_bytes: int) -> Options:
     return {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
+
+
+def _sampling(threshold: float | None, seed: int | None) -> Options:
+    if seed is None:
+        seed = 0 if threshold is None else random.getrandbits(63)
+    return {"gradient_sampling": threshold, "seed": seed}
 
 
 def _gradients(

@@ -106,6 +106,8 @@ class Drawer {
     using Kind = OptionDecl::Kind;
     OptionValues values = op_.options.defaults();
     for (const OptionDecl& field : op_.options.fields()) {
+      // An estimate has no bound for each element; its own tests judge it by its mean.
+      if (field.name == "gradient_sampling" || field.name == "seed") continue;
       if (field.name == "axis") {
         values.set<int64_t>(field.offset, spec_.axis);
       } else if (field.name == "scratch_bytes") {

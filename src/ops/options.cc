@@ -9,7 +9,9 @@ namespace {
 
 std::string range_text(const OptionDecl& field) {
   if (field.highest != OptionDecl::kLargest) {
-    return concat("a number in [", field.lowest, ", ", field.highest, "]");
+    const bool positive = field.lowest == OptionDecl::kSmallestPositive;
+    return concat("a number in ", positive ? "(0" : concat('[', field.lowest), ", ", field.highest,
+                  "]");
   }
   if (field.lowest == OptionDecl::kSmallestPositive) return "a positive number in float32's range";
   if (field.lowest == 0) return "a number of 0 or more in float32's range";

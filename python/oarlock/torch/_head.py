@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from oarlock.torch._conventions import as_factor, is_autocast, is_dtensor
 from oarlock.torch._direct import Options
 from oarlock.torch._early import EarlyOperator
@@ -46,6 +46,8 @@ def linear_cross_entropy(
     divisor: Tensor | float | None = None,
     scratch_bytes: int = 0,
     group: "ProcessGroup | None" = None,
+    gradient_sampling: float | None = None,
+    seed: int | None = None,
 ) -> Tensor:
     """Return `cross_entropy` of input @ linear_weight.T + linear_bias, with its extra options.
 
@@ -55,6 +57,10 @@ def linear_cross_entropy(
 
     With `group`, `linear_weight` and `linear_bias` hold this rank's classes, in rank order. A
     DTensor that is sharded on the classes needs no `group`. See docs/sharding.md.
+
+    `gradient_sampling` allows a faster, unbiased estimate of the gradients, in which probabilities
+    below it are sampled; 2**-11 is a good start. The loss stays exact. `seed` is by default drawn
+    from PyTorch's generator.
     """
     soft = isinstance(target, Tensor) and target.is_floating_point()
     if soft and ignore_index is not None:
@@ -79,11 +85,19 @@ def linear_cross_entropy(
     if group is not None or is_dtensor(linear_weight):
         from oarlock.torch import _sharded
 
+        if gradient_sampling is not None:
+            raise UnsupportedError(
+                "linear_cross_entropy: gradient_sampling: expected None for a sharded weight, "
+                f"got {gradient_sampling}"
+            )
         values["scratch_bytes"] = scratch_bytes
         return _sharded.linear_cross_entropy(inputs, values, group)
     if needs_logits(inputs):
         return _through_logits(inputs, values)
-    values["scratch_bytes"] = scratch_bytes
+    if seed is None:
+        draws = gradient_sampling is not None and torch.is_grad_enabled()
+        seed = _draw_seed() if draws else 0
+    values |= {"scratch_bytes": scratch_bytes, "gradient_sampling": gradient_sampling, "seed": seed}
     inputs = (as_factor(input), as_factor(linear_weight), *inputs[2:])
     return LINEAR_CROSS_ENTROPY.loss(inputs, values, is_autocast(inputs[0]))
 
@@ -157,6 +171,10 @@ def linear_kl_div(
     others = [as_factor(tensor) for tensor in (linear_weight, teacher_input, teacher_weight)]
     inputs = (input, *others, teacher_logprobs, teacher_indices, mask)
     return _linear_kl_div.loss(inputs, options, is_autocast(input))
+
+
+def _draw_seed() -> int:
+    return int(torch.randint(2**62, (), device="cpu"))
 
 
 def _through_logits(inputs: tuple[Any, ...], options: Options) -> Tensor:

@@ -51,6 +51,8 @@ class LinearCrossEntropyLoss(nn.Module):
 
     weight: Tensor | None
 
+    gradient_sampling: float | None = None  # for a module that an earlier release pickled
+
     def __init__(
         self,
         in_features: int,
@@ -69,6 +71,7 @@ class LinearCrossEntropyLoss(nn.Module):
         softcap: float | None = None,
         z_loss: float = 0.0,
         scratch_bytes: int = 0,
+        gradient_sampling: float | None = None,
     ) -> None:
         super().__init__()
         outputs = num_classes * math.prod(out_features)
@@ -84,6 +87,7 @@ class LinearCrossEntropyLoss(nn.Module):
         self.softcap = softcap
         self.z_loss = z_loss
         self.scratch_bytes = scratch_bytes
+        self.gradient_sampling = gradient_sampling
 
     def forward(
         self, input: Tensor, target: Tensor, *, divisor: Tensor | float | None = None
@@ -104,6 +108,7 @@ class LinearCrossEntropyLoss(nn.Module):
             z_loss=self.z_loss,
             divisor=divisor,
             scratch_bytes=self.scratch_bytes,
+            gradient_sampling=self.gradient_sampling,
         )
 
 

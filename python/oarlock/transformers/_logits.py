@@ -33,6 +33,7 @@ class Deferred:
     weight: Tensor
     bias: Tensor | None
     dtype: torch.dtype
+    gradient_sampling: float | None
     scale: float = 1.0
     cap: float | None = None
 
@@ -45,7 +46,8 @@ class Deferred:
         if self.ndim != 2 or target.is_floating_point():
             _refuse("a cross_entropy that is not of [tokens, vocabulary] against labels")
         options |= self._options() | {
-            "reduction": legacy_reduction(size_average, reduce, reduction)
+            "reduction": legacy_reduction(size_average, reduce, reduction),
+            "gradient_sampling": self.gradient_sampling,
         }
         return self._widely(oarlock.torch.linear_cross_entropy, target, options).to(self.dtype)
 
@@ -152,8 +154,9 @@ class Deferred:
 class Deferring(TorchFunctionMode):
     """While this is active on a thread, the product with `head`'s weight gives a `Deferred`."""
 
-    def __init__(self, head: nn.Module) -> None:
+    def __init__(self, head: nn.Module, gradient_sampling: float | None = None) -> None:
         super().__init__()
+        self.gradient_sampling = gradient_sampling
         self.layer = f"{type(head).__module__}.{type(head).__name__}"
         self.weight = getattr(head, "weight", None)
         self.used = False
@@ -176,7 +179,7 @@ class Deferring(TorchFunctionMode):
             # Autocast would narrow the logits, but widen their loss again.
             dtype = torch.promote_types(hidden.dtype, weight.dtype)
             self.used = True
-            return Deferred(hidden, weight, bias, dtype)
+            return Deferred(hidden, weight, bias, dtype, self.gradient_sampling)
         return function(*arguments, **(options or {}))
 
     def run(self, forward: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 import oarlock.torch
-from oarlock._errors import ArgumentTypeError, UnsupportedError
+from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from oarlock.transformers._logits import Deferred, Deferring, HeadError
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -30,18 +30,27 @@ class _Patch:
     wrapper_id: int  # the function itself would keep the model from being pickled
     replaced: Callable[..., Any] | None  # a forward that another library had set on the instance
     keep_logits: bool
+    gradient_sampling: float | None = None
     active: bool = True
 
 
-def patch(model: Model, keep_logits: bool = False) -> Model:
+def patch(
+    model: Model, keep_logits: bool = False, *, gradient_sampling: float | None = None
+) -> Model:
     """Make a causal language model compute its loss without the logits, and return it.
 
     Given `labels`, the model then returns None for `logits`. With `keep_logits` it returns them,
     and only their cross-entropy is Oarlock's. Without `labels` the model is stock.
+    `gradient_sampling` is that of `oarlock.torch.linear_cross_entropy`.
 
     Raises ValueError, and leaves the model unpatched, if its head or loss cannot be honoured or
     its loss on a small batch is not the stock model's.
     """
+    if keep_logits and gradient_sampling is not None:
+        raise ArgumentError(
+            "patch: gradient_sampling: expected None with keep_logits, as the model then makes "
+            f"the products itself, got {gradient_sampling}"
+        )
     inner = _pretrained("patch", model)
     head = inner.get_output_embeddings()
     takes_labels = "labels" in inspect.signature(type(inner).forward).parameters
@@ -55,7 +64,7 @@ def patch(model: Model, keep_logits: bool = False) -> Model:
     gain = max(1.0, _CHECKED_SPREAD / (float(logits.float().std()) or math.inf))
     expected, _ = _trial_loss(inner, head, gain)
     tolerance = max(1e-4, 2 * torch.finfo(logits.dtype).eps)  # the stock logits are rounded
-    _install(inner, keep_logits)
+    _install(inner, keep_logits, gradient_sampling)
     try:
         loss, _ = _trial_loss(inner, head, gain)
         if not math.isclose(loss, expected, rel_tol=tolerance):
@@ -97,10 +106,10 @@ def _pretrained(caller: str, model: nn.Module) -> PreTrainedModel:
     )
 
 
-def _install(model: PreTrainedModel, keep_logits: bool) -> None:
+def _install(model: PreTrainedModel, keep_logits: bool, sampling: float | None) -> None:
     patches = vars(model).setdefault(_PATCHES, [])
     wrapper = _wrapper(type(model), len(patches))
-    patches.append(_Patch(id(wrapper), vars(model).get("forward"), keep_logits))
+    patches.append(_Patch(id(wrapper), vars(model).get("forward"), keep_logits, sampling))
     # A bound method, as Accelerate rebinds what it finds; not a hook, as PEFT calls `forward`.
     vars(model)["forward"] = MethodType(wrapper, model)
 
@@ -120,7 +129,8 @@ def _wrapper(kind: type[PreTrainedModel], index: int) -> Callable[..., Any]:
                 return stock(*arguments, **options)
         try:
             # Looked up for each call, as resizing and adapters replace the layer.
-            output = Deferring(model.get_output_embeddings()).run(stock, *arguments, **options)
+            deferring = Deferring(model.get_output_embeddings(), state.gradient_sampling)
+            output = deferring.run(stock, *arguments, **options)
         except HeadError as error:
             raise UnsupportedError(
                 f"patch: {kind.__name__} needs its logits: {error}. "

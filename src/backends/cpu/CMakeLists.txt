@@ -22,7 +22,9 @@ set(sources
   head/algorithm.cc
   head/kernels.cc
   head/objectives.cc
+  head/sampler.cc
   head/scratch.cc
+  head/sparse.cc
   map.cc
   pointwise_losses.cc
   shard_merge.cc

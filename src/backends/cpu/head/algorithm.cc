@@ -1,6 +1,7 @@
 #include "backends/cpu/head/algorithm.h"
 
 #include "backends/cpu/head/compensated_sum.h"
+#include "backends/cpu/head/sampler.h"
 #include "backends/cpu/head/scratch.h"
 #include "backends/cpu/tasks.h"
 #include "ops/domain.h"
@@ -22,6 +23,8 @@ class Head {
     for (int64_t i = 0; i < operands_.tokens; ++i) kept += objective_.keeps(i) ? 1 : 0;
     objective_.prepare(kept);
     define_padding();
+    if (scratch_.samples)
+      sampler_.emplace(executor_, operands_, objective_, engine_, scratch_, kept);
     // Without any token, one empty chunk still writes the gradients' zeros.
     const int64_t chunks = std::max<int64_t>(ceil_div(kept, scratch_.capacity), 1);
     const int64_t chunk_size = round_up(ceil_div(kept, chunks), engine_.strip);
@@ -33,6 +36,7 @@ class Head {
       score();
       for (const Token& token : tokens_) sum += token.loss;
       if (!operands_.wants_gradients()) continue;
+      if (sampler_) sampler_->begin_chunk(tokens_);
       for_each_slab([&](int64_t first) { differentiate(first, chunk == 0, chunk + 1 == chunks); });
       scatter();
     }
@@ -110,6 +114,7 @@ class Head {
   void define_padding() const {
     for (const MatrixView& factor :
          {scratch_.inputs, scratch_.teacher_inputs, scratch_.input_rows, scratch_.ones}) {
+      if (factor.strip == 0) continue;
       const int64_t elements = factor.rows * round_up(factor.columns, engine_.strip);
       std::fill_n(factor.data, elements * size_of(factor.dtype), std::byte{0});
     }
@@ -198,26 +203,38 @@ class Head {
 
   void differentiate(int64_t first_class, bool first_chunk, bool last_chunk) const {
     if (!scratch_.keeps_logits) make_logits(first_class);
+    const Reading& reading = sampler_ ? sampler_->reading() : objective_.reading;
     for_each_strip(slab_classes(), [&](int64_t column, std::span<Token> tokens) {
-      engine_.differentiate(objective_.reading, slab_at(first_class, column), tokens);
+      engine_.differentiate(reading, slab_at(first_class, column), tokens);
     });
     const MatrixView gradient = slab_of(scratch_.products, first_class);
+    if (sampler_) {
+      sampler_->add_slab(gradient, first_class, slab_of(scratch_.weight_sums, first_class),
+                         first_chunk, last_chunk);
+    } else {
+      multiply_out(gradient, first_class, first_chunk ? Store::kOverwrite : Store::kAdd);
+    }
+    const auto hand_over = [&](const MatrixView& sums, const MatrixView& output) {
+      if (!last_chunk || sums.columns == 0 || sums.data == output.data) return;
+      copy_in_parallel(slab_of(sums, first_class), slab_of(output, first_class));
+    };
+    hand_over(scratch_.weight_sums, operands_.grad_weight);
+    hand_over(scratch_.bias_sums, operands_.grad_bias);
+  }
+
+  void multiply_out(const MatrixView& gradient, int64_t first_class, Store over_tokens) const {
     if (operands_.grad_input != nullptr) {
       engine_.multiply(executor_, slab_of(operands_.weight, first_class).transposed(),
                        in_use(gradient), in_use(scratch_.input_gradients),
                        first_class == 0 ? Store::kOverwrite : Store::kAdd);
     }
-    const auto sum_over_tokens = [&](const MatrixView& factor, const MatrixView& sums,
-                                     const MatrixView& output) {
+    const auto sum_over_tokens = [&](const MatrixView& factor, const MatrixView& sums) {
       const int64_t count = std::ssize(tokens_);
       engine_.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count),
-                       slab_of(sums, first_class), first_chunk ? Store::kOverwrite : Store::kAdd);
-      if (last_chunk && sums.data != output.data) {
-        copy_in_parallel(slab_of(sums, first_class), slab_of(output, first_class));
-      }
+                       slab_of(sums, first_class), over_tokens);
     };
-    sum_over_tokens(scratch_.input_rows, scratch_.weight_sums, operands_.grad_weight);
-    sum_over_tokens(scratch_.ones, scratch_.bias_sums, operands_.grad_bias);
+    sum_over_tokens(scratch_.input_rows, scratch_.weight_sums);
+    sum_over_tokens(scratch_.ones, scratch_.bias_sums);
   }
 
   void copy_in_parallel(const MatrixView& from, const MatrixView& to) const {
@@ -231,7 +248,8 @@ class Head {
   void scatter() const {
     if (operands_.grad_input == nullptr) return;
     for_each_token(operands_.width(), [&](int64_t column, const Token& token) {
-      engine_.copy(column_as_row(scratch_.input_gradients, column),
+      const MatrixView& sums = scratch_.input_gradients;
+      engine_.copy(sampler_ ? sums.row_range(column, 1) : column_as_row(sums, column),
                    row_of(*operands_.grad_input, token.position));
     });
   }
@@ -243,6 +261,7 @@ class Head {
   Objective& objective_;
   const Engine& engine_;
   const Scratch scratch_;
+  std::optional<Sampler> sampler_;
   std::span<Token> tokens_;  // the chunk
   int64_t next_position_ = 0;
 };

@@ -37,10 +37,7 @@ class Differentiator {
     gather(log_sum_, tokens, [](const Token& t) { return t.normaliser.log_sum; });
     gather(teacher_max_, tokens, [](const Token& t) { return t.teacher_normaliser.max; });
     gather(teacher_log_sum_, tokens, [](const Token& t) { return t.teacher_normaliser.log_sum; });
-    gather(of_p_, tokens, [&](const Token& t) {
-      return scale *
-             (t.slope.upstream * (t.slope.picked_shares + t.slope.dense_shares) + t.slope.extra);
-    });
+    gather(of_p_, tokens, [&](const Token& t) { return scale * t.slope.of_p(); });
     gather(of_log_p_, tokens, [&](const Token& t) { return scale * t.slope.extra_log; });
     gather(of_share_, tokens, [&](const Token& t) { return per_share * t.slope.upstream; });
   }

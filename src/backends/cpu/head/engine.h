@@ -50,6 +50,19 @@ struct Engine {
   void (*measure)(const Reading&, const Slab&, std::span<Token>);
   // Replaces the products with their gradient, from each token's normalisers and slope.
   void (*differentiate)(const Reading&, const Slab&, std::span<const Token>);
+
+  // For the sampled backward pass. A `strip` holds the logits' gradient for some classes, and
+  // `sums` have dense rows of `dtype`. Terms are added in order, so tiling changes no bit.
+
+  // Adds each row's sum to `class_sums`, then samples all but the tokens' labels, in place.
+  void (*sample)(const MatrixView& strip, int64_t first_class, std::span<const Token>,
+                 const MatrixView& class_sums);
+  // sums += strip token_rows, where those are dense too; and sums += strip^T class_rows.
+  void (*add_by_class)(const MatrixView& strip, const MatrixView& token_rows,
+                       const MatrixView& sums);
+  void (*add_by_token)(const MatrixView& strip, const MatrixView& class_rows,
+                       const MatrixView& sums);
+  void (*add_multiple)(double factor, const MatrixView& row, const MatrixView& sum);
 };
 
 // The engine for an input's dtype on each of kTargets; null where that one is not built.

@@ -8,6 +8,7 @@
 #include "backends/cpu/head/algorithm.h"
 #include "backends/cpu/head/differentiate-inl.h"
 #include "backends/cpu/head/measure-inl.h"
+#include "backends/cpu/head/sparse-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -20,7 +21,11 @@ constexpr head::Engine kEngine = {.dtype = kDTypeOf<T>,
                                   .multiply = Product<T>::multiply,
                                   .copy = copy_matrix<T>,
                                   .measure = Measurer<T>::measure,
-                                  .differentiate = Differentiator<T>::differentiate};
+                                  .differentiate = Differentiator<T>::differentiate,
+                                  .sample = Sparse<T>::sample,
+                                  .add_by_class = Sparse<T>::add_by_class,
+                                  .add_by_token = Sparse<T>::add_by_token,
+                                  .add_multiple = Sparse<T>::add_multiple};
 
 const head::Engine& engine_for(DType dtype) {
   return dtype == DType::kF64 ? kEngine<double> : kEngine<float>;

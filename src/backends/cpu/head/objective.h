@@ -8,6 +8,11 @@
 
 namespace oar::cpu::head {
 
+struct Sampling {
+  double threshold = 0;  // 0: the gradients are exact
+  int64_t seed = 0;
+};
+
 // Making one reads no tensor's data, so that a call can be sized without any.
 class Objective {
  public:
@@ -29,6 +34,7 @@ class Objective {
   virtual void finish(double /*sum*/) const {}
 
   Reading reading;
+  Sampling sampling;
   int64_t picks = 0;  // for each token
   int64_t scratch_bytes = 0;
 };

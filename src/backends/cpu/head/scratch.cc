@@ -38,11 +38,15 @@ class Carver {
     return {data, engine_.dtype, rows, columns, strip, 1, strip, rows * strip};
   }
 
+  MatrixView dense(bool needed, int64_t rows, int64_t columns) {
+    if (!needed) return {};
+    return {take(rows, columns, size_of(engine_.dtype)), engine_.dtype, rows, columns, columns, 1};
+  }
+
   MatrixView sums_for(const MatrixView& gradient, int64_t rows) {
     const bool dense_rows = gradient.columns == 1 || gradient.column_stride == 1;
     if (gradient.columns == 0 || (gradient.dtype == engine_.dtype && dense_rows)) return gradient;
-    std::byte* data = take(rows, gradient.columns, size_of(engine_.dtype));
-    return {data, engine_.dtype, rows, gradient.columns, gradient.columns, 1};
+    return dense(true, rows, gradient.columns);
   }
 
  private:
@@ -62,6 +66,14 @@ void carve_chunk(const Operands& operands, int64_t picks, Carver& carver, Scratc
   scratch.teacher_inputs = carver.strips(teacher, operands.teacher_weight.columns, tokens);
   scratch.products = carver.strips(true, classes, tokens);
   scratch.teacher_logits = carver.strips(teacher, classes, tokens);
+  if (scratch.samples) {
+    scratch.input_gradients =
+        carver.dense(operands.grad_input != nullptr, tokens, operands.width());
+    scratch.input_rows = carver.dense(operands.grad_weight.columns != 0, tokens, operands.width());
+    scratch.class_sums = carver.dense(true, operands.classes(), 1);
+    scratch.exact_rows = carver.dense(true, 3, operands.width());
+    return;
+  }
   scratch.input_gradients = carver.strips(operands.grad_input != nullptr, operands.width(), tokens);
   scratch.input_rows = carver.strips(operands.grad_weight.columns != 0, tokens, operands.width());
   scratch.ones = carver.strips(operands.grad_bias.columns != 0, tokens, 1);
@@ -75,6 +87,7 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
   Scratch scratch;
   scratch.measures = operands.saved_stats == nullptr || objective.reading.entropy;
   scratch.keeps_logits = scratch.measures && operands.wants_gradients();
+  scratch.samples = objective.sampling.threshold != 0 && operands.wants_gradients();
   int64_t budget = objective.scratch_bytes != 0 ? objective.scratch_bytes : kDefaultBytes;
   if (!operands.wants_gradients()) budget = std::min(budget, kMostBytesWithoutGradients);
   budget -= kWorkspaceAlignment;  // dispatch asks for this much more

@@ -16,6 +16,8 @@ struct Scratch {
   // Whether all of a chunk's logits wait for the gradient, or each slab takes the place of the
   // last.
   bool keeps_logits = false;
+  // Whether the backward products are sampled. Their factors and sums then have dense rows.
+  bool samples = false;
   int64_t capacity = 0;  // in tokens: a whole number of strips
   size_t bytes = 0;
 
@@ -26,7 +28,7 @@ struct Scratch {
   MatrixView teacher_inputs;
   MatrixView products;
   MatrixView teacher_logits;
-  MatrixView input_gradients;
+  MatrixView input_gradients;  // or when sampling, a row
   // These have a row for each token, and are the right factors of the next two.
   MatrixView input_rows;
   MatrixView ones;
@@ -34,6 +36,9 @@ struct Scratch {
   // single chunk, the weight's needs only the rows of one slab.
   MatrixView weight_sums;
   MatrixView bias_sums;
+  // For sampling: each class's gradient over all tokens, and three rows for the terms of rank one.
+  MatrixView class_sums;
+  MatrixView exact_rows;
 };
 
 // `workspace` may be null, to learn the sizes alone. Throws Error if they overflow.

@@ -75,6 +75,14 @@ struct Slope {
   double dense_shares = 0;   // their sum, with a teacher's taken as probabilities
   double extra = 0;
   double extra_log = 0;
+
+  double of_p() const { return upstream * (picked_shares + dense_shares) + extra; }
+};
+
+// For the sampled backward pass.
+struct TokenSampling {
+  uint64_t key = 0;
+  double floor = 0;  // a smaller gradient of a logit is either dropped or raised to this
 };
 
 struct Token {
@@ -86,6 +94,7 @@ struct Token {
   Normaliser normaliser = {};
   Normaliser teacher_normaliser = {};
   Slope slope = {};
+  TokenSampling sampling = {};
   double loss = 0;
 
   std::span<Pick> picks_among(int64_t first_class, int64_t classes) const {

@@ -1,0 +1,29 @@
+// The vector code of the sampled backward pass. engine.h says what each function does.
+#if defined(OAR_CPU_HEAD_SPARSE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_HEAD_SPARSE_INL_H_
+#undef OAR_CPU_HEAD_SPARSE_INL_H_
+#else
+#define OAR_CPU_HEAD_SPARSE_INL_H_
+#endif
+
+#include "backends/cpu/head/engine.h"
+#include "backends/cpu/vec-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+template <class T>
+struct Sparse {
+  static void sample(const head::MatrixView& strip, int64_t first_class,
+                     std::span<const head::Token> tokens, const head::MatrixView& class_sums);
+  static void add_by_class(const head::MatrixView& strip, const head::MatrixView& token_rows,
+                           const head::MatrixView& sums);
+  static void add_by_token(const head::MatrixView& strip, const head::MatrixView& class_rows,
+                           const head::MatrixView& sums);
+  static void add_multiple(double factor, const head::MatrixView& row, const head::MatrixView& sum);
+};
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
