@@ -212,6 +212,16 @@ TEST(StructSize, AnEarlierReleasesStructGetsDefaultsForTheRest) {
   EXPECT_EQ(values.get<Grown>(0).new_field, 2);
 }
 
+TEST(StructSize, TheHeadTakesItsOptionsFromBeforeSampling) {
+  constexpr size_t kFirstSize = 72;
+  oar_linear_cross_entropy_options given = OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT;
+  given.struct_size = kFirstSize;
+  given.gradient_sampling = 7;  // not the caller's memory
+  OptionValues values = {};
+  find_op("linear_cross_entropy_grad").options.import(&given, values);
+  EXPECT_EQ(values.get<oar_linear_cross_entropy_options>(0).gradient_sampling, 0);
+}
+
 TEST(Workspace, TooSmallOrOverlapping) {
   const Case spec = {.shape = {2, 2, 2, 2, 2, 2}, .layout = Layout::kSliced, .in_place = true};
   const Problem problem = draw(find_op("tanh"), DType::kF32, spec);
