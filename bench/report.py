@@ -7,6 +7,7 @@ from pathlib import Path
 from bench.case import Case, Result, Suite, Verdict, small_pages
 
 Rows = Sequence[tuple[Case, Result]]
+RECORD = "./dev bench --record"
 END = "<!-- End of the recorded part. -->"
 
 
@@ -39,18 +40,18 @@ def section(suite: Suite, rows: Rows) -> str:
         if result.scratch_bytes
     ]
     if memory:
-        parts.append(_table([["MiB beyond inputs and results", *columns], *memory]))
+        parts.append(table([["MiB beyond inputs and results", *columns], *memory]))
     return "\n\n".join(parts)
 
 
-def begin(part: str) -> str:
-    return f"<!-- Written by ./dev bench --record {part}, up to the next comment. -->"
+def begin(part: str, command: str = RECORD) -> str:
+    return f"<!-- Written by {command} {part}, up to the next comment. -->"
 
 
-def rewrite(page: Path, part: str, recorded: str) -> None:
-    before, rest = page.read_text().split(begin(part))
+def rewrite(page: Path, part: str, recorded: str, command: str = RECORD) -> None:
+    before, rest = page.read_text().split(begin(part, command))
     _, after = rest.split(END, 1)
-    page.write_text(f"{before}{begin(part)}\n\n{recorded}\n\n{END}{after}")
+    page.write_text(f"{before}{begin(part, command)}\n\n{recorded}\n\n{END}{after}")
 
 
 def _times(suite: Suite, rows: Rows) -> str:
@@ -73,7 +74,7 @@ def _times(suite: Suite, rows: Rows) -> str:
                 status(case, result),
             ]
         )
-    return _table(lines, numbers=len(columns))
+    return table(lines, numbers=len(columns))
 
 
 def _mebibytes(count: int | None) -> str:
@@ -85,7 +86,7 @@ def _digits(value: float) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
 
 
-def _table(lines: list[list[str]], numbers: int | None = None) -> str:
+def table(lines: list[list[str]], numbers: int | None = None) -> str:
     """Aligns to the right the `numbers` columns after the first, by default all of them."""
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     right = [i > 0 and (numbers is None or i <= numbers) for i in range(len(widths))]

@@ -65,6 +65,10 @@ OptionValues pack_options(const OptionsDecl& declared, const Options& given) {
   OptionValues values = declared.defaults();
   for (const Option& option : given) {
     const OptionDecl& field = *std::ranges::find(declared.fields(), option.name, &OptionDecl::name);
+    if (field.name == "gradient_sampling") {
+      fail(OAR_UNSUPPORTED, "gradient_sampling: expected none in a graph, whose fixed seed would ",
+           "repeat its errors at every run, got ", real_of(option));
+    }
     switch (field.kind) {
       case OptionDecl::Kind::kInteger:
         values.set(field.offset, expect<int64_t>(option, "an integer"));

@@ -209,6 +209,15 @@ def test_the_module_and_a_patched_model_sample():
         oarlock.transformers.patch(model, gradient_sampling=2048)
 
 
+def test_a_graph_refuses_it():
+    from oarlock.graph import Graph
+
+    graph = Graph()
+    inputs = graph.input("x", [4, 2]), graph.input("w", [9, 2]), graph.input("y", [4], "int64")
+    with pytest.raises(ValueError, match="gradient_sampling: expected none in a graph"):
+        graph.linear_cross_entropy(*inputs, gradient_sampling=T)
+
+
 @pytest.mark.parametrize("threshold", [-0.1, 1.5, math.nan, math.inf, 0.0, "half"])
 def test_a_bad_threshold_is_refused(threshold):
     with pytest.raises((ValueError, TypeError), match="linear_cross_entropy: gradient_sampling: "):
