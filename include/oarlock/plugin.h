@@ -168,6 +168,8 @@ typedef struct oar_plugin_device {
   /* Optional. If a finished kernel has met a fault, fills in one, forgets it and returns 1; else
    * returns 0. It is called before each kernel and after each wait, so it must not block. */
   int32_t (*take_fault)(void* self, int32_t id, oar_plugin_fault* fault);
+  /* Optional. What a chip is, such as its model, for `oarlock info`. The text must last. */
+  const char* (*chip_name)(void* self, int32_t id);
 } oar_plugin_device;
 
 typedef struct oar_plugin {

@@ -70,8 +70,9 @@ def _info() -> int:
         if device.unavailable:
             print(f"  unavailable: {device.unavailable}")
             continue
-        if device.chips > 1:
-            print(f"  chips: {device.name}:0 to {device.name}:{device.chips - 1}")
+        for number, chip in enumerate(device.chips):
+            if chip or len(device.chips) > 1:
+                print(f"  {device.name}:{number}" + (f" is {chip}" if chip else ""))
         missing = _unavailable_providers(device)
         chosen, *others = device.providers
         others = [name for name in others if name not in missing]

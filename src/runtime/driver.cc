@@ -71,9 +71,13 @@ const std::string& Driver::unavailable(size_t provider) {
   return opening.failure;
 }
 
-int32_t Driver::chips() {
+std::vector<std::string> Driver::chip_names() {
   unavailable();
-  return chips_;
+  std::vector<std::string> names(chips_);
+  for (int32_t id = 0; tables_.device.chip_name != nullptr && id < chips_; ++id) {
+    if (const char* name = tables_.device.chip_name(self(), id)) names[id] = name;
+  }
+  return names;
 }
 
 void Driver::use(int32_t id) {

@@ -36,7 +36,8 @@ class Driver {
   // Why the device, or this provider of it, cannot run; empty if it can.
   const std::string& unavailable();
   const std::string& unavailable(size_t provider);
-  int32_t chips();
+  // One for each chip, empty where the plug-in does not say.
+  std::vector<std::string> chip_names();
 
   // Throws Error unless this chip can run.
   void use(int32_t id);

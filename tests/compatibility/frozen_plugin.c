@@ -117,7 +117,7 @@ static const oar_plugin_streams streams = {sizeof streams, create, done_with,   
 static const oar_plugin_device device = {
     sizeof device, "frozen",    "version 1.0", OAR_MEMORY_PRIVATE,
     NULL,          open_device, &memory,       &streams,
-    &provider,     1,           take_fault};
+    &provider,     1,           take_fault,    NULL};
 static const oar_plugin plugin = {sizeof plugin, OAR_PLUGIN_ABI_MAJOR, OAR_PLUGIN_ABI_MINOR,
                                   &device, 1};
 

@@ -179,7 +179,8 @@ MockTables::MockTables()
              &streams,
              &provider,
              1,
-             take_fault},
+             take_fault,
+             nullptr},
       plugin{sizeof plugin, OAR_PLUGIN_ABI_MAJOR, OAR_PLUGIN_ABI_MINOR, &device, 1} {}
 
 void load_mock() {

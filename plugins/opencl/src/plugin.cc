@@ -213,6 +213,10 @@ State* make_state(const oar_plugin_host& host) {
   return state.release();
 }
 
+const char* chip_name(void* self, int32_t id) {
+  return static_cast<State*>(self)->chips[id].hardware.name.c_str();
+}
+
 const oar_plugin* tables(const oar_plugin_host& host) {
   constexpr int32_t kDLOpenCL = 4;
   static State* const state = make_state(host);
@@ -233,7 +237,8 @@ const oar_plugin* tables(const oar_plugin_host& host) {
                                            .streams = &streams,
                                            .providers = &provider,
                                            .provider_count = 1,
-                                           .take_fault = take_fault};
+                                           .take_fault = take_fault,
+                                           .chip_name = chip_name};
   static const oar_plugin plugin = {sizeof plugin, OAR_PLUGIN_ABI_MAJOR, OAR_PLUGIN_ABI_MINOR,
                                     &device, 1};
   return &plugin;

@@ -43,7 +43,8 @@ struct Tables {
       .streams = &kStreams,
       .providers = providers.data(),
       .provider_count = providers.size(),
-      .take_fault = take_fault};
+      .take_fault = take_fault,
+      .chip_name = nullptr};
   oar_plugin plugin = {sizeof(oar_plugin), OAR_PLUGIN_ABI_MAJOR, OAR_PLUGIN_ABI_MINOR, &device, 1};
 };
 

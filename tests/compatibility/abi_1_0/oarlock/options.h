@@ -100,10 +100,17 @@ typedef struct oar_linear_cross_entropy_options {
   double z_loss;
   double divisor;
   int64_t scratch_bytes;
+  /* Allows an unbiased estimate of the gradients, in which probabilities below this are sampled;
+   * 0: exact. The loss is exact either way. See docs/sampling.md. */
+  double gradient_sampling;
+  int64_t seed; /* of that sampling: give each step its own */
 } oar_linear_cross_entropy_options;
 
-#define OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT \
-  { sizeof(oar_linear_cross_entropy_options), -100, OAR_REDUCTION_MEAN, 0.0, 1.0, 0.0, 0.0, 0.0, 0 }
+#define OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT                                                    \
+  {                                                                                              \
+    sizeof(oar_linear_cross_entropy_options), -100, OAR_REDUCTION_MEAN, 0.0, 1.0, 0.0, 0.0, 0.0, \
+        0, 0.0, 0                                                                                \
+  }
 
 typedef struct oar_token_scores_options {
   size_t struct_size;
