@@ -176,10 +176,8 @@ class Operands {
   nb::object result(int operand) const {
     const View& view = views_[operand];
     if (view.tensor() == nullptr) return nb::none();
-    if (operand == given_) {
-      if (view.framework().mark_written.is_valid()) view.framework().mark_written(view.object());
-    } else if (framework().adopt.is_valid()) {
-      return framework().adopt(view.object());
+    if (operand == given_ && view.framework().mark_written.is_valid()) {
+      view.framework().mark_written(view.object());
     }
     return nb::borrow(view.object());
   }

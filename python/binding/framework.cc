@@ -60,7 +60,6 @@ Framework describe(nb::handle type) {
                          .check_input = field("check_input"),
                          .check_output = field("check_output"),
                          .allocate = field("allocate"),
-                         .adopt = field("adopt"),
                          .mark_written = field("mark_written"),
                          .current_stream = field("current_stream"),
                          .constant = field("constant"),

@@ -17,7 +17,6 @@ struct Framework {
   nanobind::object check_input;
   nanobind::object check_output;
   nanobind::object allocate;
-  nanobind::object adopt;
   nanobind::object mark_written;
   nanobind::object current_stream;
   nanobind::object constant;

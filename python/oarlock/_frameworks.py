@@ -22,8 +22,6 @@ class Framework:
     # Takes an input, a dtype's name, a shape, and the strides in elements that keep that input's
     # memory order; these are None for an output that is not shaped like it.
     allocate: Callable[[Any, str, Sizes, Sizes | None], Any]
-    # Turns what `allocate` made into the caller's kind of array, once it is filled.
-    adopt: Callable[[Any], Any] | None = None
     # Returns the array to read: the same one, unless its memory does not hold its values.
     check_input: Callable[[Any], Any] | None = None
     check_output: Callable[[Any], object] | None = None

@@ -124,7 +124,8 @@ def test_mistakes(error, message, mistake):
 
 def run(*arguments, **variables):
     command = [sys.executable, *arguments]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    env = os.environ | variables
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
 
 def test_a_plugin_of_the_environment_that_does_not_load_is_reported():

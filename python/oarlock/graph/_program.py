@@ -59,11 +59,9 @@ class Program:
 
         results: list[Any] = [out.get(name) for name in self._outputs]
         self._core.run(arrays, results, allocate)
-        for i, name in enumerate(self._outputs):
-            if out.get(name) is None:
-                results[i] = framework.adopt(results[i]) if framework.adopt else results[i]
-            elif mark_written := _framework_of(type(results[i])).mark_written:
-                mark_written(results[i])
+        for given in out.values():
+            if given is not None and (mark_written := _framework_of(type(given)).mark_written):
+                mark_written(given)
         return dict(zip(self._outputs, results, strict=True))
 
     def __str__(self) -> str:

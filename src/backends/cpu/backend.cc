@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backends/cpu/shard_merge.h"
 #include "backends/cpu/targets.h"
 #include "base/error.h"
 
@@ -11,9 +10,6 @@
 #include <hwy/targets.h>
 
 namespace oar::cpu {
-
-extern const KernelFamily kClassLosses;
-
 namespace {
 
 std::vector<Provider> runnable_providers() {

@@ -303,6 +303,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace oar::cpu {
-extern const KernelFamily kClassLosses = OAR_FOR_EACH_TARGET(add_class_losses);
+const KernelFamily kClassLosses = OAR_FOR_EACH_TARGET(add_class_losses);
 }
 #endif

@@ -127,7 +127,6 @@ struct Pass {
 
   const Formula* formula;
   int output;  // or kSum
-  int first_source = 0;
   // Optional: a cheaper formula with the same bits, for chunks whose second argument is all 0
   // and 1.
   const Formula* for_hard_labels = nullptr;

@@ -166,8 +166,7 @@ struct MapJob {
     for (int64_t first = first_chunk * kChunk; first < end_chunk * kChunk; first += kChunk) {
       const auto count = static_cast<int>(std::min<int64_t>(kChunk, call.loop->count - first));
       for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
-      for (const Pass& pass : passes)
-        sum += run_pass(pass, streams.data() + pass.first_source, first, count);
+      for (const Pass& pass : passes) sum += run_pass(pass, streams.data(), first, count);
       if (call.arguments.in_place && !passes.empty()) continue;
       // After the formulas, whose arithmetic has hidden the wait for memory.
       for (size_t i = 0; i < sources.size(); ++i) {

@@ -18,6 +18,4 @@ void store_stats(const ShardStats& stats, bool scores, const View& to, int64_t r
 
 oar_status merge_shard_stats(const KernelCall& call);
 
-extern const KernelFamily kShards;
-
 }  // namespace oar::cpu

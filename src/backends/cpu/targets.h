@@ -48,6 +48,8 @@ extern const KernelFamily kActivations;
 extern const KernelFamily kPointwiseLosses;
 extern const KernelFamily kSoftmax;
 extern const KernelFamily kCrossEntropy;
+extern const KernelFamily kClassLosses;
+extern const KernelFamily kShards;
 extern const KernelFamily kHead;
 
 }  // namespace oar::cpu
