@@ -91,7 +91,8 @@ def linear_cross_entropy(
                 f"got {gradient_sampling}"
             )
         values["scratch_bytes"] = scratch_bytes
-        return _sharded.linear_cross_entropy(inputs, values, group)
+        loss: Tensor = _sharded.linear_cross_entropy(inputs, values, group)
+        return loss
     if needs_logits(inputs):
         return _through_logits(inputs, values)
     if seed is None:

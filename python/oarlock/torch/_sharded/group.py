@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -78,7 +78,7 @@ def agree(
     rows: torch.Size,
     classes: int,
     target: Tensor,
-    terms: dict[str, object],
+    terms: dict[str, Any],
 ) -> Shards:
     """Make the exchange. `terms` is whatever else must be the same on all ranks."""
     device = _device_of(group, target)
@@ -124,7 +124,7 @@ def _canonical(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _summary_of_labels(labels: Tensor, ignore_index: object) -> Tensor:
+def _summary_of_labels(labels: Tensor, ignore_index: int) -> Tensor:
     ignored = labels == ignore_index
     places = torch.arange(1, 2 * len(labels), 2, device=labels.device)
     mixed = (labels + places) * (labels * 0x9E3779B1 ^ places)  # it may wrap around
@@ -133,7 +133,7 @@ def _summary_of_labels(labels: Tensor, ignore_index: object) -> Tensor:
     )
 
 
-def _bad_label(labels: Tensor, ignore_index: object, classes: int) -> str:
+def _bad_label(labels: Tensor, ignore_index: int, classes: int) -> str:
     positions = (((labels < 0) | (labels >= classes)) & (labels != ignore_index)).nonzero()
     if len(positions) == 0:
         return ""

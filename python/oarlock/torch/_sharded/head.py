@@ -69,7 +69,8 @@ class _Call:
     ) -> tuple["_Call", Factors]:
         scores = op == "token_scores"
         operator = _head.TOKEN_SCORES if scores else _head.LINEAR_CROSS_ENTROPY
-        input, linear_weight, target, linear_bias, weight, divisor = (*inputs, None, None)[:6]
+        input, linear_weight, target, linear_bias = inputs[:4]
+        weight, divisor = inputs[4:] or (None, None)
         with sharing_failure(group, input):
             operator.check_types(inputs)
             _head.check_product(op, input, linear_weight, linear_bias)

@@ -79,7 +79,7 @@ class Reduction:
     ) -> None:
         self.reduces = options["reduction"] != "none"
         self._rows, self._dtype = rows, dtype
-        found = 1.0
+        found: Tensor | float | None = 1.0
         if options["reduction"] == "mean":
             found = options["divisor"] if divisor is None else divisor
         if found is None:
