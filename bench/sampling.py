@@ -95,7 +95,7 @@ def _relative_error(got: Tensor, exact: Tensor) -> float:
 def _survivors(hidden: Tensor, weight: Tensor) -> dict[float, float]:
     """How many terms a token keeps on average."""
     counts = dict.fromkeys(THRESHOLDS, 0.0)
-    for part in hidden.split(256):
+    for part in torch.split(hidden, 256):
         p = (part @ weight.T).softmax(-1)
         for t in THRESHOLDS:
             counts[t] += float(p.clamp_max(t).sum(1).sum()) / t / len(hidden)

@@ -40,8 +40,7 @@ def train(threshold: float | None, order: int) -> Run:
     start = weight.detach().clone()
     unseen = torch.bincount(training.flatten(), minlength=len(weight)) == 0
 
-    sampling = {} if threshold is None else {"gradient_sampling": threshold}
-    oarlock.transformers.patch(model, **sampling)
+    oarlock.transformers.patch(model, gradient_sampling=threshold)
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     losses = _token_losses(model, held_out)
     curve = [float(losses.mean())]
@@ -62,12 +61,13 @@ def _batches(pieces: Tensor, order: int) -> Iterator[Tensor]:
     generator = torch.Generator().manual_seed(order)
     while True:
         shuffled = pieces[torch.randperm(len(pieces), generator=generator)]
-        yield from shuffled[: len(pieces) // BATCH * BATCH].split(BATCH)
+        yield from torch.split(shuffled[: len(pieces) // BATCH * BATCH], BATCH)
 
 
 @torch.no_grad()
 def _token_losses(model: Any, pieces: Tensor) -> Tensor:
     body = model.eval().base_model
-    hidden = torch.cat([body(part, use_cache=False).last_hidden_state for part in pieces.split(4)])
+    parts = torch.split(pieces, BATCH)
+    hidden = torch.cat([body(part, use_cache=False).last_hidden_state for part in parts])
     weight = model.get_output_embeddings().weight
     return -oarlock.torch.token_scores(hidden[:, :-1], weight, pieces[:, 1:]).logprob

@@ -37,7 +37,7 @@ def _problem(name: str, x: Tensor, label: Tensor | None, **options: Any) -> Prob
                 drop_gradient()
                 results[0].backward()
                 results.append(inputs[0].grad)
-            return [torch.from_dlpack(r.get_tensor()._to_dlpack()) for r in results]
+            return [torch.utils.dlpack.from_dlpack(r.get_tensor()._to_dlpack()) for r in results]
 
         return [call]
 

@@ -39,7 +39,7 @@ class OnDevice(timing.SelfTimed):
 
     def __call__(self) -> list[Tensor]:
         self._run()
-        return [torch.from_dlpack(oarlock.to_device(self._out, "cpu"))]
+        return [torch.utils.dlpack.from_dlpack(oarlock.to_device(self._out, "cpu"))]
 
     def seconds(self) -> float:
         return timing.take_turn(self._run)

@@ -71,13 +71,15 @@ void add_outputs(Problem& problem, Layout layout) {
 
 // An asynchronous device reports a bad value later, and by its offset. This gives a host's words.
 std::string in_hosts_words(const Arguments& arguments, const std::string& message) {
-  static const std::regex pattern(R"(an earlier (\w+) on \S+ failed: ((\w+): .*) at offset (-?\d+))");
+  static const std::regex pattern(
+      R"(an earlier (\w+) on \S+ failed: ((\w+): .*) at offset (-?\d+))");
   std::smatch parts;
   if (!std::regex_match(message, parts, pattern) || parts[1] != arguments.op.name) return message;
   std::string text = parts[2];
   if (const size_t at = text.find(", got"); text.find("ignore_index") < at) {
     const OptionsDecl& options = arguments.op.options;
-    text.insert(at, concat(" (", options.read(Shared::kIgnoreIndex, arguments.option_values, 0), ")"));
+    text.insert(at,
+                concat(" (", options.read(Shared::kIgnoreIndex, arguments.option_values, 0), ")"));
   }
   const Tensor& input = arguments[arguments.op.find_operand(parts[3].str())];
   const std::byte* address = input.data + std::stoll(parts[4]) * size_of(input.dtype);

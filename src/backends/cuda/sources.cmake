@@ -16,7 +16,7 @@ set(OARLOCK_CUDA_SOURCES
   head/score.cu
   head/scratch.cc
   head/totals.cu
-  map.cc
+  map.cu
   memory.cc
   plugin.cc
   prelu_grad.cu
