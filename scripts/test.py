@@ -1,6 +1,7 @@
 """`./dev test`: the C++ and Python tests, on every instruction set that this machine can run."""
 
 import platform
+import subprocess
 
 from scripts import build, system, venv
 from scripts.shell import BUILD, JOBS, output_of, passes, say
@@ -22,11 +23,23 @@ def test(full: bool) -> dict[str, bool]:
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
 
-    say("C and C++ tests")
     ctest = ["ctest", "--test-dir", str(BUILD), "--output-on-failure", "--no-tests=error"]
-    ctest += ["--progress", f"-j{JOBS}", *([] if full else ["--label-exclude", "^full$"])]
-    results = {"ctest": passes(ctest, env)}
+    ctest += [f"-j{JOBS}", *([] if full else ["--label-exclude", "^full$"])]
+    # Side by side, since pytest leaves most cores idle. A pool that spins would waste them.
+    env["OMP_WAIT_POLICY"] = "PASSIVE"
+    log = BUILD / "ctest.log"
+    say("C and C++ tests, whose report comes last")
+    with (
+        log.open("w") as file,
+        subprocess.Popen(ctest, env=env, stdout=file, stderr=subprocess.STDOUT) as running,
+    ):
+        results = _pytest(full, env)
+    print(log.read_text(errors="replace"), end="", flush=True)
+    return {"ctest": running.returncode == 0, **results}
 
+
+def _pytest(full: bool, env: dict[str, str]) -> dict[str, bool]:
+    results = {}
     best, *others = output_of([venv.PYTHON, "-c", LIST_INSTRUCTION_SETS], env).split()
     pytest = [str(venv.PYTHON), "-m", "pytest", "--quiet", "tests/python", "-m"]
     say(f"Python tests on {best}")

@@ -103,7 +103,8 @@ size_t workspace_of(const Device& device, const OpDecl& op, oar_dtype dtype, int
   constexpr int64_t kWidth = 768;
   constexpr int64_t kClasses = 50257;
   OptionValues options = op.options.defaults();
-  options.set(op.options.fields().back().offset, scratch_bytes);
+  options.set(std::ranges::find(op.options.fields(), "scratch_bytes", &OptionDecl::name)->offset,
+              scratch_bytes);
   std::array<Dims, kMaxOperands> shapes;
   std::array<oar_tensor, kMaxOperands> tensors = {};
   std::vector<const oar_tensor*> views(op.operand_count());

@@ -116,8 +116,9 @@ OAR_DEVICE void scale_for_half(Lane<float>& g, Totals& totals, const Place& plac
   totals.factors.alpha = bit_cast<float>((2 * kBias - exponent) << 23);
 }
 
+// Left to itself (0), ptxas spills a register of the double kernel to fit one more block.
 template <class T, bool kPlain>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 0)
     differentiate_segments(const __grid_constant__ Problem problem,
                            const __grid_constant__ Scratch scratch, Transform<T> transform,
                            const __grid_constant__ Chunk chunk, bool only_peak) {
