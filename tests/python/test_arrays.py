@@ -41,7 +41,9 @@ def test_each_declared_op_has_a_function_with_its_inputs_and_options(op):
     function = getattr(oarlock, op.name)
     parameters = inspect.signature(function).parameters
     assert function.__doc__
-    assert {name: parameters[name].default for name in op.defaults} == op.defaults
+    # Python draws a seed, where C has a fixed one.
+    defaults = {name: None if name == "seed" else value for name, value in op.defaults.items()}
+    assert {name: parameters[name].default for name in op.defaults} == defaults
     required = [o.name for o in op.inputs if not o.optional or o.name == "upstream"]
     assert list(parameters)[: len(required)] == required
     optional = [operand.name for operand in op.inputs if operand.name not in required]
@@ -184,6 +186,9 @@ def test_calls_keep_no_references(wrap):
 def test_each_provider_can_be_named():
     x = sample(3, 40)
     for device in _core.devices():
-        for provider in device.providers:
-            y = oarlock.softmax(x, device=device.name, provider=provider)
+        for index, provider in enumerate(device.providers):
+            if device.provider_unavailable(index):
+                continue
+            there = oarlock.to_device(x.astype(np.float32), device.name)
+            y = oarlock.softmax(there, device=device.name, provider=provider)
             np.testing.assert_allclose(y, softmax(x), rtol=1e-5)

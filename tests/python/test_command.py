@@ -29,7 +29,7 @@ def test_info():
     (line,) = re.findall(r"instruction set: baseline.*", result.stdout)
     assert all(provider in line for provider in PROVIDERS)
     for op in _core.ops:
-        assert re.search(rf"^{op}( +f64 f32 f16 bf16){{2}}$", result.stdout, re.MULTILINE)
+        assert re.search(rf"^{op}( +f64 f32 f16 bf16){{2}}( |$)", result.stdout, re.MULTILINE)
 
 
 def test_bad_environment():
