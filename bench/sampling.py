@@ -20,7 +20,8 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "sampling.md"
 THRESHOLDS = [2.0**-k for k in range(8, 13)]
 RECOMMENDED = 2.0**-11
 ROUNDS = 7
-ORDERS = (1, 2, 3)
+# Two orders show the spread. Each run takes minutes, so the sampled gradient gets one of them.
+RUNS = ((None, 1), (RECOMMENDED, 1), (None, 2))
 
 
 def trade() -> str:
@@ -113,8 +114,8 @@ def _draw(runs: Sequence[training.Run], path: Path) -> None:
     for panel, shown in zip(panels, (slice(None), slice(-3, None)), strict=True):
         for run in runs:
             exact = run.threshold is None
-            label = _name(run.threshold) if run.order == ORDERS[0] else None
-            color, style = (MET, "-") if exact else (MISSED, "--")
+            label = f"{_name(run.threshold)}, order {run.order}"
+            color, style = (MET, "-" if run.order == 1 else ":") if exact else (MISSED, "--")
             panel.plot(steps[shown], run.held_out[shown], style, color=color, label=label)
         panel.set_xticks(steps[shown])
         panel.set_xlabel("Step")
@@ -132,8 +133,7 @@ def main() -> None:
     if part == "trade":
         result = trade()
     else:
-        runs = [training.train(t, order) for order in ORDERS for t in (None, RECOMMENDED)]
-        result = describe_training(runs)
+        result = describe_training([training.train(*run) for run in RUNS])
     print(result)
     report.rewrite(PAGE, part, result, "./dev python -m bench.sampling")
 

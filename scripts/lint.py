@@ -1,7 +1,7 @@
 """`./dev lint`: formatting, clang-tidy, ruff and mypy."""
 
 from scripts import build, tidy, venv
-from scripts.shell import ROOT, passes, say
+from scripts.shell import CACHE, ROOT, passes, say
 
 CPP_FOLDERS = ("include", "src", "python", "tests", "examples", "bench", "tools", "plugins")
 CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cl", ".cu", ".cuh")
@@ -23,7 +23,7 @@ def lint(fix: bool) -> dict[str, bool]:
         "clang-format": ["clang-format", *(["-i"] if fix else ["-n", "-Werror"]), *cpp_files],
         "ruff format": ["ruff", "format", "--quiet", *([] if fix else ["--diff"])],
         "ruff check": ["ruff", "check", "--quiet", *(["--fix"] if fix else [])],
-        "mypy": ["mypy", "--no-error-summary"],
+        "mypy": ["mypy", "--no-error-summary", f"--cache-dir={CACHE / 'mypy'}"],
     }
     env = venv.environment()
     del env["PYTHONPATH"]  # mypy checks the sources, not the build's links to them

@@ -4,6 +4,7 @@
 using oar::api::call;
 
 // An op of one input, and its gradient op, which takes x or y as `saved`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `saved` names a parameter
 #define OAR_UNARY(op, saved)                                                                  \
   oar_status oar_##op(const oar_context* context, const oar_tensor* x, const oar_tensor* y) { \
     return call<#op>(context, {x, y});                                                        \
@@ -23,6 +24,7 @@ using oar::api::call;
                              const oar_##op##_options* options) {                           \
     return call<#op "_grad">(context, {upstream, saved, grad_x}, options);                  \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 OAR_UNARY(relu, y)
 OAR_UNARY(tanh, y)

@@ -69,7 +69,7 @@ void check_merge(const Arguments& arguments) {
   const int64_t count = shards::stat_count(arguments.op, arguments.option_values);
   if (arguments.classes() % count == 0) return;
   fail(OAR_INVALID_ARGUMENT, "shards: expected ", count, " statistics for each shard along axis ",
-       *arguments.axis, ", got shape ", arguments.primary().shape);
+       arguments.axis.value_or(0), ", got shape ", arguments.primary().shape);
 }
 
 }  // namespace

@@ -115,4 +115,5 @@ set_tests_properties(cuda_long_sum_0 PROPERTIES LABELS full)
 add_emulated_test(cuda_semantics oarlock_tests *Semantics*/${device}* 1)
 add_emulated_test(cuda_repeatability oarlock_tests
   *Repeatability*/${device}*:-*AcrossExecutors* 1)
+set_tests_properties(cuda_repeatability_0 PROPERTIES LABELS full)
 add_emulated_test(cuda_conformance oarlock_tests *Conformance*/${device}* 4)
