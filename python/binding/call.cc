@@ -126,13 +126,15 @@ class Operands {
   }
 
  private:
-  // A library without `constant` leaves device memory to us.
-  bool uses_our_memory() const { return device_ && !framework().constant.is_valid(); }
+  // Null, unless a library without `constant` leaves its device's memory to us.
+  const Device* our_device() const {
+    return device_ && !framework().constant.is_valid() ? &*device_ : nullptr;
+  }
 
   nb::object new_array(int model, DType dtype, const Dims& shape,
                        const std::optional<Dims>& strides) const {
-    if (uses_our_memory()) {
-      return wrap(DeviceTensor(*device_, dtype, shape, strides.value_or(dense_strides(shape))));
+    if (const Device* device = our_device()) {
+      return wrap(DeviceTensor(*device, dtype, shape, strides.value_or(dense_strides(shape))));
     }
     return framework().allocate(views_[model].object(), name_of(dtype), to_tuple(shape),
                                 strides ? to_tuple(*strides) : nb::none());
@@ -143,14 +145,15 @@ class Operands {
     const oar_tensor& value = *number.tensor();
     const bool integer = from_dlpack(value.dtype) == DType::kI64;
     const DType dtype = integer ? DType::kI64 : (wide ? DType::kF64 : DType::kF32);
-    if (!uses_our_memory()) {
+    const Device* device = our_device();
+    if (device == nullptr) {
       return framework().constant(views_[op_.primary].object(), number.object(), name_of(dtype));
     }
     float narrow = 0;
     if (dtype == DType::kF32) store_element(&narrow, dtype, load_element(value.data, DType::kF64));
-    DeviceTensor tensor(*device_, dtype, {}, {});
-    device_->upload(stream_, dtype == DType::kF32 ? &narrow : value.data, tensor.memory->handle(),
-                    0, tensor.bytes());
+    DeviceTensor tensor(*device, dtype, {}, {});
+    device->upload(stream_, dtype == DType::kF32 ? &narrow : value.data, tensor.memory->handle(), 0,
+                   tensor.bytes());
     return wrap(std::move(tensor));
   }
 

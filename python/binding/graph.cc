@@ -156,7 +156,8 @@ void bind_graph(nb::module_& module) {
       .def(
           "compile",
           [](const Graph& graph, const Name& device, const Name& provider) {
-            const Graph copy = graph;  // another thread may add to it meanwhile
+            // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): other threads may add
+            const Graph copy = graph;
             const nb::gil_scoped_release released;
             return compile_graph(copy, device ? device->c_str() : nullptr,
                                  provider ? provider->c_str() : nullptr);

@@ -29,7 +29,7 @@ void translate_error(const std::exception_ptr& thrown, void* error_type) {
   } catch (const Error& error) {
     const nb::handle choose(static_cast<PyObject*>(error_type));
     // A path or a plug-in's reason may be in any encoding.
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
     PyErr_SetObject(choose(static_cast<int>(error.status()), message).ptr(), message.ptr());

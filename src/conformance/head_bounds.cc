@@ -53,7 +53,7 @@ class GradientBounds {
         bias_(analysis.exact.classes()) {}
 
   void add(int64_t token, const Row& gradient, Row error) {
-    if (analysis_.narrowed) add_narrowing(gradient, error);
+    add_narrowing(gradient, error);
     const Row hidden = layer_.input(token);
     const Real flushed = analysis_.compute.smallest_normal;
     Sums& input = input_[token] = Sums(hidden.size());
@@ -86,6 +86,7 @@ class GradientBounds {
   // Rounding to nearest costs half a ULP. float16 is scaled first, so that the largest gradient is
   // at least 2^14; half of its smallest step is then 2^-39 of that.
   void add_narrowing(const Row& gradient, Row& error) {
+    if (!analysis_.narrowed) return;
     const Real half_ulp = std::ldexp(1.0, -format_of(*analysis_.narrowed).digits);
     for (size_t j = 0; j < gradient.size(); ++j) {
       const Real size = std::abs(gradient[j]) + error[j];

@@ -76,6 +76,7 @@ class OpenVino final : public Program {
   }
   OpenVino(const OpenVino&) = delete;
   OpenVino& operator=(const OpenVino&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the library
   ~OpenVino() override { library().destroy(model_); }
 
  private:

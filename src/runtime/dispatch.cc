@@ -104,12 +104,12 @@ oar_executor import_executor(const oar_executor* given) {
 Launch::Launch(const Registry& registry, const Arguments& arguments, const char* device,
                const char* provider)
     : arguments_(arguments), table_(registry.select(device, provider, common_memory(arguments))) {
-  const std::string refusal = choose_kernel(arguments);
-  if (refusal.empty()) return;
-  if (this->device().copies_tensors() && choose_kernel(packed_arguments(arguments, {})).empty()) {
+  std::string refusal = choose_kernel(arguments);
+  if (!refusal.empty() && this->device().copies_tensors()) {
     packing_bytes_ = packed_bytes(arguments);
-    return;
+    refusal = choose_kernel(packed_arguments(arguments, {}));
   }
+  if (refusal.empty()) return;
   const DType dtype = arguments.primary().dtype;
   fail(OAR_UNSUPPORTED, "device \"", table_.backend().device, "\" (provider \"",
        table_.provider().name, "\") ",

@@ -37,7 +37,7 @@ oar_status record_event(void* /*self*/, int32_t id, void* stream, void** result)
 
 }  // namespace
 
-const oar_plugin_memory kMemory = {
+constexpr oar_plugin_memory kMemory = {
     .struct_size = sizeof(oar_plugin_memory),
     .allocate =
         [](void*, int32_t id, size_t bytes, void** handle) {
@@ -63,7 +63,7 @@ const oar_plugin_memory kMemory = {
           return on_chip(id, [&] { copy_tensor(id, stream, *from, *to); });
         }};
 
-const oar_plugin_streams kStreams = {
+constexpr oar_plugin_streams kStreams = {
     .struct_size = sizeof(oar_plugin_streams),
     .create =
         [](void*, int32_t id, void** result) {

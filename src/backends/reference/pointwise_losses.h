@@ -37,6 +37,6 @@ using TermFunction = Term (*)(const LossElements::Inputs&, const Arguments&);
 // Defines the op and its _grad op.
 void define_elementwise_loss(Definitions& ops, const std::string& name, TermFunction term_of);
 
-Term logistic_term(Real x, Real target, Real weight, Real pos_weight);
+Term logistic_term(Real x, Real y, Real weight, Real pos_weight);
 
 }  // namespace oar::reference
