@@ -45,7 +45,7 @@ TEST_P(SizeSemantics, EverySecondEntry) {
 }
 
 TEST_P(SizeSemantics, OffsetsBeyond32Bits) {
-  if (!builtin_registry().device_named(GetParam().name.c_str()).is_host()) {
+  if (!builtin_registry().device_named(GetParam().name).is_host()) {
     GTEST_SKIP() << "a copy of the mapping would not be sparse";
   }
   constexpr int64_t kFar = (int64_t{1} << 31) + 8;

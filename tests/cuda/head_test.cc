@@ -134,10 +134,11 @@ size_t workspace_of(const char* op, const char* provider, std::vector<std::optio
   std::vector<oar_tensor> tensors(shapes.size());
   std::vector<const oar_tensor*> views(declared.operand_count());
   for (int i = 0; i < std::ssize(shapes); ++i) {
-    if (!shapes[i]) continue;
+    const auto& shape = shapes[i];
+    if (!shape) continue;
     const bool labels = declared.operand(i).type == TypeRule::kInteger;
-    tensors[i] = oar_host_tensor(&tensors[i], labels ? OAR_I64 : dtype, shapes[i]->size(),
-                                 shapes[i]->data());
+    tensors[i] =
+        oar_host_tensor(&tensors[i], labels ? OAR_I64 : dtype, shape->size(), shape->data());
     tensors[i].device = device;
     views[i] = &tensors[i];
   }

@@ -22,15 +22,18 @@ std::string_view disguise() {
 
 #define DRIVERS(function) reinterpret_cast<decltype(&(function))>(dlsym(RTLD_NEXT, #function))
 
-[[gnu::visibility("default")]] cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name,
-                                                      size_t size, void* value, size_t* written) {
-  const cl_int status = DRIVERS(clGetDeviceInfo)(device, name, size, value, written);
-  if (status != CL_SUCCESS || value == nullptr || !disguise().ends_with("gpu")) return status;
-  if (name == CL_DEVICE_TYPE) *static_cast<cl_device_type*>(value) = CL_DEVICE_TYPE_GPU;
+[[gnu::visibility("default")]] cl_int clGetDeviceInfo(cl_device_id device,
+                                                      cl_device_info param_name,
+                                                      size_t param_value_size, void* param_value,
+                                                      size_t* param_value_size_ret) {
+  const cl_int status = DRIVERS(clGetDeviceInfo)(device, param_name, param_value_size, param_value,
+                                                 param_value_size_ret);
+  if (status != CL_SUCCESS || param_value == nullptr || !disguise().ends_with("gpu")) return status;
+  if (param_name == CL_DEVICE_TYPE) *static_cast<cl_device_type*>(param_value) = CL_DEVICE_TYPE_GPU;
   if (disguise() != "modest-gpu") return status;
-  if (name == CL_DEVICE_MAX_WORK_GROUP_SIZE) *static_cast<size_t*>(value) = 48;
-  if (name == CL_DEVICE_EXTENSIONS) {
-    if (char* found = std::strstr(static_cast<char*>(value), "cl_khr_fp64")) *found = 'x';
+  if (param_name == CL_DEVICE_MAX_WORK_GROUP_SIZE) *static_cast<size_t*>(param_value) = 48;
+  if (param_name == CL_DEVICE_EXTENSIONS) {
+    if (char* found = std::strstr(static_cast<char*>(param_value), "cl_khr_fp64")) *found = 'x';
   }
   return status;
 }
@@ -39,9 +42,10 @@ std::string_view disguise() {
                                                                     cl_uint count,
                                                                     const char** strings,
                                                                     const size_t* lengths,
-                                                                    cl_int* status) {
+                                                                    cl_int* errcode_ret) {
   std::vector<const char*> source(strings, strings + count);
   if (disguise() == "no-barriers") source.insert(source.begin(), "#define barrier(fence)\n");
   if (disguise() == "modest-gpu") source.insert(source.begin(), "#define double no_such_type\n");
-  return DRIVERS(clCreateProgramWithSource)(context, source.size(), source.data(), lengths, status);
+  return DRIVERS(clCreateProgramWithSource)(context, source.size(), source.data(), lengths,
+                                            errcode_ret);
 }

@@ -73,7 +73,7 @@ std::shared_ptr<std::byte> first_element(acme_array array, const std::vector<int
   for (size_t d = 0; d < shape.size(); ++d) {
     (strides[d] < 0 ? before : after) += (shape[d] - 1) * std::abs(strides[d]) * element_bytes;
   }
-  const auto all = bytes_of(*array.buffer, array.offset - before, before + element_bytes + after);
+  auto all = bytes_of(*array.buffer, array.offset - before, before + element_bytes + after);
   return {all, all.get() + before};
 }
 

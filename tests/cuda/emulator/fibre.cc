@@ -72,7 +72,7 @@ void Fibre::restart(void (*entry)()) {
   auto* top = reinterpret_cast<void**>(stack_ + kStackBytes - stagger);
   top[-1] = nullptr;  // where `enter` would return to
   top[-2] = reinterpret_cast<void*>(enter);
-  own_ = top - 2 - kSavedRegisters;
+  own_ = static_cast<void*>(top - 2 - kSavedRegisters);
 }
 
 void Fibre::enter() {
