@@ -20,7 +20,13 @@ EXTRA_FLAGS = (
     "-Wno-unknown-warning-option",
     "-Wno-ignored-optimization-argument",
 )
-GCC_ONLY_FLAGS = ("-fschedule-insns", "-fsched-pressure", "--param=", "-fsanitize=", "-fno-sanitize")
+GCC_ONLY_FLAGS = (
+    "-fschedule-insns",
+    "-fsched-pressure",
+    "--param=",
+    "-fsanitize=",
+    "-fno-sanitize",
+)
 
 
 @dataclass(frozen=True)
