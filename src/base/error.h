@@ -23,6 +23,7 @@ class Error : public std::runtime_error {
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // or a failed allocation would just cut the text short
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
