@@ -4,4 +4,6 @@ target_link_libraries(bench_small_call PRIVATE oarlock::oarlock)
 add_library(bench_copy MODULE copy.c traffic.c)
 
 add_executable(bench_product product.cc)
-target_link_libraries(bench_product PRIVATE oarlock_core hwy::hwy)
+target_link_libraries(bench_product PRIVATE oarlock_core)
+target_include_directories(bench_product SYSTEM PRIVATE
+  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -7,7 +7,7 @@ add_library(oarlock::oarlock ALIAS oarlock)
 target_include_directories(oarlock INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(oarlock PRIVATE $<$<BOOL:${OARLOCK_CPU}>:hwy::hwy> Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(oarlock PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(oarlock INTERFACE cxx_std_20)
 set_target_properties(oarlock PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 if(BUILD_SHARED_LIBS AND CMAKE_SYSTEM_NAME STREQUAL "Linux")

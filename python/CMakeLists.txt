@@ -17,11 +17,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph
-target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance $<$<BOOL:${OARLOCK_CPU}>:hwy::hwy>)
+target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance)
 
 if(SKBUILD)
-  # Highway may live outside the loader's path, as in a conda environment.
-  set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS _core LIBRARY DESTINATION oarlock)
   return()
 endif()

@@ -38,4 +38,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(${sources} TARGET_DIRECTORY oarlock_core
     PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
-target_link_libraries(oarlock_core PRIVATE hwy::hwy)
+# Highway's headers are enough, so nothing needs its library to link or to run.
+target_include_directories(oarlock_core SYSTEM PRIVATE
+  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -57,7 +57,7 @@ struct BFloat16 {
 struct Float16 {
   uint16_t bits;
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == OAR_HWY_NEON
   using Halves = hn::Rebind<hwy::float16_t, Floats>;
 
   static HWY_INLINE Vec<float> load(const uint16_t* from) {

@@ -5,13 +5,23 @@
 // Each target multiplies build time and size, so there are few: AVX-512, AVX2 or NEON, and whatever
 // the compiler's own flags allow. clang-tidy sets HWY_COMPILE_ONLY_STATIC and looks at that alone.
 #define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_BASELINE_SCALAR | OAR_HWY_BASELINES))
+  (~(HWY_AVX3 | HWY_AVX2 | OAR_HWY_SSE2 | OAR_HWY_NEON | HWY_BASELINE_SCALAR))
 
+// No kernel uses AES, so no target asks for it. Before 1.0.5 the one NEON target permits it, which
+// is harmless: a compiler does not emit those instructions by itself.
+#define HWY_DISABLE_PCLMUL_AES
 #if __has_include(<hwy/timer.h>)  // Highway 1.0.5 and later
-#define OAR_HWY_BASELINES (HWY_SSE2 | HWY_NEON_WITHOUT_AES)
+#define OAR_HWY_SSE2 HWY_SSE2
+#define OAR_HWY_NEON (HWY_ARCH_ARM_A64 * HWY_NEON_WITHOUT_AES)
+#define OAR_HWY_CHOOSE_NEON HWY_CHOOSE_NEON_WITHOUT_AES
 #else
-#define OAR_HWY_BASELINES 0
+#define OAR_HWY_SSE2 0
+#define OAR_HWY_NEON (HWY_ARCH_ARM_A64 * HWY_NEON)
+#define OAR_HWY_CHOOSE_NEON HWY_CHOOSE_NEON
 #endif
+
+// Only Highway's headers are used. Its assertions would call into its library.
+#define HWY_IS_DEBUG_BUILD 0
 
 #include <hwy/detect_targets.h>
 
@@ -28,20 +38,22 @@ namespace oar::cpu {
 
 struct Target {
   const char* name;
-  int64_t highway_bit;  // 0 for the baseline, which every processor runs
+  int64_t highway_bit;
 };
 
 // Best first.
-inline constexpr std::array<Target, 4> kTargets = {
-    {{"avx512", HWY_AVX3}, {"avx2", HWY_AVX2}, {"neon", HWY_NEON}, {"baseline", 0}}};
+inline constexpr std::array<Target, 4> kTargets = {{{"avx512", HWY_AVX3},
+                                                    {"avx2", HWY_AVX2},
+                                                    {"neon", OAR_HWY_NEON},
+                                                    {"baseline", HWY_STATIC_TARGET}}};
 
 // A function that adds kernels, compiled for each of kTargets; null where that one is not built.
 using KernelFamily = std::array<void (*)(std::vector<Kernel>&), kTargets.size()>;
 
-#define OAR_FOR_EACH_TARGET(function)                                                \
-  {                                                                                  \
-    HWY_CHOOSE_AVX3(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_NEON(function), \
-        &HWY_STATIC_DISPATCH(function)                                               \
+#define OAR_FOR_EACH_TARGET(function)                                                    \
+  {                                                                                      \
+    HWY_CHOOSE_AVX3(function), HWY_CHOOSE_AVX2(function), OAR_HWY_CHOOSE_NEON(function), \
+        &HWY_STATIC_DISPATCH(function)                                                   \
   }
 
 extern const KernelFamily kActivations;

@@ -25,8 +25,8 @@ namespace oar::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr bool kIsX86 = HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
-inline constexpr bool kFusesMulAdd = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 ||
-                                     (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON);
+inline constexpr bool kFusesMulAdd =
+    HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == OAR_HWY_NEON;
 
 template <class T>
 struct Mask {
