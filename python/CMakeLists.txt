@@ -13,7 +13,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/memory.cc
   binding/module.cc
   binding/options.cc
+  binding/placement.cc
   binding/product.cc
+  binding/signals.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph

@@ -33,6 +33,7 @@ add_library(oarlock_core OBJECT
   runtime/device.cc
   runtime/dispatch.cc
   runtime/driver.cc
+  runtime/interrupter.cc
   runtime/memory_type.cc
   runtime/packing.cc
   runtime/plugin_call.cc
@@ -51,10 +52,8 @@ set_source_files_properties(api/library.cc PROPERTIES
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)
 add_subdirectory(backends/reference)
+add_subdirectory(conformance)
 add_subdirectory(graph)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt)
-  add_subdirectory(conformance)
-endif()
 
 if(NOT SKBUILD)
   include(${PROJECT_SOURCE_DIR}/cmake/library.cmake)

@@ -8,9 +8,11 @@
 
 #include "api/builtin.h"
 #include "base/error.h"
-#include "binding/device_tensor.h"
 #include "binding/memory.h"
 #include "binding/options.h"
+#include "binding/placement.h"
+#include "binding/signals.h"
+#include "binding/tuples.h"
 #include "binding/view.h"
 #include "runtime/dispatch.h"
 
@@ -31,24 +33,11 @@ const char* read_name(std::string_view argument, nb::handle value) {
   return text.data();  // Python ends it with a null
 }
 
-nb::object new_tuple(int size) {
-  nb::object tuple = nb::steal(PyTuple_New(size));
-  if (!tuple.is_valid()) throw nb::python_error();
-  return tuple;
-}
-
-nb::object to_tuple(const Dims& dims) {
-  nb::object tuple = new_tuple(dims.size());
-  for (int d = 0; d < dims.size(); ++d) {
-    PyTuple_SET_ITEM(tuple.ptr(), d, nb::int_(dims[d]).release().ptr());
-  }
-  return tuple;
-}
-
 // The Python objects of one call.
 class Operands {
  public:
-  Operands(const OpDecl& op, const nb::tuple& inputs, bool vetted) : op_(op) {
+  Operands(const OpDecl& op, const nb::tuple& inputs, bool vetted)
+      : op_(op), placement_(views_[op.primary]) {
     for (int i = 0; i < op.input_count(); ++i) {
       const nb::handle input = inputs[i];
       if (input.is_none() && op.inputs[i].optional) continue;
@@ -64,33 +53,26 @@ class Operands {
   // The primary input's decides what the outputs are, and whose threads run.
   const Framework& framework() const { return views_[op_.primary].framework(); }
 
-  void* stream() const { return stream_; }
+  const Placement& placement() const { return placement_; }
+  oar_device memory() const { return tensors_[op_.primary]->device; }
 
-  // For inputs that are not in host memory: finds their stream, and moves numbers beside them.
-  void join_device(const char* device, const char* provider) {
-    const View& primary = views_[op_.primary];
-    // Refuses memory without a back end, before anything is allocated beside it.
-    builtin_registry().select(device, provider, primary.tensor()->device);
-    device_ = builtin_registry().device_holding(primary.tensor()->device);
-    stream_ = primary.current_stream();
-    const bool wide = from_dlpack(primary.tensor()->dtype) == DType::kF64;
+  // For inputs that are not in host memory: checks their streams, and moves numbers beside them.
+  void move_to(const Registry::Table& table) {
+    placement_.move_to(table);
     for (int i = 0; i < op_.input_count(); ++i) {
       if (views_[i].is_number()) {
-        views_[i].open_new(constant(views_[i], wide), op_.inputs[i]);
+        views_[i].open_new(placement_.constant(views_[i]), op_.inputs[i]);
       } else if (tensors_[i] != nullptr) {
         check_stream(i);
       }
     }
-  }
-  bool on_host() const {
-    return canonical_memory(tensors_[op_.primary]->device).type == OAR_DEVICE_CPU;
   }
 
   void give(int operand, nb::handle out) {
     views_[operand].open_output(out, op_.operand(operand));
     tensors_[operand] = views_[operand].tensor();
     given_ = operand;
-    if (device_) check_stream(operand);
+    if (!placement_.on_host()) check_stream(operand);
   }
 
   void allocate(int operand, const Arguments& arguments, DType dtype) {
@@ -99,70 +81,32 @@ class Operands {
     std::optional<Dims> strides;
     if (model) strides = dense_strides_like(arguments[*model]);
     View& view = views_[operand];
-    view.open_new(new_array(model.value_or(op_.primary), dtype, shape, strides),
+    view.open_new(placement_.new_array(views_[model.value_or(op_.primary)], dtype, shape, strides),
                   op_.operand(operand));
     tensors_[operand] = view.tensor();
-    if (view.tensor()->device.type == OAR_DEVICE_CPU) {
-      advise_huge_pages(static_cast<std::byte*>(view.tensor()->data) + view.tensor()->byte_offset,
-                        shape.product() * size_of(dtype));
-    }
+    if (placement_.on_host()) advise_huge_pages(view.data(), shape.product() * size_of(dtype));
   }
 
   // Scratch on the device. PyTorch's allocator keeps it in stream order and inside a CUDA graph.
   void* allocate_workspace(size_t bytes) {
     if (bytes == 0) return nullptr;
     View& view = workspace_.emplace();
-    view.open_new(new_array(op_.primary, DType::kU8, {static_cast<int64_t>(bytes)}, std::nullopt),
+    const Dims shape = {static_cast<int64_t>(bytes)};
+    view.open_new(placement_.new_array(views_[op_.primary], DType::kU8, shape),
                   {.name = "workspace"});
-    return static_cast<std::byte*>(view.tensor()->data) + view.tensor()->byte_offset;
+    return view.data();
   }
 
   nb::object results() const {
-    nb::object tuple = new_tuple(static_cast<int>(op_.outputs.size()));
-    for (int i = op_.input_count(); i < op_.operand_count(); ++i) {
-      PyTuple_SET_ITEM(tuple.ptr(), i - op_.input_count(), result(i).release().ptr());
-    }
-    return tuple;
+    return tuple_of(static_cast<int>(op_.outputs.size()),
+                    [&](int i) { return result(op_.input_count() + i); });
   }
 
  private:
-  // Null, unless a library without `constant` leaves its device's memory to us.
-  const Device* our_device() const {
-    return device_ && !framework().constant.is_valid() ? &*device_ : nullptr;
-  }
-
-  nb::object new_array(int model, DType dtype, const Dims& shape,
-                       const std::optional<Dims>& strides) const {
-    if (const Device* device = our_device()) {
-      return wrap(DeviceTensor(*device, dtype, shape, strides.value_or(dense_strides(shape))));
-    }
-    return framework().allocate(views_[model].object(), name_of(dtype), to_tuple(shape),
-                                strides ? to_tuple(*strides) : nb::none());
-  }
-
-  // Not float64 without need: some devices lack it.
-  nb::object constant(const View& number, bool wide) const {
-    const oar_tensor& value = *number.tensor();
-    const bool integer = from_dlpack(value.dtype) == DType::kI64;
-    const DType dtype = integer ? DType::kI64 : (wide ? DType::kF64 : DType::kF32);
-    const Device* device = our_device();
-    if (device == nullptr) {
-      return framework().constant(views_[op_.primary].object(), number.object(), name_of(dtype));
-    }
-    float narrow = 0;
-    if (dtype == DType::kF32) store_element(&narrow, dtype, load_element(value.data, DType::kF64));
-    DeviceTensor tensor(*device, dtype, {}, {});
-    device->upload(stream_, dtype == DType::kF32 ? &narrow : value.data, tensor.memory->handle(), 0,
-                   tensor.bytes());
-    return wrap(std::move(tensor));
-  }
-
   void check_stream(int operand) const {
     const View& view = views_[operand];
-    const bool on_host = canonical_memory(view.tensor()->device).type == OAR_DEVICE_CPU;
     // Dispatch has a better message for host memory.
-    if (on_host || view.framework().library == framework().library) return;
-    if (view.current_stream() == stream_) return;
+    if (is_host_memory(view.tensor()->device) || placement_.shares_stream_with(view)) return;
     fail(OAR_INVALID_ARGUMENT, op_.operand(operand).name, ": expected an array on the stream that ",
          op_.inputs[op_.primary].name,
          " is on, got one of another library and stream; convert it with from_dlpack");
@@ -189,8 +133,7 @@ class Operands {
   std::array<View, kMaxOperands> views_;
   std::array<const oar_tensor*, kMaxOperands> tensors_ = {};
   int given_ = -1;
-  std::optional<Device> device_;
-  void* stream_ = nullptr;
+  Placement placement_;
   std::optional<View> workspace_;
 };
 
@@ -201,21 +144,26 @@ bool is_small(const Arguments& arguments) {
   return true;
 }
 
-void launch(const Arguments& arguments, Operands& operands, const char* device,
-            const char* provider) {
-  const Launch launch(builtin_registry(), arguments, device, provider);
+void launch(const Registry::Table& table, const Arguments& arguments, Operands& operands) {
+  const Launch launch(table, arguments);
   const size_t bytes = launch.workspace_bytes();
   const std::optional<oar_executor>& borrowed = operands.framework().executor;
   const oar_executor* executor = borrowed ? &*borrowed : nullptr;
-  std::optional<nb::gil_scoped_release> released;
-  if (operands.on_host()) {
-    if (!is_small(arguments)) released.emplace();
-    Workspace workspace(bytes);
-    return launch.run(executor, nullptr, workspace.data(), bytes);
+  if (!operands.placement().on_host()) {
+    void* workspace = operands.allocate_workspace(bytes);
+    // Whatever the size: a driver may compile, or wait for room in its queue.
+    const nb::gil_scoped_release released;
+    return launch.run(executor, operands.placement().stream(), workspace, bytes);
   }
-  void* workspace = operands.allocate_workspace(bytes);
-  released.emplace();  // whatever the size: a driver may compile, or wait for room in its queue
-  launch.run(executor, operands.stream(), workspace, bytes);
+  std::unique_ptr<Interrupter> watch;
+  if (arguments.op.projection >= 0 &&
+      is_long_head(arguments.primary().shape, arguments.classes())) {
+    watch = watch_signals();
+  }
+  std::optional<nb::gil_scoped_release> released;
+  if (!is_small(arguments)) released.emplace();
+  Workspace workspace(bytes);
+  launch.run(executor, nullptr, workspace.data(), bytes);
 }
 
 }  // namespace
@@ -232,7 +180,9 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
     const char* provider_name = read_name("provider", provider);
     const OptionValues values = read_options(op.options, options);
     Operands operands(op, inputs, vetted);
-    if (!operands.on_host()) operands.join_device(device_name, provider_name);
+    const Registry::Table& table =
+        builtin_registry().select(device_name, provider_name, operands.memory());
+    if (!is_host_memory(operands.memory())) operands.move_to(table);
     Arguments arguments(op, operands.inputs(), values.bytes.data());
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (!nb::bool_(nb::handle(wanted[i]))) continue;
@@ -246,7 +196,8 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
       }
     }
     arguments.bind_outputs(operands.outputs());
-    launch(arguments, operands, device_name, provider_name);
+    common_memory(arguments);
+    launch(table, arguments, operands);
     return operands.results();
   } catch (const Error& error) {
     fail(error.status(), op.name, ": ", error.what());

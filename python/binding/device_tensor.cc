@@ -3,11 +3,11 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
 
 #include "api/builtin.h"
 #include "base/error.h"
 #include "binding/dlpack.h"
+#include "binding/tuples.h"
 #include "binding/view.h"
 #include "layout/copy.h"
 #include "layout/overlap.h"
@@ -102,8 +102,6 @@ DeviceTensor to_device(nb::handle array, std::string_view name) {
   }
 }
 
-std::vector<int64_t> to_vector(const Dims& dims) { return {dims.begin(), dims.end()}; }
-
 }  // namespace
 
 DeviceTensor::DeviceTensor(const Device& device, DType element, const Dims& sizes,
@@ -123,8 +121,8 @@ void bind_device_tensor(nb::module_& module) {
   using Self = const DeviceTensor&;
   nb::class_<DeviceTensor>(module, "DeviceTensor")
       .def_prop_ro("dtype", [](Self self) { return name_of(self.dtype); })
-      .def_prop_ro("shape", [](Self self) { return nb::tuple(nb::cast(to_vector(self.shape))); })
-      .def_prop_ro("strides", [](Self self) { return to_vector(self.strides); })
+      .def_prop_ro("shape", [](Self self) { return to_tuple(self.shape); })
+      .def_prop_ro("strides", [](Self self) { return to_tuple(self.strides); })
       .def_prop_ro("device", [](Self self) { return memory_name(self.memory->device().memory()); })
       .def("__dlpack_device__",
            [](Self self) {

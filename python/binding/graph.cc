@@ -7,8 +7,12 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "api/graph.h"
 #include "binding/memory.h"
+#include "binding/signals.h"
+#include "binding/tuples.h"
 #include "binding/view.h"
 #include "graph/lowering/lowering.h"
 #include "graph/passes.h"
@@ -39,7 +43,7 @@ nb::dict describe(const std::vector<Port>& ports) {
   return values;
 }
 
-// As the Node and Step of oarlock/graph/_lowered.py.
+// As oarlock/graph/_onnx.py reads it.
 nb::tuple describe(const Graph& graph, const Node& node) {
   nb::dict inputs;
   nb::dict outputs;
@@ -85,6 +89,14 @@ Value add_array(Graph& graph, nb::handle array) {
   return add_constant(graph, *view.tensor());
 }
 
+bool has_long_head(const Graph& graph, int64_t batch) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    if (node.op == nullptr || node.op->projection < 0) return false;
+    const auto sizes = [&](int input) { return sizes_at(graph.type(node.inputs[input]), batch); };
+    return is_long_head(sizes(node.op->primary), sizes(node.op->projection)[0]);
+  });
+}
+
 // `outputs` has None for those that `allocate(dtype, shape)` is to make, and gets them.
 void run(Program& program, const nb::list& inputs, nb::list& outputs,
          const nb::callable& allocate) {
@@ -102,18 +114,17 @@ void run(Program& program, const nb::list& inputs, nb::list& outputs,
     View& view = views[input_count + i];
     if (nb::handle(outputs[i]).is_none()) {
       const graph::Type& type = graph.type(port.value);
-      const Dims sizes = sizes_at(type, batch);
-      outputs[i] = allocate(name_of(type.dtype),
-                            nb::tuple(nb::cast(graph::Shape(sizes.begin(), sizes.end()))));
+      outputs[i] = allocate(name_of(type.dtype), to_tuple(sizes_at(type, batch)));
       view.open_new(outputs[i], {port.name});
-      advise_huge_pages(static_cast<std::byte*>(view.tensor()->data) + view.tensor()->byte_offset,
-                        bytes_at(type, batch));
+      advise_huge_pages(view.data(), bytes_at(type, batch));
     } else {
       view.open_output(outputs[i], {port.name});
     }
     tensors.push_back(view.tensor());
   }
   const std::optional<oar_executor>& executor = views[0].framework().executor;
+  const std::unique_ptr<Interrupter> watch =
+      has_long_head(graph, batch) ? watch_signals() : nullptr;
   const nb::gil_scoped_release released;
   program.run(std::span(tensors).first(input_count), std::span(tensors).subspan(input_count),
               executor ? &*executor : nullptr);

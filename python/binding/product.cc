@@ -7,7 +7,7 @@
 #include "binding/memory.h"
 #include "binding/view.h"
 #include "layout/overlap.h"
-#include "runtime/memory_type.h"
+#include "runtime/dispatch.h"
 #include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
@@ -17,8 +17,7 @@ namespace {
 
 void check(const Tensor& left, const Tensor& right, const Tensor& result) {
   for (const Tensor* matrix : {&left, &right, &result}) {
-    if (matrix->rank() != 2 || !is_float(matrix->dtype) ||
-        canonical_memory(matrix->device).type != OAR_DEVICE_CPU) {
+    if (matrix->rank() != 2 || !is_float(matrix->dtype) || !is_host_memory(matrix->device)) {
       fail(OAR_INVALID_ARGUMENT, "multiply: expected matrices of floats in host memory");
     }
   }
@@ -53,8 +52,7 @@ void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
   const nb::gil_scoped_release released;
   const std::unique_ptr<Glue> glue = cpu::glue(provider);
   Workspace workspace(glue->product_bytes(b, y) + kWorkspaceAlignment);
-  std::byte* aligned = workspace.data();
-  aligned += (0 - reinterpret_cast<uintptr_t>(aligned)) % kWorkspaceAlignment;
+  std::byte* aligned = aligned_for_kernels(workspace.data());
   if (add) return cpu::add_product(provider, executor, a, b, y, aligned);
   glue->multiply(executor, a, b, y, aligned);
 }

@@ -107,7 +107,7 @@ void View::open_new(nb::handle object, const OperandDecl& operand) {
 
 void* View::current_stream() const {
   void* stream = nullptr;
-  if (canonical_memory(tensor_.device).type == OAR_DEVICE_CPU) return stream;
+  if (is_host_memory(tensor_.device)) return stream;
   const dlpack::ExchangeTable* table = framework_->exchange_table;
   if (framework_->current_stream.is_valid()) {
     stream = PyLong_AsVoidPtr(framework_->current_stream(object_).ptr());

@@ -29,6 +29,7 @@ class View {
 
   // Null until opened.
   const oar_tensor* tensor() const { return object_.is_valid() ? &tensor_ : nullptr; }
+  std::byte* data() const { return static_cast<std::byte*>(tensor_.data) + tensor_.byte_offset; }
   nanobind::handle object() const { return object_; }
   bool is_number() const { return object_.is_valid() && framework_ == nullptr; }
   // Not for a number.

@@ -105,7 +105,7 @@ class Device:
 class DeviceTensor:
     dtype: str
     shape: tuple[int, ...]
-    strides: list[int]  # in elements
+    strides: tuple[int, ...]  # in elements
     device: str
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def share(self, versioned: bool, stream: int, /) -> object:

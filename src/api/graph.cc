@@ -93,11 +93,10 @@ std::unique_ptr<graph::Program> compile_graph(const graph::Graph& graph, const c
                                               const char* provider) {
   constexpr std::string_view kOpenVino = "openvino:";
   const std::string name = device != nullptr ? device : "cpu";
-  const Registry& registry = builtin_registry();
   try {
     if (name == "cpu" || name == "reference") {
-      const Registry::Table& table = registry.select(name.c_str(), provider, kHost);
-      return graph::compile_for_kernels(graph, registry, table, glue_for(table));
+      const Registry::Table& table = builtin_registry().select(name.c_str(), provider, kHost);
+      return graph::compile_for_kernels(graph, table, glue_for(table));
     }
     if (name != "openvino" && !name.starts_with(kOpenVino)) {
       fail(OAR_UNSUPPORTED, "device: expected cpu, reference or openvino:NAME, since graphs run ",

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "base/error.h"
 #include "layout/overlap.h"
@@ -21,7 +22,7 @@ void import_port(const Graph& graph, const Port& port, const oar_tensor* source,
     fail(OAR_INVALID_ARGUMENT, port.name, ": expected ", text_of(type), ", got no tensor");
   }
   import_tensor(*source, port.name, tensor);
-  if (canonical_memory(tensor.device).type != OAR_DEVICE_CPU) {
+  if (!is_host_memory(tensor.device)) {
     fail(OAR_UNSUPPORTED, port.name,
          ": expected host memory, which graphs run on, got a tensor on ",
          memory_name(tensor.device));
@@ -65,6 +66,23 @@ void check_fits(std::string_view what, size_t bytes) {
 
 }  // namespace
 
+// Other threads wait. A signal handler that interrupts a run would wait for itself.
+class Program::Turn {
+ public:
+  explicit Turn(Program& program) : lock_(program.turns_), running_(program.running_) {
+    if (!std::exchange(running_, true)) return;
+    fail(OAR_UNSUPPORTED, "run: expected a program that this thread is not already running, got ",
+         "one that it is; compile the graph again for a signal handler");
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { running_ = false; }
+
+ private:
+  std::lock_guard<std::recursive_mutex> lock_;
+  bool& running_;
+};
+
 Program::Program(Graph graph)
     : graph_(std::move(graph)),
       inputs_(graph_.inputs().size()),
@@ -88,7 +106,7 @@ int64_t Program::batch_of(std::span<const oar_tensor* const> inputs) const {
 
 void Program::run(std::span<const oar_tensor* const> inputs,
                   std::span<const oar_tensor* const> outputs, const oar_executor* executor) {
-  const std::lock_guard lock(running_);
+  const Turn turn(*this);
   try {
     int64_t batch = -1;
     for (size_t i = 0; i < inputs.size(); ++i) {

@@ -30,15 +30,17 @@ class Program {
                        int64_t batch, const oar_executor& executor) = 0;
 
  private:
+  class Turn;
+
   Graph graph_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
-  std::mutex running_;
+  std::recursive_mutex turns_;
+  bool running_ = false;
 };
 
 // `table` is of a device whose memory is the host's.
-std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry& registry,
-                                             const Registry::Table& table,
+std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table,
                                              std::unique_ptr<Glue> glue);
 
 std::unique_ptr<Program> compile_for_openvino(const Graph& graph, const std::string& device);

@@ -56,10 +56,8 @@ void cast_to_integers(const Tensor& from, const Tensor& to) {
 
 class Runner final : public Program {
  public:
-  Runner(const Graph& source, const Registry& registry, const Registry::Table& table,
-         std::unique_ptr<Glue> glue)
+  Runner(const Graph& source, const Registry::Table& table, std::unique_ptr<Glue> glue)
       : Program(prepared_for_kernels(source)),
-        registry_(registry),
         table_(table),
         glue_(std::move(glue)),
         buffers_(graph()),
@@ -105,8 +103,7 @@ class Runner final : public Program {
     }
     Arguments arguments(op, std::span(operands).first(op.inputs.size()), node.options.bytes.data());
     arguments.bind_outputs(std::span(operands).subspan(op.inputs.size(), op.outputs.size()));
-    const Launch launch(registry_, arguments, table_.backend().device.c_str(),
-                        table_.provider().name.c_str());
+    const Launch launch(table_, arguments);
     const size_t bytes = launch.workspace_bytes();
     launch.run(&executor, nullptr, workspace_.reserve(bytes), bytes);
   }
@@ -166,7 +163,6 @@ class Runner final : public Program {
     tensors_[node.outputs[0]] = tensor_at(data, graph().type(node.outputs[0]), batch_);
   }
 
-  const Registry& registry_;
   const Registry::Table& table_;
   std::unique_ptr<Glue> glue_;
   Buffers buffers_;
@@ -177,10 +173,9 @@ class Runner final : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry& registry,
-                                             const Registry::Table& table,
+std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table,
                                              std::unique_ptr<Glue> glue) {
-  return std::make_unique<Runner>(graph, registry, table, std::move(glue));
+  return std::make_unique<Runner>(graph, table, std::move(glue));
 }
 
 }  // namespace oar::graph

@@ -12,27 +12,18 @@ using cross_entropy::Backward;
 using cross_entropy::Forward;
 
 OptionsDecl options() {
-  using Kind = OptionDecl::Kind;
-  constexpr double kPositive = OptionDecl::kSmallestPositive;
+  using Logit = LogitOptions<Options>;
   return {Options OAR_CROSS_ENTROPY_OPTIONS_INIT,
-          {axis_option(offsetof(Options, axis)),
-           {"ignore_index", Kind::kInteger, offsetof(Options, ignore_index)},
-           reduction_option(offsetof(Options, reduction)),
-           {"label_smoothing", Kind::kReal, offsetof(Options, label_smoothing), 0, 1},
-           {"logit_scale", Kind::kReal, offsetof(Options, logit_scale)},
-           {"softcap", Kind::kOptionalReal, offsetof(Options, softcap), kPositive},
-           {"z_loss", Kind::kReal, offsetof(Options, z_loss), 0},
-           {"divisor", Kind::kOptionalReal, offsetof(Options, divisor), kPositive}}};
+          {axis_option(offsetof(Options, axis)), Logit::ignore_index(),
+           reduction_option(offsetof(Options, reduction)), Logit::label_smoothing(),
+           Logit::logit_scale(), Logit::softcap(), Logit::z_loss(), Logit::divisor()}};
 }
 
 template <class Operands>
 void check_together(const Arguments& arguments) {
   const auto given = arguments.options<Options>();
   check_divisor(given.divisor, arguments.has(Operands::kDivisor), given.reduction);
-  if (is_float(arguments[Operands::kTarget].dtype) && given.ignore_index >= 0) {
-    fail(OAR_INVALID_ARGUMENT, "ignore_index: expected class labels as the target, to ignore ",
-         given.ignore_index, ", got probabilities");
-  }
+  check_ignore_index(arguments[Operands::kTarget].dtype, given.ignore_index);
 }
 
 void check_from_softmax(const Arguments& arguments) {
@@ -48,6 +39,12 @@ void check_from_softmax(const Arguments& arguments) {
 }
 
 }  // namespace
+
+void check_ignore_index(DType target, int64_t ignore_index) {
+  if (!is_float(target) || ignore_index < 0) return;
+  fail(OAR_INVALID_ARGUMENT, "ignore_index: expected class labels as the target, to ignore ",
+       ignore_index, ", got probabilities");
+}
 
 void check_divisor(double option, bool tensor_given, int64_t reduction) {
   if (tensor_given && option != 0) {

@@ -72,58 +72,58 @@ void check_kl_div(const Arguments& arguments) {
 
 void declare_linear_cross_entropy(std::vector<OpDecl>& ops) {
   using Options = oar_linear_cross_entropy_options;
+  using Logit = LogitOptions<Options>;
   const OperandDecl weight = optional({"weight", Extent::kPerClass, TypeRule::kFloat});
   const OperandDecl divisor = optional({"divisor", Extent::kScalar, TypeRule::kFloatOrInt});
-  declare_pair(
-      ops,
-      {.name = "linear_cross_entropy",
-       .inputs = {kInput, kLinearWeight, kTarget, kLinearBias, weight, divisor},
-       .outputs = {kLoss, kStats, kGradInput, kGradLinearWeight, kGradLinearBias},
-       .options = {Options OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT,
-                   {{"ignore_index", Kind::kInteger, offsetof(Options, ignore_index)},
-                    reduction_option(offsetof(Options, reduction)),
-                    {"label_smoothing", Kind::kReal, offsetof(Options, label_smoothing), 0, 1},
-                    {"logit_scale", Kind::kReal, offsetof(Options, logit_scale)},
-                    {"softcap", Kind::kOptionalReal, offsetof(Options, softcap), kPositive},
-                    {"z_loss", Kind::kReal, offsetof(Options, z_loss), 0},
-                    {"divisor", Kind::kOptionalReal, offsetof(Options, divisor), kPositive},
-                    {"scratch_bytes", Kind::kInteger, offsetof(Options, scratch_bytes)},
-                    {"gradient_sampling", Kind::kOptionalReal, offsetof(Options, gradient_sampling),
-                     kPositive, 1},
-                    {"seed", Kind::kInteger, offsetof(Options, seed)}},
-                   offsetof(Options, gradient_sampling)},
-       .check = check_cross_entropy<linear_cross_entropy::Forward>,
-       .ulps = kUlps},
-      {.inputs = {kLossUpstream, kInput, kLinearWeight, kTarget, kLinearBias, weight, divisor,
-                  kStats},
-       .outputs = {kGradInput, kGradLinearWeight, kGradLinearBias},
-       .check = check_cross_entropy<linear_cross_entropy::Backward>,
-       .ulps = kUlps});
+  declare_pair(ops,
+               {.name = "linear_cross_entropy",
+                .inputs = {kInput, kLinearWeight, kTarget, kLinearBias, weight, divisor},
+                .outputs = {kLoss, kStats, kGradInput, kGradLinearWeight, kGradLinearBias},
+                .options = {Options OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT,
+                            {Logit::ignore_index(),
+                             reduction_option(offsetof(Options, reduction)),
+                             Logit::label_smoothing(),
+                             Logit::logit_scale(),
+                             Logit::softcap(),
+                             Logit::z_loss(),
+                             Logit::divisor(),
+                             {"scratch_bytes", Kind::kInteger, offsetof(Options, scratch_bytes)},
+                             {"gradient_sampling", Kind::kOptionalReal,
+                              offsetof(Options, gradient_sampling), kPositive, 1},
+                             {"seed", Kind::kInteger, offsetof(Options, seed)}},
+                            offsetof(Options, gradient_sampling)},
+                .check = check_cross_entropy<linear_cross_entropy::Forward>,
+                .ulps = kUlps},
+               {.inputs = {kLossUpstream, kInput, kLinearWeight, kTarget, kLinearBias, weight,
+                           divisor, kStats},
+                .outputs = {kGradInput, kGradLinearWeight, kGradLinearBias},
+                .check = check_cross_entropy<linear_cross_entropy::Backward>,
+                .ulps = kUlps});
 }
 
 void declare_token_scores(std::vector<OpDecl>& ops) {
   using Options = oar_token_scores_options;
-  declare_pair(
-      ops,
-      {.name = "token_scores",
-       .inputs = {kInput, kLinearWeight, kTarget, kLinearBias},
-       .outputs = {{"logprob", Extent::kPerRow, TypeRule::kLoss},
-                   optional({"entropy", Extent::kPerRow, TypeRule::kLoss}),
-                   optional({"argmax", Extent::kPerRow, TypeRule::kInt64}),
-                   kStats},
-       .options = {Options OAR_TOKEN_SCORES_OPTIONS_INIT,
-                   {{"ignore_index", Kind::kInteger, offsetof(Options, ignore_index)},
-                    {"logit_scale", Kind::kReal, offsetof(Options, logit_scale)},
-                    {"softcap", Kind::kOptionalReal, offsetof(Options, softcap), kPositive},
-                    {"scratch_bytes", Kind::kInteger, offsetof(Options, scratch_bytes)}}},
-       .check = check_scratch<Options>,
-       .ulps = kUlps},
-      {.inputs = {optional({"upstream", Extent::kPerRow, TypeRule::kFloat}), kInput, kLinearWeight,
-                  kTarget, kLinearBias, kStats,
-                  optional({"entropy_upstream", Extent::kPerRow, TypeRule::kFloat})},
-       .outputs = {kGradInput, kGradLinearWeight, kGradLinearBias},
-       .check = check_scratch<Options>,
-       .ulps = kUlps});
+  using Logit = LogitOptions<Options>;
+  declare_pair(ops,
+               {.name = "token_scores",
+                .inputs = {kInput, kLinearWeight, kTarget, kLinearBias},
+                .outputs = {{"logprob", Extent::kPerRow, TypeRule::kLoss},
+                            optional({"entropy", Extent::kPerRow, TypeRule::kLoss}),
+                            optional({"argmax", Extent::kPerRow, TypeRule::kInt64}),
+                            kStats},
+                .options = {Options OAR_TOKEN_SCORES_OPTIONS_INIT,
+                            {Logit::ignore_index(),
+                             Logit::logit_scale(),
+                             Logit::softcap(),
+                             {"scratch_bytes", Kind::kInteger, offsetof(Options, scratch_bytes)}}},
+                .check = check_scratch<Options>,
+                .ulps = kUlps},
+               {.inputs = {optional({"upstream", Extent::kPerRow, TypeRule::kFloat}), kInput,
+                           kLinearWeight, kTarget, kLinearBias, kStats,
+                           optional({"entropy_upstream", Extent::kPerRow, TypeRule::kFloat})},
+                .outputs = {kGradInput, kGradLinearWeight, kGradLinearBias},
+                .check = check_scratch<Options>,
+                .ulps = kUlps});
 }
 
 void declare_linear_kl_div(std::vector<OpDecl>& ops) {

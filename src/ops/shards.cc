@@ -24,16 +24,16 @@ std::optional<int64_t> integer_option(const OpDecl& op, const OptionValues& valu
 }
 
 OptionsDecl shard_options() {
+  using Logit = LogitOptions<ShardOptions>;
   return {ShardOptions OAR_SHARD_OPTIONS_INIT,
           {axis_option(offsetof(ShardOptions, axis)),
            {"first_class", Kind::kInteger, offsetof(ShardOptions, first_class)},
            {"total_classes", Kind::kInteger, offsetof(ShardOptions, total_classes)},
-           {"ignore_index", Kind::kInteger, offsetof(ShardOptions, ignore_index)},
-           {"label_smoothing", Kind::kReal, offsetof(ShardOptions, label_smoothing), 0, 1},
-           {"logit_scale", Kind::kReal, offsetof(ShardOptions, logit_scale)},
-           {"softcap", Kind::kOptionalReal, offsetof(ShardOptions, softcap),
-            OptionDecl::kSmallestPositive},
-           {"z_loss", Kind::kReal, offsetof(ShardOptions, z_loss), 0},
+           Logit::ignore_index(),
+           Logit::label_smoothing(),
+           Logit::logit_scale(),
+           Logit::softcap(),
+           Logit::z_loss(),
            {"scores", Kind::kFlag, offsetof(ShardOptions, scores)}}};
 }
 
@@ -50,10 +50,7 @@ void check_shard(const Arguments& arguments) {
          " for a shard of ", classes, " classes from class ", given.first_class, ", got ",
          given.total_classes);
   }
-  if (is_float(arguments[Operands::kTarget].dtype) && given.ignore_index >= 0) {
-    fail(OAR_INVALID_ARGUMENT, "ignore_index: expected class labels as the target, to ignore ",
-         given.ignore_index, ", got probabilities");
-  }
+  check_ignore_index(arguments[Operands::kTarget].dtype, given.ignore_index);
 }
 
 void check_backward(const Arguments& arguments) {
@@ -107,18 +104,17 @@ void declare_shards(std::vector<OpDecl>& ops) {
                  .options = shard_options(),
                  .check = check_shard<shards::Stats>,
                  .ulps = kUlps});
-  ops.push_back(
-      {.name = "merge_shard_stats",
-       .inputs = {{"shards", Extent::kFull, TypeRule::kFloat},
-                  optional({"target", Extent::kPerRow, TypeRule::kInteger})},
-       .outputs = {stats, optional({"loss", Extent::kPerRow, TypeRule::kCompute})},
-       .options = {MergeOptions OAR_MERGE_SHARD_STATS_OPTIONS_INIT,
-                   {axis_option(offsetof(MergeOptions, axis)),
-                    {"ignore_index", Kind::kInteger, offsetof(MergeOptions, ignore_index)},
-                    {"z_loss", Kind::kReal, offsetof(MergeOptions, z_loss), 0},
-                    {"scores", Kind::kFlag, offsetof(MergeOptions, scores)}}},
-       .check = check_merge,
-       .ulps = kUlps});
+  ops.push_back({.name = "merge_shard_stats",
+                 .inputs = {{"shards", Extent::kFull, TypeRule::kFloat},
+                            optional({"target", Extent::kPerRow, TypeRule::kInteger})},
+                 .outputs = {stats, optional({"loss", Extent::kPerRow, TypeRule::kCompute})},
+                 .options = {MergeOptions OAR_MERGE_SHARD_STATS_OPTIONS_INIT,
+                             {axis_option(offsetof(MergeOptions, axis)),
+                              LogitOptions<MergeOptions>::ignore_index(),
+                              LogitOptions<MergeOptions>::z_loss(),
+                              {"scores", Kind::kFlag, offsetof(MergeOptions, scores)}}},
+                 .check = check_merge,
+                 .ulps = kUlps});
   ops.push_back({.name = "shard_backward",
                  .inputs = {{"upstream", Extent::kPerRow, TypeRule::kFloat},
                             logits,

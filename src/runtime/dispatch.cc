@@ -46,34 +46,18 @@ bool plan(const Arguments& arguments, Loop& loop) {
   return plan_loop(arguments.primary(), arguments.axis, used, loop);
 }
 
-// Returns the memory that all of the operands are in.
-oar_device common_memory(const Arguments& arguments) {
-  const OpDecl& op = arguments.op;
-  const oar_device expected = canonical_memory(arguments.primary().device);
-  for (int i = 0; i < op.operand_count(); ++i) {
-    if (!arguments.has(i)) continue;
-    const oar_device given = canonical_memory(arguments[i].device);
-    if (given.type == expected.type && given.id == expected.id) continue;
-    fail(OAR_INVALID_ARGUMENT, op.operand(i).name, ": expected a tensor on device ",
-         memory_name(expected), ", as ", op.inputs[op.primary].name, " is, got one on ",
-         memory_name(given));
-  }
-  return expected;
-}
-
-// The caller's workspace as a tensor of `needed` bytes.
-Tensor import_workspace(const Arguments& arguments, void* workspace, size_t bytes, size_t needed) {
+// Returns the aligned start of the caller's workspace, of which some bytes are needed.
+std::byte* import_workspace(const Arguments& arguments, void* workspace, size_t bytes,
+                            size_t needed) {
   if (workspace == nullptr) bytes = 0;
   if (bytes < needed) {
     fail(OAR_WORKSPACE_TOO_SMALL, "workspace: expected at least ", needed, " bytes, got ", bytes);
   }
-  Tensor used;
-  used.device = arguments.primary().device;
-  used.dtype = DType::kU8;
-  used.shape = {static_cast<int64_t>(needed)};
-  used.strides = {1};
-  if (needed == 0) return used;
-  used.data = static_cast<std::byte*>(workspace);
+  Tensor used = {static_cast<std::byte*>(workspace),
+                 arguments.primary().device,
+                 DType::kU8,
+                 {static_cast<int64_t>(needed)},
+                 {1}};
   if (!has_addresses(used.device)) used.handle = used.data;
   for (int i = 0; i < arguments.op.operand_count(); ++i) {
     if (arguments.has(i) && may_overlap(used, arguments[i])) {
@@ -82,13 +66,24 @@ Tensor import_workspace(const Arguments& arguments, void* workspace, size_t byte
     }
   }
   // A handle is the start of an allocation, which is aligned already.
-  if (used.handle == nullptr) {
-    used.data += (0 - reinterpret_cast<uintptr_t>(used.data)) % kWorkspaceAlignment;
-  }
-  return used;
+  return used.handle != nullptr ? used.handle : aligned_for_kernels(used.data);
 }
 
 }  // namespace
+
+oar_device common_memory(const Arguments& arguments) {
+  const OpDecl& op = arguments.op;
+  const oar_device expected = canonical_memory(arguments.primary().device);
+  for (int i = 0; i < op.operand_count(); ++i) {
+    if (i == op.primary || !arguments.has(i)) continue;
+    const oar_device given = canonical_memory(arguments[i].device);
+    if (given.type == expected.type && given.id == expected.id) continue;
+    fail(OAR_INVALID_ARGUMENT, op.operand(i).name, ": expected a tensor on device ",
+         memory_name(expected), ", as ", op.inputs[op.primary].name, " is, got one on ",
+         memory_name(given));
+  }
+  return expected;
+}
 
 oar_executor import_executor(const oar_executor* given) {
   if (given == nullptr) return pool_executor();
@@ -101,21 +96,21 @@ oar_executor import_executor(const oar_executor* given) {
 }
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
-Launch::Launch(const Registry& registry, const Arguments& arguments, const char* device,
-               const char* provider)
-    : arguments_(arguments), table_(registry.select(device, provider, common_memory(arguments))) {
+Launch::Launch(const Registry::Table& table, const Arguments& arguments)
+    : arguments_(arguments), table_(table) {
   std::string refusal = choose_kernel(arguments);
-  if (!refusal.empty() && this->device().copies_tensors()) {
-    packing_bytes_ = packed_bytes(arguments);
-    refusal = choose_kernel(packed_arguments(arguments, {}));
-  }
   if (refusal.empty()) return;
+  const auto refuse = [&](const auto&... why) {
+    fail(OAR_UNSUPPORTED, "device \"", table.backend().device, "\" (provider \"",
+         table.provider().name, "\") ", why...);
+  };
   const DType dtype = arguments.primary().dtype;
-  fail(OAR_UNSUPPORTED, "device \"", table_.backend().device, "\" (provider \"",
-       table_.provider().name, "\") ",
-       table_.supports(arguments.op, dtype)
-           ? concat("cannot do this call: ", refusal)
-           : concat("has no kernel for this op in ", name_of(dtype)));
+  if (!table.supports(arguments.op, dtype)) refuse("has no kernel for this op in ", name_of(dtype));
+  if (device().copies_tensors()) {
+    packing_bytes_ = packed_bytes(arguments);
+    refusal = choose_kernel(packed_arguments(arguments, nullptr));
+  }
+  if (!refusal.empty()) refuse("cannot do this call: ", refusal);
 }
 
 std::string Launch::choose_kernel(const Arguments& arguments) {
@@ -151,29 +146,33 @@ size_t Launch::workspace_bytes() const {
 
 void Launch::run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const {
   const oar_executor threads = import_executor(executor);
-  Tensor scratch = import_workspace(arguments_, workspace, bytes, workspace_bytes());
-  scratch.shape[0] = static_cast<int64_t>(kernel_bytes_);
+  const size_t needed = workspace_bytes();
+  std::byte* scratch =
+      needed == 0 ? nullptr : import_workspace(arguments_, workspace, bytes, needed);
   if (kernel_->external != nullptr) device().report_fault();
   if (packing_bytes_ == 0) return run_kernel(arguments_, loop_, threads, stream, scratch);
 
   const Arguments packed = packed_arguments(arguments_, scratch);
-  scratch.data += packing_bytes_;
-  Loop loop;
-  if (kernel_->shape != LoopShape::kStrided) plan(packed, loop);
+  Loop loop = loop_;
+  for (int i = 0; i < packed.op.operand_count(); ++i) loop.operands[i].data = packed[i].data;
   pack_inputs(device(), stream, arguments_, packed);
   run_kernel(packed, loop, threads, stream, scratch);
   unpack_outputs(device(), stream, packed, arguments_);
 }
 
 void Launch::run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
-                        void* stream, const Tensor& workspace) const {
+                        void* stream, std::byte* workspace) const {
   const Loop* planned = kernel_->shape == LoopShape::kStrided ? nullptr : &loop;
   Driver* driver = table_.backend().driver.get();
   const oar_status status =
       kernel_->external != nullptr
           ? PluginCall(*driver, *kernel_->external, arguments, planned)
-                .run(executor, stream, workspace)
-          : kernel_->run({arguments, planned, executor, stream, {workspace.data, kernel_bytes_}});
+                .run(executor, stream, workspace, packing_bytes_, kernel_bytes_)
+          : kernel_->run({arguments,
+                          planned,
+                          executor,
+                          stream,
+                          {workspace + packing_bytes_, kernel_bytes_}});
   if (status == OAR_OK) return;
   if (status == OAR_OUT_OF_RANGE && device().is_host()) check_domains(arguments_);
   if (driver != nullptr) driver->check(status);

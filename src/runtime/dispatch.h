@@ -6,12 +6,18 @@
 
 namespace oar {
 
+// The memory that all of the operands are in. Throws Error if there is none.
+oar_device common_memory(const Arguments& arguments);
+
 // A call with its kernel chosen and its loop planned. It refers to `arguments`, whose outputs must
 // be bound.
 class Launch {
  public:
+  // `table` takes the memory that all of the operands are in.
+  Launch(const Registry::Table& table, const Arguments& arguments);
   Launch(const Registry& registry, const Arguments& arguments, const char* device,
-         const char* provider);
+         const char* provider)
+      : Launch(registry.select(device, provider, common_memory(arguments)), arguments) {}
 
   size_t workspace_bytes() const;
 
@@ -23,15 +29,20 @@ class Launch {
   std::string choose_kernel(const Arguments& arguments);
   Device device() const;
   void run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
-                  void* stream, const Tensor& workspace) const;
+                  void* stream, std::byte* workspace) const;
 
   const Arguments& arguments_;
   const Registry::Table& table_;
   const Kernel* kernel_ = nullptr;
   size_t packing_bytes_ = 0;  // not 0 if no kernel takes the layout as it is
   size_t kernel_bytes_ = 0;
-  Loop loop_;
+  Loop loop_;  // if packed, without addresses
 };
+
+// The first address from `data` on that is aligned to kWorkspaceAlignment.
+inline std::byte* aligned_for_kernels(std::byte* data) {
+  return data + (0 - reinterpret_cast<uintptr_t>(data)) % kWorkspaceAlignment;
+}
 
 // Checks the caller's executor. Null gives our own pool.
 oar_executor import_executor(const oar_executor* given);

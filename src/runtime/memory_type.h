@@ -16,4 +16,8 @@ std::string memory_name(oar_device memory);
 // Pinned memory is host memory too, and managed memory is the GPU's.
 oar_device canonical_memory(oar_device memory);
 
+inline bool is_host_memory(oar_device memory) {
+  return memory.type == OAR_DEVICE_CPU || canonical_memory(memory).type == OAR_DEVICE_CPU;
+}
+
 }  // namespace oar

@@ -33,15 +33,15 @@ size_t packed_bytes(const Arguments& arguments) {
   return total;
 }
 
-Arguments packed_arguments(const Arguments& arguments, const Tensor& workspace) {
+Arguments packed_arguments(const Arguments& arguments, std::byte* workspace) {
   Arguments packed = arguments;
   packed.in_place = false;
-  std::byte* next = workspace.data;
+  std::byte* next = workspace;
   for (int i = 0; i < arguments.op.operand_count(); ++i) {
     if (!arguments.has(i)) continue;
     Tensor& tensor = packed.tensors[i];
     tensor.data = next;
-    tensor.handle = workspace.handle;
+    tensor.handle = has_addresses(tensor.device) ? nullptr : workspace;
     tensor.shape = packed_shape(arguments, i);
     tensor.strides = dense_strides(tensor.shape);
     if (next != nullptr) next += slot_bytes(arguments, i);

@@ -11,8 +11,8 @@ namespace oar {
 
 size_t packed_bytes(const Arguments& arguments);
 
-// The same call on dense tensors in `workspace`, which may have no data, to see the layout alone.
-Arguments packed_arguments(const Arguments& arguments, const Tensor& workspace);
+// The same call on dense tensors in `workspace`, which may be null, to see the layout alone.
+Arguments packed_arguments(const Arguments& arguments, std::byte* workspace);
 
 void pack_inputs(const Device& device, void* stream, const Arguments& original,
                  const Arguments& packed);

@@ -52,12 +52,13 @@ size_t PluginCall::workspace_bytes() const {
   return kernel_.workspace_bytes != nullptr ? kernel_.workspace_bytes(driver_.self(), &call_) : 0;
 }
 
-oar_status PluginCall::run(const oar_executor& executor, void* stream, const Tensor& workspace) {
-  const oar_tensor scratch = export_tensor(workspace);
+oar_status PluginCall::run(const oar_executor& executor, void* stream, std::byte* workspace,
+                           size_t offset, size_t bytes) {
+  const bool is_handle = !has_addresses(tensors_[call_.primary].device);
   call_.stream = stream;
-  call_.workspace = scratch.data;
-  call_.workspace_offset = scratch.byte_offset;
-  call_.workspace_bytes = workspace.size();
+  call_.workspace = is_handle ? workspace : workspace + offset;
+  call_.workspace_offset = is_handle ? offset : 0;
+  call_.workspace_bytes = bytes;
   call_.executor = &executor;
   return kernel_.run(driver_.self(), &call_);
 }

@@ -21,8 +21,9 @@ class PluginCall {
   // Why the kernel cannot do this call; empty if it can.
   std::string refusal() const;
   size_t workspace_bytes() const;
-  // `workspace` is a tensor of bytes.
-  oar_status run(const oar_executor& executor, void* stream, const Tensor& workspace);
+  // The kernel gets `bytes` of the workspace, from `offset` on.
+  oar_status run(const oar_executor& executor, void* stream, std::byte* workspace, size_t offset,
+                 size_t bytes);
 
  private:
   Driver& driver_;

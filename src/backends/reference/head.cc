@@ -5,6 +5,7 @@
 
 #include "backends/reference/cross_entropy.h"
 #include "backends/reference/families.h"
+#include "runtime/interrupter.h"
 
 namespace oar::reference {
 
@@ -16,6 +17,7 @@ Linear::Linear(const Call& call, std::string_view input, std::string_view weight
 }
 
 Row Linear::logits(int64_t token) const {
+  Interrupter::poll();
   const Row hidden = input(token);
   Row x = bias_;
   for (size_t j = 0; j < x.size(); ++j) {

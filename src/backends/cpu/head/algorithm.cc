@@ -5,6 +5,7 @@
 #include "backends/cpu/head/scratch.h"
 #include "backends/cpu/tasks.h"
 #include "ops/domain.h"
+#include "runtime/interrupter.h"
 
 namespace oar::cpu::head {
 namespace {
@@ -50,6 +51,7 @@ class Head {
   template <class Visit>
   void for_each_slab(const Visit& visit) const {
     for (int64_t first = 0; first == 0 || first < operands_.classes(); first += kSlabClasses) {
+      Interrupter::poll();
       visit(first);
     }
   }

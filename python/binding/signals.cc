@@ -1,0 +1,134 @@
+// Asking Python whether a signal has come needs the GIL, which another thread may hold for long. So
+// Python is told to report signals to a pipe, and the GIL is taken only once one is there.
+#include "binding/signals.h"
+
+#include <fcntl.h>
+#include <nanobind/nanobind.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+namespace nb = nanobind;
+
+namespace oar::python {
+namespace {
+
+constexpr int kNoFile = -1;
+
+// Returns the previous one, or nothing if Python refuses: on another thread than its main one, or
+// for a file that has been closed. It runs no bytecode, and so no handler.
+std::optional<int> set_wakeup_file(int file) {
+  static PyObject* function = nullptr;  // guarded by the GIL
+  if (function == nullptr) {
+    function = nb::object(nb::module_::import_("signal").attr("set_wakeup_fd")).release().ptr();
+  }
+  const nb::object previous = nb::steal(PyObject_CallFunction(function, "i", file));
+  if (previous.is_valid()) return static_cast<int>(PyLong_AsLong(previous.ptr()));
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+class Pipe {
+ public:
+  Pipe() {
+    if (pipe(ends_.data()) != 0) return;
+    for (const int end : ends_) {
+      fcntl(end, F_SETFL, O_NONBLOCK);
+      fcntl(end, F_SETFD, FD_CLOEXEC);
+    }
+  }
+  Pipe(const Pipe&) = delete;
+  Pipe& operator=(const Pipe&) = delete;
+  ~Pipe() {
+    if (!is_open()) return;
+    for (const int end : ends_) close(end);
+  }
+
+  bool is_open() const { return inlet() != kNoFile; }
+  int inlet() const { return ends_[1]; }
+  bool has_data() const {
+    pollfd outlet = {ends_[0], POLLIN, 0};
+    return ::poll(&outlet, 1, 0) > 0;
+  }
+  void empty_into(int file) const {
+    for (char byte = 0; read(ends_[0], &byte, 1) == 1;) {
+      if (file != kNoFile) std::ignore = write(file, &byte, 1);
+    }
+  }
+
+ private:
+  std::array<int, 2> ends_ = {kNoFile, kNoFile};
+};
+
+class SignalWatch final : public Interrupter {
+ public:
+  SignalWatch() = default;
+  ~SignalWatch() override { stop(); }
+
+  bool has_pipe() const { return pipe_.is_open(); }
+
+  // Returns false if this thread runs no handlers.
+  bool start() {
+    replaced_ = set_wakeup_file(pipe_.inlet());
+    run_handlers();  // of signals that came just too early for the pipe
+    return replaced_.has_value();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  static void run_handlers() {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+  // An event loop learns of signals through the file that ours replaced, so it gets them too.
+  void stop() {
+    if (!replaced_) return;
+    const int file = *std::exchange(replaced_, std::nullopt);
+    if (set_wakeup_file(file)) return pipe_.empty_into(file);
+    set_wakeup_file(kNoFile);
+    pipe_.empty_into(kNoFile);
+  }
+
+  void check() override {
+    const Clock::time_point now = Clock::now();
+    if (now < next_look_) return;
+    next_look_ = now + std::chrono::milliseconds(1);
+    if (!pipe_.has_data()) return;
+    const nb::gil_scoped_acquire acquired;
+    stop();  // a handler may set a file of its own
+    run_handlers();
+    start();
+  }
+
+  Pipe pipe_;  // one for each call, so that a forked child's calls do not share it
+  std::optional<int> replaced_;
+  Clock::time_point next_look_;
+};
+
+}  // namespace
+
+bool is_long_head(const Dims& input, int64_t classes) {
+  auto terms = static_cast<double>(classes);
+  for (const int64_t size : input) terms *= static_cast<double>(std::max<int64_t>(size, 1));
+  return terms >= 0x1p25;
+}
+
+std::unique_ptr<Interrupter> watch_signals() {
+  // Not a flag: the thread that forks is the child's main one.
+  thread_local pid_t refused_in = 0;
+  if (refused_in == getpid()) return nullptr;
+  auto watch = std::make_unique<SignalWatch>();
+  if (!watch->has_pipe()) return nullptr;  // out of files; the signal waits for the call's end
+  if (watch->start()) return watch;
+  refused_in = getpid();
+  return nullptr;
+}
+
+}  // namespace oar::python
