@@ -35,8 +35,8 @@ void check(const Tensor& left, const Tensor& right, const Tensor& result) {
 
 void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
   std::array<View, 3> views;
-  views[0].open_input(left, {.name = "left"}, true);
-  views[1].open_input(right, {.name = "right"}, true);
+  views[0].open_input(left, {.name = "left"}, false);
+  views[1].open_input(right, {.name = "right"}, false);
   views[2].open_output(result, {.name = "result"});
   Tensor a;
   Tensor b;

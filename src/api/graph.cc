@@ -115,7 +115,7 @@ std::unique_ptr<graph::Program> compile_graph(const graph::Graph& graph, const c
 graph::Value add_constant(graph::Graph& graph, const oar_tensor& source) {
   Tensor tensor;
   import_tensor(source, "constant", tensor);
-  if (canonical_memory(tensor.device).type == OAR_DEVICE_CPU) return graph.constant(tensor);
+  if (is_host_memory(tensor.device)) return graph.constant(tensor);
   fail(OAR_UNSUPPORTED, "constant: expected host memory, which graphs run on, got a tensor on ",
        memory_name(tensor.device));
 }

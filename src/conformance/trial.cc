@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/default_float_mode.h"
 #include "base/error.h"
 #include "conformance/bounds.h"
 #include "conformance/draw.h"
@@ -91,7 +92,7 @@ Verdict judge(const Target& target, const Problem& problem) {
 }
 
 Verdict run_trial(const Target& target, const OpDecl& op, DType dtype, const Case& spec) {
-  const reference::DefaultFloatMode mode;
+  const DefaultFloatMode mode;
   const Problem problem = draw_problem(target.registry, op, dtype, spec);
   Verdict verdict =
       spec.out_of_range ? run_guarded(target, problem, OAR_OUT_OF_RANGE) : judge(target, problem);

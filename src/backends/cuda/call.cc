@@ -1,26 +1,11 @@
 #include "backends/cuda/call.h"
 
-#include <cfenv>
+#include "base/default_float_mode.h"
 
 namespace oar::cuda {
 namespace {
 
 constexpr int64_t kWorkspaceAlignment = 64;
-
-// Options are rounded and divided on the host, which must not follow the caller's mode.
-class DefaultFloatMode {
- public:
-  DefaultFloatMode() {
-    std::fegetenv(&previous_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultFloatMode() { std::fesetenv(&previous_); }
-  DefaultFloatMode(const DefaultFloatMode&) = delete;
-  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
-
- private:
-  std::fenv_t previous_ = {};
-};
 
 size_t invoke(const oar_plugin_call& raw, bool rehearsal) {
   Call call(raw, rehearsal);
@@ -31,7 +16,7 @@ size_t invoke(const oar_plugin_call& raw, bool rehearsal) {
 oar_status run(void* /*self*/, const oar_plugin_call* call) {
   return guarded([&] {
     const ChipScope scope(call->device_id);
-    const DefaultFloatMode mode;
+    const DefaultFloatMode mode;  // options are rounded and divided on the host
     invoke(*call, false);
   });
 }

@@ -1,6 +1,7 @@
 #include "backends/reference/backend.h"
 
 #include "backends/reference/families.h"
+#include "base/default_float_mode.h"
 #include "ops/domain.h"
 
 namespace oar::reference {

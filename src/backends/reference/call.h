@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cfenv>
-
 #include "backends/reference/real.h"
 #include "ops/arguments.h"
 
@@ -43,21 +41,6 @@ class Call {
   int64_t rows_;
   std::array<Dims, kMaxOperands> row_strides_;
   std::array<int64_t, kMaxOperands> column_strides_ = {};
-};
-
-// Rounds to nearest, keeps subnormals and masks traps for as long as it lives.
-class DefaultFloatMode {
- public:
-  DefaultFloatMode() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  DefaultFloatMode(const DefaultFloatMode&) = delete;
-  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
-  ~DefaultFloatMode() { std::fesetenv(&callers_); }
-
- private:
-  std::fenv_t callers_ = {};
 };
 
 }  // namespace oar::reference
