@@ -38,8 +38,7 @@ int main(void) {
     check(oar_shard_stats(NULL, &x, &target, NULL, &own, &options));
   }
 
-  /* MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, gathered, kStats * kRows, MPI_FLOAT, comm);
-   */
+  /* With real ranks, an MPI_Allgather of kStats * kRows floats from each fills `gathered`. */
 
   for (int64_t rank = 0; rank < kRanks; ++rank) {
     const oar_tensor x = oar_host_tensor(logits[rank], OAR_F32, 2, shard_shape);
