@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from oarlock import _array
 
 Sizes = tuple[int, ...]
+_DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool")
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,7 @@ def _refuse_masked(_masked: object) -> NoReturn:
 
 
 def _pytorch(torch: Any, kind: Any) -> Framework:
-    names = ("float64", "float32", "float16", "bfloat16", "int64", "uint8")
-    dtypes = {name: getattr(torch, name) for name in names}
+    dtypes = {name: getattr(torch, name) for name in _DTYPES}
     is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     empty_like = torch.empty_like
 
@@ -125,8 +125,7 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
 
 
 def _paddle(paddle: Any) -> Framework:
-    names = ("float64", "float32", "float16", "bfloat16", "int64", "uint8")
-    dtypes = {name: getattr(paddle, name) for name in names}
+    dtypes = {name: getattr(paddle, name) for name in _DTYPES}
     ops = paddle._C_ops
 
     def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:

@@ -361,6 +361,22 @@ def a_patched_model_trains_under_ddp():
 
 
 @check
+def a_lazy_negation_is_read_as_its_values():
+    split, labels, group = splits()[0], labels_for(6), dist.group.WORLD
+    logits, hidden, weight = random(6, CLASSES), random(6, WIDTH), random(CLASSES, WIDTH)
+    shard = torch._neg_view(own(logits, split, 1)).requires_grad_()
+    whole = (-logits).requires_grad_()
+    losses = ot.cross_entropy(shard, labels, group=group), ot.cross_entropy(whole, labels)
+    torch.autograd.backward(losses)
+    assert_close(*losses)
+    assert_close(shard.grad, own(whole.grad, split, 1))
+    assert_close(
+        ot.linear_cross_entropy(hidden, torch._neg_view(own(weight, split)), labels, group=group),
+        ot.linear_cross_entropy(hidden, -weight, labels),
+    )
+
+
+@check
 def a_silent_rank_ends_in_the_time_out():
     group = dist.new_group()
     group.set_timeout(timedelta(seconds=0.3))

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import paddle
 import pytest
 import torch
 import torch.nn.functional as F
@@ -193,6 +194,35 @@ def test_numbers_arrays_and_casts():
         IndexError, match=r"cast: x: .* int32 can hold, got -?nan at position \[0\]"
     ):
         program.run({"x": np.array([0.0]), "rate": 0})
+
+
+def test_an_integer_is_a_label():
+    graph = Graph()
+    x = graph.input("x", [3])
+    graph.output("loss", graph.cross_entropy(x, 2))
+    graph.output("picked", graph.nll_loss(x, 1))
+    results = graph.compile().run({"x": np.float32([0, 1, 2])})
+    assert np.isclose(results["loss"], 0.407606) and results["picked"] == -1
+
+
+@pytest.mark.parametrize("number", [256, np.int64(256), np.int8(-1)])
+def test_an_integer_that_does_not_fit_is_refused(number):
+    graph = Graph()
+    graph.output("y", graph.input("x", [], "uint8"))
+    assert graph.compile().run({"x": np.int64(255)})["y"] == 255
+    with pytest.raises(ValueError, match=f"run: x: .* uint8 can hold, got {number}"):
+        graph.compile().run({"x": number})
+    with pytest.raises(ValueError, match=f"constant: .* uint8 can hold, got {number}"):
+        graph.constant(number, "uint8")
+
+
+@pytest.mark.parametrize("dtype", ["int32", "bool"])
+@pytest.mark.parametrize("to_tensor", [torch.tensor, paddle.to_tensor])
+def test_a_framework_gets_outputs_of_any_dtype(to_tensor, dtype):
+    graph = Graph()
+    graph.output("y", graph.cast(graph.input("x", [None], "int64"), dtype=dtype))
+    y = graph.compile().run({"x": to_tensor([5, 0])})["y"]
+    np.testing.assert_array_equal(y.numpy(), np.array([5, 0], dtype), strict=True)
 
 
 def test_threads_share_a_program():

@@ -238,6 +238,7 @@ def test_paddles_faults_are_not_copied():
         (lambda: op.softmax(floats(ROW), 1), ValueError, "softmax: axis: .*got 1"),
         (lambda: op.softshrink(floats(ROW), -1), ValueError, "softshrink: threshold: "),
         (lambda: op.hardshrink(floats(ROW), "a"), TypeError, "hardshrink: threshold: "),
+        (lambda: op.hardshrink(floats(ROW), np.nan), ValueError, "hardshrink: threshold: "),
         (lambda: op.swiglu(floats(ROW)), ValueError, r"swiglu: x: .*even size, got \[3\]"),
         (lambda: op.prelu(floats([ROW]), floats([1, 2])), ValueError, "prelu: weight: "),
         (lambda: op.l1_loss(floats(ROW), floats([1, 2])), ValueError, r"l1_loss: label: .*\[2\]"),

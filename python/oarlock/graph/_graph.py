@@ -11,7 +11,7 @@ import numpy as np
 from oarlock import _core
 from oarlock._call import ArrayLike
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.graph._program import Program
+from oarlock.graph._program import Program, as_scalar
 
 if TYPE_CHECKING:
     import onnx
@@ -98,7 +98,7 @@ class Graph:
         elif "float" in (name := _dtype_name(dtype or "float32")):
             return self._value(self._core.scalar(float(array), name))  # type: ignore[arg-type]
         else:
-            value = self._value(self._core.constant(np.array(array, name)))
+            value = self._value(self._core.constant(as_scalar("constant", array, name)))
         if dtype is None or _dtype_name(dtype) == value.dtype:
             return value
         result: Value = self.op("cast", value, dtype=dtype)
@@ -130,8 +130,10 @@ class Graph:
                 options[key] = _option(name, key, given)
         floats = [v.dtype for v in operands.values() if isinstance(v, Value) and "float" in v.dtype]
         ids = [
-            self._operand(name, key, operands.get(key), floats[0] if floats else "float32")
-            for key in names
+            self._operand(
+                name, operand, operands.get(operand.name), floats[0] if floats else "float32"
+            )
+            for operand in op.inputs
         ]
         first = self._core.add(name, ids, options)
         if isinstance(outputs, str):
@@ -210,12 +212,18 @@ class Graph:
             raise ArgumentError(f"{argument}: expected a value of this graph, got another graph's")
         return value._id
 
-    def _operand(self, op: str, name: str, given: Any, number_dtype: str) -> int:
+    def _operand(self, op: str, operand: _core.Operand, given: Any, number_dtype: str) -> int:
+        name = operand.name
         if given is None:
             return _ABSENT
         if isinstance(given, Value):
             return self._id(f"{op}: {name}", given)
-        if _is_number(given):
+        takes_labels = (
+            operand.extent is _core.Extent.TARGET or operand.type is _core.TypeRule.INTEGER
+        )
+        if takes_labels and isinstance(given, numbers.Integral):
+            given = as_scalar(f"{op}: {name}", given, "int64")
+        elif _is_number(given):
             return self._core.scalar(float(given), number_dtype)
         try:
             return self._core.constant(given)

@@ -10,7 +10,7 @@ import numpy as np
 from oarlock import _frameworks
 from oarlock._call import ArrayLike, Result
 from oarlock._core import Program as Compiled
-from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._errors import ArgumentError, ArgumentTypeError, RangeError
 
 _framework_of: Callable[[type], _frameworks.Framework] = functools.cache(_frameworks.framework_of)
 
@@ -82,5 +82,13 @@ def _array_for(name: str, dtype: str, inputs: Mapping[str, Any]) -> Any:
         raise ArgumentError(f"run: {name}: expected an array for this input, got none")
     kind = numbers.Real if dtype.startswith("float") else numbers.Integral
     if dtype != "bfloat16" and isinstance(given, kind):
-        return np.dtype(dtype).type(given)
+        return as_scalar(f"run: {name}", given, dtype)
     return given
+
+
+def as_scalar(argument: str, number: Any, dtype: str) -> Any:
+    """NumPy would wrap some integers around."""
+    element = np.dtype(dtype)
+    if element.kind in "iu" and not np.iinfo(element).min <= number <= np.iinfo(element).max:
+        raise RangeError(f"{argument}: expected a number that {dtype} can hold, got {number}")
+    return element.type(number)

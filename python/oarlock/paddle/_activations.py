@@ -242,7 +242,7 @@ def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     if isinstance(threshold, int | float | np.floating):
         # The core keeps what is above its threshold, so it gets the number just before.
         real = np.float64 if x.dtype == paddle.float64 else np.float32
-        threshold = float(np.nextafter(real(threshold), real(0))) if threshold > 0 else -1.0
+        threshold = -1.0 if threshold <= 0 else float(np.nextafter(real(threshold), real(0)))
     return _hardshrink.of(x, lambd=threshold)
 
 

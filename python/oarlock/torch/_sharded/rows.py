@@ -36,7 +36,7 @@ class Rows:
 
     def measure(self, logits: Tensor, target: Tensor) -> Tensor:
         inputs = (logits, target, self.weight)
-        stats: Tensor = run_directly(_STATS, inputs, self._options, (True,), False)[0]
+        stats: Tensor = run_directly(_STATS, inputs, self._options, (True,), False, vetted=False)[0]
         return stats
 
     def merge(self, own: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,7 +61,9 @@ class Rows:
         out: Tensor | None = None,
     ) -> Tensor:
         inputs = (upstream, logits, target, stats, self.weight, entropy_upstream)
-        gradient: Tensor = run_directly(_BACKWARD, inputs, self._options, (True,), False, out)[0]
+        gradient: Tensor = run_directly(
+            _BACKWARD, inputs, self._options, (True,), False, out, vetted=False
+        )[0]
         return gradient
 
 
