@@ -12,7 +12,6 @@
 #include <chrono>
 #include <optional>
 #include <tuple>
-#include <utility>
 
 namespace nb = nanobind;
 
@@ -20,19 +19,6 @@ namespace oar::python {
 namespace {
 
 constexpr int kNoFile = -1;
-
-// Returns the previous one, or nothing if Python refuses: on another thread than its main one, or
-// for a file that has been closed. It runs no bytecode, and so no handler.
-std::optional<int> set_wakeup_file(int file) {
-  static PyObject* function = nullptr;  // guarded by the GIL
-  if (function == nullptr) {
-    function = nb::object(nb::module_::import_("signal").attr("set_wakeup_fd")).release().ptr();
-  }
-  const nb::object previous = nb::steal(PyObject_CallFunction(function, "i", file));
-  if (previous.is_valid()) return static_cast<int>(PyLong_AsLong(previous.ptr()));
-  PyErr_Clear();
-  return std::nullopt;
-}
 
 class Pipe {
  public:
@@ -68,7 +54,7 @@ class Pipe {
 
 class SignalWatch final : public Interrupter {
  public:
-  SignalWatch() = default;
+  SignalWatch() : set_wakeup_fd_(nb::module_::import_("signal").attr("set_wakeup_fd")) {}
   ~SignalWatch() override { stop(); }
 
   bool has_pipe() const { return pipe_.is_open(); }
@@ -87,10 +73,20 @@ class SignalWatch final : public Interrupter {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
+  // Returns the previous one, or nothing if Python refuses: on another thread than its main one, or
+  // for a file that has been closed. It runs no bytecode, and so no handler.
+  std::optional<int> set_wakeup_file(int file) const {
+    const nb::object previous = nb::steal(PyObject_CallFunction(set_wakeup_fd_.ptr(), "i", file));
+    if (previous.is_valid()) return static_cast<int>(PyLong_AsLong(previous.ptr()));
+    PyErr_Clear();
+    return std::nullopt;
+  }
+
   // An event loop learns of signals through the file that ours replaced, so it gets them too.
   void stop() {
     if (!replaced_) return;
-    const int file = *std::exchange(replaced_, std::nullopt);
+    const int file = *replaced_;
+    replaced_.reset();
     if (set_wakeup_file(file)) return pipe_.empty_into(file);
     set_wakeup_file(kNoFile);
     pipe_.empty_into(kNoFile);
@@ -107,6 +103,7 @@ class SignalWatch final : public Interrupter {
     start();
   }
 
+  nb::object set_wakeup_fd_;
   Pipe pipe_;  // one for each call, so that a forked child's calls do not share it
   std::optional<int> replaced_;
   Clock::time_point next_look_;

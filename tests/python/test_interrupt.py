@@ -28,6 +28,17 @@ WEIGHT = RANDOM.standard_normal((16384, 16), np.float32)
 LABELS = RANDOM.integers(len(WEIGHT), size=len(HIDDEN))
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On many cores, these calls would end before a signal came."""
+    ours, pytorchs = oarlock.get_num_threads(), torch.get_num_threads()
+    oarlock.set_num_threads(1)
+    torch.set_num_threads(1)
+    yield
+    oarlock.set_num_threads(ours)
+    torch.set_num_threads(pytorchs)
+
+
 @contextmanager
 def inside_a_call(action):
     """Run `action` once, from a signal's handler, while Python is in the middle of a native call.
@@ -143,6 +154,16 @@ def test_a_handler_that_returns_changes_no_bit_and_may_call_oarlock():
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(scores).result()
     assert outer.tobytes() == inner[0].tobytes() == other.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, torch.from_numpy])
+def test_it_stops_on_several_threads(as_array):
+    oarlock.set_num_threads(2)
+    torch.set_num_threads(2)
+    tensors = [as_array(array) for array in (HIDDEN, WEIGHT, LABELS)]
+    before = oarlock.linear_cross_entropy(*tensors)
+    assert_stops(partial(oarlock.linear_cross_entropy_grad, 1.0, *tensors, gradient_sampling=2**-9))
+    assert oarlock.linear_cross_entropy(*tensors) == before
 
 
 def test_an_event_loop_keeps_its_file_and_hears_of_the_signals():
