@@ -17,6 +17,7 @@ from oarlock._errors import ArgumentError
 from oarlock.torch import _head
 from oarlock.torch._conventions import as_factor, is_autocast
 from oarlock.torch._direct import Options
+from oarlock.torch._operands import needs_gradient
 from oarlock.torch._sharded import loss
 from oarlock.torch._sharded.group import add_up, agree, sharing_failure
 from oarlock.torch._sharded.layer import Layer, Tokens
@@ -28,7 +29,6 @@ from oarlock.torch._sharded.rows import (
     Reduction,
     Rows,
     check_shape,
-    needs_gradient,
     refuse_second_derivative,
     stand_in,
     terms_of,

@@ -8,6 +8,7 @@ from torch import Tensor
 from oarlock import _core
 from oarlock._errors import ArgumentError
 from oarlock.torch._direct import Options, run_directly
+from oarlock.torch._operands import needs_gradient
 from oarlock.torch._sharded.group import Shards, gather
 
 # <oarlock/shards.h> explains them.
@@ -116,10 +117,6 @@ def terms_of(options: Options, **tensors: Tensor | None) -> dict[str, object]:
     weight = tensors.get("weight")
     shape = None if weight is None else list(weight.shape)
     return options | {name: describe(t) for name, t in tensors.items()} | {"weight's shape": shape}
-
-
-def needs_gradient(tensor: Tensor | None) -> bool:
-    return tensor is not None and tensor.requires_grad and torch.is_grad_enabled()
 
 
 def stand_in(tensor: Any, *shape: int) -> Any:
