@@ -146,9 +146,9 @@ class Graph {
   // `upstream` is the gradient of `of`. It is 1 by default, if `of` has one element.
   std::vector<Value> gradients(Value of, const std::vector<Value>& wrt, Value upstream = {}) {
     std::vector<oar_value> ids(wrt.size());
+    std::vector<Value> values(wrt.size(), of);
     detail::check(oar_graph_gradients(graph_.get(), id_of(of), id_of(upstream), ids_of(wrt).data(),
                                       wrt.size(), ids.data()));
-    std::vector<Value> values(wrt.size(), of);
     for (size_t i = 0; i < ids.size(); ++i) values[i].id_ = ids[i];
     return values;
   }

@@ -54,9 +54,13 @@ Value Graph::input(std::string_view name, const Type& type) {
     fail(OAR_INVALID_ARGUMENT, "input: ", name, ": expected at most ", kMaxRank,
          " sizes, each the batch or 0 or more, got ", text_of(Option{"", type.shape}));
   }
-  const Value value = add_node({Kind::kInput}, {type});
-  inputs_.push_back({std::string(name), value});
-  return value;
+  inputs_.push_back({std::string(name), value_count()});
+  try {
+    return add_node({Kind::kInput}, {type});
+  } catch (...) {
+    inputs_.pop_back();
+    throw;
+  }
 }
 
 Value Graph::constant(const Tensor& tensor) {
@@ -138,8 +142,9 @@ std::vector<Value> Graph::gradients(Value of, Value upstream, std::span<const Va
   Graph extended = *this;
   extended.add_node(std::move(node), types);
   with_gradients(extended, Backward::kPlain);
+  std::vector<Value> gradients = extended.nodes_.back().outputs;
   *this = std::move(extended);
-  return nodes_.back().outputs;
+  return gradients;
 }
 
 void Graph::output(std::string_view name, Value value) {
@@ -202,11 +207,17 @@ Value Graph::add_node(Node node, const std::vector<std::optional<Type>>& types) 
   for (const std::optional<Type>& type : types) {
     if (type) sizes_at(*type, 1);  // refuses an overflow
   }
-  for (const std::optional<Type>& type : types) {
-    node.outputs.push_back(type ? value_count() : kAbsent);
-    if (type) values_.push_back({*type, 0});
+  const Value first = value_count();
+  try {
+    for (const std::optional<Type>& type : types) {
+      node.outputs.push_back(type ? value_count() : kAbsent);
+      if (type) values_.push_back({*type, 0});
+    }
+    append(std::move(node));
+  } catch (...) {  // a failed allocation, too, leaves the graph as it was
+    values_.erase(values_.begin() + first, values_.end());
+    throw;
   }
-  append(std::move(node));
   return nodes_.back().outputs[0];
 }
 

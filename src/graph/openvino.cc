@@ -17,9 +17,9 @@ namespace oar::graph {
 namespace {
 
 const oar_openvino_interface& load_library() {
-  const std::filesystem::path path = companion_folder() / "liboarlock_openvino.so";
-  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
-    fail(OAR_UNSUPPORTED, "openvino: expected ", path.string(),
+  const std::string path = companion_folder() + "/liboarlock_openvino.so";
+  if (!is_file(path)) {
+    fail(OAR_UNSUPPORTED, "openvino: expected ", path,
          ", got no such file; build Oarlock with OpenVINO_DIR set");
   }
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -30,7 +30,7 @@ const oar_openvino_interface& load_library() {
   }
   const oar_openvino_interface& interface = *reinterpret_cast<decltype(&oar_openvino)>(entry)();
   if (interface.version == OAR_OPENVINO_INTERFACE_VERSION) return interface;
-  fail(OAR_UNSUPPORTED, "openvino: expected this release's ", path.string(), ", got another's");
+  fail(OAR_UNSUPPORTED, "openvino: expected this release's ", path, ", got another's");
 }
 
 const oar_openvino_interface& library() {

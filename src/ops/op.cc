@@ -36,11 +36,11 @@ const std::vector<OpDecl>& all_ops() {
 }
 
 const OpDecl& find_op(std::string_view name) {
-  std::vector<std::string_view> names;
   for (const OpDecl& op : all_ops()) {
     if (op.name == name) return op;
-    names.emplace_back(op.name);
   }
+  std::vector<std::string_view> names;
+  for (const OpDecl& op : all_ops()) names.emplace_back(op.name);
   fail(OAR_UNSUPPORTED, "op: expected ", alternatives(names), ", got \"", name, '"');
 }
 

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/dims.h"
+#include "base/error.h"
 
 namespace oar {
 namespace {
@@ -15,12 +16,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // Without a quota, cgroup v2 writes "max" and v1 writes -1.
-std::optional<int> quota_of(const fs::path& group) {
+std::optional<int> quota_of(const std::string& group) {
   int64_t quota = 0;
   int64_t period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  if (!(std::ifstream(group + "/cpu.max") >> quota >> period)) {
+    std::ifstream(group + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(group + "/cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), INT32_MAX));
@@ -46,10 +47,12 @@ std::optional<int> cgroup_processor_limit(const fs::path& membership, const fs::
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
       continue;
     }
-    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      const std::optional<int> quota = quota_of(root / controllers / group);
+    // On strings, since libstdc++ can crash when an allocation fails while it joins paths.
+    for (size_t end = path.size();; end = path.rfind('/', end - 1)) {
+      const std::optional<int> quota =
+          quota_of(concat(root.native(), '/', controllers, path.substr(0, end)));
       if (quota && (!limit || *quota < *limit)) limit = quota;
-      if (group.empty()) break;
+      if (end == 0 || end == std::string::npos) break;
     }
   }
   return limit;

@@ -1,9 +1,12 @@
 #include "runtime/plugin_loader.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <map>
+#include <memory>
 #include <sstream>
 
 #include "base/error.h"
@@ -14,16 +17,11 @@
 namespace oar {
 namespace {
 
-namespace fs = std::filesystem;
-
 // A library stays open even if it is refused: it may have started threads.
 void* open_library(const std::string& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) {
-    fail(OAR_INVALID_ARGUMENT, "expected a shared library, got no such file");
-  }
+  if (!is_file(path)) fail(OAR_INVALID_ARGUMENT, "expected a shared library, got no such file");
   // Given a bare name, dlopen would search the system's folders.
-  void* library = dlopen(fs::absolute(path, ignored).c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(absolute_path(path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     fail(OAR_INVALID_ARGUMENT, "expected a shared library that loads, got: ", dlerror());
   }
@@ -54,6 +52,7 @@ std::vector<std::string> paths_from_environment() {
   // Not in a set-uid program, where it would let the caller run any code.
   const char* list = secure_getenv("OARLOCK_PLUGINS");
   std::istringstream items(list != nullptr ? list : "");
+  items.exceptions(std::ios::badbit);  // or a failed allocation would just end the list
   std::vector<std::string> paths;
   for (std::string path; std::getline(items, path, ':');) {
     if (!path.empty()) paths.push_back(path);
@@ -62,15 +61,18 @@ std::vector<std::string> paths_from_environment() {
 }
 
 // By device name.
-std::map<std::string, fs::path> companion_plugins() {
+std::map<std::string, std::string> companion_plugins() {
   constexpr std::string_view kPrefix = "liboarlock_device_";
-  std::map<std::string, fs::path> found;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(companion_folder(), ignored)) {
-    const std::string stem = entry.path().stem();
-    if (stem.starts_with(kPrefix) && entry.path().extension() == ".so") {
-      found[stem.substr(kPrefix.size())] = entry.path();
-    }
+  constexpr std::string_view kSuffix = ".so";
+  const std::string folder = companion_folder();
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  if (listing == nullptr && errno == ENOMEM) throw std::bad_alloc();
+  std::map<std::string, std::string> found;
+  while (const dirent* entry = listing != nullptr ? readdir(listing.get()) : nullptr) {
+    const std::string file = entry->d_name;
+    if (!file.starts_with(kPrefix) || !file.ends_with(kSuffix)) continue;
+    const size_t length = file.size() - kPrefix.size() - kSuffix.size();
+    found[file.substr(kPrefix.size(), length)] = concat(folder, '/', file);
   }
   return found;
 }
@@ -92,7 +94,7 @@ std::vector<Backend> discover_plugins(Registry& registry) {
     }
   };
   for (const std::string& path : paths_from_environment()) attempt("OARLOCK_PLUGINS", path);
-  const std::map<std::string, fs::path> companions = companion_plugins();
+  const std::map<std::string, std::string> companions = companion_plugins();
   for (const auto& [name, path] : companions) attempt(name, path);
   if (!companions.contains("cuda")) {
     absent.push_back({"cuda",
