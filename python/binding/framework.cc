@@ -1,20 +1,32 @@
 #include "binding/framework.h"
 
 #include <nanobind/stl/string.h>
+#include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <unordered_map>
+
+#include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
 
 namespace oar::python {
 namespace {
 
-// The signature of torch_parallel_for, in PyTorch's stable C interface.
-using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, oar_task_fn task,
-                                void* argument);
+// torch_parallel_for and torch_get_num_threads, of PyTorch's stable C interface. The status of the
+// first reports an exception from the task, and ours throw none.
+struct Lender {
+  int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, oar_task_fn task,
+                          void* argument);
+  int32_t (*get_num_threads)(uint32_t* count);
+};
+
+// Once OpenMP has started its threads, a forked child that asks for them waits for ever.
+std::atomic<bool> has_borrowed = false;
+bool lost_to_a_fork = false;
 
 // PyTorch gives each thread a fixed range, and so waits for the slowest core. Here a thread that
 // has finished its range takes tasks from the end of the one before.
@@ -39,15 +51,42 @@ struct SharedTasks {
   }
 };
 
-// Its status reports an exception from the task, and ours throw none.
-void borrowed_parallel_for(void* function, int64_t count, oar_task_fn task, void* argument) {
-  const auto parallel_for = reinterpret_cast<ParallelFor>(function);
+// On no more threads than the lender would use: a data loader's worker has set that to 1.
+void run_on_own_pool(const Lender& lender, int64_t count, oar_task_fn task, void* argument) {
+  uint32_t threads = 1;
+  lender.get_num_threads(&threads);
+  const int64_t parts = std::min<int64_t>(threads, count);
+  auto run_parts = [=](int64_t begin, int64_t end) {
+    task(count * begin / parts, count * end / parts, argument);
+  };
+  const oar_task_fn forward = [](int64_t begin, int64_t end, void* function) {
+    (*static_cast<decltype(run_parts)*>(function))(begin, end);
+  };
+  const oar_executor pool = pool_executor();
+  if (parts > 0) pool.parallel_for(pool.self, parts, forward, &run_parts);
+}
+
+void borrowed_parallel_for(void* self, int64_t count, oar_task_fn task, void* argument) {
+  const Lender& lender = *static_cast<const Lender*>(self);
+  if (lost_to_a_fork) return run_on_own_pool(lender, count, task, argument);
+  has_borrowed.store(true, std::memory_order_relaxed);
   if (count > SharedTasks::kMost) {
-    parallel_for(0, count, 1, task, argument);
+    lender.parallel_for(0, count, 1, task, argument);
     return;
   }
   SharedTasks tasks = {task, argument, count};
-  parallel_for(0, count, 1, SharedTasks::run_range, &tasks);
+  lender.parallel_for(0, count, 1, SharedTasks::run_range, &tasks);
+}
+
+// A process has one PyTorch, however many kinds of tensor.
+oar_executor borrow_threads(nb::handle addresses) {
+  static Lender lender = [&] {
+    pthread_atfork(nullptr, nullptr, [] { lost_to_a_fork = has_borrowed; });
+    const auto address = [&](int i) { return PyLong_AsVoidPtr(addresses[i].ptr()); };
+    return Lender{reinterpret_cast<decltype(Lender::parallel_for)>(address(0)),
+                  reinterpret_cast<decltype(Lender::get_num_threads)>(address(1))};
+  }();
+  return {sizeof(oar_executor), &lender, borrowed_parallel_for};
 }
 
 Framework describe(nb::handle type) {
@@ -66,9 +105,8 @@ Framework describe(nb::handle type) {
                          .prefers_buffer = nb::cast<bool>(source.attr("prefers_buffer")),
                          .exchange_table = dlpack::find_exchange_table(type),
                          .executor = std::nullopt};
-  if (const nb::object address = field("parallel_for"); address.is_valid()) {
-    framework.executor = {sizeof(oar_executor), PyLong_AsVoidPtr(address.ptr()),
-                          borrowed_parallel_for};
+  if (const nb::object addresses = field("threads"); addresses.is_valid()) {
+    framework.executor = borrow_threads(addresses);
   }
   return framework;
 }

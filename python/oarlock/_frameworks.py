@@ -33,8 +33,8 @@ class Framework:
     # Without it, `allocate` serves host memory only, and a device's results are our own arrays.
     constant: Callable[[Any, float, str], Any] | None = None
     prefers_buffer: bool = False
-    # The address of a C function like torch_parallel_for, which lends us threads.
-    parallel_for: int | None = None
+    # The addresses of torch_parallel_for and torch_get_num_threads, which lend us threads.
+    threads: tuple[int, int] | None = None
 
 
 def framework_of(kind: type) -> Framework:
@@ -110,8 +110,6 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
             return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
         raise TypeError(f"expected a tensor on the CPU or on CUDA, got one on {tensor.device}")
 
-    # Since PyTorch 2.10. The lookup covers the libraries that this one links.
-    parallel_for = getattr(ctypes.CDLL(torch._C.__file__), "torch_parallel_for", None)
     return Framework(
         "torch",
         allocate,
@@ -120,8 +118,19 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         mark_written=torch.autograd.graph.increment_version,
         current_stream=current_stream,
         constant=lambda like, value, dtype: like.new_full((), value, dtype=dtypes[dtype]),
-        parallel_for=ctypes.cast(parallel_for, ctypes.c_void_p).value if parallel_for else None,
+        threads=_pytorchs_threads(torch),
     )
+
+
+def _pytorchs_threads(torch: Any) -> tuple[int, int] | None:
+    library = ctypes.CDLL(torch._C.__file__)  # a lookup covers the libraries that this one links
+    if not hasattr(library, "torch_parallel_for"):  # before PyTorch 2.10
+        return None
+
+    def address(name: str) -> int:
+        return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+    return address("torch_parallel_for"), address("torch_get_num_threads")
 
 
 def _paddle(paddle: Any) -> Framework:

@@ -63,6 +63,36 @@ def test_a_forked_child_can_compute():
 
 
 @on_linux
+def test_a_child_does_without_the_threads_that_pytorch_lent_its_parent():
+    """Its own pool stays within PyTorch's count. Another thread is in a call during each fork."""
+    source = """
+        import os, signal, threading, numpy, torch, oarlock
+        torch.set_num_threads(2)
+        oarlock.set_num_threads(4)
+        x = torch.from_numpy(numpy.random.default_rng(0).random((256, 1024)))
+        y = oarlock.softmax(x).numpy()
+
+        def keep_busy():
+            while not done.is_set():
+                oarlock.softmax(x), oarlock.softmax(x.numpy())
+
+        done = threading.Event()
+        threading.Thread(target=keep_busy).start()
+        for count in (1, 2) * 3:
+            if os.fork() == 0:
+                signal.alarm(20)
+                if count == 1:
+                    torch.set_num_threads(1)
+                before = len(os.listdir("/proc/self/task"))
+                same = numpy.array_equal(oarlock.softmax(x).numpy(), y)
+                os._exit(len(os.listdir("/proc/self/task")) - before if same else 99)
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+        done.set()
+    """
+    assert run_python(source) == ["0", "1"] * 3
+
+
+@on_linux
 def test_tensors_run_on_pytorchs_threads():
     source = """
         import os, torch, oarlock
