@@ -1,13 +1,18 @@
-// Sweeps the activations over float32, and prints each cpu provider's worst error in ULP among
-// normal results. Fails if any result is beyond its bound.
+// Sweeps the activations over float32, and prints each one's worst error in ULP among normal
+// results. Fails if any result is beyond its bound.
 //
-//   oarlock_accuracy [STEP]    takes every STEP-th bit pattern; 1 takes them all
+//   oarlock_accuracy [STEP [PROVIDER [OP]]]    takes every STEP-th bit pattern; by default, all
+//
+// The reference would need most of a day for that. So the default provider's float64 kernel screens
+// every result, and the reference judges those that the screen picks, and the screen itself.
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
 #include "api/builtin.h"
+#include "base/error.h"
 #include "conformance/bounds.h"
 #include "runtime/dispatch.h"
 
@@ -15,74 +20,167 @@ namespace oar::conformance {
 namespace {
 
 constexpr int64_t kPatterns = int64_t{1} << 32;
-constexpr int64_t kChunk = 1 << 14;
+constexpr int64_t kBlock = 1 << 12;
+constexpr size_t kBatch = 1 << 14;
+// How far the screen may be from the reference, in float32's ULP.
+constexpr double kScreenError = 1e-4;
 
-struct Worst {
-  double ulps = 0;
-  double x = 0;
-  double ratio = 0;  // to the bound
+// The ULP of a normal float32, without Format::ulp's calls to libm.
+double normal_ulp(double value) {
+  constexpr uint64_t kExponent = 0x7FF0000000000000;
+  return std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kExponent) * FLT_EPSILON;
+}
+
+bool is_normal(double value) { return std::abs(value) >= FLT_MIN && std::abs(value) <= FLT_MAX; }
+
+// In ULP. A result may be flushed, and a NaN or an infinity has to be matched.
+double error_of(double got, double want) {
+  if (got == want || (std::isnan(got) && std::isnan(want))) return 0;
+  if (got == 0 && std::abs(want) < FLT_MIN) return 0;
+  if (!std::isfinite(got - want)) return HUGE_VAL;
+  return std::abs(got - want) / std::max<double>(normal_ulp(want), FLT_TRUE_MIN);
+}
+
+struct Block {
+  std::array<float, kBlock> x;
+  std::array<float, kBlock> y;
+  std::array<double, kBlock> wide_x;
+  std::array<double, kBlock> screen;
 };
 
-std::vector<Worst> sweep(const Backend& cpu, const OpDecl& op, const OptionValues& options,
-                         int64_t step) {
-  const Format format = format_of(DType::kF32);
-  const auto x = std::make_shared<Buffer>(DType::kF32, Dims{kChunk});
-  const auto y = std::make_shared<Buffer>(DType::kF32, Dims{kChunk});
-  const Problem problem = {op, options, {x, y}};
-  const Arguments arguments = problem.bind();
-  std::vector<Worst> worst(cpu.providers.size());
-  for (int64_t first = 0; first < kPatterns; first += kChunk * step) {
-    for (int64_t i = 0; i < kChunk; ++i) {
-      x->set(i, std::bit_cast<float>(static_cast<uint32_t>(first + i * step)));
-    }
-    const Problem exact = problem.widened();
-    exact.run_reference(builtin_registry());
-    const Bounds bounds(exact, DType::kF32);
-    for (size_t p = 0; p < worst.size(); ++p) {
-      const Launch launch(builtin_registry(), arguments, "cpu", cpu.providers[p].name.c_str());
-      std::vector<std::byte> workspace(launch.workspace_bytes());
-      launch.run(nullptr, nullptr, workspace.data(), workspace.size());
-      for (int64_t i = 0; i < kChunk; ++i) {
-        const double want = exact.operands[1]->get(i);
-        const double ratio =
-            std::max(worst[p].ratio, bounds.error_ratio(1, i, y->get(i), y->dtype()));
-        const double ulps = std::abs(y->get(i) - want) / format.ulp(want);
-        const bool normal =
-            std::abs(want) >= format.smallest_normal && std::abs(want) <= format.largest;
-        if (normal && ulps > worst[p].ulps) {
-          worst[p] = {ulps, x->get(i)};
-        }
-        worst[p].ratio = ratio;
+// Most of the time goes here, so it is written to be vectorised. NaN and infinities make it false.
+bool all_within(const Block& block, double ulps) {
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < kBlock; ++i) {
+    const double want = block.screen[i];
+    const auto room =
+        std::bit_cast<uint64_t>(ulps * normal_ulp(want) - std::abs(block.y[i] - want));
+    signs |= room | (room + (uint64_t{1} << 52));  // which carries out of a full exponent
+  }
+  return signs >> 63 == 0;
+}
+
+// What is known of one op so far.
+class Verdict {
+ public:
+  Verdict(const OpDecl& op, const OptionValues& options) : op_(op), options_(options) {}
+
+  // Picks every result that may be past the declared ULP, and the others' worst if it is a record.
+  void screen(const Block& block) {
+    if (all_within(block, screened_)) return;
+    int64_t record = -1;
+    for (int64_t i = 0; i < kBlock; ++i) {
+      const double error = error_of(block.y[i], block.screen[i]);
+      if (error <= screened_) continue;
+      if (error > op_.ulps - kScreenError) {
+        pick(block, i);
+      } else if (is_normal(block.screen[i])) {
+        screened_ = error;
+        record = i;
       }
     }
+    if (record >= 0) pick(block, record);
   }
-  return worst;
+
+  void pick(const Block& block, int64_t i) {
+    picked_.push_back({block.x[i], block.y[i], block.screen[i]});
+    if (picked_.size() == kBatch) judge_picked();
+  }
+
+  bool report(const std::string& name) {
+    judge_picked();
+    const bool passed = ratio_ <= 1 && screen_error_ <= kScreenError;
+    std::printf("%-12s %8g %8.3f %15.9g %9.3f %9.0f %8.0e%s\n", name.c_str(), op_.ulps, ulps_, x_,
+                ratio_, judged_, screen_error_, passed ? "" : "  FAILED");
+    std::fflush(stdout);
+    return passed;
+  }
+
+ private:
+  struct Result {
+    float x;
+    float y;
+    double screen;
+  };
+
+  void judge_picked() {
+    const Dims shape = {std::ssize(picked_)};
+    const auto x = std::make_shared<Buffer>(DType::kF32, shape);
+    for (int64_t i = 0; i < shape[0]; ++i) x->set(i, picked_[i].x);
+    const Problem exact = Problem{op_, options_, {x, x}}.widened();
+    exact.run_reference(builtin_registry());
+    const Bounds bounds(exact, DType::kF32);
+    for (int64_t i = 0; i < shape[0]; ++i) {
+      const Result& result = picked_[i];
+      const double want = exact.operands[1]->get(i);
+      ratio_ = std::max(ratio_, bounds.error_ratio(1, i, result.y, DType::kF32));
+      screen_error_ = std::max(screen_error_, error_of(result.screen, want));
+      if (!is_normal(want) || error_of(result.y, want) <= ulps_) continue;
+      ulps_ = error_of(result.y, want);
+      x_ = result.x;
+    }
+    judged_ += static_cast<double>(picked_.size());
+    picked_.clear();
+  }
+
+  const OpDecl& op_;
+  OptionValues options_;
+  std::vector<Result> picked_;
+  double screened_ = 0;  // the worst error that the screen has seen within the declared ULP
+  double ulps_ = 0;
+  double x_ = 0;      // where ulps_ was seen
+  double ratio_ = 0;  // to the bound
+  double screen_error_ = 0;
+  double judged_ = 0;
+};
+
+struct Sweep {
+  int64_t step;
+  const char* provider;
+};
+
+void compute(const OpDecl& op, const OptionValues& options, const char* provider, oar_dtype dtype,
+             const void* from, void* to) {
+  const oar_tensor x = oar_host_tensor(from, dtype, 1, &kBlock);
+  const oar_tensor y = oar_host_tensor(to, dtype, 1, &kBlock);
+  oar_context context = OAR_CONTEXT_INIT;
+  context.provider = provider;
+  dispatch(builtin_registry(), op, &context, std::array{&x, &y}, &options);
 }
 
-bool report(const OpDecl& op, const std::string& name, const OptionValues& options, int64_t step) {
-  const Backend& cpu = builtin_registry().select("cpu", nullptr, {OAR_DEVICE_CPU, 0}).backend();
-  const std::vector<Worst> worst = sweep(cpu, op, options, step);
-  for (size_t p = 0; p < worst.size(); ++p) {
-    std::printf("%-12s %-9s %8g %8.2f %15.9g %9.2f\n", name.c_str(), cpu.providers[p].name.c_str(),
-                op.ulps, worst[p].ulps, worst[p].x, worst[p].ratio);
+bool run(Sweep sweep, const OpDecl& op, const std::string& name, const OptionValues& options) {
+  Verdict verdict(op, options);
+  const auto block = std::make_unique<Block>();
+  for (int64_t number = 0; number * kBlock * sweep.step < kPatterns; ++number) {
+    auto pattern = static_cast<uint32_t>(number * kBlock * sweep.step);
+    for (int64_t i = 0; i < kBlock; ++i, pattern += static_cast<uint32_t>(sweep.step)) {
+      block->wide_x[i] = block->x[i] = std::bit_cast<float>(pattern);
+    }
+    compute(op, options, nullptr, OAR_F64, block->wide_x.data(), block->screen.data());
+    compute(op, options, sweep.provider, OAR_F32, block->x.data(), block->y.data());
+    verdict.screen(*block);
+    // A sample that owes nothing to the screen. With a step of 1 it has both zeros and both
+    // infinities, which start blocks whose numbers are multiples of 2048.
+    verdict.pick(*block, number % 2048 * 1237 % kBlock);
   }
-  std::fflush(stdout);
-  return std::ranges::all_of(worst, [](const Worst& one) { return one.ratio <= 1; });
+  return verdict.report(name);
 }
 
-bool report_all(int64_t step) {
-  std::printf("%-12s %-9s %8s %8s %15s %9s\n", "op", "provider", "declared", "worst", "at x",
-              "of bound");
+bool is_activation(const OpDecl& op) { return op.operand_count() == 2 && !op.has_axis(); }
+
+bool run_all(Sweep sweep, const OpDecl* only) {
+  std::printf("%-12s %8s %8s %15s %9s %9s %8s\n", "op", "declared", "worst", "at x", "of bound",
+              "judged", "screen");
   bool passed = true;
   for (const OpDecl& op : all_ops()) {
-    if (op.operand_count() != 2 || op.has_axis()) continue;
-    passed &= report(op, op.name, op.options.defaults(), step);
+    if (!is_activation(op) || (only != nullptr && only != &op)) continue;
+    passed &= run(sweep, op, op.name, op.options.defaults());
     for (const OptionDecl& field : op.options.fields()) {
       for (int64_t choice = 0; choice < std::ssize(field.choices); ++choice) {
         OptionValues options = op.options.defaults();
         if (options.get<int64_t>(field.offset) == choice) continue;
         options.set(field.offset, choice);
-        passed &= report(op, op.name + " " + std::string(field.choices[choice]), options, step);
+        passed &= run(sweep, op, concat(op.name, ' ', field.choices[choice]), options);
       }
     }
   }
@@ -93,10 +191,14 @@ bool report_all(int64_t step) {
 }  // namespace oar::conformance
 
 int main(int argc, char** argv) try {
-  const int64_t step = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 251;
-  if (argc > 2 || step < 1 || step > 1 << 16)
-    throw std::invalid_argument("usage: oarlock_accuracy [STEP]");
-  return oar::conformance::report_all(step) ? EXIT_SUCCESS : EXIT_FAILURE;
+  const int64_t step = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1;
+  const oar::OpDecl* only = argc > 3 ? &oar::find_op(argv[3]) : nullptr;
+  if (argc > 4 || step < 1 || step > 1 << 16 ||
+      (only != nullptr && !oar::conformance::is_activation(*only))) {
+    throw std::invalid_argument("usage: oarlock_accuracy [STEP [PROVIDER [ACTIVATION]]]");
+  }
+  const char* provider = argc > 2 ? argv[2] : nullptr;
+  return oar::conformance::run_all({step, provider}, only) ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return EXIT_FAILURE;
