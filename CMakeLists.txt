@@ -23,8 +23,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra)
+# The tests of installing set this too, so that ccache gives them the developer's objects.
+if(OARLOCK_DEVELOPER)
+  set(OARLOCK_DEVELOPER_FLAGS ON)
+endif()
 # Only with the compiler that CI runs: another one's new warnings must not stop `./dev demo`.
-if(OARLOCK_DEVELOPER AND "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12\\.")
+if(OARLOCK_DEVELOPER_FLAGS AND "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^GNU 12\\.")
   add_compile_options(-Werror)
 endif()
 

@@ -20,6 +20,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
 target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph
 target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION oarlock)

@@ -17,9 +17,10 @@ def test(full: bool) -> dict[str, bool]:
     """Returns whether each part passed."""
     if platform.machine() == "x86_64":
         system.offer("qemu-x86_64", "qemu-user")  # stands in for a processor without AVX2
+    system.offer("pkg-config", "pkgconf")
     venv.install(venv.ENGINES)
     build.build()
-    venv.install([*venv.FRAMEWORKS, *venv.TESTERS, "scikit-build-core"])
+    venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
 

@@ -44,19 +44,16 @@ else()
   message(STATUS "No qemu-x86_64, or not on x86-64: the old_processor test is left out")
 endif()
 
-add_test(NAME installed_package
-  COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DWORK=${CMAKE_CURRENT_BINARY_DIR}/installed
-    -DGENERATOR=${CMAKE_GENERATOR} -DMAKE_PROGRAM=${CMAKE_MAKE_PROGRAM}
-    -DC_COMPILER=${CMAKE_C_COMPILER} "-DC_FLAGS=${CMAKE_C_FLAGS}"
-    -P ${CMAKE_CURRENT_SOURCE_DIR}/cpp/install/run.cmake)
-
 add_executable(oarlock_accuracy cpp/accuracy.cc)
 target_link_libraries(oarlock_accuracy PRIVATE oarlock_conformance oarlock_core)
+add_test(NAME accuracy_sample COMMAND oarlock_accuracy 16381)
 add_test(NAME accuracy COMMAND oarlock_accuracy)
-set_tests_properties(accuracy PROPERTIES LABELS full)
+add_test(NAME accuracy_baseline COMMAND oarlock_accuracy 61 baseline)
+set_tests_properties(accuracy accuracy_baseline PROPERTIES LABELS full)
 
 add_subdirectory(compatibility)
 add_subdirectory(cuda)
 add_subdirectory(opencl)
 add_subdirectory(plugin)
 add_subdirectory(graph)
+add_subdirectory(stress)

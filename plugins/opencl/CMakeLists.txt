@@ -48,6 +48,10 @@ target_include_directories(oarlock_device_opencl PRIVATE kernels)
 target_compile_features(oarlock_device_opencl PRIVATE cxx_std_20)
 target_compile_definitions(oarlock_device_opencl PRIVATE CL_TARGET_OPENCL_VERSION=120)
 target_link_libraries(oarlock_device_opencl PRIVATE oarlock::plugin OpenCL::OpenCL)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(oarlock_device_opencl PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 set_target_properties(oarlock_device_opencl PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
 

@@ -17,6 +17,10 @@ endif()
 add_library(oarlock_openvino MODULE emitter.cc library.cc)
 target_link_libraries(oarlock_openvino PRIVATE oarlock::plugin openvino::runtime)
 target_compile_features(oarlock_openvino PRIVATE cxx_std_20)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(oarlock_openvino PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+endif()
 # All the time is spent in OpenVINO, whose headers are slow to optimise.
 target_compile_options(oarlock_openvino PRIVATE -O0)
 set_target_properties(oarlock_openvino PROPERTIES

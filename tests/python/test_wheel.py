@@ -1,40 +1,167 @@
-"""The wheel holds everything that the package needs."""
+"""Each way to install the package, in a new environment outside the checkout.
 
-import os
-import subprocess
+These build as a user's pip does, so they download the build's tools and NumPy.
+"""
+
+import ctypes.util
+import json
+import shutil
 import sys
+import tarfile
 import zipfile
-from pathlib import Path
 
-import numpy as np
 import pytest
+from installing import (
+    BUILD,
+    CACHED,
+    LOSS,
+    NO_PLUGINS,
+    PROVIDERS,
+    ROOT,
+    configured,
+    copy_sources,
+    exports,
+    needs,
+    run,
+)
 
 import oarlock
 
-ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.full
+
+CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
+WITHOUT_PLUGINS = [f"-Ccmake.define.{name}={value}" for name, value in NO_PLUGINS.items()]
+PROGRAM = """
+import json, sys, numpy, oarlock
+loss = oarlock.cross_entropy(numpy.float32([[0, 1, 2]]), numpy.array([2]))
+assert not {"torch", "paddle"} & set(sys.modules)
+devices = {device.name: device for device in oarlock._core.devices()}
+print(json.dumps({
+    "file": oarlock.__file__,
+    "loss": f"{loss:f}",
+    "providers": devices["cpu"].providers,
+    "unavailable": {name: device.unavailable for name, device in devices.items()},
+}))
+"""
 
 
-@pytest.mark.full
-def test_wheel(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        self.bin = folder / "venv" / "bin"
+        run(sys.executable, "-m", "venv", self.bin.parent)
+        self.pip("install", "pip>=23.1")  # for -C
 
-    def run(*command):
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    def run(self, program, *arguments, **options):
+        """A build unpacks its sources under TMPDIR, and so under ccache's base."""
+        for_ccache = {"TMPDIR": self.folder, "CCACHE_BASEDIR": self.folder}
+        for_ccache |= {"SKBUILD_BUILD_DIR": "build/wheel", "CMAKE_ARGS": " ".join(CACHED)}
+        pins = dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"], CONSTRAINTS)
+        return run(self.bin / program, *arguments, cwd=self.folder, **for_ccache, **pins, **options)
 
-    pip = [sys.executable, "-m", "pip"]
-    run(*pip, "wheel", "--no-build-isolation", "--no-deps", ROOT)
-    (wheel,) = tmp_path.glob(f"oarlock-{oarlock.__version__}-*.whl")
+    def pip(self, *arguments, **options):
+        return self.run("pip", "--disable-pip-version-check", *arguments, **options)
+
+    def check(self, **variables):
+        """Runs a cross-entropy, and returns why each device is unavailable."""
+        installed = {item["name"] for item in json.loads(self.pip("list", "--format=json"))}
+        assert installed - {"pip", "setuptools"} == {"numpy", "oarlock"}
+        variables["PATH"] = self.bin  # no compiler
+        assert self.run("oarlock", "info", **variables).startswith(f"Oarlock {oarlock.__version__}")
+        report = json.loads(self.run("python", "-c", PROGRAM, **variables))
+        assert report["file"].startswith(str(self.folder / "venv"))
+        assert (report["loss"], report["providers"]) == (LOSS, PROVIDERS)
+        return report["unavailable"]
+
+
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory):
+    environment = Environment(tmp_path_factory.mktemp("builder"))
+    environment.pip("install", "auditwheel", "build", "patchelf")
+    return environment
+
+
+@pytest.fixture(scope="module")
+def sdist(builder):
+    source = copy_sources(builder.folder)
+    builder.run("python", "-m", "build", "--sdist", "--outdir", "sdist", source)
+    shutil.rmtree(source)
+    return builder.folder / "sdist" / f"oarlock-{oarlock.__version__}.tar.gz"
+
+
+@pytest.fixture(scope="module")
+def wheel(builder, sdist):
+    """With the plug-ins of the developer's build, made portable as docs/install.md shows."""
+    openvino = configured("OpenVINO_DIR")
+    builder.pip("wheel", "--no-deps", f"-Ccmake.define.OpenVINO_DIR={openvino}", sdist)
+    (local,) = builder.folder.glob("oarlock-*.whl")
+    outside = ["--exclude=libOpenCL.so.*", "--exclude=libopenvino.so.*"]
+    builder.run("auditwheel", "repair", *outside, local, PATH=builder.bin)
+    (portable,) = builder.folder.glob("wheelhouse/oarlock-*-manylinux_*.whl")
+    return portable
+
+
+def test_the_wheel_is_self_contained(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
-        assert {"oarlock/py.typed", "oarlock/_core.pyi"} <= set(archive.namelist())
+        archive.extractall(tmp_path)
+    package, info = sorted(tmp_path.iterdir())  # and no copies of other libraries
+    assert {"py.typed", "_core.pyi"} <= {file.name for file in package.iterdir()}
+    assert {file.name for file in (info / "licenses").iterdir()} == {"LICENSE", "NOTICE"}
 
-    # NumPy is linked in, so that nothing is downloaded.
-    scripts = tmp_path / "venv" / "bin"
-    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
-    run(*pip, "--python", scripts / "python", "install", "--no-deps", "--no-index", wheel)
-    (site,) = scripts.parent.glob("lib/*/site-packages")
-    for part in Path(np.__file__).parents[1].glob("numpy*"):
-        (site / part.name).symlink_to(part)
+    (module,) = package.glob("*.so")
+    assert (exports(module), needs(module)) == ({"PyInit__core"}, set())
+    assert "PATH)" not in run("readelf", "--dynamic", module)
+    built = {
+        file.name for file in BUILD.glob("oarlock-plugins/*.so") if "emulated" not in file.name
+    }
+    assert {file.name for file in package.glob("oarlock-plugins/*")} == built
 
-    assert run(scripts / "oarlock", "info").startswith(f"Oarlock {oarlock.__version__}")
-    source = "import numpy, oarlock; print(oarlock.softmax(numpy.zeros(2)))"
-    assert run(scripts / "python", "-c", source) == "[0.5 0.5]\n"
+
+def test_the_wheel_runs_without_the_libraries_of_its_plugins(wheel, tmp_path):
+    user = Environment(tmp_path)
+    user.pip("install", wheel)
+    user.check()
+
+    # The loader stops at these empty files, and fails as it does where there are none.
+    (tmp_path / "empty").mkdir()
+    for plugin in tmp_path.glob("venv/lib/*/site-packages/oarlock/oarlock-plugins/*"):
+        for name in {*needs(plugin), "libcuda.so.1"}:
+            (tmp_path / "empty" / name).touch()
+    unavailable = user.check(LD_LIBRARY_PATH=tmp_path / "empty")
+    assert unavailable["cuda"]
+    assert ("libOpenCL.so" if ctypes.util.find_library("OpenCL") else "without") in unavailable[
+        "opencl"
+    ]
+    program = """
+import oarlock.graph
+graph = oarlock.graph.Graph()
+graph.output("y", graph.relu(graph.input("x", [2])))
+graph.compile("openvino:CPU")
+"""
+    error = user.run("python", "-c", program, fails=True, LD_LIBRARY_PATH=tmp_path / "empty")
+    assert "UnsupportedError: compile: openvino: expected" in error
+
+
+def test_the_sdist(sdist, tmp_path):
+    assert sdist.stat().st_size < 1 << 20
+    with tarfile.open(sdist) as archive:
+        folders = {name.split("/")[1] for name in archive.getnames() if name.count("/") > 1}
+    assert folders == {"cmake", "include", "plugins", "python", "src"}
+
+    user = Environment(tmp_path)
+    without = "-Ccmake.define.CMAKE_DISABLE_FIND_PACKAGE_hwy=ON"
+    assert "sudo apt-get install libhwy-dev" in user.pip("install", without, sdist, fails=True)
+    user.pip("install", *WITHOUT_PLUGINS, sdist)
+    assert "built without it" in user.check()["cuda"]
+
+
+@pytest.mark.skipif(shutil.which("git") is None, reason="no git")
+def test_a_git_url(tmp_path):
+    source = copy_sources(tmp_path)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run("git", *identity, *command, cwd=source)
+    user = Environment(tmp_path)
+    user.pip("install", *WITHOUT_PLUGINS, f"git+{source.as_uri()}")
+    shutil.rmtree(source)
+    user.check()

@@ -8,9 +8,15 @@ endif()
 
 find_package(hwy 1.0.3 CONFIG QUIET GLOBAL)
 if(NOT hwy_FOUND)
-  message(FATAL_ERROR "Oarlock needs Highway 1.0.3 or later. Install it with "
-    "`sudo apt-get install libhwy-dev`, `sudo dnf install highway-devel` or "
-    "`conda install -c conda-forge libhwy`. To do without the cpu back end, pass -DOARLOCK_CPU=OFF.")
+  # CMake wraps no line that is indented.
+  message(FATAL_ERROR
+    "Building Oarlock needs Highway 1.0.3 or later. Install it with one of:\n"
+    "  sudo apt-get install libhwy-dev\n"
+    "  sudo dnf install highway-devel\n"
+    "  conda install -c conda-forge libhwy\n"
+    "If it is in a prefix of its own, name that in CMAKE_PREFIX_PATH. To do without the cpu back end:\n"
+    "  cmake -DOARLOCK_CPU=OFF ...\n"
+    "  pip install -C cmake.define.OARLOCK_CPU=OFF ...\n")
 endif()
 
 set(sources

@@ -51,7 +51,7 @@ set_target_properties(oarlock_device_cuda PROPERTIES
 get_directory_property(host_options COMPILE_OPTIONS)
 # Formulas say where they fuse a multiply and an add.
 set(nvcc_options --fmad=false --expt-relaxed-constexpr -Xfatbin=-compress-all)
-if(OARLOCK_DEVELOPER)
+if(OARLOCK_DEVELOPER_FLAGS)
   list(APPEND nvcc_options -Xptxas=-v)
   set_property(TARGET oarlock_device_cuda PROPERTY CUDA_COMPILER_LAUNCHER
     sh ${CMAKE_CURRENT_SOURCE_DIR}/keep_report.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})
