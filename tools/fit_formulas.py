@@ -91,11 +91,11 @@ def tail_denominator(a: Real) -> Real:
 def problems(single: bool) -> list[Problem]:
     sqrt_two_pi = rounded(mp.sqrt(2 * mp.pi), single)
     quick_exp = Problem(
-        "exp(r) = 1 + r N(r)",
-        lambda r: mp.expm1(r) / r,
-        lambda r: abs(r) / mp.exp(r),
+        "exp(r) = 1 + r + r^2 N(r)",
+        lambda r: (mp.expm1(r) - r) / r**2,
+        lambda r: r**2 / mp.exp(r),
         (-0.3467, 0.3467),
-        (4, 0),
+        (3, 0),
         single,
     )
     return [

@@ -21,15 +21,18 @@ OAR_FORMULA V cap_slope(V x, V gain) {
 }
 
 // exp(x) for a logit less its row's maximum. Rounding that difference has already cost up to |x| /
-// 2 ULP, so in f32 this drops two steps, for an error of 2 + |x| / 20 ULP.
+// 2 ULP, so in f32 this drops two steps, for an error of 2.2 + |x| / 20 ULP.
 template <class V>
 OAR_FORMULA V exp_of_gap(V gap) {
   if constexpr (kIsDouble<V> || !kFusesMulAdd) return exp_nonpositive(gap);
   const V x = at_least(gap, V(kExpFloor<V>));
   const Exponent<V> exponent = nearest_exponent<0>(x);
   const V r = mul_add(exponent.n, V(-kLn2), x);
-  return exponent.power *
-         polynomial(r, 1.0, 0.999999702, 0.499991477, 0.166676491, 0.0418981574, 0.00828962121);
+  // The series is split in halves, since a loop that waits for one long chain leaves units idle.
+  const V square = r * r;
+  const V series = mul_add(polynomial(r, 0.0418905169, 0.00831319541), square,
+                           polynomial(r, 0.499992281, 0.166671082));
+  return mul_add(mul_add(series, square, r), exponent.power, exponent.power);
 }
 
 // The sum of exp(z - max), less 1, from how many logits equal the maximum and the sum over the

@@ -8,7 +8,7 @@
 
 #include <bit>
 
-#include "backends/cpu/reduction.h"
+#include "backends/cpu/sum-inl.h"
 #include "backends/cpu/transfer-inl.h"
 #include "runtime/backend.h"
 

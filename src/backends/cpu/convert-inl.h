@@ -30,12 +30,16 @@ HWY_INLINE void store_half_words(hn::Vec<SignedWords> words, uint16_t* to) {
   hn::StoreU(hn::DemoteTo(HalfWords(), words), HalfWords(), to);
 }
 
-// Drops the low kCount bits, rounding to nearest even.
+// Rounds to nearest even above the low kCount bits, which it leaves meaningless.
+template <int kCount>
+HWY_INLINE hn::Vec<Words> round_above(hn::Vec<Words> bits) {
+  const auto odd = hn::And(hn::ShiftRight<kCount>(bits), hn::Set(Words(), 1));
+  return hn::Add(hn::Add(bits, hn::Set(Words(), (1U << (kCount - 1)) - 1)), odd);
+}
+
 template <int kCount>
 HWY_INLINE hn::Vec<SignedWords> round_off(hn::Vec<Words> bits) {
-  const auto odd = hn::And(hn::ShiftRight<kCount>(bits), hn::Set(Words(), 1));
-  const auto bumped = hn::Add(hn::Add(bits, hn::Set(Words(), (1U << (kCount - 1)) - 1)), odd);
-  return hn::BitCast(SignedWords(), hn::ShiftRight<kCount>(bumped));
+  return hn::BitCast(SignedWords(), hn::ShiftRight<kCount>(round_above<kCount>(bits)));
 }
 
 // Highway's own demotion truncates before 1.2.
@@ -46,10 +50,22 @@ struct BFloat16 {
     return hn::BitCast(Floats(), hn::ShiftLeft<16>(load_half_words(from)));
   }
   static HWY_INLINE void store(Vec<float> x, uint16_t* to) {
-    // Rounding could carry a NaN's payload into its sign.
-    const Vec<float> safe =
-        select(x == x, x, Vec<float>(kNaN));  // NOLINT(misc-redundant-expression)
-    store_half_words(round_off<16>(hn::BitCast(Words(), safe.raw)), to);
+    store_half_words(round_off<16>(roundable(x)), to);
+  }
+#if HWY_TARGET != HWY_SCALAR
+  // Two vectors fill one, and share its shuffles.
+  static HWY_INLINE void store_pair(Vec<float> first, Vec<float> second, uint16_t* to) {
+    const hn::ScalableTag<uint16_t> tag;
+    const auto low = hn::BitCast(tag, round_above<16>(roundable(first)));
+    const auto high = hn::BitCast(tag, round_above<16>(roundable(second)));
+    hn::StoreU(hn::ConcatOdd(tag, high, low), tag, to);
+  }
+#endif
+
+  // Rounding could carry a NaN's payload into its sign.
+  static HWY_INLINE hn::Vec<Words> roundable(Vec<float> x) {
+    // NOLINTNEXTLINE(misc-redundant-expression)
+    return hn::BitCast(Words(), select(x == x, x, Vec<float>(kNaN)).raw);
   }
 };
 
@@ -128,10 +144,16 @@ HWY_INLINE void narrow(const T* HWY_RESTRICT from, int count, Stored* HWY_RESTRI
     for (int i = 0; i < count; ++i) store_element(to + i, dtype, from[i]);
   } else if (count >= kLanes) {
     auto* bits = reinterpret_cast<uint16_t*>(to);
-#pragma GCC unroll 4
-    for (int i = 0; i < count - kLanes; i += kLanes) {
-      Stored::store(Vec<float>::load(from + i), bits + i);
+    ptrdiff_t i = 0;
+    if constexpr (requires { &Stored::store_pair; }) {
+#pragma GCC unroll 2
+      for (; i < count - 2 * kLanes; i += 2 * kLanes) {
+        Stored::store_pair(Vec<float>::load(from + i), Vec<float>::load(from + i + kLanes),
+                           bits + i);
+      }
     }
+#pragma GCC unroll 4
+    for (; i < count - kLanes; i += kLanes) Stored::store(Vec<float>::load(from + i), bits + i);
     Stored::store(Vec<float>::load(from + count - kLanes), bits + count - kLanes);
   } else {
     std::array<float, kLanes> floats = {};

@@ -48,7 +48,7 @@ class ForwardWorker {
         values->fill(tile.rows(), 0);
       }
     } else {
-      rows_.find_loss(tile, loss, static_cast<bool>(gradient_));
+      rows_.find_loss(tile, loss, gradient_);
     }
     if (softmax_) rows_.write_softmax(tile, softmax_);
     if (gradient_) {

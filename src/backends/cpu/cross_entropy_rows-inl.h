@@ -51,25 +51,21 @@ class CrossEntropyRows {
   }
 
   // Measures the rows too. If the gradient follows, it can often reuse their exponentials.
-  void find_loss(const Tile& tile, PerRow<T>& loss, bool gradient_follows) {
-    if (gradient_follows && has_labels() && tile.has_one_panel())
+  void find_loss(const Tile& tile, PerRow<T>& loss, const Operand<T>& gradient) {
+    Ahead output;
+    if (gradient && has_labels() && tile.has_one_panel()) {
       exponentials_ = buffer_.matrix(tile.panel(0));
+      output = gradient.next_panel(tile.panel(0));
+    }
     // The loss is the sum of a (max - z), in which nothing cancels, plus the sum of a times
     // log_sum.
     RowSums<T> dense_gaps(tile);
-    stats.measure(
-        tile, logits_,
-        [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
-          pick_label_logits(panel, z);
-          if (!dense_.exist()) return;
-          dense_.visit(panel, [&](auto shares) HWY_ATTR {
-            fold(
-                panel, dense_gaps,
-                [](V a, V logit, V m) OAR_LAMBDA { return share_of_gap(a, logit, m); }, shares, z,
-                stats.max);
-          });
-        },
-        exponentials_);
+    stats.measure(tile, logits_,
+                  [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
+                    pick_label_logits(panel, z);
+                    if (dense_.exist()) add_dense_gaps(panel, z, dense_gaps);
+                  },
+                  {exponentials_, output});
     stats.poison_infinite_rows(tile);
     find_total_share(tile);
 
@@ -137,7 +133,7 @@ class CrossEntropyRows {
       if (all_ignored()) {
         map(panel, out, []() OAR_LAMBDA { return V(0); });
       } else {
-        write_loss_gradient(panel, upstream, out);
+        write_loss_gradient(panel, upstream, out, gradient.next_panel(panel));
       }
       if (softmax_upstream != nullptr) {
         zero_ignored(panel, out);
@@ -189,6 +185,20 @@ class CrossEntropyRows {
     labels_.for_each_in(panel, z, [&](int row, T logit) { label_logit_[row] = logit; });
   }
 
+  void add_dense_gaps(const Panel& panel, Matrix<T> z, RowSums<T>& sums) {
+    if (const auto even = static_cast<T>(dense_.smoothing_per_class());
+        even != 0 && !dense_.need_summing()) {
+      return fold(
+          panel, sums, [a = V(even)](V logit, V m) OAR_LAMBDA { return a * (m - logit); }, z,
+          stats.max);
+    }
+    dense_.visit(panel, [&](auto shares) HWY_ATTR {
+      fold(
+          panel, sums, [](V a, V logit, V m) OAR_LAMBDA { return share_of_gap(a, logit, m); },
+          shares, z, stats.max);
+    });
+  }
+
   void find_total_share(const Tile& tile) {
     if (std::exchange(total_share_known_, true)) return;
     if (dense_.need_summing()) {
@@ -236,7 +246,8 @@ class CrossEntropyRows {
   }
 
   // upstream (p (total share + z-loss slope) - a), for the transformed logits.
-  void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out) {
+  void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out,
+                           Ahead next_out) {
     const auto slope = [](V z, V a, V m, V sum, V total, V extra, V g,
                           auto... /*ahead*/) OAR_LAMBDA {
       return g * probability_minus_share(probability_parts(z, m, sum), a, total, extra);
@@ -246,7 +257,7 @@ class CrossEntropyRows {
     if (exponentials_.data == nullptr) pick_label_logits(panel, z);
     if (dense_.is_soft()) {
       return map(panel, out, slope, z, dense_.soft_shares(panel), stats.max, stats.log_sum,
-                 total_share_, z_loss_slope_, upstream, ahead);
+                 total_share_, z_loss_slope_, upstream, ahead, next_out);
     }
     // With labels, only a row's own class can cancel. The others take a quicker formula.
     PerRow<T> per_row;
@@ -258,14 +269,16 @@ class CrossEntropyRows {
     } else if (dense_.exist()) {
       map(
           panel, out,
-          [](V value, V a, V m, V sum, V f, V g, Ahead)
+          [](V value, V a, V m, V sum, V f, V g, Ahead, Ahead)
               OAR_LAMBDA { return negated_mul_add(g, a, probability(value, m, sum) * f); },
-          z, dense_.smoothing_shares(panel), stats.max, stats.log_sum, per_row, upstream, ahead);
+          z, dense_.smoothing_shares(panel), stats.max, stats.log_sum, per_row, upstream, ahead,
+          next_out);
     } else {
       map(
           panel, out,
-          [](V value, V m, V sum, V f, Ahead) OAR_LAMBDA { return probability(value, m, sum) * f; },
-          z, stats.max, stats.log_sum, per_row, ahead);
+          [](V value, V m, V sum, V f, Ahead, Ahead)
+              OAR_LAMBDA { return probability(value, m, sum) * f; },
+          z, stats.max, stats.log_sum, per_row, ahead, next_out);
     }
     const V part = 1 - dense_.smoothing() + dense_.smoothing_per_class();
     per_row.set(

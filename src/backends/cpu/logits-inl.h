@@ -6,6 +6,8 @@
 #define OAR_CPU_LOGITS_INL_H_
 #endif
 
+#include <cmath>
+
 #include "backends/cpu/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -58,11 +60,17 @@ class Logits {
     }
   }
 
-  void find_maxima(const Tile& tile, PerRow<T>& max) {
+  // Returns the first class of a panel in which the first row has its maximum.
+  int64_t find_maxima(const Tile& tile, PerRow<T>& max) {
     RowMaxima<T> maxima(max, tile.rows());
-    for (const Panel panel : tile)
+    int64_t holder = 0;
+    for (const Panel panel : tile) {
+      const T before = max[0];
       fold(
           panel, maxima, [](V z) OAR_LAMBDA { return z; }, read(panel));
+      if (max[0] > before) holder = panel.first_class;
+    }
+    return holder;
   }
 
  private:
@@ -108,24 +116,41 @@ class RowStats {
  public:
   using V = Vec<T>;
 
+  // Where exponentials are kept, and the output that they are for.
+  struct Kept {
+    Matrix<T> exponentials;
+    Ahead output;
+  };
+
   PerRow<T> max;
   PerRow<T> log_sum;
 
   // With an infinite maximum, max + log_sum is still the row's logsumexp. `also(panel, z)` runs
   // once the maxima are known, while each panel is in the cache. A tile of one panel can keep its
-  // exp(z - max) in `exponentials`.
+  // exp(z - max).
   template <class Also>
-  void measure(const Tile& tile, Logits<T>& logits, Also also, Matrix<T> exponentials = {}) {
-    logits.find_maxima(tile, max);
+  void measure(const Tile& tile, Logits<T>& logits, Also also, const Kept& kept = {}) {
+    const int64_t holder = logits.find_maxima(tile, max);
+    // Only one 1 has to be kept apart from the sum, so a long row's other panels need not look.
+    const bool is_long = tile.is_along() && !tile.has_one_panel() && std::isfinite(max[0]);
     RowSums<T, 2> sums(tile);
+    RowSums<T> rest(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits.read(panel);
-      add_exponentials(panel, sums, z, logits.raw().next_tile(panel), exponentials);
+      const Ahead ahead = logits.raw().next_tile(panel);
+      if (is_long && panel.first_class != holder) {
+        fold(
+            panel, rest, [](V logit, V m, Ahead) OAR_LAMBDA { return exp_of_gap(logit - m); }, z,
+            max, ahead);
+      } else {
+        add_exponentials(panel, sums, z, ahead, kept);
+      }
       also(panel, z);
     }
     beyond_one_.set(
-        tile.rows(), [](V maxima, V others) OAR_LAMBDA { return sum_beyond_one(maxima, others); },
-        sums[0], sums[1]);
+        tile.rows(),
+        [](V maxima, V others, V more) OAR_LAMBDA { return sum_beyond_one(maxima, others + more); },
+        sums[0], sums[1], rest[0]);
     log_sum.set(
         tile.rows(), [](V rest) OAR_LAMBDA { return log_one_plus(rest); }, beyond_one_);
   }
@@ -163,14 +188,14 @@ class RowStats {
 
  private:
   void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Ahead ahead,
-                        Matrix<T> kept) const {
-    const auto terms = [](V logit, V m, Ahead) OAR_LAMBDA {
+                        const Kept& kept) const {
+    const auto terms = [](V logit, V m, auto... /*ahead*/) OAR_LAMBDA {
       const Mask<T> is_max = logit == m;
       const V e = exp_of_gap(logit - m);
       return ValueAndTerms<T, 2>{{one_if(is_max), zero_if(is_max, e)}, e};
     };
-    if (kept.data != nullptr) {
-      map_and_fold(panel, kept, sums, terms, z, max, ahead);
+    if (kept.exponentials.data != nullptr) {
+      map_and_fold(panel, kept.exponentials, sums, terms, z, max, ahead, kept.output);
     } else {
       fold(panel, sums, terms, z, max, ahead);
     }

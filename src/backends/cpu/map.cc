@@ -13,6 +13,7 @@
 #include "backends/cpu/broadcast_sum-inl.h"
 #include "backends/cpu/map-inl.h"
 #include "backends/cpu/reduction.h"
+#include "backends/cpu/sum-inl.h"
 #include "backends/cpu/tasks.h"
 #include "backends/cpu/transfer-inl.h"
 #include "runtime/cpu_budget.h"

@@ -103,11 +103,11 @@ class Operand {
   }
 
   Ahead ahead_at(const Panel& panel, int64_t row, int64_t first_class) const {
-    // Short rows are read in the order of their memory, which the processor follows by itself.
-    if (!panel.along && view_.axis_stride() == 1) return {};
     const auto address =
         reinterpret_cast<uintptr_t>(view_.run_at(std::min(row, rows_ - 1), first_class).data);
     const int64_t size = size_of(view_.dtype());
+    // Short rows are one block of memory, which may be fetched in any order.
+    if (!panel.along && view_.axis_stride() == 1) return {address, size, size * panel.rows};
     return {address, size * view_.stride(), size * view_.axis_stride()};
   }
 

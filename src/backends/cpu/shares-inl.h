@@ -13,6 +13,7 @@
 
 #include "backends/cpu/reduction.h"
 #include "backends/cpu/rows-inl.h"
+#include "backends/cpu/sum-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {

@@ -5,6 +5,7 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/dense_softmax-inl.h"
 #include "backends/cpu/logits-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -49,7 +50,7 @@ class Softmax {
       const Matrix<T> z = logits_.read(panel);
       const Ahead ahead = logits_.raw().next_tile(panel);
       if (keep) {
-        const Ahead output = tile.has_one_panel() ? Ahead{} : y_.next_panel(panel);
+        const Ahead output = y_.next_panel(panel);
         map_and_fold(panel, y_.open(panel), sums, exponential, z, max, ahead, output);
       } else {
         fold(panel, sums, exponential, z, max, ahead);
@@ -226,13 +227,28 @@ oar_status run(const KernelCall& call) {
   return OAR_OK;
 }
 
+template <class T>
+oar_status softmax(const KernelCall& call) {
+  enum { kX, kMask, kY };
+  const oar_softmax_options options = options_of(call);
+  const View x(*call.loop, kX);
+  const View y(*call.loop, kY);
+  const int64_t classes = call.loop->axis_size;
+  if (options.scale != 1 || call.arguments.has(kMask) || !DenseSoftmax<T>::suits(x, y, classes)) {
+    return run<Softmax<T>>(call);
+  }
+  sum_over_tasks(call.executor, {call.loop->count, classes, Subnormals::kMayFlush},
+                 DenseSoftmax<T>{x, y, classes, options.masked_rows == OAR_MASKED_ROWS_ZERO});
+  return OAR_OK;
+}
+
 template <template <class> class Worker>
 void add(std::vector<Kernel>& kernels, std::string_view op) {
   add_rows(kernels, op, run<Worker<float>>, run<Worker<double>>);
 }
 
 void add_softmax(std::vector<Kernel>& kernels) {
-  add<Softmax>(kernels, "softmax");
+  add_rows(kernels, "softmax", softmax<float>, softmax<double>);
   add<SoftmaxGrad>(kernels, "softmax_grad");
   add<Softmax>(kernels, "softmin");
   add<SoftmaxGrad>(kernels, "softmin_grad");

@@ -11,11 +11,17 @@ namespace {
 constexpr int64_t kMaxTasks = 256;
 // Some microseconds of work: less does not repay handing it to another thread.
 constexpr int64_t kMinTaskCost = 8192;
+// Each task has a cost of its own, so beyond this many they are made larger first.
+constexpr int64_t kFewTasks = 16;
+constexpr int64_t kUsualTaskCost = 32768;
 
 int64_t task_count(const Work& work) {
-  const int64_t units_per_task =
-      std::max<int64_t>(kMinTaskCost / std::max<int64_t>(work.unit_cost, 1), 1);
-  const int64_t most = std::clamp<int64_t>(work.units / units_per_task, 1, kMaxTasks);
+  const auto tasks_of = [&](int64_t cost) {
+    return work.units / std::max<int64_t>(cost / std::max<int64_t>(work.unit_cost, 1), 1);
+  };
+  const int64_t wanted =
+      std::max(std::min(tasks_of(kMinTaskCost), kFewTasks), tasks_of(kUsualTaskCost));
+  const int64_t most = std::clamp<int64_t>(wanted, 1, kMaxTasks);
   // A power of two divides evenly among the usual thread counts.
   return most == work.units ? most : static_cast<int64_t>(std::bit_floor<uint64_t>(most));
 }

@@ -48,6 +48,7 @@ class Tile {
   int rows() const { return first_.rows; }
   int64_t first_row() const { return first_.first_row; }
   int64_t classes() const { return classes_; }
+  bool is_along() const { return first_.along; }
   bool has_one_panel() const { return panels_ == 1; }
 
   Panel panel(int64_t index) const {

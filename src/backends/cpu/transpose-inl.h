@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "backends/cpu/vec-inl.h"
@@ -60,25 +61,54 @@ HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* t
   }
 }
 
-// The last blocks overlap their neighbours. The long side is the outer loop, so that the short rows
-// are visited in the order of their memory.
+// The last blocks overlap their neighbours. The long side is the inner loop.
 template <int kRows, int kColumns>
 HWY_NOINLINE void transpose_in_blocks(const float* from, int64_t from_stride, int rows, int columns,
                                       float* to, int64_t to_stride) {
-  const auto block_at = [&](int i, int j) OAR_LAMBDA {
+  const auto block_at = [&](ptrdiff_t i, ptrdiff_t j) OAR_LAMBDA {
     transpose_block<kRows, kColumns>(from + i * from_stride + j, from_stride,
                                      to + j * to_stride + i, to_stride);
   };
   constexpr bool kTall = kRows >= kColumns;
   constexpr int kLong = std::max(kRows, kColumns);
-  const int last_outer = (kTall ? rows : columns) - kLong;
-  const int last_inner = (kTall ? columns : rows) - 4;
-  for (int next = 0; next < last_outer + kLong; next += kLong) {
+  const int last_inner = (kTall ? rows : columns) - kLong;
+  const int last_outer = (kTall ? columns : rows) - 4;
+  for (int next = 0; next < last_outer + 4; next += 4) {
     const int outer = std::min(next, last_outer);
-    for (int inner = 0; inner < last_inner; inner += 4) {
-      kTall ? block_at(outer, inner) : block_at(inner, outer);
+    for (ptrdiff_t inner = 0; inner < last_inner; inner += kLong) {
+      kTall ? block_at(inner, outer) : block_at(outer, inner);
     }
-    kTall ? block_at(outer, last_inner) : block_at(last_inner, outer);
+    kTall ? block_at(last_inner, outer) : block_at(outer, last_inner);
+  }
+}
+
+// For dense rows that are too short for a block. There are at least a vector's worth of them.
+template <int kLength>
+HWY_NOINLINE void split_rows(const float* from, int rows, float* to, int64_t to_stride) {
+  using V = Vec<float>;
+  for (int next = 0; next < rows; next += V::kLanes) {
+    const ptrdiff_t row = std::min(next, rows - V::kLanes);
+    std::array<V, 3> lines = {};
+    if constexpr (kLength == 2) {
+      hn::LoadInterleaved2(V::Tag(), from + 2 * row, lines[0].raw, lines[1].raw);
+    } else {
+      hn::LoadInterleaved3(V::Tag(), from + 3 * row, lines[0].raw, lines[1].raw, lines[2].raw);
+    }
+    for (int i = 0; i < kLength; ++i) lines[i].store(to + i * to_stride + row);
+  }
+}
+
+template <int kLength>
+HWY_NOINLINE void join_rows(const float* from, int64_t from_stride, int rows, float* to) {
+  using V = Vec<float>;
+  for (int next = 0; next < rows; next += V::kLanes) {
+    const ptrdiff_t row = std::min(next, rows - V::kLanes);
+    const auto line = [&](int i) OAR_LAMBDA { return V::load(from + i * from_stride + row).raw; };
+    if constexpr (kLength == 2) {
+      hn::StoreInterleaved2(line(0), line(1), V::Tag(), to + 2 * row);
+    } else {
+      hn::StoreInterleaved3(line(0), line(1), line(2), V::Tag(), to + 3 * row);
+    }
   }
 }
 
@@ -92,8 +122,17 @@ inline bool transpose([[maybe_unused]] const float* from, [[maybe_unused]] int64
 #if HWY_TARGET == HWY_SCALAR
   return false;
 #else
+  using transpose_detail::join_rows, transpose_detail::split_rows;
   using transpose_detail::transpose_in_blocks;
   constexpr int kWide = std::min(Vec<float>::kLanes, 8);
+  if ((columns == 2 || columns == 3) && from_stride == columns && rows >= Vec<float>::kLanes) {
+    (columns == 2 ? split_rows<2> : split_rows<3>)(from, rows, to, to_stride);
+    return true;
+  }
+  if ((rows == 2 || rows == 3) && to_stride == rows && columns >= Vec<float>::kLanes) {
+    (rows == 2 ? join_rows<2> : join_rows<3>)(from, from_stride, columns, to);
+    return true;
+  }
   if (rows < 4 || columns < 4) return false;
   if (std::max(rows, columns) < kWide) {
     transpose_in_blocks<4, 4>(from, from_stride, rows, columns, to, to_stride);
