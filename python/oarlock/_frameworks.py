@@ -79,9 +79,11 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
     def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:
         # PyTorch's own layout rule, which torch.compile can follow with symbolic sizes.
         wanted = dtypes[dtype]
+        if like.dtype is wanted:  # each argument that PyTorch has to parse shows in a small call
+            return like.new_empty(size=shape) if strides is None else empty_like(like)
         if strides is None:
-            return like.new_empty(shape, dtype=wanted)
-        return empty_like(like) if like.dtype is wanted else empty_like(like, dtype=wanted)
+            return like.new_empty(size=shape, dtype=wanted)
+        return empty_like(like, dtype=wanted)
 
     def check_input(tensor: Any) -> Any:
         if is_wrapper or tensor.is_meta:

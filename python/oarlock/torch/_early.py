@@ -31,6 +31,8 @@ class EarlyOperator(Operator):
         self._loss_alone = (True, *[False] * (len(op.outputs) - 1))
         self._early = applier(name, _Early)
         self._places = self._gradient.links.early
+        self._input_places = list(enumerate(self._places))
+        self._no_other_outputs = (None,) * (len(op.outputs) - 1)
 
     def loss(self, inputs: Tensors, options: Options, wide: bool) -> Tensor:
         result: Tensor = self.run(inputs, options, self._loss_alone, wide)[0]
@@ -39,18 +41,17 @@ class EarlyOperator(Operator):
     def _run_recorded(
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool, inplace: bool
     ) -> Tensors:
-        computed = list(wanted)
-        late = options["reduction"] == "none" or wanted != self._loss_alone
-        for tensor, place in zip(inputs, self._places, strict=True):
+        if wanted != self._loss_alone or options["reduction"] == "none":
+            return super()._run_recorded(inputs, options, wanted, wide, inplace)
+        computed = [*wanted]
+        for i, place in self._input_places:
+            tensor = inputs[i]
             if tensor is not None and tensor.requires_grad:
                 if place is None or not self._pays(tensor):
-                    late = True
-                else:
-                    computed[place] = True
-        if late:
-            return super()._run_recorded(inputs, options, wanted, wide, inplace)
+                    return super()._run_recorded(inputs, options, wanted, wide, inplace)
+                computed[place] = True
         call = (self._op, self._gradient, self._places, options, tuple(computed), wide)
-        return (self._early(*inputs, call), *[None] * (len(wanted) - 1))
+        return (self._early(*inputs, call), *self._no_other_outputs)
 
 
 class _Early(torch.autograd.Function):
@@ -58,29 +59,35 @@ class _Early(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        inputs = arguments[:-1]
-        op, gradient, _, options, computed, wide = arguments[-1]
+        inputs, call = arguments[:-1], arguments[-1]
+        op, _, _, options, computed, wide = call
         outputs = run_directly(op, inputs, options, computed, wide)
-        gradient.save(ctx, inputs, outputs, options)
-        ctx.call = arguments[-1]
+        ctx.save_for_backward(*inputs)
+        ctx.set_materialize_grads(False)
+        ctx.call = call
         ctx.early = outputs[1:]
         return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor | None) -> Tensors:
         op, gradient, places, options, computed, wide = ctx.call
+        inputs = ctx.saved_tensors  # raises if one was changed since
         # `.grad` takes a buffer without a copy only if nothing else refers to it.
         early, ctx.early = ctx.early, None
+        if upstream is None:
+            return (None,) * (len(inputs) + 1)
         scale = _as_scale(upstream)
         if scale is None:
             del early
-            return (*gradient.backward(ctx, (upstream, *[None] * (len(computed) - 1))), None)
-        inputs = ctx.saved_tensors[: len(places)]  # raises if one was changed since
+            absent = (None,) * len(computed)
+            saved = gradient.links.pick_saved(inputs + absent)
+            upstreams = (upstream, *absent[1:])
+            return (*gradient.run(saved, upstreams, options, ctx.needs_input_grad), None)
         if early is None:
             # By the same route, so that every backward pass gives the same bits.
             early = run_directly(op, inputs, options, computed, wide, None, False)[1:]
-        if isinstance(scale, Tensor):
-            _scale_on_device(early, scale, places[op.primary])
+        if type(scale) is not float:
+            _scale_on_device(early, upstream, places[op.primary])
         elif scale != 1:
             for tensor in early:
                 if tensor is not None:
@@ -88,9 +95,9 @@ class _Early(torch.autograd.Function):
         return (*[None if place is None else early[place - 1] for place in places], None)
 
 
-def _as_scale(upstream: Tensor | None) -> Tensor | float | None:
+def _as_scale(upstream: Tensor) -> Tensor | float | None:
     """Return None if scaling won't do: there is more to it than a number, such as a graph."""
-    if upstream is None or torch.is_grad_enabled() or not is_unwatched((upstream,)):
+    if torch.is_grad_enabled() or not is_unwatched((upstream,)):
         return None
     if not _is_free_to_read(upstream):
         return upstream

@@ -45,13 +45,18 @@ class Gradient:
 
     def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
         """Return a gradient for each input. Autograd casts it and sums it over broadcast axes."""
-        if self._run is None:
-            raise NotImplementedError(f"{self.name}: second derivatives are not supported")
-        needed = self.links.pick_wanted(ctx.needs_input_grad)
         if upstreams[0] is None:
             other = next((upstream for upstream in upstreams if upstream is not None), None)
-            if other is None:
-                return self.links.pick_gradients([None] * len(needed))
-            upstreams = (other.new_zeros(()).expand(ctx.first_shape), *upstreams[1:])
-        inputs = self.links.pick_inputs(ctx.saved_tensors + upstreams)
-        return self.links.pick_gradients((*self._run(inputs, ctx.options, needed), None))
+            if other is not None:
+                upstreams = (other.new_zeros(()).expand(ctx.first_shape), *upstreams[1:])
+        return self.run(ctx.saved_tensors, upstreams, ctx.options, ctx.needs_input_grad)
+
+    def run(self, saved: Tensors, upstreams: Tensors, options: Options, needed: Wanted) -> Tensors:
+        if self._run is None:
+            raise NotImplementedError(f"{self.name}: second derivatives are not supported")
+        links = self.links
+        wanted = links.pick_wanted(needed)
+        if upstreams[0] is None:
+            return links.pick_gradients([None] * len(wanted))
+        outputs = self._run(links.pick_inputs(saved + upstreams), options, wanted)
+        return links.pick_gradients((*outputs, None))

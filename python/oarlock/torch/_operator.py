@@ -143,6 +143,8 @@ def applier(name: str, function: type[torch.autograd.Function]) -> Callable[...,
     It is the C++ one. Python's adds only what torch.func needs, which takes another route.
     """
     named: Any = type("Oarlock" + name.title().replace("_", ""), (function,), {})
+    # Spares each backward pass the search for this function.
+    named._backward_cls.apply = function.backward
     apply: Callable[..., Any] = super(torch.autograd.Function, named).apply
     return apply
 
