@@ -145,15 +145,17 @@ struct Loops {
                                  fold.merge(k, row, folded.of[k]);
                              }
                            };
+    // Without stores `out` is null, and may not be offset.
+    const auto target = [out](int row) OAR_LAMBDA { return out.across(kStores ? row : 0); };
     ptrdiff_t at = 0;
     for (; at + 4 <= panel.classes; at += 4) {
       for (int row = 0; row < panel.rows; row += kLanes) {
-        merge(row, four<1>(at, out.across(row), function, sources.across(row)...));
+        merge(row, four<1>(at, target(row), function, sources.across(row)...));
       }
     }
     for (; at < panel.classes; ++at) {
       for (int row = 0; row < panel.rows; row += kLanes) {
-        merge(row, one(at, out.across(row), function, sources.across(row)...));
+        merge(row, one(at, target(row), function, sources.across(row)...));
       }
     }
   }
