@@ -82,10 +82,7 @@ class Operand {
     return tile.has_one_panel() || in_place(tile.panel(0)).data != nullptr;
   }
 
-  // For prefetching: this panel, the one that follows it, or the same classes of the next tile.
-  Ahead here(const Panel& panel) const {
-    return ahead_at(panel, panel.first_row, panel.first_class);
-  }
+  // For prefetching: the panel that follows, or the same classes of the next tile.
   Ahead next_panel(const Panel& panel) const {
     const int64_t next_class = panel.first_class + panel.classes;
     return next_class < classes_ ? ahead_at(panel, panel.first_row, next_class)

@@ -62,7 +62,7 @@ class Softmax {
         tile.rows(), [](V sum) OAR_LAMBDA { return zero_if(sum == 0, 1 / sum); }, sums[0]);
     for (const Panel panel : tile) {
       const Matrix<T> y = y_.open(panel);
-      if (!keep) map(panel, y, exponential, logits_.read(panel), max, y_.here(panel));
+      if (!keep) map(panel, y, exponential, logits_.read(panel), max, y_.next_panel(panel));
       map(
           panel, y, [](V e, V f) OAR_LAMBDA { return e * f; }, y, factor);
       y_.commit(panel, y);

@@ -6,6 +6,8 @@
 #define OAR_CPU_SUM_INL_H_
 #endif
 
+#include <array>
+
 #include "backends/cpu/vec-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,24 +17,28 @@ namespace oar::cpu::HWY_NAMESPACE {
 template <class T>
 HWY_INLINE double sum_of(const T* values, int count) {
   using Wide = Vec<double>;
-  constexpr int kLanes = Wide::kLanes;
+  constexpr int kWidth = 8;  // sums side by side, whatever a vector holds
+  static_assert(kWidth % Wide::kLanes == 0);
   const auto four_at = [](const T* at) OAR_LAMBDA -> Wide {
     const hn::Rebind<T, Wide::Tag> tag;
-    const auto low = hn::Add(hn::LoadU(tag, at), hn::LoadU(tag, at + kLanes));
-    const auto high = hn::Add(hn::LoadU(tag, at + 2 * kLanes), hn::LoadU(tag, at + 3 * kLanes));
+    const auto low = hn::Add(hn::LoadU(tag, at), hn::LoadU(tag, at + kWidth));
+    const auto high = hn::Add(hn::LoadU(tag, at + 2 * kWidth), hn::LoadU(tag, at + 3 * kWidth));
     if constexpr (std::is_same_v<T, double>) {
       return hn::Add(low, high);
     } else {
       return hn::PromoteTo(Wide::Tag(), hn::Add(low, high));
     }
   };
-  Wide sums = 0;
+  std::array<Wide, kWidth / Wide::kLanes> sums = {};
   int i = 0;
-  for (; i + 8 * kLanes <= count; i += 8 * kLanes) {
-    sums = sums + (four_at(values + i) + four_at(values + i + 4 * kLanes));
+  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+    for (size_t k = 0; k < sums.size(); ++k) {
+      sums[k] = sums[k] + four_at(values + i + k * Wide::kLanes);
+    }
   }
-  double sum = hn::GetLane(hn::SumOfLanes(Wide::Tag(), sums.raw));
+  double sum = 0;
   for (; i < count; ++i) sum += values[i];
+  for (const Wide part : sums) sum += hn::GetLane(hn::SumOfLanes(Wide::Tag(), part.raw));
   return sum;
 }
 
