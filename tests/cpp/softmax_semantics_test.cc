@@ -96,5 +96,45 @@ TEST_P(Semantics, SoftmaxKeepsManyTinyTermsBesideALargeOne) {
   }
 }
 
+TEST_P(Semantics, LogSumKeepsManyTinyTermsBesideTwoLargeOnes) {
+  if (dtype() != DType::kF32) GTEST_SKIP() << "the terms are chosen for float32's last bit";
+  for (const double gap : {18.25, 21.0}) {
+    List x(4096, -gap);
+    x[0] = 0;
+    x[1] = -0x1p-10;
+    const double y = run_as_is("logsumexp", {{"x", Array(Dims{4096}, x)}})["y"].at(0);
+    EXPECT_NEAR(y, std::log(1 + std::exp(x[1]) + 4094 * std::exp(-gap)), 8 * 0x1p-24);
+  }
+}
+
+TEST_P(Semantics, ALongRowsMaximaMayLieAnywhere) {
+  if (dtype() != DType::kF32) GTEST_SKIP() << "one type will do for rows this long";
+  constexpr int64_t kClasses = 9000;
+  const auto logsumexp = [](std::initializer_list<int64_t> places, double top) {
+    List x(kClasses, -30);
+    for (const int64_t place : places) x[place] = top;
+    return run_as_is("logsumexp", {{"x", Array(Dims{kClasses}, x)}})["y"];
+  };
+  for (const int64_t place : {0, 5000, 8999}) {
+    EXPECT_TRUE(near(logsumexp({place}, 0), {(kClasses - 1) * std::exp(-30)}));
+  }
+  EXPECT_TRUE(near(logsumexp({7, 5000, 8999}, 0), {std::log(3)}));
+  EXPECT_TRUE(near(logsumexp({7, 8999}, kInf), {kInf}));
+}
+
+TEST_P(Semantics, SoftmaxOfARowOwesNothingToItsNeighbours) {
+  constexpr int kClasses = 45;
+  const List x = {kNan, 7, -kInf, 7, kInf, 7};
+  std::vector<List> batch;
+  List want;
+  for (const double value : x) {
+    batch.emplace_back(kClasses, value);
+    want.insert(want.end(), kClasses, value == 7 ? 1.0 / kClasses : (value < 0 ? 0 : kNan));
+  }
+  EXPECT_TRUE(
+      near(run_as_is("softmax", {{"x", rows(batch)}}, {{"masked_rows", OAR_MASKED_ROWS_ZERO}})["y"],
+           want));
+}
+
 }  // namespace
 }  // namespace oar::test
