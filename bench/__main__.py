@@ -17,6 +17,7 @@ PARTS = {
     "opencl": (("opencl",), ""),
     "paddle": (("paddle",), "performance-paddle.svg"),
     "sharding": (("sharding",), "performance-sharding.svg"),
+    "sweep": ((), "performance-sweep.svg"),
 }
 
 
@@ -54,7 +55,7 @@ def main() -> int:
     threads = arguments.threads or torch.get_num_threads()
     torch.set_num_threads(threads)
     os.environ["OARLOCK_NUM_THREADS"] = str(threads)
-    from bench import machine, report, runner
+    from bench import machine, report, runner, sweep, timing
     from bench.suites import SUITES
 
     filters = [text.lower() for text in arguments.filters] or [""]
@@ -64,7 +65,8 @@ def main() -> int:
         name: [c for c in suite.cases if name in whole or any(t in c.name.lower() for t in texts)]
         for name, suite in SUITES.items()
     }
-    if not any(chosen.values()):
+    sweeps = "sweep" in filters or not (arguments.filters or arguments.ours)
+    if not any(chosen.values()) and not sweeps:
         names = "".join(f"\n  {case.name}" for suite in SUITES.values() for case in suite.cases)
         sys.exit(f"bench: no case matches {' or '.join(filters)}. The cases are:{names}")
 
@@ -86,9 +88,15 @@ def main() -> int:
             print(f"\n{report.section(suite, rows)}", flush=True)
 
     wrong = [f"{c.name}: {how}" for _, rows in tables for c, r in rows for how in r.disagreements]
+    others = timing.OtherPrograms()
+    grids = sweep.run(rounds) if sweeps else {}
+    disturbed = sweeps and others.took_our_cores()
+    if sweeps:
+        print(f"\n{sweep.ratios(grids)}\n\n{sweep.summary(grids)}", flush=True)
+        wrong += sweep.disagreements(grids)
     if wrong:
         sys.exit("\n".join(["\nbench: results disagree", *wrong]))
-    if any(result.disturbed for _, rows in tables for _, result in rows):
+    if disturbed or any(result.disturbed for _, rows in tables for _, result in rows):
         print("\nbusy: other programs were running, so these rows' times are not to be trusted.")
         if arguments.record:
             sys.exit("bench: nothing recorded. Run it again on an idle machine.")
@@ -103,6 +111,12 @@ def main() -> int:
                     alt = "The fastest peer's time over Oarlock's, for each case"
                     text.insert(0, f"![{alt}]({file})")
                 report.rewrite(DOCS / "performance.md", part, "\n\n".join(text))
+        if sweeps:
+            file = PARTS["sweep"][1]
+            chart.draw_sweep(grids, DOCS / file)
+            picture = f"![Eager PyTorch's time over Oarlock's, for each shape]({file})"
+            text = [picture, setting, sweep.summary(grids)]
+            report.rewrite(DOCS / "performance.md", "sweep", "\n\n".join(text))
     return 0
 
 

@@ -72,15 +72,22 @@ class Target(Protocol):
 
 @dataclass(frozen=True)
 class Faster:
-    """The best time of the columns `than`, over ours, is at least `times`."""
+    """The best time of the columns `than`, over ours, is at least `times`.
+
+    Where both sides ran under two allocators, it must be so under each.
+    """
 
     times: float
     than: Sequence[str]
 
     def ratio(self, result: Result) -> float | None:
-        columns = [*self.than, *map(small_pages, self.than)]
-        times = [result.seconds[column] for column in columns if column in result.seconds]
-        return min(times) / result.seconds[OURS] if times else None
+        def over_ours(ours: str, columns: Sequence[str]) -> list[float]:
+            times = [result.seconds[column] for column in columns if column in result.seconds]
+            return [min(times) / result.seconds[ours]] if times else []
+
+        starred = [small_pages(column) for column in self.than]
+        ours_starred = small_pages(OURS) if small_pages(OURS) in result.seconds else OURS
+        return min(over_ours(OURS, self.than) + over_ours(ours_starred, starred), default=None)
 
     def judge(self, result: Result) -> Verdict | None:
         ratio = self.ratio(result)

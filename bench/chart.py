@@ -1,11 +1,14 @@
-"""The speed ratios as a bar chart."""
+"""The speed ratios as charts."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from bench import sweep
 from bench.case import Suite
 from bench.report import Rows
 
@@ -31,6 +34,37 @@ def draw(tables: Sequence[tuple[Suite, Rows]], path: Path) -> None:
         panel.spines[["top", "right"]].set_visible(False)
         panel.margins(x=0.12)
     panels[-1].set_xlabel("The fastest peer's time over Oarlock's. Black marks are the targets.")
+    _save(figure, path)
+
+
+def draw_sweep(grids: dict[str, sweep.Grid], path: Path) -> None:
+    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    panels = figure.subplots(1, len(grids), sharey=True, squeeze=False)[0]
+    colours = LinearSegmentedColormap.from_list("", [MISSED, "white", MET])
+    for panel, (name, grid) in zip(panels, grids.items(), strict=True):
+        behind = sweep.behind(grid)
+        logs = [[math.nan] * len(sweep.ROWS) for _ in sweep.LENGTHS]
+        for (rows, length), cell in grid.items():
+            x, y = sweep.ROWS.index(rows), sweep.LENGTHS.index(length)
+            logs[y][x] = math.log2(cell.ratio)
+            label = f"{cell.ratio:.1f}{'!' if (rows, length) in behind else ''}"
+            panel.text(x, y, label, ha="center", va="center", fontsize=8)
+        places = range(len(sweep.ROWS)), range(len(sweep.LENGTHS))
+        panel.pcolormesh(*places, logs, cmap=colours, vmin=-3, vmax=3)
+        panel.set_xticks(places[0], map(str, sweep.ROWS), fontsize=8)
+        panel.set_yticks(places[1], map(str, sweep.LENGTHS), fontsize=8)
+        panel.set_xlabel("rows")
+        panel.set_title(name, loc="left", fontsize=10, fontweight="bold")
+    panels[0].set_ylabel("row length")
+    figure.supxlabel(
+        "Eager PyTorch's time over Oarlock's. A ! would mark a shape that is behind by more than "
+        "the call's overhead.",
+        fontsize=9,
+    )
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     # Text stays text and ids are fixed, so the file is small and changes only with the figures.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "oarlock"}):
         figure.savefig(path, metadata={"Date": None})

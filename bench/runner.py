@@ -17,9 +17,6 @@ from bench.contest import Contest, median_seconds
 from bench.suites import SUITES
 
 T = TypeVar("T")
-# A pool that loses a core for a moment waits out a whole time slice: milliseconds on any call.
-HARMLESS_CORES = 0.2
-CPU_CLOCK_ERROR_SECONDS = 0.05  # the system counts in ticks
 
 
 class LongContest(Contest):
@@ -114,15 +111,11 @@ def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -
             for column, way in there.ask(Contest.entries)
         ]
 
-    def others_cpu_seconds() -> float:
-        workers = there.submit(timing.own_cpu_seconds).result() if there else 0
-        return timing.machine_cpu_seconds() - timing.own_cpu_seconds() - workers
-
-    start, others_before = time.perf_counter(), others_cpu_seconds()
+    others = timing.OtherPrograms(
+        lambda: there.submit(timing.own_cpu_seconds).result() if there else 0
+    )
     result = Result(median_seconds(turns, case.long_rounds or rounds, case.once))
-    others = others_cpu_seconds() - others_before - CPU_CLOCK_ERROR_SECONDS
-    spare_cores = max(0, (os.cpu_count() or 1) - torch.get_num_threads())
-    result.disturbed = others / (time.perf_counter() - start) > spare_cores + HARMLESS_CORES
+    result.disturbed = others.took_our_cores()
     result.ulp = here.ulp()
     result.disagreements = here.disagreements()
     if case.long_rounds:

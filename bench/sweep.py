@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +14,7 @@ from torch import Tensor
 
 import oarlock
 import oarlock.torch
-from bench import compare
+from bench import compare, report
 from bench.case import Call, Tolerance
 
 # Powers of two suit everybody's vectors, so the lengths between them are here too.
@@ -36,6 +35,10 @@ class Cell:
     ours: float  # seconds
     theirs: float
     disagreement: str | None
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
 
 
 Grid = dict[Shape, Cell]
@@ -122,3 +125,45 @@ def overhead(grid: Grid) -> float:
 def behind(grid: Grid) -> list[Shape]:
     """The shapes that miss the target: slower than PyTorch by more than the call's overhead."""
     return [shape for shape, cell in grid.items() if cell.ours - cell.theirs > overhead(grid)]
+
+
+def disagreements(grids: dict[str, Grid]) -> list[str]:
+    return [
+        f"{name} {_name(shape)}: {cell.disagreement}"
+        for name, grid in grids.items()
+        for shape, cell in grid.items()
+        if cell.disagreement
+    ]
+
+
+def ratios(grids: dict[str, Grid]) -> str:
+    """A table for each op, of PyTorch's time over ours."""
+
+    def line(grid: Grid, length: int) -> list[str]:
+        cells = (grid.get((rows, length)) for rows in ROWS)
+        return [str(length), *(f"{cell.ratio:.2f}" if cell else "" for cell in cells)]
+
+    return "\n\n".join(
+        report.table([[f"{name}: length, rows", *map(str, ROWS)], *(line(g, n) for n in LENGTHS)])
+        for name, g in grids.items()
+    )
+
+
+def summary(grids: dict[str, Grid]) -> str:
+    lines = [["Op", "Shapes", "Ahead", "Call overhead, µs", "Most behind, µs", "Behind by more"]]
+    for name, grid in grids.items():
+        lines.append(
+            [
+                name,
+                str(len(grid)),
+                str(sum(cell.ratio >= 1 for cell in grid.values())),
+                f"{overhead(grid) * 1e6:.1f}",
+                f"{max(0, *(cell.ours - cell.theirs for cell in grid.values())) * 1e6:.1f}",
+                ", ".join(map(_name, behind(grid))) or "none",
+            ]
+        )
+    return report.table(lines)
+
+
+def _name(shape: Shape) -> str:
+    return " x ".join(map(str, shape))

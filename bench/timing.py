@@ -4,9 +4,10 @@ import os
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from bench.case import Call
@@ -15,6 +16,9 @@ WARM_UP_SECONDS = 0.03
 BURST_SECONDS = 0.05
 # Shorter calls are timed in batches, so that reading the clock does not count.
 SHORTEST_SAMPLE_SECONDS = 2e-4
+# A pool that loses a core for a moment waits out a whole time slice: milliseconds on any call.
+HARMLESS_CORES = 0.2
+CPU_CLOCK_ERROR_SECONDS = 0.05  # the system counts in ticks
 
 
 class SelfTimed(ABC):
@@ -47,6 +51,22 @@ def wait_until_idle() -> None:
         if time.process_time() - before < window / 10:
             return
     raise RuntimeError("a thread pool is still spinning after 2 s; is OMP_WAIT_POLICY set?")
+
+
+class OtherPrograms:
+    """Watches them from its making on. `workers` gives our other processes' processor time."""
+
+    def __init__(self, workers: Callable[[], float] = lambda: 0) -> None:
+        self._workers = workers
+        self._start, self._before = time.perf_counter(), self._cpu_seconds()
+
+    def took_our_cores(self) -> bool:
+        used = self._cpu_seconds() - self._before - CPU_CLOCK_ERROR_SECONDS
+        spare_cores = max(0, (os.cpu_count() or 1) - torch.get_num_threads())
+        return used / (time.perf_counter() - self._start) > spare_cores + HARMLESS_CORES
+
+    def _cpu_seconds(self) -> float:
+        return machine_cpu_seconds() - own_cpu_seconds() - self._workers()
 
 
 def own_cpu_seconds() -> float:

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 sys.path.append(str(Path(__file__).parents[2]))
 
 import oarlock.torch as ot  # noqa: E402
-from bench import compare, memory, report  # noqa: E402
+from bench import compare, memory, report, sweep  # noqa: E402
 from bench.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
 from bench.runner import Contest, contest_for  # noqa: E402
 from bench.suites import SUITES, head  # noqa: E402
@@ -111,6 +111,25 @@ def test_the_fastest_peer_sets_the_ratio():
     assert report.status(case, Result({OURS: 1, EAGER: 2.1, small_pages(EAGER): 1.9})) == "missed"
     assert report.status(case, Result({OURS: 1, EAGER: 9}, disagreements=["no"])) == "WRONG"
     assert report.status(case, Result({OURS: 1, EAGER: 9}, disturbed=True)) == "busy"
+
+
+def test_a_target_must_hold_under_each_allocator():
+    case = CASES["cross_entropy 256 x 1000"]
+
+    def status(huge, small):
+        columns = (OURS, EAGER, small_pages(OURS), small_pages(EAGER))
+        return report.status(case, Result(dict(zip(columns, (*huge, *small), strict=True))))
+
+    assert status((3, 7), (1, 3)) == "met"
+    assert status((3, 5), (1, 3)) == status((3, 7), (2, 3)) == "missed"
+
+
+def test_the_sweep_checks_results_and_allows_the_call_overhead_alone():
+    assert sweep.disagreements(sweep.run(1, [(1, 2), (16, 100)])) == []
+    ones = torch.ones(9, 2)
+    assert sweep.measure(lambda: [ones], lambda: [2 * ones], 1).disagreement
+    times = {(1, 2): (5, 2), (4, 2): (14, 10), (16, 2): (26, 20)}
+    assert sweep.behind({s: sweep.Cell(*pair, None) for s, pair in times.items()}) == [(16, 2)]
 
 
 def test_recording_replaces_only_the_marked_part(tmp_path):
