@@ -138,7 +138,7 @@ struct Loops {
   template <class Function, class... Sources>
   static HWY_NOINLINE void across(const Panel panel, const Matrix<T> out, Fold& fold,
                                   const Function function, Held<Sources>... sources) {
-    const auto merge = [&fold]([[maybe_unused]] int row, [[maybe_unused]] const Folded& folded)
+    const auto merge = [&]([[maybe_unused]] int row, [[maybe_unused]] const Folded& folded)
                            OAR_LAMBDA {
                              if constexpr (Fold::kCount > 0) {
                                for (size_t k = 0; k < Fold::kCount; ++k)
