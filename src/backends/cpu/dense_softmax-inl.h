@@ -95,7 +95,7 @@ struct DenseSoftmax {
     const V last_scaled = scaled(last);
     V max = next(last);
     V block = zero_if(V::first_lanes(static_cast<int>(whole - last)), last_exponential);
-    LongSum<T> sum = {};
+    LongSum<T> sum = {0, 0};
     ptrdiff_t at = 0;
     for (const ptrdiff_t paired = whole & (-2 * kLanes); at < paired;) {
       // The processor's own prefetcher starts anew at each page.

@@ -88,7 +88,8 @@ struct LongSum {
   using V = Vec<T>;
   static constexpr int kBlock = 16 * V::kLanes;
 
-  // No default values, as the constructor that they imply would lack the instruction set.
+  // No default values, as the constructor that they imply would lack the instruction set. Start
+  // from {0, 0}: on NEON, {} leaves a vector as it finds it.
   V sum;
   V error;
 

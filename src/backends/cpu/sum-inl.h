@@ -29,7 +29,8 @@ HWY_INLINE double sum_of(const T* values, int count) {
       return hn::PromoteTo(Wide::Tag(), hn::Add(low, high));
     }
   };
-  std::array<Wide, kWidth / Wide::kLanes> sums = {};
+  std::array<Wide, kWidth / Wide::kLanes> sums;
+  for (Wide& sum : sums) sum = 0;
   int i = 0;
   for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
     for (size_t k = 0; k < sums.size(); ++k) {

@@ -95,7 +95,8 @@ struct Loops {
       for (V& term : total.of) term = select(again, V(Fold::kIdentity), term);
     }
     ptrdiff_t at = 0;
-    [[maybe_unused]] std::array<LongSum<T>, Fold::kCount> sums = {};
+    [[maybe_unused]] std::array<LongSum<T>, Fold::kCount> sums;
+    for (size_t k = 0; k != Fold::kCount; ++k) sums[k] = {0, 0};
     while (at < grouped) {
       total = combine(total, four<kLanes>(at, out, function, cursors...));
       at += 4 * kLanes;
