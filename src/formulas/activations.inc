@@ -117,10 +117,10 @@ inline constexpr double kGaussianEnd = (kIsDouble<V> ? 37.66 : 13.27) + kBoost*(
 
 // exp(-a^2 / 2) 2^kBoost. Rounding the square would cost up to 60 ULP in f32.
 template <int kBoost, class V>
-OAR_FORMULA V gaussian(V a) {
+OAR_FORMULA ExpParts<V> gaussian(V a) {
   const V half = a * -0.5;
   const Exponent<V> exponent = nearest_exponent<kBoost>(half * a);
-  return value_of(finish_exp(exponent, exact_mul_add(half, a, exponent.n * -kLn2High<V>)));
+  return finish_exp(exponent, exact_mul_add(half, a, exponent.n * -kLn2High<V>));
 }
 
 inline constexpr double kSqrtTwoPi = 2.5066282746310005;
@@ -144,7 +144,11 @@ OAR_FORMULA V tail_denominator(V a) {
 template <class V>
 OAR_FORMULA V gelu(V x) {
   const V a = at_most(abs(x), V(kGaussianEnd<V, 0>));
-  return negated_mul_add(gaussian<0>(a), a / tail_denominator(a), relu(x));
+  const ExpParts<V> e = gaussian<0>(a);
+  const V factor = a / tail_denominator(a);
+  // Unfused, the rounding of 1 + excess would take the error past 4 ULP.
+  if constexpr (!kFusesMulAdd) return relu(x) - e.power * mul_add(factor, e.excess, factor);
+  return negated_mul_add(value_of(e), factor, relu(x));
 }
 
 template <class V>
@@ -152,6 +156,6 @@ OAR_FORMULA V gelu_grad(V upstream, V x) {
   constexpr int kBoost = 8;
   const V a = at_most(abs(x), V(kGaussianEnd<V, kBoost>));
   const V factor = negated_mul_add(a, V(1 / kSqrtTwoPi), 1 / tail_denominator(a));
-  const V below = (gaussian<kBoost>(a) * factor) * (1.0 / (1 << kBoost));
+  const V below = (value_of(gaussian<kBoost>(a)) * factor) * (1.0 / (1 << kBoost));
   return upstream * select(x < 0, below, 1 - below);
 }

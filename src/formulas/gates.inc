@@ -39,7 +39,7 @@ OAR_FORMULA Pair<V> geglu_grad(V upstream, V gate, V up) {
   constexpr int kBoost = 8;
   constexpr double kUnboost = 1.0 / (1 << kBoost);
   const V a = at_most(abs(gate), V(kGaussianEnd<V, kBoost>));
-  const V density = gaussian<kBoost>(a);
+  const V density = value_of(gaussian<kBoost>(a));
   const V ratio = 1 / tail_denominator(a);
   const V value = negated_mul_add(density * (a * ratio), V(kUnboost), relu(gate));
   const V below = (density * negated_mul_add(a, V(1 / kSqrtTwoPi), ratio)) * kUnboost;

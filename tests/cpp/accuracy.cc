@@ -3,6 +3,8 @@
 //
 //   oarlock_accuracy [STEP [PROVIDER [OP]]]    takes every STEP-th bit pattern; by default, all
 //
+// The STEP "middle" takes all from 2^-16 to 2^7 in size, where the functions bend.
+//
 // The reference would need most of a day for that. So the default provider's float64 kernel screens
 // every result, and the reference judges those that the screen picks, and the screen itself.
 #include <bit>
@@ -136,6 +138,7 @@ class Verdict {
 
 struct Sweep {
   int64_t step;
+  bool middle_only;
   const char* provider;
 };
 
@@ -153,6 +156,8 @@ bool run(Sweep sweep, const OpDecl& op, const std::string& name, const OptionVal
   const auto block = std::make_unique<Block>();
   for (int64_t number = 0; number * kBlock * sweep.step < kPatterns; ++number) {
     auto pattern = static_cast<uint32_t>(number * kBlock * sweep.step);
+    const float size = std::abs(std::bit_cast<float>(pattern));
+    if (sweep.middle_only && !(size >= 0x1p-16F && size < 0x1p7F)) continue;
     for (int64_t i = 0; i < kBlock; ++i, pattern += static_cast<uint32_t>(sweep.step)) {
       block->wide_x[i] = block->x[i] = std::bit_cast<float>(pattern);
     }
@@ -191,14 +196,15 @@ bool run_all(Sweep sweep, const OpDecl* only) {
 }  // namespace oar::conformance
 
 int main(int argc, char** argv) try {
-  const int64_t step = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1;
+  const bool middle = argc > 1 && std::string_view(argv[1]) == "middle";
+  const int64_t step = argc > 1 && !middle ? std::strtol(argv[1], nullptr, 10) : 1;
   const oar::OpDecl* only = argc > 3 ? &oar::find_op(argv[3]) : nullptr;
   if (argc > 4 || step < 1 || step > 1 << 16 ||
       (only != nullptr && !oar::conformance::is_activation(*only))) {
     throw std::invalid_argument("usage: oarlock_accuracy [STEP [PROVIDER [ACTIVATION]]]");
   }
   const char* provider = argc > 2 ? argv[2] : nullptr;
-  return oar::conformance::run_all({step, provider}, only) ? EXIT_SUCCESS : EXIT_FAILURE;
+  return oar::conformance::run_all({step, middle, provider}, only) ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return EXIT_FAILURE;
