@@ -245,6 +245,36 @@ class CrossEntropyRows {
     }
   }
 
+  // As scale_exponentials, where they were not kept.
+  void write_other_classes(const Panel& panel, Matrix<T> z, PerRow<T>& factor,
+                           const PerRow<T>& upstream, Matrix<T> out, Ahead next_z, Ahead next_out) {
+    // Dividing the factor by the sum spares each class a subtraction.
+    if constexpr (!kFromSoftmax) {
+      factor.set(
+          rows_, [](V f, V sum) OAR_LAMBDA { return f * exp_nonpositive(-sum); }, factor,
+          stats.log_sum);
+    }
+    const auto unscaled = [](V value, V m)
+                              OAR_LAMBDA { return kFromSoftmax ? value : exp_of_gap(value - m); };
+    if (dense_.need_summing()) {
+      return map(
+          panel, out,
+          [unscaled](V value, V a, V m, V f, V g, Ahead, Ahead)
+              OAR_LAMBDA { return negated_mul_add(g, a, unscaled(value, m) * f); },
+          z, dense_.smoothing_shares(panel), stats.max, factor, upstream, next_z, next_out);
+    }
+    PerRow<T> offset;
+    offset.set(
+        rows_,
+        [a = V(dense_.smoothing_per_class())](V g) OAR_LAMBDA { return -zero_if(a == 0, g * a); },
+        upstream);
+    map(
+        panel, out,
+        [unscaled](V value, V m, V f, V less, Ahead, Ahead)
+            OAR_LAMBDA { return mul_add(unscaled(value, m), f, less); },
+        z, stats.max, factor, offset, next_z, next_out);
+  }
+
   // upstream (p (total share + z-loss slope) - a), for the transformed logits.
   void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out,
                            Ahead next_out) {
@@ -266,19 +296,8 @@ class CrossEntropyRows {
         total_share_, z_loss_slope_);
     if (exponentials_.data != nullptr) {
       scale_exponentials(panel, per_row, upstream, out);
-    } else if (dense_.exist()) {
-      map(
-          panel, out,
-          [](V value, V a, V m, V sum, V f, V g, Ahead, Ahead)
-              OAR_LAMBDA { return negated_mul_add(g, a, probability(value, m, sum) * f); },
-          z, dense_.smoothing_shares(panel), stats.max, stats.log_sum, per_row, upstream, ahead,
-          next_out);
     } else {
-      map(
-          panel, out,
-          [](V value, V m, V sum, V f, Ahead, Ahead)
-              OAR_LAMBDA { return probability(value, m, sum) * f; },
-          z, stats.max, stats.log_sum, per_row, ahead, next_out);
+      write_other_classes(panel, z, per_row, upstream, out, ahead, next_out);
     }
     const V part = 1 - dense_.smoothing() + dense_.smoothing_per_class();
     per_row.set(
