@@ -292,3 +292,10 @@ def test_prelu_takes_any_broadcast_weight():
     five = np.ones((2,) * 5)
     with pytest.raises(ValueError, match="weight: expected at most 3 changes"):
         oarlock.prelu_grad(five, five, np.ones((2, 1, 2, 1, 2)))
+
+
+@pytest.mark.kernels
+def test_gelu_where_its_roundings_add_up():
+    x = np.linspace(-1.34, -1.30, 2**19, dtype=np.float32)  # every float32 there
+    exact = F.gelu(torch.from_numpy(x).double()).numpy()
+    assert np.all(np.abs(oarlock.gelu(x) - exact) <= 4 * np.spacing(np.float32(-exact)))
