@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,11 @@ GCC_ONLY_FLAGS = (
     "-fsanitize=",
     "-fno-sanitize",
 )
+# Parsing these is over half of the time for most files, so it is done once, as a Clang module.
+COMMON_HEADERS = (
+    "algorithm array atomic bit cmath cstddef cstdint cstdlib cstring filesystem functional limits "
+    "map memory mutex numeric optional ostream span sstream stdexcept string variant vector"
+)
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,13 @@ class Source:
 def check() -> bool:
     PASSED.mkdir(parents=True, exist_ok=True)
     sources = _sources()
-    with ThreadPoolExecutor(JOBS) as pool:
+    with tempfile.TemporaryDirectory() as modules, ThreadPoolExecutor(JOBS) as pool:
         stamps = dict(zip(sources, pool.map(_stamp, sources), strict=True))
         changed = [source for source in sources if not stamps[source].exists()]
         say(f"clang-tidy on {len(changed)} of {len(sources)} files (the rest passed unchanged)")
-        for source, findings in zip(changed, pool.map(_findings, changed), strict=True):
+        _describe_modules(Path(modules))
+        found = pool.map(functools.partial(_findings, modules=Path(modules)), changed)
+        for source, findings in zip(changed, found, strict=True):
             if findings is None:
                 stamps[source].touch()
             else:
@@ -79,9 +87,30 @@ def _digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _findings(source: Source) -> str | None:
+def _describe_modules(folder: Path) -> None:
+    for name, extra in (("common", []), ("tests", ["gtest/gtest.h"])):
+        lines = [f"#include <{header}>\n" for header in (*COMMON_HEADERS.split(), *extra)]
+        (folder / f"{name}.h").write_text("".join(lines))
+        (folder / f"{name}.map").write_text(
+            f'module {name} [system] {{ header "{name}.h" export * }}'
+        )
+
+
+def _findings(source: Source, modules: Path) -> str | None:
+    """The module only finds sooner that a file is clean: a complaint is checked without it."""
+    name = "tests" if source.path.stem.endswith("_test") else "common"
+    with_module = ["-fmodules", "-fno-implicit-module-maps", f"-fmodules-cache-path={modules}"]
+    with_module += [f"-fmodule-map-file={modules / name}.map", "-include", f"{modules / name}.h"]
+    if source.path.suffix != ".c" and _run(source, with_module) is None:
+        return None
+    return _run(source, [])
+
+
+def _run(source: Source, flags: list[str]) -> str | None:
     # Headers of other projects are not ours to mend, wherever they are installed.
     ours = f"--header-filter=^{re.escape(str(ROOT))}/"
     command = [str(venv.BIN / "clang-tidy"), "--quiet", ours, str(source.path), "--", *source.flags]
-    result = subprocess.run(command, cwd=BUILD, capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [*command, *flags], cwd=BUILD, capture_output=True, text=True, check=False
+    )
     return None if result.returncode == 0 else result.stdout or result.stderr
