@@ -1,4 +1,21 @@
-find_package(GTest REQUIRED)
+set(OARLOCK_GTEST_SOURCE "" CACHE PATH "GoogleTest's source, for a processor that has no package")
+if(OARLOCK_GTEST_SOURCE)
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${OARLOCK_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+  foreach(library gtest gtest_main)
+    target_compile_options(${library} PRIVATE -O0 -Wno-error)
+    set_target_properties(${library} PROPERTIES CXX_VISIBILITY_PRESET default)
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+add_library(oarlock_test_support OBJECT cpp/support.cc)
+target_include_directories(oarlock_test_support PUBLIC cpp)
+target_link_libraries(oarlock_test_support PUBLIC oarlock_conformance GTest::gtest_main)
+# The time goes into the library, so optimising the tests would only slow the build.
+target_compile_options(oarlock_test_support PUBLIC -O0)
 
 add_executable(oarlock_tests
   cpp/activation_semantics_test.cc
@@ -9,6 +26,7 @@ add_executable(oarlock_tests
   cpp/cross_entropy_semantics_test.cc
   cpp/declarations_test.cc
   cpp/finite_differences_test.cc
+  cpp/guard_pages_test.cc
   cpp/head_semantics_test.cc
   cpp/head_storage_test.cc
   cpp/head_test.cc
@@ -18,31 +36,73 @@ add_executable(oarlock_tests
   cpp/repeatability_test.cc
   cpp/semantics.cc
   cpp/size_semantics_test.cc
-  cpp/softmax_semantics_test.cc
-  cpp/support.cc
-  cpp/threads_test.cc)
-target_link_libraries(oarlock_tests PRIVATE oarlock_conformance oarlock_core GTest::gtest_main)
-# The time goes into the library, so optimising the tests would only slow the build.
-target_compile_options(oarlock_tests PRIVATE -O0)
+  cpp/softmax_semantics_test.cc)
+target_link_libraries(oarlock_tests PRIVATE oarlock_test_support oarlock_core)
 
-set(run_tests $<TARGET_FILE:oarlock_tests> --gtest_brief=1)
-add_test(NAME unit COMMAND ${run_tests} --gtest_filter=-*Semantics*:*Conformance*:*Repeatability*)
+set(run_tests oarlock_tests --gtest_brief=1)
+add_test(NAME unit
+  COMMAND ${run_tests} --gtest_filter=-*Semantics*:*Conformance*:*Repeatability*:GuardPages.*)
 add_test(NAME semantics COMMAND ${run_tests} --gtest_filter=*Semantics*)
 add_test(NAME repeatability COMMAND ${run_tests} --gtest_filter=*Repeatability*)
 foreach(shard RANGE 3)
-  add_test(NAME conformance_${shard} COMMAND ${run_tests} --gtest_filter=*Conformance*)
+  add_test(NAME conformance_${shard}
+    COMMAND ${run_tests} --gtest_filter=*Conformance*:-*/reference_*)
   set_tests_properties(conformance_${shard} PROPERTIES
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
 endforeach()
+# The reference against its own float64 results, which tests only how it loads and stores.
+foreach(name conformance_of_reference conformance_of_reference_sample)
+  add_test(NAME ${name} COMMAND ${run_tests} --gtest_filter=*Conformance*/reference_*)
+endforeach()
+set_tests_properties(conformance_of_reference PROPERTIES LABELS full)
+set_tests_properties(conformance_of_reference_sample PROPERTIES ENVIRONMENT OARLOCK_TEST_ONE_IN=4)
+add_test(NAME guard_pages COMMAND ${run_tests} --gtest_filter=GuardPages.*)
+
+add_executable(oarlock_thread_tests cpp/concurrency_test.cc cpp/threads_test.cc)
+target_link_libraries(oarlock_thread_tests PRIVATE oarlock_test_support oarlock_core)
+add_test(NAME threads COMMAND oarlock_thread_tests --gtest_brief=1)
+
+add_executable(oarlock_processor_test cpp/processor_test.cc)
+target_link_libraries(oarlock_processor_test PRIVATE oarlock_test_support oarlock_core)
+add_test(NAME processor COMMAND oarlock_processor_test --gtest_brief=1)
+
+function(add_processor_test name model providers)
+  add_test(NAME processor_${name} COMMAND ${OARLOCK_QEMU} -cpu ${model}
+    $<TARGET_FILE:oarlock_processor_test> --gtest_brief=1)
+  set_tests_properties(processor_${name} PROPERTIES ENVIRONMENT EXPECTED_PROVIDERS=${providers})
+endfunction()
 
 find_program(OARLOCK_QEMU qemu-x86_64)
-if(OARLOCK_QEMU AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+if(OARLOCK_QEMU AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
   # The first Opteron has SSE2 and nothing later.
-  add_test(NAME old_processor
-    COMMAND ${OARLOCK_QEMU} -cpu Opteron_G1 ${run_tests} --gtest_filter=*Semantics*/cpu_*)
+  add_test(NAME old_processor COMMAND ${OARLOCK_QEMU} -cpu Opteron_G1
+    $<TARGET_FILE:oarlock_tests> --gtest_brief=1 --gtest_filter=*Semantics*)
+  set_tests_properties(old_processor PROPERTIES ENVIRONMENT OARLOCK_TEST_ISA=baseline)
+  foreach(feature avx2 bmi2 f16c fma xsave)
+    add_processor_test(without_${feature} Haswell,-${feature} baseline)
+  endforeach()
+  execute_process(COMMAND ${OARLOCK_QEMU} --version OUTPUT_VARIABLE qemu_version)
+  if(qemu_version MATCHES "version ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 7.2)  # AVX2
+    add_processor_test(without_aes Haswell,-aes,-pclmulqdq "avx2 baseline")
+  endif()
 else()
-  message(STATUS "No qemu-x86_64, or not on x86-64: the old_processor test is left out")
+  message(STATUS "No qemu-x86_64, or not on x86-64: the tests on older processors are left out")
 endif()
+
+# A sanitizer that has stopped looking would pass everything.
+add_executable(oarlock_faults cpp/faults.cc)
+target_link_libraries(oarlock_faults PRIVATE oarlock_core)
+function(add_sanitizer_test sanitizer report)
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*${sanitizer}")
+    add_test(NAME sanitizer_${sanitizer} COMMAND sh -c "$0 ${sanitizer} || echo stopped"
+      $<TARGET_FILE:oarlock_faults>)
+    set_tests_properties(sanitizer_${sanitizer} PROPERTIES
+      PASS_REGULAR_EXPRESSION "${report}.*stopped")
+  endif()
+endfunction()
+add_sanitizer_test(address "AddressSanitizer: (heap-buffer-overflow|unknown-crash)")
+add_sanitizer_test(undefined "runtime error: signed integer overflow")
+add_sanitizer_test(thread "ThreadSanitizer: data race")
 
 add_executable(oarlock_accuracy cpp/accuracy.cc)
 target_link_libraries(oarlock_accuracy PRIVATE oarlock_conformance oarlock_core)
@@ -54,6 +114,7 @@ set_tests_properties(accuracy accuracy_baseline accuracy_baseline_middle PROPERT
 
 add_subdirectory(compatibility)
 add_subdirectory(cuda)
+add_subdirectory(fuzz)
 add_subdirectory(opencl)
 add_subdirectory(plugin)
 add_subdirectory(graph)

@@ -32,4 +32,10 @@ struct Case {
 
 std::vector<Case> cases_for(const OpDecl& op, DType dtype);
 
+// Picks one in so many of a list's cases. The dtypes take turns, so that with one in four each
+// place in the list still runs in one of them.
+constexpr bool is_sampled(int64_t index, DType dtype, int one_in) {
+  return (index + index / one_in + static_cast<int>(dtype)) % one_in == 0;
+}
+
 }  // namespace oar::conformance

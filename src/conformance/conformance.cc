@@ -18,7 +18,9 @@ std::vector<OpReport> check(const Registry& registry, const Request& request) {
       OpReport& report =
           reports.emplace_back(OpReport{op.name, dtype, table.supports(op, dtype), 0, 0, {}});
       if (!report.supported) continue;
+      int64_t index = 0;
       for (const Case& spec : cases_for(op, dtype)) {
+        if (!is_sampled(index++, dtype, request.one_in)) continue;
         const Verdict verdict = run_trial(target, op, dtype, spec);
         if (verdict.declined && table.backend().driver != nullptr) {
           ++report.declined;

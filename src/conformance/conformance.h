@@ -12,6 +12,7 @@ struct Request {
   std::string device;
   std::string provider = {};  // empty: the device's default
   std::string op = {};        // empty: all
+  int one_in = 1;             // of the cases: see is_sampled
 };
 
 struct OpReport {

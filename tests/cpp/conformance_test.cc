@@ -38,11 +38,11 @@ INSTANTIATE_TEST_SUITE_P(On, Conformance, testing::ValuesIn(all_subjects()),
 TEST_P(Conformance, Holds) {
   const auto& [device, op] = GetParam();
   const std::vector<OpReport> reports =
-      check(builtin_registry(), {device.name, device.provider, op});
+      check(builtin_registry(), {device.name, device.provider, op, one_in()});
   EXPECT_EQ(reports.size(), kFloatTypes.size());
   for (const OpReport& report : reports) {
     EXPECT_TRUE(report.supported) << name_of(report.dtype);
-    EXPECT_GT(report.cases, 200);
+    EXPECT_GT(report.cases, 200 / one_in());
     EXPECT_TRUE(report.failures.empty())
         << report.failures.size() << " cases failed, first " << report.failures.front();
   }

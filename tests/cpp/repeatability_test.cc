@@ -45,14 +45,6 @@ class Repeatability : public testing::TestWithParam<Device> {
       }
     }
   }
-
-  // The same inputs, and outputs of its own.
-  static Problem twin_of(Problem problem) {
-    for (auto& output : std::span(problem.operands).subspan(problem.op.input_count())) {
-      if (output) output = std::make_shared<Buffer>(output->dtype(), output->tensor().shape);
-    }
-    return problem;
-  }
 };
 
 INSTANTIATE_TEST_SUITE_P(On, Repeatability, testing::ValuesIn(all_devices()),

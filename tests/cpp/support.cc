@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "conformance/staging.h"
@@ -23,11 +24,35 @@ std::vector<Device> all_devices() {
       devices.push_back({backend->device, backend->providers[i].name});
     }
   }
-  return devices;
+  const char* isa = std::getenv("OARLOCK_TEST_ISA");
+  if (isa == nullptr) return devices;
+  if (devices.front().provider != isa) {
+    fail(OAR_UNSUPPORTED, "OARLOCK_TEST_ISA: expected ", isa, " to be chosen, got ",
+         devices.front());
+  }
+  return {devices.front()};
+}
+
+int one_in() {
+  const char* text = std::getenv("OARLOCK_TEST_ONE_IN");
+  return text != nullptr ? std::max(std::stoi(text), 1) : 1;
 }
 
 Problem draw(const OpDecl& op, DType dtype, const Case& spec) {
   return conformance::draw_problem(builtin_registry(), op, dtype, spec);
+}
+
+Problem twin_of(Problem problem) {
+  for (auto& output : std::span(problem.operands).subspan(problem.op.input_count())) {
+    if (output) output = std::make_shared<Buffer>(output->dtype(), output->tensor().shape);
+  }
+  return problem;
+}
+
+void sample_gradients(Problem& problem) {
+  for (const OptionDecl& field : problem.op.options.fields()) {
+    if (field.name == "gradient_sampling") problem.options.set(field.offset, 0.25);
+  }
 }
 
 void run(const Device& device, const Arguments& arguments, const oar_executor* executor) {

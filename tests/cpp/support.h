@@ -27,10 +27,18 @@ struct Device {
 
 std::ostream& operator<<(std::ostream& out, const Device& device);
 
-// The reference, and every provider that this machine can run.
+// The reference, and every provider that this machine can run. If OARLOCK_TEST_ISA is set, that
+// provider of the cpu alone, which must be its default.
 std::vector<Device> all_devices();
 
+// OARLOCK_TEST_ONE_IN, or 1: the long sweeps run one in this many of each op and dtype's cases.
+int one_in();
+
 Problem draw(const OpDecl& op, DType dtype, const Case& spec);
+// The same inputs, and outputs of its own.
+Problem twin_of(Problem problem);
+// Turns on the head's sampled gradients, which no draw does, if the op has them.
+void sample_gradients(Problem& problem);
 
 // These supply the workspace, and throw Error.
 void run(const Device& device, const Arguments& arguments, const oar_executor* executor = nullptr);

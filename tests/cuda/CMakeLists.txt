@@ -72,12 +72,10 @@ if(TARGET CUDA::cublas)
 endif()
 
 set(plugin $<TARGET_FILE:oarlock_device_cuda_emulated>)
-add_executable(oarlock_cuda_tests launch_test.cc ../cpp/support.cc)
-target_include_directories(oarlock_cuda_tests PRIVATE ../cpp emulator/include)
+add_executable(oarlock_cuda_tests launch_test.cc)
+target_include_directories(oarlock_cuda_tests PRIVATE emulator/include)
 target_compile_definitions(oarlock_cuda_tests PRIVATE OAR_EMULATED_PLUGIN="${plugin}")
-target_compile_options(oarlock_cuda_tests PRIVATE -O0)
-target_link_libraries(oarlock_cuda_tests PRIVATE
-  oarlock_conformance oarlock_core GTest::gtest_main ${CMAKE_DL_LIBS})
+target_link_libraries(oarlock_cuda_tests PRIVATE oarlock_test_support oarlock_core ${CMAKE_DL_LIBS})
 add_dependencies(oarlock_cuda_tests oarlock_device_cuda_emulated)
 
 # The sanitiser is loaded into ordinary executables, so only the kernels pay for it.
@@ -117,3 +115,9 @@ add_emulated_test(cuda_repeatability oarlock_tests
   *Repeatability*/${device}*:-*AcrossExecutors* 1)
 set_tests_properties(cuda_repeatability_0 PROPERTIES LABELS full)
 add_emulated_test(cuda_conformance oarlock_tests *Conformance*/${device}* 4)
+foreach(shard RANGE 3)
+  set_tests_properties(cuda_conformance_${shard} PROPERTIES LABELS full)
+endforeach()
+# Every op and dtype, and each case's outline in one of the dtypes.
+list(APPEND environment OARLOCK_TEST_ONE_IN=4)
+add_emulated_test(cuda_conformance_sample oarlock_tests *Conformance*/${device}* 2)
