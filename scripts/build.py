@@ -1,4 +1,4 @@
-"""The one build, in build/dev, that every command shares."""
+"""The build in build/dev, which every command shares, and those of the variants beside it."""
 
 import glob
 import os
@@ -56,6 +56,19 @@ def build(*folders: str, plugins: bool = False) -> None:
     _ninja([f"{folder}/all" for folder in folders] + (["oarlock_plugins"] if plugins else []))
 
 
+def build_apart(folder: Path, options: list[str], targets: list[str]) -> None:
+    """Builds these targets in a folder of their own, without Python. Call `configure` first."""
+    command = ["cmake", "--fresh", *_common_options(folder), *options]
+    stamp = folder / "configured"
+    with locked(folder / "lock"):
+        if not stamp_matches(stamp, " ".join(command)):
+            stamp.unlink(missing_ok=True)
+            say(f"configuring {folder}")
+            output_of(command, venv.environment())
+            stamp.write_text(" ".join(command))
+    _ninja(targets, folder)
+
+
 def refresh_compile_commands() -> None:
     configure()
     _offer_opencl(with_simulator=False)
@@ -81,13 +94,13 @@ def _offer_opencl(with_simulator: bool) -> None:
         stamp.write_text(" ".join({*offered, *missing}))
 
 
-def _ninja(targets: list[str]) -> None:
+def _ninja(targets: list[str], folder: Path = BUILD) -> None:
     """Shows progress and diagnostics on stderr, and nothing when there is nothing to do."""
     with (
-        locked(BUILD / "lock"),
+        locked(folder / "lock"),
         subprocess.Popen(
             ["ninja", f"-j{JOBS}", *targets],
-            cwd=BUILD,
+            cwd=folder,
             env=venv.environment() | {"NINJA_STATUS": "[%f/%t] "},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -105,20 +118,26 @@ def _ninja(targets: list[str]) -> None:
         raise DevError("the build failed")
 
 
-def _options() -> list[str]:
+def _common_options(folder: Path) -> list[str]:
     launcher = _find("ccache") or ""
+    return [
+        f"-S{ROOT}",
+        f"-B{folder}",
+        "-GNinja",
+        "-DOARLOCK_DEVELOPER=ON",
+        f"-DCMAKE_C_COMPILER_LAUNCHER={launcher}",
+        f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}",
+    ]
+
+
+def _options() -> list[str]:
     # Once a command has installed it, the build makes the library that runs graphs on it.
     openvino = venv.VENV.glob("lib/*/site-packages/openvino/cmake")
     return [
-        f"-S{ROOT}",
-        f"-B{BUILD}",
-        "-GNinja",
-        "-DOARLOCK_DEVELOPER=ON",
+        *_common_options(BUILD),
         "-DOARLOCK_PYTHON=ON",
         "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
         f"-DPython_EXECUTABLE={venv.PYTHON}",
-        f"-DCMAKE_C_COMPILER_LAUNCHER={launcher}",
-        f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}",
         *(f"-DOpenVINO_DIR={folder}" for folder in openvino),
     ]
 

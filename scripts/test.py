@@ -3,7 +3,7 @@
 import platform
 import subprocess
 
-from scripts import build, system, venv
+from scripts import build, system, variants, venv
 from scripts.shell import BUILD, JOBS, output_of, passes, say
 
 # Best first. The first is the default, which the whole suite has already run on.
@@ -36,7 +36,7 @@ def test(full: bool) -> dict[str, bool]:
     ):
         results = _pytest(full, env)
     print(log.read_text(errors="replace"), end="", flush=True)
-    return {"ctest": running.returncode == 0, **results}
+    return {"ctest": running.returncode == 0, **results, **variants.offer(full)}
 
 
 def _pytest(full: bool, env: dict[str, str]) -> dict[str, bool]:
