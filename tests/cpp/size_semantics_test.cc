@@ -44,6 +44,26 @@ TEST_P(SizeSemantics, EverySecondEntry) {
   EXPECT_NEAR(mean_loss(logits, target), 0.407606, 4e-6);
 }
 
+// As in an image's mask that is viewed as bool.
+TEST_P(SizeSemantics, AnyByteButZeroIsTrue) {
+  const OpDecl& op = find_op("hinge_loss");
+  for (const Layout layout : {Layout::kDense, Layout::kStrided}) {
+    const auto buffer = [&](DType dtype) {
+      return std::make_shared<Buffer>(dtype, Dims{40}, layout);
+    };
+    Problem problem = {op, op.options.defaults(), conformance::Operands(op.operand_count())};
+    const auto x = problem.operands[0] = buffer(DType::kF32);
+    const auto target = problem.operands[1] = buffer(DType::kBool);
+    const auto loss = problem.operands[op.input_count()] =
+        std::make_shared<Buffer>(DType::kF32, Dims{});
+    x->assign(List(40, 0.5));
+    for (int i = 0; i < 40; ++i)
+      *target->tensor().element(i) = std::byte(std::array{0, 1, 2, 255}[i % 4]);
+    run(GetParam(), problem);
+    EXPECT_EQ(loss->get(0), (1.5 + 3 * 0.5) / 4);
+  }
+}
+
 TEST_P(SizeSemantics, OffsetsBeyond32Bits) {
   if (!builtin_registry().device_named(GetParam().name).is_host()) {
     GTEST_SKIP() << "a copy of the mapping would not be sparse";

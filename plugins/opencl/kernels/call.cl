@@ -149,7 +149,7 @@ OUT_OF_LINE void record_fault(global Fault* fault, int operand, const global uch
   EACH_LANE(TAKE_IF_BAD);
   fault->bits = type == kF64 || type == kI64   ? ((const global long*)data)[offset]
                 : type == kF32 || type == kI32 ? ((const global int*)data)[offset]
-                : type == kU8                  ? data[offset]
+                : type >= kU8                  ? data[offset]
                                                : ((const global ushort*)data)[offset];
   fault->offset = offset;
   fault->operand = operand;

@@ -35,7 +35,7 @@ INLINE V read_logits(Logits logits, Rows rows, long j) {
   const V z = transformed(logits, READ(logits.raw, rows, j) * logits.sign);
   if (logits.mask.type == kAbsent) return z;
   const V mask = READ(logits.mask, rows, j);
-  return logits.mask.type == kU8 ? (mask == 0 ? (V)-kInfinity : z) : z + mask;
+  return logits.mask.type == kBool ? (mask == 0 ? (V)-kInfinity : z) : z + mask;
 }
 
 // log p = (z - max) - log_sum, in that order: max + log_sum would lose the second to a large first.

@@ -81,12 +81,15 @@ OUT_OF_LINE V gather(const global uchar* data, int type, Longs offsets) {
 #if HAS_F64
   if (type == kF64) RETURN_GATHERED(convert_V, double, WIDE(double))
 #endif
-  return convert_V(gather_integers(data, type, offsets));
+  const V integers = convert_V(gather_integers(data, type, offsets));
+  return type == kBool ? min(integers, (V)1) : integers;  // any byte but 0 is true
 }
 
 OUT_OF_LINE V load_strided(const global uchar* data, int type, long at, long lane_step, int lanes) {
   if (lane_step == 0 && type == kReal) return *((const global real*)data + at);
-  if (lane_step == 1 && type == kU8 && lanes == LANES) return convert_V(WIDE(vload)(0, data + at));
+  if (lane_step == 1 && type >= kU8 && lanes == LANES) {
+    return min(convert_V(WIDE(vload)(0, data + at)), (V)(type == kBool ? 1 : 255));
+  }
   return gather(data, type, lane_offsets(at, lane_step, lanes));
 }
 

@@ -9,7 +9,7 @@ typedef long int64_t;
 
 // NOLINTBEGIN(modernize-use-using)
 
-enum { kAbsent, kF64, kF32, kF16, kBF16, kI64, kI32, kU8 };  // a bool is read as kU8
+enum { kAbsent, kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool };
 
 enum { kMostOperands = 10, kMostNumbers = 8, kMostGroups = 2048, kMostCopyRank = 24 };
 

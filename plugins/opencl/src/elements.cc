@@ -28,7 +28,7 @@ int32_t type_of(oar_dtype dtype) {
                                                                {OAR_I64, kI64},
                                                                {OAR_I32, kI32},
                                                                {OAR_U8, kU8},
-                                                               {OAR_BOOL, kU8}}};
+                                                               {OAR_BOOL, kBool}}};
   for (const auto& [candidate, type] : known) {
     if (candidate.code == dtype.code && candidate.bits == dtype.bits) return type;
   }

@@ -105,6 +105,16 @@ void read_as(const Grid& grid, int lines, int length, Lines<T> to) {
   }
 }
 
+// Any byte but 0 is true.
+template <class T>
+void read_bools(const Grid& grid, int lines, int length, Lines<T> to) {
+  read_as<uint8_t>(grid, lines, length, to);
+  for (int i = 0; i < lines; ++i) {
+    T* line = to.line(i);
+    for (int j = 0; j < length; ++j) line[j] = line[j] < 1 ? line[j] : 1;
+  }
+}
+
 template <class Stored, class T>
 void write_as(Lines<const T> from, int lines, int length, const Grid& grid) {
   const Lines<Stored> to = {reinterpret_cast<Stored*>(grid.data), grid.line_stride, grid.stride};
@@ -157,8 +167,8 @@ void read_grid(const Grid& from, int lines, int length, T* to, int64_t to_stride
     case DType::kBF16: return read_as<BFloat16>(from, lines, length, target);
     case DType::kI64: return read_as<int64_t>(from, lines, length, target);
     case DType::kI32: return read_as<int32_t>(from, lines, length, target);
-    case DType::kU8:
-    case DType::kBool: return read_as<uint8_t>(from, lines, length, target);
+    case DType::kU8: return read_as<uint8_t>(from, lines, length, target);
+    case DType::kBool: return read_bools(from, lines, length, target);
   }
 }
 
