@@ -26,7 +26,8 @@ oar_status merge_shard_stats(const KernelCall& call) {
                      Subnormals::kKeep};
   sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const std::byte* const data = gathered.run_at(row).data;
+      // Without shards the tensor is null, and may not be offset.
+      const std::byte* const data = call.loop->axis_size > 0 ? gathered.run_at(row).data : nullptr;
       const ShardStats merged = merge_shards(call.loop->axis_size, scores, [&](int64_t i) {
         return load_element(data + i * step, gathered.dtype());
       });
