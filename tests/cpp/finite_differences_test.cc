@@ -97,6 +97,15 @@ bool is_clamped(const Problem& forward, std::string_view gradient, double value)
          value < forward.options.get<oar_gaussian_nll_loss_options>(0).eps;
 }
 
+// An ignored target's gradient is 0. Where its loss is nearly 0 anyway, no jump gives it away.
+bool is_ignored(const Problem& forward, std::string_view gradient, double value) {
+  return gradient == "grad_target" &&
+         std::ranges::any_of(forward.op.options.fields(), [&](const OptionDecl& field) {
+           return field.name == "ignore_value" &&
+                  forward.options.get<double>(field.offset) == value;
+         });
+}
+
 // Adds the number of elements compared to each output's count.
 void compare(const Pair& pair, std::vector<int>& compared) {
   const OpDecl& op = pair.backward.op;
@@ -115,6 +124,7 @@ void compare(const Pair& pair, std::vector<int>& compared) {
     for (int64_t k = 0; k < input.size(); ++k) {
       const double slope = pair.slope(input, k);
       if (std::isnan(slope) || is_clamped(pair.forward, op.operand(i).name, input.get(k))) continue;
+      if (is_ignored(pair.forward, op.operand(i).name, input.get(k))) continue;
       ++compared[i - op.input_count()];
       ASSERT_NEAR(gradient[k], slope, 1e-6 * std::abs(slope) + 1e-8 * (1 + std::abs(objective)))
           << op.name << ": element " << k << " of " << op.operand(i).name << " ("
