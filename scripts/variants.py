@@ -127,7 +127,7 @@ def _check(name: str) -> bool:
     for inherited in ("OARLOCK_CPU_ISA", "OARLOCK_PLUGINS", "OARLOCK_TEST_ISA"):
         env.pop(inherited, None)
     if variant.sanitizers:  # all providers of such a build are the same code
-        env["OARLOCK_TEST_ISA"] = _native_isa()
+        env["OARLOCK_TEST_ISA"] = _sanitized_isa(variant)
     if variant.isa:
         env |= {"OARLOCK_TEST_ISA": variant.isa}
         env |= {"EXPECTED_PROVIDERS": " ".join(dict.fromkeys([variant.isa, "baseline"]))}
@@ -154,7 +154,9 @@ def _options(variant: Variant) -> list[str]:
         # Sanitized kernels are slow to compile, so there is one instruction set.
         flags = f"-fsanitize={variant.sanitizers} -gline-tables-only"
         flags += f" {QUICK_TO_COMPILE}" * ("address" in variant.sanitizers)
-        flags += " -DHWY_COMPILE_ONLY_STATIC" + " -march=x86-64-v3" * (_native_isa() == "avx2")
+        isa = _sanitized_isa(variant)
+        flags += f" -DHWY_COMPILE_ONLY_{'SCALAR' if isa == 'baseline' else 'STATIC'}"
+        flags += " -march=x86-64-v3" * (isa == "avx2")
         options["CMAKE_C_FLAGS"] = options["CMAKE_CXX_FLAGS"] = flags
         options["CMAKE_CXX_FLAGS_RELEASE"] = "-O1"
         options["OARLOCK_FUZZ"] = "ON" if "address" in variant.sanitizers else "OFF"
@@ -190,7 +192,9 @@ def _works(variant: Variant) -> bool:
     return True
 
 
-def _native_isa() -> str:
+def _sanitized_isa(variant: Variant) -> str:
+    if variant.sanitizers == "thread":
+        return "baseline"  # ThreadSanitizer ignores accesses of more than 16 bytes
     if platform.machine() == "aarch64":
         return "neon"
     flags = Path("/proc/cpuinfo").read_text().split()
