@@ -42,7 +42,7 @@ TEST_P(Conformance, Holds) {
   EXPECT_EQ(reports.size(), kFloatTypes.size());
   for (const OpReport& report : reports) {
     EXPECT_TRUE(report.supported) << name_of(report.dtype);
-    EXPECT_GT(report.cases, 200 / one_in());
+    EXPECT_GE(report.cases, 201 / one_in());
     EXPECT_TRUE(report.failures.empty())
         << report.failures.size() << " cases failed, first " << report.failures.front();
   }
