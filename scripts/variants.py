@@ -121,6 +121,7 @@ def _check(name: str) -> bool:
 
     env = venv.environment() | {
         "OARLOCK_TEST_ONE_IN": str(variant.one_in),
+        "ASAN_OPTIONS": "allocator_may_return_null=1",  # a test asks for more than there is
         "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
         "TSAN_OPTIONS": "die_after_fork=0",
     }
