@@ -88,15 +88,16 @@ def main() -> int:
             print(f"\n{report.section(suite, rows)}", flush=True)
 
     wrong = [f"{c.name}: {how}" for _, rows in tables for c, r in rows for how in r.disagreements]
-    others = timing.OtherPrograms()
-    grids = sweep.run(rounds) if sweeps else {}
-    disturbed = sweeps and others.took_our_cores()
+    disturbed = any(result.disturbed for _, rows in tables for _, result in rows)
     if sweeps:
+        others = timing.OtherPrograms()
+        grids = sweep.run(rounds)
+        disturbed |= others.took_our_cores()
         print(f"\n{sweep.ratios(grids)}\n\n{sweep.summary(grids)}", flush=True)
         wrong += sweep.disagreements(grids)
     if wrong:
         sys.exit("\n".join(["\nbench: results disagree", *wrong]))
-    if disturbed or any(result.disturbed for _, rows in tables for _, result in rows):
+    if disturbed:
         print("\nbusy: other programs were running, so these rows' times are not to be trusted.")
         if arguments.record:
             sys.exit("bench: nothing recorded. Run it again on an idle machine.")

@@ -31,7 +31,6 @@ class EarlyOperator(Operator):
         self._loss_alone = (True, *[False] * (len(op.outputs) - 1))
         self._early = applier(name, _Early)
         self._places = self._gradient.links.early
-        self._input_places = list(enumerate(self._places))
         self._no_other_outputs = (None,) * (len(op.outputs) - 1)
 
     def loss(self, inputs: Tensors, options: Options, wide: bool) -> Tensor:
@@ -44,7 +43,7 @@ class EarlyOperator(Operator):
         if wanted != self._loss_alone or options["reduction"] == "none":
             return super()._run_recorded(inputs, options, wanted, wide, inplace)
         computed = [*wanted]
-        for i, place in self._input_places:
+        for i, place in enumerate(self._places):
             tensor = inputs[i]
             if tensor is not None and tensor.requires_grad:
                 if place is None or not self._pays(tensor):
@@ -86,8 +85,8 @@ class _Early(torch.autograd.Function):
         if early is None:
             # By the same route, so that every backward pass gives the same bits.
             early = run_directly(op, inputs, options, computed, wide, None, False)[1:]
-        if type(scale) is not float:
-            _scale_on_device(early, upstream, places[op.primary])
+        if isinstance(scale, Tensor):
+            _scale_on_device(early, scale, places[op.primary])
         elif scale != 1:
             for tensor in early:
                 if tensor is not None:
