@@ -78,6 +78,7 @@ def test_ulp_counts_float32_steps():
     assert compare.worst_ulp(torch.tensor([1, 0.75 - 5 * 2**-24, 0]), exact) == 5
 
 
+@pytest.mark.usefixtures("steady_memory")
 def test_scratch_counts_a_temporary_and_not_the_result():
     def call():
         temporary = torch.ones(16 * 2**20)
@@ -90,6 +91,7 @@ def test_scratch_counts_a_temporary_and_not_the_result():
     assert used / 2**20 == pytest.approx(64, abs=8)
 
 
+@pytest.mark.usefixtures("steady_memory")
 def test_the_heads_scratch_is_capped_and_released():
     x, w, labels = torch.randn(512, 2), torch.randn(50000, 2), torch.randint(50000, (512,))
 

@@ -1,7 +1,9 @@
 """Running out of memory is an error and no more, and calls leave nothing behind."""
 
 import contextlib
+import ctypes
 import gc
+import mmap
 import resource
 import sys
 from pathlib import Path
@@ -129,31 +131,66 @@ def graph():
     return lambda: program.run({"x": x}), [x]
 
 
-@pytest.fixture
-def quick_collections():
-    gc.freeze()
-    yield
-    gc.unfreeze()
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
 
 
-@pytest.mark.usefixtures("quick_collections")
-@pytest.mark.parametrize("calls", [1000, pytest.param(10**6, marks=pytest.mark.full)])
-@pytest.mark.parametrize(
-    "case", [arrays, failing_arrays, autograd, autograd_of_the_head, failing_autograd, graph]
-)
-def test_no_growth(case, calls):
-    call, objects = case()
+MALLINFO = ctypes.CDLL(None).mallinfo2
+MALLINFO.restype = MallocInfo
 
+
+def bytes_from_malloc():
+    """A small leak would fill the heap's free space long before it showed as resident."""
+    counts = MALLINFO().counts
+    return counts[4] + counts[7]  # hblkhd and uordblks
+
+
+def what_grows(call, objects, calls):
     def after(count):
         for _ in range(count):
             call()
         gc.collect()  # which also empties Python's free lists
         holders = [item._use_count() for item in objects if isinstance(item, torch.Tensor)]
-        references = [sys.getrefcount(item) for item in objects] + holders
-        return references, sys.getallocatedblocks(), mapped_and_resident_bytes()[1]
+        return {
+            "references": np.array([*map(sys.getrefcount, objects), *holders]),
+            "objects": sys.getallocatedblocks(),
+            "malloc": bytes_from_malloc(),
+            "resident": mapped_and_resident_bytes()[1],
+        }
 
-    references, blocks, resident = after(100)
-    later_references, later_blocks, later_resident = after(calls)
-    assert later_references == references
-    assert later_blocks - blocks < 200
-    assert later_resident - resident < 2**22  # the system may switch to huge pages
+    # Allocators count the blocks in their caches as used.
+    slack = {"references": 0, "objects": 200, "malloc": 2**18, "resident": 2**21}
+    before, later = after(100), after(calls)
+    changes = {name: later[name] - before[name] for name in slack}
+    changes["references"] = abs(changes["references"]).max()  # a lost one is a fault too
+    return {name: change for name, change in changes.items() if change > slack[name]}
+
+
+@pytest.mark.usefixtures("steady_memory")
+@pytest.mark.parametrize("calls", [1000, pytest.param(10**6, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "case", [arrays, failing_arrays, autograd, autograd_of_the_head, failing_autograd, graph]
+)
+def test_no_growth(case, calls):
+    assert what_grows(*case(), calls) == {}
+
+
+def touched_page():
+    page = mmap.mmap(-1, mmap.PAGESIZE)
+    page[0] = 1
+    return page
+
+
+@pytest.mark.usefixtures("steady_memory")
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("references", lambda: LOGITS),
+        ("objects", object),
+        ("malloc", lambda: bytearray(600)),
+        ("resident", touched_page),
+    ],
+)
+def test_a_leak_is_noticed(name, make):
+    kept = []
+    assert name in what_grows(lambda: kept.append(make()), [LOGITS], 1000)

@@ -1,6 +1,7 @@
 // A million calls leave the process as large as they found it.
 #include <gtest/gtest.h>
 #include <oarlock/graph.h>
+#include <sys/prctl.h>
 
 #include <array>
 #include <thread>
@@ -12,8 +13,8 @@ namespace oar::test {
 namespace {
 
 constexpr int kMillion = 1'000'000;
-// Room for the system to switch to huge pages. The smallest leak takes 32 bytes a call.
-constexpr long kSlackKibibytes = 4096;
+// Room for stacks and malloc's caches. The smallest leak takes 32 bytes a call.
+constexpr long kSlackKibibytes = 2048;
 
 void expect_no_growth(int calls, const std::function<oar_status()>& call,
                       oar_status expected = OAR_OK) {
@@ -21,6 +22,8 @@ void expect_no_growth(int calls, const std::function<oar_status()>& call,
     const auto repeat = [&](int count) {
       for (int i = 0; i < count; ++i) ASSERT_EQ(call(), expected) << oar_last_error();
     };
+    // Linux would merge pages into huge ones now and then, which can add megabytes at no call.
+    ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L), 0);
     ASSERT_EQ(oar_set_num_threads(3), OAR_OK);
     repeat(100);
     const long resident = process_status("RssAnon:");
