@@ -27,6 +27,33 @@ TEST_P(HeadStorage, SeveralChunksBySeveralSlabs) {
   }
 }
 
+// On the cpu, a dense 16-bit gradient holds the float32 sums of none, one and two slabs at these
+// sizes. One with gaps never does.
+TEST_P(HeadStorage, AGradientMayHoldItsOwnSums) {
+  if (GetParam().name != "cpu") GTEST_SKIP() << "it keeps all sums in the workspace";
+  const OpDecl& op = find_op("linear_cross_entropy_grad");
+  const int gradient = op.find_operand("grad_linear_weight");
+  for (const int64_t classes : {12299, 12300, 18500}) {
+    for (const bool samples : {false, true}) {
+      const DType dtype = samples ? DType::kF16 : DType::kBF16;
+      const Case spec = {
+          .shape = {33, classes}, .axis = -1, .width = 3, .plain = true, .smallest_chunks = true};
+      Problem problem = draw(op, dtype, spec);
+      if (samples) sample_gradients(problem);
+      const auto solved_into = [&](Layout layout) {
+        Problem twin = twin_of(problem);
+        twin.operands[gradient] = std::make_shared<Buffer>(dtype, Dims{classes, 3}, layout);
+        run(GetParam(), twin);
+        EXPECT_TRUE(twin.operands[gradient]->surroundings_intact());
+        return twin;
+      };
+      const Problem expected = solved_into(Layout::kSliced);
+      EXPECT_TRUE(same_results(solved_into(Layout::kDense), expected));
+      EXPECT_TRUE(same_results(solved_into(Layout::kMisaligned), expected));
+    }
+  }
+}
+
 TEST_P(HeadStorage, ParametersMayLieAtAnyAddress) {
   uint64_t seed = 0;
   for (const OpDecl& op : all_ops()) {

@@ -146,7 +146,8 @@ TEST_P(Head, TheWorkspaceIsCappedWhateverTheTokens) {
     for (const int64_t tokens : {1, 2048, 10'000'000}) {
       EXPECT_LE(bytes(OAR_F32, tokens, 0), 64 * kMiB) << tokens;
       EXPECT_LE(bytes(OAR_F32, tokens, 40 * kMiB), 40 * kMiB) << tokens;
-      EXPECT_LE(bytes(OAR_BF16, tokens, 0), 64 * kMiB + kWeightInF32) << tokens;
+      // The gradient's own memory holds the rest of its float32 sums.
+      EXPECT_LE(bytes(OAR_BF16, tokens, 0), 64 * kMiB + kWeightInF32 / 5 * 3) << tokens;
     }
     EXPECT_EQ(bytes(OAR_F32, 10'000'000, 0), bytes(OAR_F32, 1'000'000, 0));
     EXPECT_EQ(bytes(OAR_F32, 10'000'000, 1), bytes(OAR_F32, 2048, 1));

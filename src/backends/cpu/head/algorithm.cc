@@ -87,6 +87,15 @@ class Head {
     return matrix.row_range(matrix.rows == operands_.classes() ? first_class : 0, classes);
   }
 
+  MatrixView weight_sums_of(int64_t first_class) const {
+    const MatrixView& lodged = scratch_.lodged_sums;
+    if (lodged.rows == 0 || first_class == 0) return slab_of(scratch_.weight_sums, first_class);
+    const int64_t classes = std::min(kSlabClasses, operands_.classes() - first_class);
+    return first_class <= lodged.rows
+               ? lodged.row_range(first_class - kSlabClasses, classes)
+               : scratch_.weight_sums.row_range(first_class - lodged.rows, classes);
+  }
+
   // The chunk's columns, to the end of their last vector.
   MatrixView in_use(const MatrixView& matrix) const {
     return matrix.column_range(0, round_up(std::ssize(tokens_), engine_.lanes));
@@ -211,17 +220,14 @@ class Head {
     });
     const MatrixView gradient = slab_of(scratch_.products, first_class);
     if (sampler_) {
-      sampler_->add_slab(gradient, first_class, slab_of(scratch_.weight_sums, first_class),
-                         first_chunk, last_chunk);
+      sampler_->add_slab(gradient, first_class, weight_sums_of(first_class), first_chunk,
+                         last_chunk);
     } else {
       multiply_out(gradient, first_class, first_chunk ? Store::kOverwrite : Store::kAdd);
     }
-    const auto hand_over = [&](const MatrixView& sums, const MatrixView& output) {
-      if (!last_chunk || sums.columns == 0 || sums.data == output.data) return;
-      copy_in_parallel(slab_of(sums, first_class), slab_of(output, first_class));
-    };
-    hand_over(scratch_.weight_sums, operands_.grad_weight);
-    hand_over(scratch_.bias_sums, operands_.grad_bias);
+    if (!last_chunk) return;
+    hand_over(weight_sums_of(first_class), slab_of(operands_.grad_weight, first_class));
+    hand_over(slab_of(scratch_.bias_sums, first_class), slab_of(operands_.grad_bias, first_class));
   }
 
   void multiply_out(const MatrixView& gradient, int64_t first_class, Store over_tokens) const {
@@ -232,14 +238,15 @@ class Head {
     }
     const auto sum_over_tokens = [&](const MatrixView& factor, const MatrixView& sums) {
       const int64_t count = std::ssize(tokens_);
-      engine_.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count),
-                       slab_of(sums, first_class), over_tokens);
+      engine_.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count), sums,
+                       over_tokens);
     };
-    sum_over_tokens(scratch_.input_rows, scratch_.weight_sums);
-    sum_over_tokens(scratch_.ones, scratch_.bias_sums);
+    sum_over_tokens(scratch_.input_rows, weight_sums_of(first_class));
+    sum_over_tokens(scratch_.ones, slab_of(scratch_.bias_sums, first_class));
   }
 
-  void copy_in_parallel(const MatrixView& from, const MatrixView& to) const {
+  void hand_over(const MatrixView& from, const MatrixView& to) const {
+    if (from.columns == 0 || from.data == to.data) return;
     const Work work = {to.rows, to.columns, Subnormals::kMayFlush};
     sum_over_tasks(executor_, work, [&](int64_t begin, int64_t end) {
       engine_.copy(from.row_range(begin, end - begin), to.row_range(begin, end - begin));

@@ -80,6 +80,22 @@ void carve_chunk(const Operands& operands, int64_t picks, Carver& carver, Scratc
   scratch.bias_sums = carver.sums_for(operands.grad_bias, operands.classes());
 }
 
+// A slab's sums lie at twice the offset of its gradient. So when slabs are handed over in order,
+// each overwrites only sums that are done with. The first would overwrite its own.
+MatrixView lodge_sums(const MatrixView& gradient, DType dtype, bool sizes_only) {
+  const int64_t width = gradient.columns;
+  const bool dense = gradient.row_stride == width && (gradient.column_stride == 1 || width == 1);
+  if (width == 0 || !dense || size_of(dtype) != 2 * size_of(gradient.dtype)) return {};
+  // The room must not depend on the address, so the most that aligning it can take is set aside.
+  const int64_t row_bytes = width * size_of(dtype);
+  const int64_t room = gradient.rows / 2 - ceil_div(kWorkspaceAlignment, row_bytes);
+  const int64_t rows = (room / kSlabClasses - 1) * kSlabClasses;
+  if (rows <= 0) return {};
+  const auto padding = -reinterpret_cast<uintptr_t>(gradient.data) % kWorkspaceAlignment;
+  std::byte* data = sizes_only ? nullptr : gradient.data + padding + kSlabClasses * row_bytes;
+  return {data, dtype, rows, width, width, 1};
+}
+
 }  // namespace
 
 Scratch plan_scratch(const Operands& operands, const Objective& objective, const Engine& engine,
@@ -101,9 +117,11 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
 
   Carver carver(engine, workspace);
   carve_chunk(operands, objective.picks, carver, scratch);
-  const int64_t rows = operands.tokens <= scratch.capacity
-                           ? std::min(operands.classes(), kSlabClasses)
-                           : operands.classes();
+  int64_t rows = std::min(operands.classes(), kSlabClasses);
+  if (operands.tokens > scratch.capacity) {
+    scratch.lodged_sums = lodge_sums(operands.grad_weight, engine.dtype, workspace == nullptr);
+    rows = operands.classes() - scratch.lodged_sums.rows;
+  }
   scratch.weight_sums = carver.sums_for(operands.grad_weight, rows);
   scratch.bytes = carver.used();
   return scratch;

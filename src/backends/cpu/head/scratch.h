@@ -36,6 +36,9 @@ struct Scratch {
   // single chunk, the weight's needs only the rows of one slab.
   MatrixView weight_sums;
   MatrixView bias_sums;
+  // Until the last chunk, a 16-bit gradient's own memory is free. The sums of some slabs, from the
+  // second on, lodge there, and `weight_sums` leaves those out.
+  MatrixView lodged_sums;
   // For sampling: each class's gradient over all tokens, and three rows for the terms of rank one.
   MatrixView class_sums;
   MatrixView exact_rows;
