@@ -25,10 +25,14 @@ OAR_FORMULA V tanh_grad(V upstream, V y) {
   return upstream * ((1 - y) * (1 + y));
 }
 
+// 1 / (1 + exp(-x)). At the upper clamp the power is infinite, and the result exactly 0.
 template <class V>
 OAR_FORMULA V sigmoid(V x) {
-  const V e = exp_nonpositive(negative_abs(x));
-  return select(x < 0, e, V(1)) / (e + 1);
+  const V t = at_most(at_least(-x, V(kExpFloor<V>)), V((kExponentBias<V> + 1) * kLn2));
+  const Exponent<V> e = nearest_exponent<0>(t);
+  const V r = mul_add(e.n, V(-kLn2Low<V>), mul_add(e.n, V(-kLn2High<V>), t));
+  const V exp_r = mul_add(mul_add(exp_series(r), r, V(1)), r, V(1));
+  return 1 / mul_add(e.power, exp_r, V(1));
 }
 
 template <class V>

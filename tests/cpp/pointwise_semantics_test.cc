@@ -19,6 +19,7 @@ TEST_P(Semantics, ActivationValues) {
 
 TEST_P(Semantics, ActivationTails) {
   EXPECT_TRUE(near(run("sigmoid", {{"x", {-18, -80}}})["y"], {1.522998e-8, 1.804851e-35}));
+  EXPECT_TRUE(near(run("sigmoid", {{"x", {-87, -1000, 1000}}})["y"], {1.645811e-38, 0, 1}));
   EXPECT_TRUE(near(run("silu", {{"x", {-80}}})["y"], {-1.443881e-33}));
   EXPECT_TRUE(near(run("gelu", {{"x", {-6, -12}}})["y"], {-5.919526e-9, -2.131779e-32}));
   const List y = run("tanh", {{"x", {7.9, 9, 10, 20, 0x1p-20}}})["y"];
