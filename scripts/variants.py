@@ -4,15 +4,17 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from scripts import build, system, venv
-from scripts.shell import BUILD, CACHE, JOBS, DevError, locked, passes, run, say
+from scripts.shell import BUILD, CACHE, JOBS, ROOT, DevError, locked, passes, run, say
 
 # How the names of CTest's tests start, and the program that each runs.
 PROGRAMS = {
     "unit": "oarlock_tests",
+    "head": "oarlock_tests",
     "semantics": "oarlock_tests",
     "repeatability": "oarlock_tests",
     "conformance": "oarlock_tests",
@@ -30,7 +32,9 @@ PROGRAMS = {
 CORE = tuple(name for name in PROGRAMS if name not in ("sanitizer", "fuzz"))
 SANITIZED = ("sanitizer", *(name for name in CORE if "processor" not in name))
 # Without the plug-ins' hosts and the tests that repeat a call, every kernel is still reached.
-QUICK = ("sanitizer", "unit", "conformance", "guard_pages", "random_calls")
+QUICK = ("sanitizer", "unit", "head", "conformance", "guard_pages", "random_calls")
+# For an emulator that is a hundred times slower: what depends on the instruction set.
+KERNELS = ("processor", "head", "semantics", "conformance", "guard_pages")
 # These halve the kernels' compile time. A null or short object still faults under AddressSanitizer.
 QUICK_TO_COMPILE = (
     "-fsanitize-address-outline-instrumentation -fno-sanitize-address-use-after-scope "
@@ -58,6 +62,13 @@ CORTEX = Toolchain(
     "aarch64",
     ("qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"),
 )
+SKYLAKE = Toolchain(
+    "cc",
+    "c++",
+    ("bochs", "bochs-term", "bochsbios", "cpio", "isolinux", "syslinux-common", "xorriso"),
+    "x86_64",
+    (sys.executable, str(ROOT / "scripts" / "bochs.py")),
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class Variant:
     tests: tuple[str, ...] = CORE
     sanitizers: str = ""
     newest_highway: bool = False
-    isa: str = ""  # the provider that must be chosen, and the only one tested
+    providers: str = ""  # that the library must offer; the first alone is tested
     one_in: int = 1  # of the cases of conformance and guard_pages, for each op and dtype
 
 
@@ -77,9 +88,10 @@ VARIANTS = {
     "tsan": Variant(CLANG, ("sanitizer", "threads"), "thread"),
     "clang": Variant(CLANG),
     "highway": Variant(GCC, newest_highway=True),
-    "sse2": Variant(OPTERON, isa="baseline", one_in=8),
-    "aarch64": Variant(CORTEX, isa="neon", one_in=8),
-    "aarch64-highway": Variant(CORTEX, newest_highway=True, isa="neon", one_in=8),
+    "sse2": Variant(OPTERON, providers="baseline", one_in=8),
+    "avx512": Variant(SKYLAKE, KERNELS, providers="avx512 avx2 baseline", one_in=16),
+    "aarch64": Variant(CORTEX, providers="neon baseline", one_in=8),
+    "aarch64-highway": Variant(CORTEX, newest_highway=True, providers="neon baseline", one_in=8),
 }
 IN_EVERY_RUN = ("asan-quick",)
 
@@ -129,10 +141,12 @@ def _check(name: str) -> bool:
         env.pop(inherited, None)
     if variant.sanitizers:  # all providers of such a build are the same code
         env["OARLOCK_TEST_ISA"] = _sanitized_isa(variant)
-    if variant.isa:
-        env |= {"OARLOCK_TEST_ISA": variant.isa}
-        env |= {"EXPECTED_PROVIDERS": " ".join(dict.fromkeys([variant.isa, "baseline"]))}
+    if variant.providers:
+        env["EXPECTED_PROVIDERS"] = variant.providers
+        env["OARLOCK_TEST_ISA"] = variant.providers.split()[0]
     ctest = ["ctest", "--test-dir", str(folder), "--output-on-failure", "--no-tests=error"]
+    if "OARLOCK_TEST_ISA" in env:  # which leaves these without a case
+        ctest += ["--exclude-regex", "^conformance_of_reference"]
     return passes([*ctest, f"-j{JOBS}", "-R", f"^({'|'.join(variant.tests)})"], env)
 
 

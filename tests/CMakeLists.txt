@@ -40,8 +40,10 @@ add_executable(oarlock_tests
 target_link_libraries(oarlock_tests PRIVATE oarlock_test_support oarlock_core)
 
 set(run_tests oarlock_tests --gtest_brief=1)
-add_test(NAME unit
-  COMMAND ${run_tests} --gtest_filter=-*Semantics*:*Conformance*:*Repeatability*:GuardPages.*)
+set(head_tests On/Head.*:On/HeadStorage.*)
+add_test(NAME unit COMMAND ${run_tests}
+  --gtest_filter=-*Semantics*:*Conformance*:*Repeatability*:GuardPages.*:${head_tests})
+add_test(NAME head COMMAND ${run_tests} --gtest_filter=${head_tests})
 add_test(NAME semantics COMMAND ${run_tests} --gtest_filter=*Semantics*)
 add_test(NAME repeatability COMMAND ${run_tests} --gtest_filter=*Repeatability*)
 foreach(shard RANGE 3)
