@@ -156,7 +156,7 @@ def suite(tokens: int, width: int, classes: int) -> Suite:
         speed: Faster,
         *others: Target,
         tolerance: Tolerance = FLOAT32,
-        rounds: int = 3,
+        rounds: int = 7,
     ) -> Case:
         once = [CHUNKED, small_pages(EAGER) if EAGER in speed.than else EAGER]
         return Case(

@@ -56,6 +56,6 @@ SUITE = Suite(
     [OURS, LOSS_PARALLEL, ALONE],
     [
         case_of("sharded loss 1024 x 50257", Job(1024, 0, 50257, 7), Faster(2, [LOSS_PARALLEL])),
-        case_of("sharded layer 2048 x 768 x 50257", Job(2048, 768, 50257, 3), Faster(1.7, [ALONE])),
+        case_of("sharded layer 2048 x 768 x 50257", Job(2048, 768, 50257, 7), Faster(1.7, [ALONE])),
     ],
 )
