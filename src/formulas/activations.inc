@@ -110,8 +110,7 @@ OAR_FORMULA V gelu_tanh_grad(V upstream, V unbounded_x) {
   return upstream * gated_slope(u, x * polynomial(x * x, kGeluLinear, 3 * kGeluCubic));
 }
 
-// ---- Exact gelu. The normal distribution's tail beyond a is gaussian(a) / tail_denominator(a)
-// ----
+// ---- Exact gelu. The normal tail beyond a is gaussian(a) / tail_denominator(a) ----
 
 // Where exp(-a^2 / 2) reaches kExpFloor, and so is 0.
 template <class V, int kBoost>
@@ -129,37 +128,61 @@ OAR_FORMULA ExpParts<V> gaussian(V a) {
 
 inline constexpr double kSqrtTwoPi = 2.5066282746310005;
 
-// The fitted ratio is less than a fifth of the result, which damps its rounding errors.
+// tail_denominator is sqrt(2 pi) a + 2 - a N / D, and these are N and D. The fitted term is less
+// than a fifth of the sum, which damps its rounding errors.
 template <class V>
-OAR_FORMULA V tail_denominator(V a) {
-  const V ratio =
-      kIsDouble<V>
-          ? polynomial(a, 0.91085915302529485, 1.1550049492745051, 0.72588008697025985,
+OAR_FORMULA Pair<V> tail_fit(V a) {
+  if constexpr (kIsDouble<V>) {
+    return {polynomial(a, 0.91085915302529485, 1.1550049492745051, 0.72588008697025985,
                        0.28816786958719426, 0.07824631841852811, 0.014829112225443333,
-                       0.0019186464086175105, 0.00015603862043637225, 6.2050350485908537e-06) /
-                polynomial(a, 1.0, 1.5680190392410569, 1.2146521068371032, 0.59769080876921887,
-                           0.20396251398817219, 0.049869015753124461, 0.0087377731343140797,
-                           0.001061979328451253, 8.1907739335085802e-05, 3.1025175240629926e-06)
-          : polynomial(a, 0.910857856, 0.555435359, 0.155638501, 0.0189682543) /
-                polynomial(a, 1.0, 0.909755409, 0.391207486, 0.0896472558, 0.00948549621);
-  return mul_add(a, V(kSqrtTwoPi), negated_mul_add(a, ratio, V(2)));
+                       0.0019186464086175105, 0.00015603862043637225, 6.2050350485908537e-06),
+            polynomial(a, 1.0, 1.5680190392410569, 1.2146521068371032, 0.59769080876921887,
+                       0.20396251398817219, 0.049869015753124461, 0.0087377731343140797,
+                       0.001061979328451253, 8.1907739335085802e-05, 3.1025175240629926e-06)};
+  }
+  return {polynomial(a, 0.910857856, 0.555435359, 0.155638501, 0.0189682543),
+          polynomial(a, 1.0, 0.909755409, 0.391207486, 0.0896472558, 0.00948549621)};
 }
 
+// Most of the first term is 2 a, which is exact.
+template <class V>
+OAR_FORMULA V tail_denominator(V a) {
+  const Pair<V> fit = tail_fit(a);
+  return mul_add(a, V(2), mul_add(a, (V(kSqrtTwoPi) - 2) - fit.first / fit.second, V(2)));
+}
+
+// Multiplying through by D saves a division, which is slow on AVX-512, but rounds once more. Only
+// here does gelu stay within 4 ULP.
+template <class V>
+inline constexpr bool kDividesOnce = kFusesMulAdd && !kIsDouble<V>;
+
+// 2 / tail_denominator(a).
+template <class V>
+OAR_FORMULA V tail_ratio(V a) {
+  if constexpr (!kDividesOnce<V>) return 2 / tail_denominator(a);
+  const Pair<V> fit = tail_fit(a);
+  const V slope = mul_add(fit.second, V(-kSqrtTwoPi), fit.first);
+  return fit.second / mul_add(a * -0.5, slope, fit.second);
+}
+
+// Both forms avoid rounding 1 + excess by itself.
 template <class V>
 OAR_FORMULA V gelu(V x) {
   const V a = at_most(abs(x), V(kGaussianEnd<V, 0>));
   const ExpParts<V> e = gaussian<0>(a);
+  if constexpr (kDividesOnce<V>) {
+    const V scaled = (a * -0.5) * e.power;
+    return mul_add(mul_add(scaled, e.excess, scaled), tail_ratio(a), relu(x));
+  }
   const V factor = a / tail_denominator(a);
-  // Unfused, the rounding of 1 + excess would take the error past 4 ULP.
-  if constexpr (!kFusesMulAdd) return relu(x) - e.power * mul_add(factor, e.excess, factor);
-  return negated_mul_add(value_of(e), factor, relu(x));
+  return negated_mul_add(e.power, mul_add(factor, e.excess, factor), relu(x));
 }
 
 template <class V>
 OAR_FORMULA V gelu_grad(V upstream, V x) {
   constexpr int kBoost = 8;
   const V a = at_most(abs(x), V(kGaussianEnd<V, kBoost>));
-  const V factor = negated_mul_add(a, V(1 / kSqrtTwoPi), 1 / tail_denominator(a));
-  const V below = (value_of(gaussian<kBoost>(a)) * factor) * (1.0 / (1 << kBoost));
+  const V factor = negated_mul_add(a, V(2 / kSqrtTwoPi), tail_ratio(a));
+  const V below = (value_of(gaussian<kBoost>(a)) * factor) * (0.5 / (1 << kBoost));
   return upstream * select(x < 0, below, 1 - below);
 }

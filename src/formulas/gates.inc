@@ -37,12 +37,12 @@ OAR_FORMULA V geglu(V gate, V up) {
 template <class V>
 OAR_FORMULA Pair<V> geglu_grad(V upstream, V gate, V up) {
   constexpr int kBoost = 8;
-  constexpr double kUnboost = 1.0 / (1 << kBoost);
+  constexpr double kUnboost = 0.5 / (1 << kBoost);  // and the ratio's factor of 2
   const V a = at_most(abs(gate), V(kGaussianEnd<V, kBoost>));
   const V density = value_of(gaussian<kBoost>(a));
-  const V ratio = 1 / tail_denominator(a);
+  const V ratio = tail_ratio(a);
   const V value = negated_mul_add(density * (a * ratio), V(kUnboost), relu(gate));
-  const V below = (density * negated_mul_add(a, V(1 / kSqrtTwoPi), ratio)) * kUnboost;
+  const V below = (density * negated_mul_add(a, V(2 / kSqrtTwoPi), ratio)) * kUnboost;
   return gate_gradients(upstream, up, value, select(gate < 0, below, 1 - below));
 }
 

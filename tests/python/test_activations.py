@@ -299,3 +299,5 @@ def test_gelu_where_its_roundings_add_up():
     x = np.linspace(-1.34, -1.30, 2**19, dtype=np.float32)  # every float32 there
     exact = F.gelu(torch.from_numpy(x).double()).numpy()
     assert np.all(np.abs(oarlock.gelu(x) - exact) <= 4 * np.spacing(np.float32(-exact)))
+    known = 0.0019526304775499355  # from mpmath
+    assert abs(oarlock.gelu(np.array([-3.237386146484583])) + known) <= 4 * np.spacing(known)

@@ -51,10 +51,11 @@ INLINE V tail_denominator(V a) {
 INLINE Terms gelu(V upstream, V x) {
   // Here exp(-a^2 / 2) 2^8 reaches exp_floor, and so is 0.
   const V a = at_most(fabs(x), IS_F64 ? K(37.8056) : K(13.67));
-  const V density = value_of(exp_parts_of_product(a * -0.5f, a, 8));
-  const V denominator = tail_denominator(a);
-  const V below = (density * mul_add(a, -K(0.3989422804014327), 1 / denominator)) * 0x1p-8f;
-  return unary(mul_add(density * (a / denominator), -0x1p-8f, positive_part(x)),
+  const ExpParts e = exp_parts_of_product(a * -0.5f, a, 8);
+  const V denominator = tail_denominator(a), factor = a / denominator;
+  const V below = (value_of(e) * mul_add(a, -K(0.3989422804014327), 1 / denominator)) * 0x1p-8f;
+  // Rounding 1 + excess by itself would take float64 past 4 ULP.
+  return unary(mul_add(e.power * mul_add(factor, e.excess, factor), -0x1p-8f, positive_part(x)),
                upstream * (x < 0 ? below : 1 - below));
 }
 
