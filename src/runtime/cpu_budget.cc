@@ -65,8 +65,9 @@ int64_t cache_bytes() {
     if (!(std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes)) {
       kibibytes = 32 << 10;
     }
-    // A large machine has several such caches.
-    return std::max(kibibytes << 10, int64_t{std::thread::hardware_concurrency()} << 21);
+    // A large machine has several such caches, and a small virtual one only a share of its host's.
+    const int64_t processors = std::max(std::thread::hardware_concurrency(), 1U);
+    return std::clamp(kibibytes << 10, processors << 21, processors << 24);
   }();
   return bytes;
 }
