@@ -8,16 +8,16 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 ROUNDS, QUICK_ROUNDS = 7, 3
-# What can be recorded alone: its suites, and its chart if it has one.
+# What can be recorded alone: its suites, and how its chart's name ends, if it has one.
 PARTS = {
-    "ops": (("forward", "small", "losses"), "performance.svg"),
-    "pointwise": (("activations", "each-loss"), "performance-pointwise.svg"),
-    "head": (("head",), "performance-head.svg"),
-    "graphs": (("graphs",), "performance-graphs.svg"),
+    "ops": (("forward", "small", "losses"), ".svg"),
+    "pointwise": (("activations", "each-loss"), "-pointwise.svg"),
+    "head": (("head",), "-head.svg"),
+    "graphs": (("graphs",), "-graphs.svg"),
     "opencl": (("opencl",), ""),
-    "paddle": (("paddle",), "performance-paddle.svg"),
-    "sharding": (("sharding",), "performance-sharding.svg"),
-    "sweep": ((), "performance-sweep.svg"),
+    "paddle": (("paddle",), "-paddle.svg"),
+    "sharding": (("sharding",), "-sharding.svg"),
+    "sweep": ((), "-sweep.svg"),
 }
 
 
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ours", action="store_true", help="time Oarlock alone, for tuning")
     parser.add_argument("--threads", type=int, help="for every library; by default, PyTorch's")
     parser.add_argument(
-        "--record", action="store_true", help="rewrite docs/performance.md, or the named groups"
+        "--record", action="store_true", help="rewrite the docs' results, or the named groups'"
     )
     arguments = parser.parse_args()
     partial = arguments.quick or arguments.ours or not set(arguments.filters) <= set(PARTS)
@@ -104,20 +104,22 @@ def main() -> int:
     if arguments.record:
         from bench import chart
 
-        for part, (suites, file) in PARTS.items():
+        page = report.page_for(machine.instruction_set(), DOCS)
+        for part, (suites, ending) in PARTS.items():
             if own := [(suite, rows) for suite, rows in tables if suite.name in suites]:
                 text = [setting, *(report.section(*table) for table in own)]
-                if file:
+                if ending:
+                    file = page.stem + ending
                     chart.draw(own, DOCS / file)
                     alt = "The fastest peer's time over Oarlock's, for each case"
                     text.insert(0, f"![{alt}]({file})")
-                report.rewrite(DOCS / "performance.md", part, "\n\n".join(text))
+                report.rewrite(page, part, "\n\n".join(text))
         if sweeps:
-            file = PARTS["sweep"][1]
+            file = page.stem + PARTS["sweep"][1]
             chart.draw_sweep(grids, DOCS / file)
             picture = f"![Eager PyTorch's time over Oarlock's, for each shape]({file})"
             text = [picture, setting, sweep.summary(grids)]
-            report.rewrite(DOCS / "performance.md", "sweep", "\n\n".join(text))
+            report.rewrite(page, "sweep", "\n\n".join(text))
     return 0
 
 

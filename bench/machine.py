@@ -31,13 +31,16 @@ def inductor_vectors() -> str:
     return str(isa)
 
 
+def instruction_set() -> str:
+    return next(device.providers[0] for device in _core.devices() if device.name == "cpu")
+
+
 def describe(with_peers: bool) -> list[str]:
-    isa = next(device.providers[0] for device in _core.devices() if device.name == "cpu")
     processor = _find(r"model name\s*: (.*)", "/proc/cpuinfo") or platform.machine()
     pages = _find(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled") or "none"
     lines = [
         f"{processor}, {torch.get_num_threads()} threads, transparent huge pages: {pages}",
-        f"Oarlock at commit {commit()} on {isa}, Python {platform.python_version()}",
+        f"Oarlock at commit {commit()} on {instruction_set()}, Python {platform.python_version()}",
     ]
     if with_peers:
         versions = ", ".join(f"{name} {version(package)}" for name, package in PACKAGES.items())

@@ -48,8 +48,17 @@ def begin(part: str, command: str = RECORD) -> str:
     return f"<!-- Written by {command} {part}, up to the next comment. -->"
 
 
+def page_for(instruction_set: str, docs: Path) -> Path:
+    """The targets were set on AVX2. Other instruction sets' results must not replace those."""
+    return docs / f"performance{'' if instruction_set == 'avx2' else f'-{instruction_set}'}.md"
+
+
 def rewrite(page: Path, part: str, recorded: str, command: str = RECORD) -> None:
-    before, rest = page.read_text().split(begin(part, command))
+    """A part that the page lacks goes at its end."""
+    text = page.read_text() if page.exists() else "# Performance\n"
+    if begin(part, command) not in text:
+        text += f"\n{begin(part, command)}\n{END}\n"
+    before, rest = text.split(begin(part, command))
     _, after = rest.split(END, 1)
     page.write_text(f"{before}{begin(part, command)}\n\n{recorded}\n\n{END}{after}")
 

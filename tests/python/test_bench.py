@@ -144,3 +144,13 @@ def test_recording_replaces_only_the_marked_part(tmp_path):
     assert f"{report.begin('head')}\n\nsecond run\n\n{report.END}" in text
     assert f"{report.begin('ops')}\n\nthird run\n\n{report.END}" in text
     assert text.startswith("# Performance") and "## Method" in text
+
+
+def test_each_instruction_set_is_recorded_on_its_own_page(tmp_path):
+    assert report.page_for("avx2", tmp_path) == tmp_path / "performance.md"
+    page = report.page_for("neon", tmp_path)
+    for part, text in [("ops", "first run"), ("head", "second run"), ("ops", "third run")]:
+        report.rewrite(page, part, text)
+    assert [file.name for file in tmp_path.iterdir()] == ["performance-neon.md"]
+    runs = [line for line in page.read_text().splitlines() if line.endswith(" run")]
+    assert runs == ["third run", "second run"]
