@@ -68,6 +68,8 @@ def _fill(root: Path, program: Path, arguments: Sequence[str]) -> None:
         "/bin/mount -t proc proc /proc",
         *(f"export {k}={shlex.quote(v)}" for k, v in os.environ.items() if k.startswith(PASSED_ON)),
         shlex.join(["export", f"LD_PRELOAD={logarithms}"]),
+        # Lazy binding saves registers in the compacted form, which Bochs can fail to restore.
+        "export LD_BIND_NOW=1",
         shlex.join([str(program), *arguments]),
         r"printf '\nguest status %d\n' $?",
         "read forever",  # Linux panics if its first process ends
