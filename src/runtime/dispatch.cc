@@ -46,6 +46,16 @@ bool plan(const Arguments& arguments, Loop& loop) {
   return plan_loop(arguments.primary(), arguments.axis, used, loop);
 }
 
+// Nothing to write, and no value to check. Kernels would still count the rows of [2^50, 0].
+bool has_no_effect(const Arguments& arguments) {
+  const OpDecl& op = arguments.op;
+  for (int i = 0; i < op.operand_count(); ++i) {
+    const bool matters = i >= op.input_count() || op.operand(i).domain != Domain::kAny;
+    if (matters && arguments.has(i) && arguments[i].size() > 0) return false;
+  }
+  return true;
+}
+
 // Returns the aligned start of the caller's workspace, of which some bytes are needed.
 std::byte* import_workspace(const Arguments& arguments, void* workspace, size_t bytes,
                             size_t needed) {
@@ -150,6 +160,7 @@ void Launch::run(const oar_executor* executor, void* stream, void* workspace, si
   std::byte* scratch =
       needed == 0 ? nullptr : import_workspace(arguments_, workspace, bytes, needed);
   if (kernel_->external != nullptr) device().report_fault();
+  if (has_no_effect(arguments_)) return;
   if (packing_bytes_ == 0) return run_kernel(arguments_, loop_, threads, stream, scratch);
 
   const Arguments packed = packed_arguments(arguments_, scratch);

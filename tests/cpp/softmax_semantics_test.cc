@@ -31,6 +31,16 @@ TEST_P(Semantics, EmptyAndZeroDimensional) {
       near(run_as_is("logsumexp", {{"x", Array(Dims{2, 0}, List())}})["y"], {-kInf, -kInf}));
 }
 
+// A kernel that visited each of these rows would never return.
+TEST_P(Semantics, AnyNumberOfEmptyRows) {
+  const Array x(Dims{int64_t{1} << 50, 0}, List());
+  for (const std::string op : {"softmax", "softmin", "log_softmax"}) {
+    EXPECT_TRUE(near(run_as_is(op, {{"x", x}})["y"], {}));
+    EXPECT_TRUE(near(run_as_is(op + "_grad", {{"upstream", x}, {"y", x}})["grad_x"], {}));
+  }
+  EXPECT_TRUE(near(run_as_is("softmax", {{"x", x}, {"mask", scalar(0)}})["y"], {}));
+}
+
 TEST_P(Semantics, RowsThatAreNotFinite) {
   Inputs x = {{"x", rows({{0, -kInf}, {-kInf, -kInf}, {0, kInf}, {kNan, 0}, {kInf, kNan}})}};
   const auto with_nan_rows = [](List first) {
