@@ -14,7 +14,7 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/cpu/head/engine.h"
-#include "runtime/thread_pool.h"
+#include "platform/thread_pool.h"
 
 namespace {
 

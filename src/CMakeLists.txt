@@ -28,8 +28,9 @@ add_library(oarlock_core OBJECT
   ops/pointwise_losses.cc
   ops/shards.cc
   ops/softmax.cc
-  runtime/companions.cc
-  runtime/cpu_budget.cc
+  platform/cpu_budget.cc
+  platform/libraries.cc
+  platform/thread_pool.cc
   runtime/device.cc
   runtime/dispatch.cc
   runtime/driver.cc
@@ -39,8 +40,7 @@ add_library(oarlock_core OBJECT
   runtime/plugin_call.cc
   runtime/plugin_loader.cc
   runtime/plugin_tables.cc
-  runtime/registry.cc
-  runtime/thread_pool.cc)
+  runtime/registry.cc)
 target_include_directories(oarlock_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(oarlock_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Formulas say where they fuse a multiply and an add. Left to the compiler, a loop's body and its

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <unordered_map>
 
-#include "runtime/thread_pool.h"
+#include "platform/thread_pool.h"
 
 namespace nb = nanobind;
 

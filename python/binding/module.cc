@@ -14,9 +14,9 @@
 #include "binding/graph.h"
 #include "binding/product.h"
 #include "conformance/conformance.h"
+#include "platform/thread_pool.h"
 #include "runtime/driver.h"
 #include "runtime/plugin_loader.h"
-#include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
 

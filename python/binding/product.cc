@@ -7,8 +7,8 @@
 #include "binding/memory.h"
 #include "binding/view.h"
 #include "layout/overlap.h"
+#include "platform/thread_pool.h"
 #include "runtime/dispatch.h"
-#include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
 

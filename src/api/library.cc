@@ -3,7 +3,7 @@
 
 #include "api/status.h"
 #include "base/error.h"
-#include "runtime/thread_pool.h"
+#include "platform/thread_pool.h"
 
 const char* oar_version() { return OAR_VERSION_TEXT; }
 

@@ -1,24 +1,24 @@
 # Not part of liboarlock. Whoever links this also links oarlock_core, whose objects it calls.
 add_library(oarlock_conformance STATIC
-  activation_bounds.cc
-  bounds.cc
-  buffer.cc
-  cases.cc
-  class_loss_bounds.cc
+  bounds/activation_bounds.cc
+  bounds/bounds.cc
+  bounds/class_loss_bounds.cc
+  bounds/cross_entropy_bounds.cc
+  bounds/head_bounds.cc
+  bounds/loss_bounds.cc
+  bounds/pointwise_bounds.cc
+  bounds/shard_bounds.cc
+  bounds/softmax_bounds.cc
   conformance.cc
-  cross_entropy_bounds.cc
-  draw.cc
-  head_bounds.cc
-  head_values.cc
-  loss_bounds.cc
-  loss_values.cc
-  pointwise_bounds.cc
-  problem.cc
-  shard_bounds.cc
-  shard_values.cc
-  softmax_bounds.cc
-  staging.cc
-  trial.cc
-  values.cc)
+  inputs/cases.cc
+  inputs/draw.cc
+  inputs/head_values.cc
+  inputs/loss_values.cc
+  inputs/shard_values.cc
+  inputs/values.cc
+  runner/buffer.cc
+  runner/problem.cc
+  runner/staging.cc
+  runner/trial.cc)
 target_include_directories(oarlock_conformance PUBLIC
   $<TARGET_PROPERTY:oarlock_core,INTERFACE_INCLUDE_DIRECTORIES>)

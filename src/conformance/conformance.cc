@@ -1,6 +1,6 @@
 #include "conformance/conformance.h"
 
-#include "conformance/trial.h"
+#include "conformance/runner/trial.h"
 
 namespace oar::conformance {
 

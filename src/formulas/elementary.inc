@@ -2,8 +2,8 @@
 //
 // The fragments in this folder have no include guard and include nothing: a back end includes them
 // once for each of its vector types V. It supplies OAR_FORMULA, arithmetic, comparisons,
-// kFusesMulAdd, and the primitives listed in backends/cpu/vec-inl.h. Formulas never branch on data.
-// They keep their accuracy where mul_add rounds twice. tools/fit_formulas.py makes the
+// kFusesMulAdd, and the primitives listed in backends/cpu/simd/vec-inl.h. Formulas never branch on
+// data. They keep their accuracy where mul_add rounds twice. tools/fit_formulas.py makes the
 // coefficients.
 
 template <class V>

@@ -10,8 +10,8 @@
 #include "layout/copy.h"
 #include "openvino/interface.h"
 #include "ops/domain.h"
-#include "runtime/companions.h"
-#include "runtime/thread_pool.h"
+#include "platform/libraries.h"
+#include "platform/thread_pool.h"
 
 namespace oar::graph {
 namespace {

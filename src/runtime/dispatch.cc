@@ -3,10 +3,10 @@
 #include "base/error.h"
 #include "layout/overlap.h"
 #include "ops/domain.h"
+#include "platform/thread_pool.h"
 #include "runtime/driver.h"
 #include "runtime/packing.h"
 #include "runtime/plugin_call.h"
-#include "runtime/thread_pool.h"
 
 namespace oar {
 namespace {

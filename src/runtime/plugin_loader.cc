@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "runtime/companions.h"
+#include "platform/libraries.h"
 #include "runtime/driver.h"
 #include "runtime/plugin_tables.h"
 

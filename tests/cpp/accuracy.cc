@@ -15,7 +15,7 @@
 
 #include "api/builtin.h"
 #include "base/error.h"
-#include "conformance/bounds.h"
+#include "conformance/bounds/bounds.h"
 #include "runtime/dispatch.h"
 
 namespace oar::conformance {

@@ -4,7 +4,7 @@
 
 #include "backends/reference/backend.h"
 #include "base/error.h"
-#include "conformance/trial.h"
+#include "conformance/runner/trial.h"
 #include "support.h"
 
 namespace oar::test {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "conformance/random.h"
+#include "conformance/inputs/random.h"
 #include "support.h"
 
 namespace oar::test {

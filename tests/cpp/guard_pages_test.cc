@@ -10,7 +10,7 @@
 
 #include "api/graph.h"
 #include "layout/overlap.h"
-#include "runtime/cpu_budget.h"
+#include "platform/cpu_budget.h"
 #include "runtime/dispatch.h"
 #include "support.h"
 

@@ -1,7 +1,7 @@
 // The head across the edges of its chunks and slabs at once, and on parameters at odd addresses.
 #include <cstring>
 
-#include "conformance/trial.h"
+#include "conformance/runner/trial.h"
 #include "support.h"
 
 namespace oar::test {

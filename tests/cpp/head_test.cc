@@ -2,9 +2,9 @@
 #include <oarlock/oarlock.hpp>
 
 #include "base/error.h"
-#include "conformance/random.h"
+#include "conformance/inputs/random.h"
+#include "platform/thread_pool.h"
 #include "runtime/dispatch.h"
-#include "runtime/thread_pool.h"
 #include "support.h"
 
 namespace oar::test {

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "conformance/random.h"
+#include "conformance/inputs/random.h"
 #include "layout/loop.h"
 #include "layout/overlap.h"
 #include "support.h"

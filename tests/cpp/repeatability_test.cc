@@ -2,7 +2,7 @@
 #include <cfenv>
 #include <thread>
 
-#include "runtime/thread_pool.h"
+#include "platform/thread_pool.h"
 #include "support.h"
 
 #ifdef __SSE2__

@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "base/error.h"
-#include "conformance/bounds.h"
+#include "conformance/bounds/bounds.h"
 
 namespace oar::test {
 namespace {

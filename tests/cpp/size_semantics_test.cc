@@ -1,7 +1,7 @@
 // Known answers where the size or the layout is the point.
 #include <sys/mman.h>
 
-#include "conformance/trial.h"
+#include "conformance/runner/trial.h"
 #include "semantics.h"
 
 namespace oar::test {

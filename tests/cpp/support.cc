@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "conformance/staging.h"
+#include "conformance/runner/staging.h"
 
 namespace oar::test {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "api/builtin.h"
-#include "conformance/draw.h"
+#include "conformance/inputs/draw.h"
 
 namespace oar::test {
 

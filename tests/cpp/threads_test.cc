@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/error.h"
-#include "runtime/cpu_budget.h"
-#include "runtime/thread_pool.h"
+#include "platform/cpu_budget.h"
+#include "platform/thread_pool.h"
 #include "support.h"
 
 namespace oar::test {

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "backends/cuda/platform.cuh"
+#include "backends/cuda/runtime/platform.cuh"
 
 namespace oar::cuda {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "api/builtin.h"
 #include "base/error.h"
-#include "conformance/bounds.h"
-#include "conformance/draw.h"
-#include "conformance/trial.h"
+#include "conformance/bounds/bounds.h"
+#include "conformance/inputs/draw.h"
+#include "conformance/runner/trial.h"
 #include "emulator/product_counts.h"
 #include "runtime/dispatch.h"
 

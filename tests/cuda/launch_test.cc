@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "conformance/trial.h"
+#include "conformance/runner/trial.h"
 #include "emulator/grid.h"
 #include "support.h"
 

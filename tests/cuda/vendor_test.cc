@@ -6,7 +6,7 @@
 #include <array>
 #include <type_traits>
 
-#include "backends/cuda/runtime.h"
+#include "backends/cuda/runtime/runtime.h"
 #include "backends/cuda/vendor/cublas.h"
 #include "backends/cuda/vendor/cudnn.h"
 #if __has_include(<cudnn.h>)

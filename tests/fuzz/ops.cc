@@ -7,7 +7,7 @@
 #include "api/builtin.h"
 #include "api/status.h"
 #include "base/error.h"
-#include "conformance/draw.h"
+#include "conformance/inputs/draw.h"
 #include "fuzz.h"
 #include "runtime/dispatch.h"
 #include "view.h"

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "conformance/random.h"
+#include "conformance/inputs/random.h"
 #include "fuzz.h"
 
 namespace oar::fuzz {

@@ -4,8 +4,8 @@
 #include "../plugin/errors.h"
 #include "api/builtin.h"
 #include "conformance/conformance.h"
-#include "conformance/draw.h"
-#include "conformance/trial.h"
+#include "conformance/inputs/draw.h"
+#include "conformance/runner/trial.h"
 
 namespace oar::test {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "api/builtin.h"
 #include "api/status.h"
-#include "conformance/draw.h"
+#include "conformance/inputs/draw.h"
 #include "heap.h"
 #include "process.h"
 #include "runtime/dispatch.h"

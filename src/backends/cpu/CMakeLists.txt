@@ -20,10 +20,7 @@ if(NOT hwy_FOUND)
 endif()
 
 set(sources
-  activations.cc
   backend.cc
-  class_losses.cc
-  cross_entropy.cc
   glue.cc
   head/algorithm.cc
   head/kernels.cc
@@ -31,13 +28,16 @@ set(sources
   head/sampler.cc
   head/scratch.cc
   head/sparse.cc
-  map.cc
-  pointwise_losses.cc
-  shard_merge.cc
-  shards.cc
-  softmax.cc
-  tasks.cc
-  transfer.cc)
+  map/map.cc
+  ops/activations.cc
+  ops/class_losses.cc
+  ops/cross_entropy.cc
+  ops/pointwise_losses.cc
+  ops/shards.cc
+  ops/softmax.cc
+  rows/shard_merge.cc
+  simd/transfer.cc
+  tasks.cc)
 target_sources(oarlock_core PRIVATE ${sources})
 # On x86, GCC interleaves independent vectors only when asked. It makes exp and log 10 to 20% faster.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

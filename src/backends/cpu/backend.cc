@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "backends/cpu/targets.h"
+#include "backends/cpu/simd/targets.h"
 #include "base/error.h"
 
 #if HWY_ARCH_X86_64

@@ -1,6 +1,6 @@
 // The back end's tables.
-#include "backends/cuda/families.h"
-#include "backends/cuda/memory.h"
+#include "backends/cuda/ops/families.h"
+#include "backends/cuda/runtime/memory.h"
 #include "backends/cuda/vendor/cudnn_softmax.h"
 
 namespace oar::cuda {

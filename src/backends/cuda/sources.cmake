@@ -1,12 +1,5 @@
 # What both the real back end and the emulated one, in tests/cuda, are made of.
 set(OARLOCK_CUDA_SOURCES
-  activations.cu
-  call.cc
-  class_losses.cu
-  copy.cu
-  cross_entropy.cu
-  elementwise_losses.cu
-  fault.cu
   head/differentiate.cu
   head/head.cc
   head/measure.cu
@@ -16,15 +9,22 @@ set(OARLOCK_CUDA_SOURCES
   head/score.cu
   head/scratch.cc
   head/totals.cu
-  map.cu
-  memory.cc
+  map/map.cu
+  ops/activations.cu
+  ops/class_losses.cu
+  ops/cross_entropy.cu
+  ops/elementwise_losses.cu
+  ops/prelu_grad.cu
+  ops/shards.cu
+  ops/softmax.cu
   plugin.cc
-  prelu_grad.cu
-  row_loss.cu
-  runtime.cc
-  shards.cu
-  softmax.cu
-  sum.cu
-  tiling.cu
+  primitives/sum.cu
+  rows/row_loss.cu
+  rows/tiling.cu
+  runtime/call.cc
+  runtime/copy.cu
+  runtime/fault.cu
+  runtime/memory.cc
+  runtime/runtime.cc
   vendor/cudnn_softmax.cc)
 list(TRANSFORM OARLOCK_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

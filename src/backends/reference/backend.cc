@@ -1,8 +1,8 @@
 #include "backends/reference/backend.h"
 
 #include "backends/reference/families.h"
-#include "base/default_float_mode.h"
 #include "ops/domain.h"
+#include "platform/default_float_mode.h"
 
 namespace oar::reference {
 namespace {

@@ -1,6 +1,6 @@
 #include "vendor.h"
 
-#include "backends/cuda/element.cuh"
+#include "backends/cuda/primitives/element.cuh"
 #include "backends/cuda/vendor/library.h"
 
 namespace emulator {

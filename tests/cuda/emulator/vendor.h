@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/runtime.h"
-#include "backends/cuda/view.h"
+#include "backends/cuda/runtime/runtime.h"
+#include "backends/cuda/runtime/view.h"
 
 namespace emulator {
 

@@ -4,9 +4,9 @@
 #include <array>
 #include <span>
 
-#include "backends/cpu/head/matrix_view.h"
 #include "backends/cpu/head/token.h"
-#include "backends/cpu/targets.h"
+#include "backends/cpu/matmul/matrix_view.h"
+#include "backends/cpu/simd/targets.h"
 
 namespace oar::cpu::head {
 

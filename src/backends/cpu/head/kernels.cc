@@ -1,6 +1,6 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/head/kernels.cc"
-#include "backends/cpu/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "backends/cpu/head/matrix_view.h"
+#include "backends/cpu/matmul/matrix_view.h"
 #include "ops/arguments.h"
 
 namespace oar::cpu::head {

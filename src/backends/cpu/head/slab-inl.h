@@ -7,8 +7,8 @@
 #define OAR_CPU_HEAD_SLAB_INL_H_
 #endif
 
-#include "backends/cpu/head/product-inl.h"
-#include "backends/cpu/sweep-inl.h"
+#include "backends/cpu/matmul/product-inl.h"
+#include "backends/cpu/rows/sweep-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {

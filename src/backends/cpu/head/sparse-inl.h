@@ -7,7 +7,7 @@
 #endif
 
 #include "backends/cpu/head/engine.h"
-#include "backends/cpu/vec-inl.h"
+#include "backends/cpu/simd/vec-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {

@@ -1,14 +1,14 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/head/sparse.cc"
-#include "backends/cpu/targets.h"
+#include "backends/cpu/simd/targets.h"
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
 #include <bit>
 
-#include "backends/cpu/head/product-inl.h"
 #include "backends/cpu/head/sparse-inl.h"
+#include "backends/cpu/matmul/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {

@@ -1,7 +1,7 @@
 // The head's one algorithm. The host never learns which tokens are ignored, so they keep their
 // place in every product, as zeros.
-#include "backends/cuda/families.h"
 #include "backends/cuda/head/steps.h"
+#include "backends/cuda/ops/families.h"
 
 namespace oar::cuda {
 namespace head {

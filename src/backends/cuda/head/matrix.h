@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/view.h"
+#include "backends/cuda/runtime/view.h"
 
 namespace oar::cuda::head {
 

@@ -1,8 +1,8 @@
 // A call of any of the head's ops, or of its _grad op, in one form. docs/ops.md defines the terms.
 #pragma once
 
-#include "backends/cuda/call.h"
 #include "backends/cuda/head/matrix.h"
+#include "backends/cuda/runtime/call.h"
 
 namespace oar::cuda::head {
 

@@ -3,8 +3,8 @@
 
 #include <mutex>
 
-#include "backends/cuda/call.h"
 #include "backends/cuda/head/matrix.h"
+#include "backends/cuda/runtime/call.h"
 #include "backends/cuda/vendor/cublas.h"
 
 namespace oar::cuda::head {

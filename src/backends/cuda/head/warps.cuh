@@ -1,9 +1,9 @@
 // What the head's kernels share. In most of them a warp works alone, with no barrier.
 #pragma once
 
-#include "backends/cuda/element.cuh"
 #include "backends/cuda/head/steps.h"
-#include "backends/cuda/reduce.cuh"
+#include "backends/cuda/primitives/element.cuh"
+#include "backends/cuda/primitives/reduce.cuh"
 
 namespace oar::cuda::head {
 

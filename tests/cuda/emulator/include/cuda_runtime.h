@@ -138,7 +138,7 @@ extern dim3 gridDim;
 
 namespace emulator {
 
-// The twins of those in backends/cuda/platform.cuh.
+// The twins of those in backends/cuda/runtime/platform.cuh.
 char* shared_memory();
 void require_aligned(const void* address, int bytes);
 template <class T>

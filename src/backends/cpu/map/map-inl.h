@@ -1,0 +1,168 @@
+// Runs a pointwise formula over a loop: widen, apply, narrow, a chunk at a time. A formula adds
+// only its innermost loop to the binary; the driver, in map.cc, is shared.
+#if defined(OAR_CPU_MAP_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_MAP_INL_H_
+#undef OAR_CPU_MAP_INL_H_
+#else
+#define OAR_CPU_MAP_INL_H_
+#endif
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "backends/cpu/float_mode.h"
+#include "backends/cpu/simd/vec-inl.h"
+#include "runtime/backend.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+inline constexpr int kMaxFormulaInputs = 8;
+// From here on, a kernel may add operands of its own to a copy of the loop.
+inline constexpr int kFirstAddedOperand = kMaxOperands - 2;
+
+// Where a formula's argument comes from: an operand, or `constant` if there is none.
+struct Source {
+  int operand;
+  double constant = 1;
+};
+
+inline Source constant(double value) { return {-1, value}; }
+
+template <class T>
+struct Stream {
+  const T* data;
+  ptrdiff_t step;  // to the next vector: 0 for a constant
+};
+
+inline constexpr int kStencilVectors = 4;
+template <class T>
+inline constexpr int kStencilStep = kStencilVectors* Vec<T>::kLanes;
+
+// `count` is a multiple of kStencilStep. `second` is for a formula that gives a Pair.
+template <class T>
+using Stencil = void (*)(const Stream<T>* inputs, T* output, T* second, int count);
+
+struct Formula {
+  Stencil<float> for_float;
+  Stencil<double> for_double;
+
+  template <class T>
+  Stencil<T> for_type() const {
+    if constexpr (sizeof(T) == 8) {
+      return for_double;
+    } else {
+      return for_float;
+    }
+  }
+};
+
+// How many vectors the compiler gets to interleave. Each costs build time, which the oldest
+// processors' kernels do not repay.
+inline constexpr int kInterleaved = kFusesMulAdd ? kStencilVectors : 1;
+
+template <auto kFormula, bool kPrefetches, bool kBypassesCache = false, class T, size_t... kInput>
+HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
+                      std::index_sequence<kInput...> /*inputs*/) {
+  std::array<Stream<T>, sizeof...(kInput)> streams = {inputs[kInput]...};
+  const auto next = [&]() OAR_LAMBDA {
+    const auto value = kFormula(Vec<T>::load(streams[kInput].data)...);
+    ((streams[kInput].data += streams[kInput].step), ...);
+    return value;
+  };
+  using Result = decltype(next());
+  constexpr bool kIsPair = !std::is_same_v<Result, Vec<T>>;
+  constexpr int kLanes = Vec<T>::kLanes;
+  constexpr int kVectors = kIsPair ? (kInterleaved + 1) / 2 : kInterleaved;
+  for (ptrdiff_t at = 0; at != count; at += kVectors * kLanes) {
+    // The processor's own prefetcher starts anew at each page, and falls behind a heavy formula.
+    constexpr uintptr_t kAhead = 3072;
+    constexpr size_t kTensorInputs = 3;  // later ones are mostly constants
+    for (uintptr_t ahead = kAhead; kPrefetches && ahead < kAhead + sizeof(Vec<T>) * kVectors;
+         ahead += kCacheLine) {
+      for (size_t i = 0; i < std::min(streams.size(), kTensorInputs); ++i)
+        prefetch(reinterpret_cast<uintptr_t>(streams[i].data) + ahead);
+      prefetch(reinterpret_cast<uintptr_t>(output + at) + ahead);
+      if constexpr (kIsPair) prefetch(reinterpret_cast<uintptr_t>(second + at) + ahead);
+    }
+    // No store comes between them, so the compiler may interleave their long dependency chains.
+    std::array<Result, kVectors> values;
+#pragma GCC unroll 4
+    for (Result& value : values) value = next();
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      if constexpr (kIsPair) {
+        values[i].first.store(output + at + i * kLanes);
+        values[i].second.store(second + at + i * kLanes);
+      } else if constexpr (kBypassesCache) {
+        hn::Stream(values[i].raw, typename Vec<T>::Tag(), output + at + i * kLanes);
+      } else {
+        values[i].store(output + at + i * kLanes);
+      }
+    }
+  }
+}
+
+template <class Result, class... Inputs>
+std::index_sequence_for<Inputs...> inputs_of(Result (*formula)(Inputs...));
+
+template <auto kFormula, bool kPrefetches, class T>
+void stencil(const Stream<T>* inputs, T* output, T* second, int count) {
+  apply<kFormula, kPrefetches>(inputs, output, second, count, decltype(inputs_of(kFormula))());
+}
+
+template <auto kForFloat, auto kForDouble, bool kPrefetches = true>
+inline constexpr Formula kCompiled = {stencil<kForFloat, kPrefetches, float>,
+                                      stencil<kForDouble, kPrefetches, double>};
+
+#undef OAR_COMPILED
+#define OAR_COMPILED(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>>
+
+// A formula, and the operand that its values go to. An absent output is not computed.
+struct Pass {
+  static constexpr int kSum = -1;
+  static constexpr int kNone = -2;
+
+  const Formula* formula;
+  int output;  // or kSum
+  // Optional: a cheaper formula with the same bits, for chunks whose second argument is all 0
+  // and 1.
+  const Formula* for_hard_labels = nullptr;
+  int second_output = kNone;  // or kSum, for a formula that gives a Pair
+  // Optional: the same with stores that bypass the cache, and so need not read the output first.
+  const Formula* for_large_outputs = nullptr;
+};
+
+// Runs the passes in order on each chunk. Returns the sum that one of them asks for, or nothing if
+// a source is outside its domain.
+std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
+                              std::initializer_list<Pass> passes);
+
+// For a pass whose second output is summed over the dimensions along which it is broadcast. It
+// needs a workspace, and checks no domain.
+void run_summing_map(const KernelCall& call, std::span<const Source> sources, const Pass& pass);
+size_t summing_map_bytes(const Arguments& arguments, int summed);
+
+// The op's inputs in order, with 1 for those that are absent.
+struct Sources {
+  std::array<Source, kMaxFormulaInputs> items = {};
+  size_t count = 0;
+
+  explicit Sources(const Arguments& arguments, std::optional<Source> before = {}) {
+    if (before) push_back(*before);
+    for (int i = 0; i < arguments.op.input_count(); ++i) push_back({i});
+  }
+  void push_back(Source source) { items[count++] = source; }
+  std::span<const Source> all() const { return {items.data(), count}; }
+};
+
+inline void add_map(std::vector<Kernel>& kernels, std::string_view op, KernelFunction run) {
+  for (const DType dtype : kFloatTypes) kernels.push_back({op, dtype, LoopShape::kMap, run});
+}
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

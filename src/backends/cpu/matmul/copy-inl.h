@@ -1,0 +1,90 @@
+// Moves the head's matrices, strips included, through the transfers of transfer-inl.h.
+#if defined(OAR_CPU_MATMUL_COPY_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_MATMUL_COPY_INL_H_
+#undef OAR_CPU_MATMUL_COPY_INL_H_
+#else
+#define OAR_CPU_MATMUL_COPY_INL_H_
+#endif
+
+#include <cstring>
+
+#include "backends/cpu/matmul/matrix_view.h"
+#include "backends/cpu/simd/transfer-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+using head::MatrixView;
+
+// Covers a matrix of at most kMaxTransfer columns with move(grid, lines, length, row, column).
+template <class Move>
+HWY_INLINE void for_each_transfer(const MatrixView& matrix, Move move) {
+  const int64_t width = matrix.strip != 0 ? matrix.strip : matrix.columns;
+  for (int64_t column = 0; column < matrix.columns; column += width) {
+    const auto length = static_cast<int>(std::min(width, matrix.columns - column));
+    const int64_t height = kMaxTransfer / length;
+    for (int64_t row = 0; row < matrix.rows; row += height) {
+      move(Grid{matrix.at(row, column), matrix.dtype, matrix.row_stride, matrix.column_stride},
+           static_cast<int>(std::min(height, matrix.rows - row)), length, row, column);
+    }
+  }
+}
+
+// For a grid at an address that its type does not allow.
+template <class T>
+HWY_NOINLINE void read_unaligned(const Grid& from, int lines, int length, T* to,
+                                 int64_t to_stride) {
+  Buffer<std::byte, kMaxTransfer * sizeof(double)> staged;
+  const int64_t size = size_of(from.dtype);
+  // The copy keeps the grid's order, so as to move long runs.
+  const bool by_column = from.stride != 1 && from.line_stride == 1;
+  const int64_t runs = by_column ? length : lines;
+  const int64_t run = by_column ? lines : length;
+  const int64_t run_stride = by_column ? from.stride : from.line_stride;
+  const int64_t together = by_column || from.stride == 1 ? run : 1;
+  for (int64_t i = 0; i < runs; ++i) {
+    for (int64_t j = 0; j < run; j += together) {
+      std::memcpy(staged.data() + (i * run + j) * size,
+                  from.data + (i * run_stride + j * from.stride) * size, together * size);
+    }
+  }
+  read_grid({staged.data(), from.dtype, by_column ? 1 : run, by_column ? run : 1}, lines, length,
+            to, to_stride);
+}
+
+template <class T>
+void read_matrix(const MatrixView& from, T* to, int64_t to_stride) {
+  const bool aligned = (reinterpret_cast<uintptr_t>(from.data) & (size_of(from.dtype) - 1)) == 0;
+  const auto read = aligned ? read_grid<T> : read_unaligned<T>;
+  for_each_transfer(
+      from, [&](const Grid& grid, int lines, int length, int64_t row, int64_t column) OAR_LAMBDA {
+        read(grid, lines, length, to + row * to_stride + column, to_stride);
+      });
+}
+
+template <class T>
+void write_matrix(const T* from, int64_t from_stride, const MatrixView& to) {
+  for_each_transfer(
+      to, [&](const Grid& grid, int lines, int length, int64_t row, int64_t column) OAR_LAMBDA {
+        write_grid(from + row * from_stride + column, from_stride, lines, length, grid);
+      });
+}
+
+template <class T>
+void copy_matrix(const MatrixView& from, const MatrixView& to) {
+  constexpr int64_t kElements = 4096;  // a whole number of strips
+  Buffer<T, kElements> staged;
+  for (int64_t column = 0; column < to.columns; column += kElements) {
+    const int64_t width = std::min(kElements, to.columns - column);
+    for (int64_t row = 0; row < to.rows; row += kElements / width) {
+      const int64_t height = std::min(kElements / width, to.rows - row);
+      read_matrix(from.row_range(row, height).column_range(column, width), staged.data(), width);
+      write_matrix(staged.data(), width, to.row_range(row, height).column_range(column, width));
+    }
+  }
+}
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,62 @@
+// Prefetches in many small steps, from inside a product's innermost loop. A burst would stall it.
+//
+// Addresses are integers because they may run past the matrix, as no pointer may.
+#pragma once
+
+#include "backends/cpu/matmul/matrix_view.h"
+#include "base/dims.h"
+
+namespace oar::cpu::head {
+
+inline void prefetch(uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// For memory without gaps.
+class RunPrefetcher {
+ public:
+  RunPrefetcher() = default;
+  RunPrefetcher(const std::byte* start, int64_t step_bytes)
+      : address_(reinterpret_cast<uintptr_t>(start)), step_bytes_(step_bytes) {}
+
+  void step() {
+    prefetch(address_);
+    address_ += step_bytes_;
+  }
+
+ private:
+  uintptr_t address_ = 0;
+  int64_t step_bytes_ = 0;
+};
+
+// Covers a matrix in about `steps` steps, if its rows or its columns are dense. Else it idles.
+class RowsPrefetcher {
+ public:
+  RowsPrefetcher() = default;
+  RowsPrefetcher(MatrixView matrix, int64_t steps)
+      : row_(reinterpret_cast<uintptr_t>(matrix.data)) {
+    if (matrix.column_stride != 1) matrix = matrix.transposed();
+    if (matrix.column_stride != 1 || matrix.strip != 0 || steps == 0) return;
+    row_bytes_ = matrix.columns * size_of(matrix.dtype);
+    row_stride_ = matrix.row_stride * size_of(matrix.dtype);
+    step_bytes_ = ceil_div(matrix.rows * row_bytes_, steps);
+  }
+
+  void step() {
+    prefetch(row_ + offset_);
+    offset_ += step_bytes_;
+    if (offset_ < row_bytes_) return;
+    offset_ = 0;
+    row_ += row_stride_;
+  }
+
+ private:
+  uintptr_t row_ = 0;
+  int64_t offset_ = 0;
+  int64_t row_bytes_ = 1;
+  int64_t row_stride_ = 0;
+  int64_t step_bytes_ = 0;
+};
+
+}  // namespace oar::cpu::head

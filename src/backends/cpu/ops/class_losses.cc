@@ -1,0 +1,308 @@
+// The losses of rows along a class axis, other than cross-entropy. Each serves its _grad op too.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/ops/class_losses.cc"
+#include "backends/cpu/simd/targets.h"
+
+// Compiles the rest of this file once for each target.
+#include <hwy/foreach_target.h>
+#include <oarlock/losses.h>
+
+#include <cmath>
+
+#include "backends/cpu/rows/labelled-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+#include "formulas/losses/loss_catalogue.inc"
+
+namespace {
+
+// A call's operands, and what it does with each row's loss and upstream gradient.
+class RowLoss {
+ public:
+  explicit RowLoss(const KernelCall& kernel_call)
+      : call(kernel_call),
+        x(call.arguments.op.primary),
+        target{x + 1, x + 2},
+        is_forward(x == 0),
+        grad_x(call.arguments.op.input_count() + (is_forward ? 1 : 0)),
+        divisor(is_mean() ? static_cast<double>(call.loop->count) : 1) {}
+
+  bool is_mean() const { return call.arguments.reduction() == OAR_REDUCTION_MEAN; }
+
+  // The gradient of each row's loss, times `scale`.
+  template <class T>
+  void read_upstream(int64_t first, int rows, double scale, PerRow<T>& to) const {
+    scale *= gradient_factor(divisor);
+    if (is_forward) return to.fill(rows, scale);
+    if (is_reduced()) return to.fill(rows, scalar_of(call.arguments[0]) * scale);
+    read_points(View(*call.loop, 0), first, rows, to.padded_for(rows));
+    to.set(
+        rows, [scale](Vec<T> upstream) OAR_LAMBDA { return upstream * scale; }, to);
+  }
+
+  // Returns the rows' part of the sum.
+  template <class T>
+  double write_losses(int64_t first, int rows, const PerRow<T>& losses) const {
+    if (!is_forward) return 0;
+    if (is_reduced()) return sum_of(losses.data(), rows);
+    write_points(losses.data(), first, rows, View(*call.loop, grad_x - 1));
+    return 0;
+  }
+
+  oar_status finish(double sum) const {
+    if (is_forward && is_reduced()) {
+      const Tensor& loss = call.arguments[grad_x - 1];
+      store_element(loss.data, loss.dtype, sum / divisor);
+    }
+    return OAR_OK;
+  }
+
+  const KernelCall& call;
+  int x;
+  TargetOperands target;
+  bool is_forward;
+  int grad_x;
+  double divisor;
+
+ private:
+  bool is_reduced() const { return call.arguments.reduction() != OAR_REDUCTION_NONE; }
+};
+
+// Sets each row to -weighted(weight, value), which is 0 and never -0 for a weight of 0.
+template <class T>
+void weigh_and_negate(int rows, const PerRow<T>& weights, PerRow<T>& values) {
+  values.set(
+      rows, [](Vec<T> weight, Vec<T> value) OAR_LAMBDA { return 0 - weighted(weight, value); },
+      weights, values);
+}
+
+template <class T>
+double nll_of_rows(const RowLoss& op, int64_t first, int rows) {
+  Labels<T> labels(op.call, op.target);
+  labels.read(first, rows);
+  PerRow<T> values;
+  if (op.call.arguments.has(op.grad_x)) {
+    op.read_upstream(first, rows, 1, values);
+    weigh_and_negate(rows, labels.weights(), values);
+    const LabelledRows<T> gradient(op.call, op.grad_x, first, rows);
+    gradient.zero();
+    gradient.write(labels, values);
+  }
+  if (!op.is_forward) return 0;
+  LabelledRows<T>(op.call, op.x, first, rows).read(labels, values);
+  weigh_and_negate(rows, labels.weights(), values);
+  return op.write_losses(first, rows, values);
+}
+
+template <class T>
+oar_status nll_loss(const KernelCall& call) {
+  const FloatMode mode(Subnormals::kKeep);
+  RowLoss op(call);
+  const std::optional<double> kept = kept_weight<T>(call, op.target);
+  if (!kept) return OAR_OUT_OF_RANGE;
+  if (op.is_mean()) {
+    const double given = call.arguments.options<oar_nll_loss_options>().divisor;
+    op.divisor = given != 0 ? given : *kept;
+    if (call.arguments.has(op.x + 3)) op.divisor = scalar_of(call.arguments[op.x + 3]);
+  }
+  // Long runs of zeros are the quickest to write, but must leave enough pieces for the threads.
+  constexpr int64_t kUnitElements = 32768;
+  const Loop& loop = *call.loop;
+  const int64_t step =
+      loop.shape == LoopShape::kColumns
+          ? kMaxTileRows
+          : std::clamp<int64_t>(kUnitElements / (loop.axis_size + 1), 1, kMaxTileRows);
+  const Work work = {ceil_div(loop.count, step), step * (1 + loop.axis_size / 8),
+                     Subnormals::kKeep};
+  return op.finish(sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
+    double sum = 0;
+    for (int64_t first = begin * step; first < end * step; first += step) {
+      sum += nll_of_rows<T>(op, first, static_cast<int>(std::min(step, loop.count - first)));
+    }
+    return sum;
+  }));
+}
+
+template <class T>
+class MultiMargin {
+ public:
+  using V = Vec<T>;
+
+  MultiMargin(const KernelCall& call, const RowLoss& op)
+      : op_(op),
+        options_(call.arguments.options<oar_multi_margin_loss_options>()),
+        labels_(call, op.target),
+        x_(call, op.x),
+        gradient_(call, op.grad_x) {
+    const auto count = static_cast<int>(std::min<int64_t>(call.loop->axis_size, kMaxTransfer));
+    for (int j = 0; j < count; ++j) classes_[j] = static_cast<T>(j);
+  }
+
+  double operator()(const Tile& tile) {
+    const int64_t first = tile.first_row();
+    const int rows = tile.rows();
+    const auto classes = static_cast<double>(tile.classes());
+    labels_.read(first, rows);
+    PerRow<T> own;
+    LabelledRows<T>(op_.call, op_.x, first, rows).read(labels_, own);
+    PerRow<T> factor;
+    op_.read_upstream(first, rows, static_cast<double>(options_.p) / classes, factor);
+    factor.set(
+        rows, [](V w, V f) OAR_LAMBDA { return weighted(w, f); }, labels_.weights(), factor);
+
+    RowSums<T, 2> sums(tile);  // of the terms, and of their slopes
+    for (const Panel panel : tile) sweep(panel, own, factor, sums);
+
+    PerRow<T> values = sums[1];
+    if (gradient_) {
+      weigh_and_negate(rows, factor, values);
+      LabelledRows<T>(op_.call, op_.grad_x, first, rows).write(labels_, values);
+    }
+    values.set(
+        rows, [classes](V w, V sum) OAR_LAMBDA { return weighted(w, sum / classes); },
+        labels_.weights(), sums[0]);
+    return op_.write_losses(first, rows, values);
+  }
+
+ private:
+  void sweep(const Panel& panel, const PerRow<T>& own, const PerRow<T>& factor,
+             RowSums<T, 2>& sums) {
+    PerRow<T> label;  // its place in the panel
+    label.padded_for(panel.rows);
+    for (int row = 0; row < panel.rows; ++row) {
+      label[row] = static_cast<T>(labels_.at(row) - panel.first_class);
+    }
+    const auto terms = [margin = V(options_.margin), p = static_cast<int>(options_.p)](
+                           V x, V x_of_label, V j, V y, V f, Ahead) OAR_LAMBDA {
+      const Pair<V> term = multi_margin_term(x, x_of_label, margin, p);
+      const V slope = zero_if(j == y, term.second);
+      return ValueAndTerms<T, 2>{{{zero_if(j == y, term.first), slope}}, weighted(f, slope)};
+    };
+    const PerClass<T> classes = {classes_.data()};
+    const Ahead ahead = x_.next_panel(panel);
+    if (!gradient_)
+      return fold(panel, sums, terms, x_.read(panel), own, classes, label, factor, ahead);
+    const Matrix<T> out = gradient_.open(panel);
+    map_and_fold(panel, out, sums, terms, x_.read(panel), own, classes, label, factor, ahead);
+    gradient_.commit(panel, out);
+  }
+
+  const RowLoss& op_;
+  oar_multi_margin_loss_options options_;
+  Labels<T> labels_;
+  Operand<T> x_;
+  Operand<T> gradient_;
+  Buffer<T, kMaxTransfer> classes_;  // 0, 1, 2, ...
+};
+
+template <class T>
+oar_status multi_margin_loss(const KernelCall& call) {
+  const FloatMode mode(Subnormals::kKeep);
+  const RowLoss op(call);
+  if (!kept_weight<T>(call, op.target)) return OAR_OUT_OF_RANGE;
+  return op.finish(sum_over_tiles<MultiMargin<T>>(call, op));
+}
+
+template <class T>
+class Multilabel {
+ public:
+  using V = Vec<T>;
+  using Form = Weighted<PlainLogisticLoss>;
+
+  Multilabel(const KernelCall& call, const RowLoss& op)
+      : op_(op),
+        x_(call, op.x),
+        target_(call, op.target.target),
+        weight_(call, op.target.weight),
+        grad_x_(call, op.grad_x),
+        grad_target_(call, op.grad_x + 1) {
+    const int64_t used = std::max<int64_t>(call.loop->axis_size, kMaxTileRows);
+    if (!weight_) std::fill_n(ones_.data(), std::min<int64_t>(used, kMaxTransfer), T{1});
+  }
+
+  double operator()(const Tile& tile) {
+    const auto classes = static_cast<double>(tile.classes());
+    PerRow<T> factor;
+    op_.read_upstream(tile.first_row(), tile.rows(), 1 / classes, factor);
+    RowSums<T> sums(tile);
+    for (const Panel panel : tile) sweep(panel, factor, sums);
+    if (!op_.is_forward) return 0;
+    PerRow<T> losses;
+    losses.set(
+        tile.rows(), [classes](V sum) OAR_LAMBDA { return sum / classes; }, sums[0]);
+    return op_.write_losses(tile.first_row(), tile.rows(), losses);
+  }
+
+ private:
+  void sweep(const Panel& panel, const PerRow<T>& factor, RowSums<T>& sums) {
+    const Matrix<T> x = x_.read(panel);
+    const Matrix<T> y = target_.read(panel);
+    const Matrix<T> w = weight_ ? weight_.read(panel) : Matrix<T>{ones_.data(), 0};
+    const auto both = [](V f, V logit, V label, V weight, auto... /*ahead*/) OAR_LAMBDA {
+      const LossTerms<V> terms = Form::apply(f, logit, label, weight);
+      return ValueAndTerms<T, 1>{{{terms.loss}}, terms.gradients[0]};
+    };
+    const Ahead next_x = x_.next_panel(panel);
+    const Ahead next_y = target_.next_panel(panel);
+    if (grad_x_) {
+      const Matrix<T> out = grad_x_.open(panel);
+      if (op_.is_forward) {
+        map_and_fold(panel, out, sums, both, factor, x, y, w, next_x, next_y);
+      } else {
+        map(panel, out, slope<0>(), factor, x, y, w);
+      }
+      grad_x_.commit(panel, out);
+    } else if (op_.is_forward) {
+      fold(panel, sums, both, factor, x, y, w, next_x, next_y);
+    }
+    if (!grad_target_) return;
+    const Matrix<T> out = grad_target_.open(panel);
+    map(panel, out, slope<1>(), factor, x, y, w);
+    grad_target_.commit(panel, out);
+  }
+
+  template <int kInput>
+  static auto slope() {
+    return [](V f, V logit, V label, V weight)
+               OAR_LAMBDA -> V { return Form::apply(f, logit, label, weight).gradients[kInput]; };
+  }
+
+  const RowLoss& op_;
+  Operand<T> x_;
+  Operand<T> target_;
+  Operand<T> weight_;
+  Operand<T> grad_x_;
+  Operand<T> grad_target_;
+  Buffer<T, kMaxTransfer> ones_;  // every line of an absent weight
+};
+
+template <class T>
+oar_status multilabel_soft_margin_loss(const KernelCall& call) {
+  const FloatMode mode(Subnormals::kKeep);
+  const RowLoss op(call);
+  return op.finish(sum_over_tiles<Multilabel<T>>(call, op));
+}
+
+void add_class_losses(std::vector<Kernel>& kernels) {
+  for (const char* op : {"nll_loss", "nll_loss_grad"}) {
+    add_rows(kernels, op, nll_loss<float>, nll_loss<double>);
+  }
+  for (const char* op : {"multi_margin_loss", "multi_margin_loss_grad"}) {
+    add_rows(kernels, op, multi_margin_loss<float>, multi_margin_loss<double>);
+  }
+  for (const char* op : {"multilabel_soft_margin_loss", "multilabel_soft_margin_loss_grad"}) {
+    add_rows(kernels, op, multilabel_soft_margin_loss<float>, multilabel_soft_margin_loss<double>);
+  }
+}
+
+}  // namespace
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oar::cpu {
+const KernelFamily kClassLosses = OAR_FOR_EACH_TARGET(add_class_losses);
+}
+#endif

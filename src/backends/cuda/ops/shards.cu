@@ -1,0 +1,305 @@
+// One shard's statistics, their merge, and the shard's gradient. docs/sharding.md defines the
+// terms.
+//
+// A team of threads takes each row straight from memory. The statistics read it twice, the second
+// time from the cache: an argmax and an entropy are not among what a Summary can merge.
+#include <oarlock/shards.h>
+
+#include "backends/cuda/ops/families.h"
+#include "backends/cuda/primitives/element.cuh"
+#include "backends/cuda/primitives/reduce.cuh"
+#include "ops/shard_operands.h"
+
+namespace oar::cuda {
+namespace {
+
+#define OAR_SCALAR OAR_DEVICE
+#include "formulas/rows/shard_stats.inc"
+
+using shards::Backward;
+using shards::Merge;
+using shards::Stats;
+
+constexpr int kThreads = 256;
+
+struct Shard {
+  Loop loop;
+  int team_size;
+  View logits;
+  View target;
+  View weights;
+  View stats;
+  Faults faults;
+  int target_operand;
+  oar_shard_options options;  // with total_classes filled in
+  double keep;                // 1 - smoothing
+  double spread;              // smoothing / all classes
+  double scale;
+  double cap;
+  double gain;  // scale / cap
+
+  View upstream = {};
+  View entropy_upstream = {};
+  View grad_logits = {};
+
+  Grid grid(int shared_bytes) const {
+    return {ceil_div(loop.count, kThreads / team_size), kThreads, shared_bytes};
+  }
+};
+
+// A thread's part in its team's row.
+template <class T>
+class ShardRow {
+ public:
+  using V = Real<T>;
+
+  OAR_DEVICE explicit ShardRow(const Shard& shard) : shard_(shard) {
+    const int thread = static_cast<int>(threadIdx.x);
+    const int64_t row =
+        int64_t{blockIdx.x} * (kThreads / shard.team_size) + thread / shard.team_size;
+    member = thread % shard.team_size;
+    exists = row < shard.loop.count;
+    classes = exists ? shard.loop.axis_size : 0;
+    position_ = shard.loop.locate(exists ? row : 0);
+    logits_ = offset(shard.logits);
+    target_ = offset(shard.target);
+    if (!exists || is_float(shard.target.dtype)) return;
+    const int64_t label = load_integer(shard.target.data, shard.target.dtype, target_);
+    ignored = label == shard.options.ignore_index;
+    faulty = !ignored && (label < 0 || label >= shard.options.total_classes);
+    if (!ignored && !faulty) own_label = label - shard.options.first_class;
+    if (faulty && member == 0) {
+      report_class(shard.faults, shard.target_operand, target_, label, shard.options.total_classes);
+    }
+  }
+
+  OAR_DEVICE int64_t offset(const View& view, int64_t j = 0) const {
+    return view.offset(position_) + j * view.axis_stride;
+  }
+  OAR_DEVICE V at(const View& view, int64_t j = 0) const {
+    return load_float<T>(view, offset(view, j));
+  }
+
+  OAR_DEVICE V raw(int64_t j) const {
+    return load_float<T>(shard_.logits, logits_ + j * shard_.logits.axis_stride);
+  }
+  OAR_DEVICE V transformed(V x) const {
+    if (shard_.cap == 0) return scaled_logit(x, V(shard_.scale));
+    return capped_logit(x, V(shard_.gain), V(shard_.cap));
+  }
+
+  OAR_DEVICE V share(int64_t j) const {
+    const bool soft = is_float(shard_.target.dtype);
+    if (ignored || (!soft && j != own_label && shard_.spread == 0)) return 0;
+    const V q = soft ? load_float<T>(shard_.target, target_ + j * shard_.target.axis_stride)
+                     : T(j == own_label ? 1 : 0);
+    const V weight =
+        shard_.weights ? load_float<T>(shard_.weights, j * shard_.weights.axis_stride) : T{1};
+    return weight * mul_add(q, V(shard_.keep), V(shard_.spread));
+  }
+
+  int member;
+  bool exists;
+  int64_t classes;
+  int64_t own_label = -1;  // it may lie outside the shard
+  bool ignored = false;
+  bool faulty = false;
+
+ private:
+  const Shard& shard_;
+  Position position_;
+  int64_t logits_;
+  int64_t target_;
+};
+
+struct Top {
+  double logit;
+  int64_t index;
+};
+
+struct FirstOfTheLargest {
+  OAR_DEVICE Top operator()(const Top& a, const Top& b) const {
+    return b.logit > a.logit || (b.logit == a.logit && b.index < a.index) ? b : a;
+  }
+};
+
+template <class T>
+struct Sums {
+  T others;  // of exp(z - max), but for the top class
+  T gaps;    // of exp(z - max) (max - z)
+  T share;
+  T gap;
+
+  template <class U>
+  OAR_DEVICE Sums operator+(const Sums<U>& b) const {
+    return {others + b.others, gaps + b.gaps, share + b.share, gap + b.gap};
+  }
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_constant__ Shard shard) {
+  using V = Real<T>;
+  const ShardRow<T> row(shard);
+  const Team team = {1, shard.team_size};
+  V max = -kInfinity;
+  int64_t argmax = -1;
+#pragma unroll 4
+  for (int64_t j = row.member; j < row.classes; j += team.size) {
+    const V z = row.transformed(row.raw(j));
+    if (z > max) {
+      max = z;
+      argmax = j;
+    }
+  }
+  const Top top = team.reduce(Top{max.raw, argmax}, FirstOfTheLargest{}, shared_memory());
+
+  // A row that is all masked then has gaps of +inf, not NaN.
+  const V origin = top.index < 0 ? 0 : top.logit;
+  // Short runs are summed in T and the rest in double, so the error does not grow with the row.
+  constexpr int kRun = 8;
+  Sums<double> sums = {};
+  for (int64_t j = row.member; j < row.classes;) {
+    Sums<T> run = {};
+    for (int i = 0; i < kRun && j < row.classes; ++i, j += team.size) {
+      const V gap = origin - row.transformed(row.raw(j));
+      const V e = exp_of_gap(-gap);
+      const V a = row.share(j);
+      run = run + Sums<T>{j == top.index ? 0 : e.raw, zero_if(e == 0, e * gap).raw, a.raw,
+                          zero_if(a == 0, a * gap).raw};
+    }
+    sums = sums + run;
+  }
+  sums = team.reduce(sums, Add{}, shared_memory());
+  if (!row.exists || row.member != 0) return;
+
+  ShardStats stats;
+  stats.max = row.faulty ? ShardStats::kUndefined : top.logit;
+  stats.log_sum = std::log1p(sums.others);
+  stats.share = sums.share;
+  stats.gap = sums.gap;
+  if (stats.settle()) stats.set_scores(sums.gaps, shard.options.first_class + top.index);
+  stats.for_each(shard.options.scores != 0, [&](int which, double value) {
+    store(shard.stats, row.offset(shard.stats, which), value);
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    differentiate_shard(const __grid_constant__ Shard shard) {
+  using V = Real<T>;
+  const ShardRow<T> row(shard);
+  if (!row.exists) return;
+  const V max = row.at(shard.stats, OAR_STAT_MAX);
+  const V log_sum = row.at(shard.stats, OAR_STAT_LOG_SUM);
+  const V total = row.at(shard.stats, OAR_STAT_SHARE);
+  const V z_slope = V(2 * shard.options.z_loss) * (max + log_sum);
+  const V upstream = row.faulty ? V(kNaN) : row.at(shard.upstream);
+  const V of_entropy = shard.entropy_upstream ? row.at(shard.entropy_upstream) : V(0);
+  const V entropy = shard.entropy_upstream ? row.at(shard.stats, OAR_STAT_ENTROPY) : V(0);
+  const V scale = shard.scale;
+  const auto gradient = [&](int64_t j) {
+    const V x = row.raw(j);
+    const V log_p = (row.transformed(x) - max) - log_sum;
+    const ExpParts<V> p = exp_parts(log_p);
+    V dz = upstream * probability_minus_share(p, row.share(j), total, z_slope);
+    // The entropy H has the slope -p (log p + H).
+    if (shard.entropy_upstream) dz = dz - of_entropy * weighted(value_of(p), log_p + entropy);
+    return dz * (shard.cap != 0 ? scale * cap_slope(x, V(shard.gain)) : scale);
+  };
+  const int64_t start = row.offset(shard.grad_logits);
+  for (int64_t j = row.member; j < row.classes; j += shard.team_size) {
+    store(shard.grad_logits, start + j * shard.grad_logits.axis_stride,
+          row.ignored ? T{0} : gradient(j).raw);
+  }
+}
+
+struct Gathered {
+  Loop loop;
+  View shards;
+  View target;
+  View stats;
+  View loss;
+  oar_merge_shard_stats_options options;
+};
+
+// A thread for each row.
+__global__ void __launch_bounds__(kThreads) merge_rows(const __grid_constant__ Gathered op) {
+  const int64_t row = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (row >= op.loop.count) return;
+  const Position position = op.loop.locate(row);
+  const bool scores = op.options.scores != 0;
+  const int64_t start = op.shards.offset(position);
+  const ShardStats merged = merge_shards(op.loop.axis_size, scores, [&](int64_t i) {
+    return load_float<double>(op.shards, start + i * op.shards.axis_stride);
+  });
+  merged.for_each(scores, [&](int which, double value) {
+    store(op.stats, op.stats.offset(position) + which * op.stats.axis_stride, value);
+  });
+  if (!op.loss) return;
+  const bool ignored =
+      op.target && load_integer(op.target.data, op.target.dtype, op.target.offset(position)) ==
+                       op.options.ignore_index;
+  store(op.loss, op.loss.offset(position), ignored ? 0.0 : merged.loss(op.options.z_loss));
+}
+
+template <class Operands>
+Shard describe(const Call& call) {
+  const Loop loop = call.loop();
+  oar_shard_options options = call.options<oar_shard_options>();
+  options.total_classes = greater(options.total_classes, options.first_class + loop.axis_size);
+  // Along an inner axis, a thread for each row coalesces the accesses, unless the rows are long.
+  const int64_t classes_each = call.raw.loop->shape == OAR_LOOP_ROWS ? 8 : 256;
+  int team_size = 1;
+  while (team_size < kThreads && team_size * classes_each < loop.axis_size) team_size *= 2;
+  return {.loop = loop,
+          .team_size = team_size,
+          .logits = call.view(Operands::kLogits),
+          .target = call.view(Operands::kTarget),
+          .weights = call.view(Operands::kWeight),
+          .stats = call.view(Operands::kStats),
+          .faults = call.faults(),
+          .target_operand = Operands::kTarget,
+          .options = options,
+          .keep = 1 - options.label_smoothing,
+          .spread = options.label_smoothing /
+                    static_cast<double>(greater<int64_t>(options.total_classes, 1)),
+          .scale = options.logit_scale,
+          .cap = options.softcap,
+          .gain = options.softcap == 0 ? 0 : options.logit_scale / options.softcap};
+}
+
+void shard_stats(Call& call) {
+  const Shard shard = describe<Stats>(call);
+  with_compute_type(call.dtype(), [&]<class T>(T) {
+    call.launch(measure_shard<T>, shard.grid(block_scratch_bytes<Sums<double>>(kThreads)), shard);
+  });
+}
+
+void merge_shard_stats(Call& call) {
+  const Gathered op = {call.loop(),
+                       call.view(Merge::kShards),
+                       call.view(Merge::kTarget),
+                       call.view(Merge::kStats),
+                       call.view(Merge::kLoss),
+                       call.options<oar_merge_shard_stats_options>()};
+  call.launch(merge_rows, {ceil_div(op.loop.count, kThreads), kThreads}, op);
+}
+
+void shard_backward(Call& call) {
+  Shard shard = describe<Backward>(call);
+  shard.upstream = call.view(Backward::kUpstream);
+  shard.entropy_upstream = call.view(Backward::kEntropyUpstream);
+  shard.grad_logits = call.view(Backward::kGradLogits);
+  with_compute_type(call.dtype(),
+                    [&]<class T>(T) { call.launch(differentiate_shard<T>, shard.grid(0), shard); });
+}
+
+}  // namespace
+
+void add_shards(Kernels& kernels) {
+  kernels.add_rows("shard_stats", shard_stats);
+  kernels.add_rows("merge_shard_stats", merge_shard_stats);
+  kernels.add_rows("shard_backward", shard_backward);
+}
+
+}  // namespace oar::cuda

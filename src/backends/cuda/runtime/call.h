@@ -1,0 +1,91 @@
+// One call of an op, and the table of ops that a provider offers.
+#pragma once
+
+#include <initializer_list>
+#include <list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/cuda/runtime/fault.h"
+#include "backends/cuda/runtime/runtime.h"
+#include "backends/cuda/runtime/view.h"
+
+namespace oar::cuda {
+
+// An op's function runs twice. In the rehearsal its launches do nothing and its reservations are
+// added up, so the workspace's size needs no code of its own. Tensors may have no address then.
+class Call {
+ public:
+  Call(const oar_plugin_call& call, bool rehearsal) : raw(call), rehearsal_(rehearsal) {}
+
+  const oar_plugin_call& raw;
+
+  bool is_rehearsal() const { return rehearsal_; }
+  bool is_forward() const { return raw.primary == 0; }  // a _grad op starts with its upstream
+  const Chip& chip() const { return cuda::chip(raw.device_id); }
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(raw.stream); }
+
+  template <class Options>
+  const Options& options() const {
+    return *static_cast<const Options*>(raw.options);
+  }
+
+  bool has(int operand) const {
+    return operand < raw.input_count + raw.output_count && raw.operands[operand] != nullptr;
+  }
+  const oar_tensor& tensor(int operand) const { return *raw.operands[operand]; }
+  DType dtype(int operand) const { return dtype_of(tensor(operand).dtype); }
+  DType dtype() const { return dtype(raw.primary); }
+
+  Loop loop() const;
+  // An absent operand gives a view that is not present. Without a loop, the strides are 0.
+  View view(int operand) const;
+  Faults faults() const;
+
+  // Workspace for `count` values, aligned to 64 bytes. Null in the rehearsal.
+  template <class T>
+  T* reserve(int64_t count) {
+    return static_cast<T*>(reserve_bytes(count * sizeof(T)));
+  }
+  size_t reserved_bytes() const { return reserved_; }
+
+  template <class... Parameters, class... Arguments>
+  void launch(void (*kernel)(Parameters...), const Grid& grid,
+              const Arguments&... arguments) const {
+    if (!rehearsal_) cuda::launch(raw.device_id, raw.stream, kernel, grid, arguments...);
+  }
+
+ private:
+  void* reserve_bytes(size_t bytes);
+
+  bool rehearsal_;
+  size_t reserved_ = 0;
+};
+
+// Outside the rehearsal, the call's chip is current. It throws Error to fail.
+using OpFunction = void (*)(Call&);
+
+class Kernels {
+ public:
+  // If `may_decline`, the rehearsal may throw OAR_UNSUPPORTED.
+  void add(const std::string& op, int32_t loop_shape, OpFunction function,
+           std::initializer_list<oar_dtype> dtypes = {OAR_F64, OAR_F32, OAR_F16, OAR_BF16},
+           bool may_decline = false);
+  void add_map(const std::string& op, OpFunction function) { add(op, OAR_LOOP_MAP, function); }
+  void add_rows(const std::string& op, OpFunction function) {
+    add(op, OAR_LOOP_ROWS, function);
+    add(op, OAR_LOOP_COLUMNS, function);
+  }
+
+  // Valid while this lasts, unchanged.
+  oar_plugin_provider provider(const char* name, oar_status (*open)(void*) = nullptr) const {
+    return {sizeof(oar_plugin_provider), name, kernels_.data(), kernels_.size(), open};
+  }
+
+ private:
+  std::list<std::string> names_;
+  std::vector<oar_plugin_kernel> kernels_;
+};
+
+}  // namespace oar::cuda

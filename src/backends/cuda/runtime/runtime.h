@@ -1,0 +1,111 @@
+// The CUDA runtime, checked, and what is known of each chip.
+#pragma once
+
+#include <oarlock/plugin.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "backends/cuda/runtime/platform.cuh"
+
+namespace oar::cuda {
+
+struct Error : std::runtime_error {
+  Error(oar_status code, const std::string& reason) : std::runtime_error(reason), status(code) {}
+  oar_status status;
+};
+
+// Throws Error, naming `function`, unless the result is a success.
+void check(cudaError_t result, const char* function);
+#define OAR_CUDA(function, ...) ::oar::cuda::check(function(__VA_ARGS__), #function)
+
+void set_host(const oar_plugin_host* host);
+// Hands the exception that is being handled to the host.
+oar_status report_exception() noexcept;
+
+// Wraps the body of each function that the host calls.
+template <class Body>
+oar_status guarded(Body body) noexcept {
+  try {
+    body();
+    return OAR_OK;
+  } catch (...) {
+    return report_exception();
+  }
+}
+
+struct Chip {
+  int capability;    // 90 for sm_90
+  int shared_bytes;  // the most that a block may ask for
+  bool has_clusters;
+};
+
+inline constexpr int kMaxChips = 64;
+
+// Starts the driver, but makes no context. Returns how many chips there are, or throws Error.
+int open_chips();
+const Chip& chip(int id);
+
+// Makes a chip current, and then the caller's again.
+class ChipScope {
+ public:
+  explicit ChipScope(int id);
+  ~ChipScope();
+  ChipScope(const ChipScope&) = delete;
+  ChipScope& operator=(const ChipScope&) = delete;
+
+ private:
+  int previous_ = -1;  // -1: it was current already
+};
+
+// Lets set-up that happens once, such as making a handle, allocate while a graph is being captured.
+class SetupScope {
+ public:
+  SetupScope() { OAR_CUDA(cudaThreadExchangeStreamCaptureMode, &mode_); }
+  ~SetupScope() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  SetupScope(const SetupScope&) = delete;
+  SetupScope& operator=(const SetupScope&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+inline constexpr int64_t kMaxBlocks = INT32_MAX;
+// A kernel must ask for more than this.
+inline constexpr int kDefaultSharedBytes = 48 << 10;
+
+struct Grid {
+  int64_t blocks;  // 0 launches nothing
+  int threads;
+  int shared_bytes = 0;
+  int cluster = 1;  // blocks in each
+};
+
+// Queues a kernel on the current chip, whose number is `id`.
+template <class... Parameters, class... Arguments>
+void launch(int id, void* stream, void (*kernel)(Parameters...), const Grid& grid,
+            const Arguments&... arguments) {
+  if (grid.blocks == 0) return;
+  if (grid.blocks > kMaxBlocks) {
+    throw Error(OAR_UNSUPPORTED,
+                "expected work for fewer than 2^31 blocks, got " + std::to_string(grid.blocks));
+  }
+  if (grid.shared_bytes > kDefaultSharedBytes) {
+    // Always the most, so that two threads' launches cannot lower it for each other.
+    OAR_CUDA(cudaFuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+             chip(id).shared_bytes);
+  }
+  cudaLaunchAttribute cluster = {};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(stream);
+  config.attrs = &cluster;
+  config.numAttrs = grid.cluster > 1 ? 1 : 0;
+  OAR_CUDA(cudaLaunchKernelEx, &config, kernel, arguments...);
+}
+
+}  // namespace oar::cuda

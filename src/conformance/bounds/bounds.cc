@@ -1,0 +1,94 @@
+#include "conformance/bounds/bounds.h"
+
+#include <cfloat>
+
+#include "conformance/inputs/values.h"
+
+namespace oar::conformance {
+namespace {
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+Rules all_rules() {
+  Rules rules;
+  add_activation_rules(rules);
+  add_pointwise_rules(rules);
+  add_softmax_rules(rules);
+  add_cross_entropy_rules(rules);
+  add_loss_rules(rules);
+  add_class_loss_rules(rules);
+  add_head_rules(rules);
+  add_shard_rules(rules);
+  return rules;
+}
+
+// A value that was flushed to 0 may then be multiplied by each other input, and summed.
+double flush_gain(const Arguments& arguments) {
+  double gain = 1;
+  for (int i = 0; i < arguments.op.input_count(); ++i) {
+    if (i != arguments.op.primary && arguments.has(i)) gain *= kLargestFactor;
+  }
+  const int64_t reduction = arguments.reduction();
+  const bool sums = arguments.op.primary == 0 && reduction != OAR_REDUCTION_NONE &&
+                    reduction != OAR_REDUCTION_MEAN;
+  return sums ? gain * std::max(1.0, static_cast<double>(arguments.primary().size())) : gain;
+}
+
+}  // namespace
+
+Format format_of(DType dtype) {
+  switch (dtype) {
+    case DType::kF64: return {DBL_MANT_DIG, DBL_MIN, DBL_MAX};
+    case DType::kF16: return {11, 0x1p-14, 0x1.FFCp15};
+    case DType::kBF16: return {8, FLT_MIN, 0x1.FEp127};
+    default: return {FLT_MANT_DIG, FLT_MIN, FLT_MAX};
+  }
+}
+
+double Format::ulp(double value) const {
+  if (!std::isfinite(value)) return std::abs(value);
+  return std::ldexp(1.0, std::ilogb(std::max(std::abs(value), smallest_normal)) + 1 - digits);
+}
+
+Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed)
+    : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
+  // Filler is NaN, which stands for "no more than declared". A rule must bound every integer.
+  for (auto& output : std::span(conditioned_.operands).subspan(exact.op.input_count())) {
+    if (output) output = std::make_shared<Buffer>(output->dtype(), output->tensor().shape);
+  }
+  const Arguments arguments = exact.bind();
+  flush_gain_ = flush_gain(arguments);
+  static const Rules rules = all_rules();
+  if (const auto rule = rules.find(exact.op.name); rule != rules.end()) {
+    rule->second(
+        {reference::Call(arguments), reference::Call(conditioned_.bind()), compute_, narrowed});
+  }
+}
+
+double Bounds::error_ratio(int output, int64_t i, double got, DType stored) const {
+  const double want = exact_.operands[output]->get(i);
+  const double conditioned = conditioned_.operands[output]->get(i);
+  if (got == want || conditioned == kUnspecified) return 0;
+  if (!is_float(stored)) return std::abs(got - want) <= conditioned ? 0 : kUnbounded;
+  if (!std::isfinite(want)) return std::isnan(want) && std::isnan(got) ? 0 : kUnbounded;
+
+  const Format format = format_of(stored);
+  const double flushed = stored == DType::kF64 ? compute_.smallest_normal : FLT_MIN;
+  double bound = exact_.op.ulps * compute_.ulp(want);
+  if (conditioned > bound) bound = conditioned;
+  if (std::isinf(bound)) return 0;
+  // A lone input's result is either flushed or right.
+  if (flush_gain_ > 1 || std::abs(want) < flushed) bound += flushed * flush_gain_;
+  const double rounding =
+      format.digits < compute_.digits ? format.ulp(std::abs(want) + bound) / 2 : 0;
+
+  if (std::isnan(got)) return kUnbounded;
+  if (std::isfinite(got)) {
+    const double error = std::abs(got - want) - rounding;
+    return error > 0 ? error / bound : 0;
+  }
+  const double reach = (got > 0 ? want : -want) + bound;
+  return reach > compute_.largest || rounded_to(stored, reach) == kUnbounded ? 0 : kUnbounded;
+}
+
+}  // namespace oar::conformance

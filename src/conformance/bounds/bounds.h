@@ -1,0 +1,75 @@
+// How far each element of a result may be from the exact value. docs/accuracy.md gives the rules.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "backends/reference/call.h"
+#include "conformance/runner/problem.h"
+
+namespace oar::conformance {
+
+using reference::Real;
+using reference::Row;
+
+struct Format {
+  int digits;
+  double smallest_normal;
+  double largest;
+
+  // The distance between neighbouring numbers at this magnitude.
+  double ulp(double value) const;
+};
+
+Format format_of(DType dtype);
+
+// What a rule works with. An op needs a rule only where it is ill conditioned: without one, its
+// bound is OpDecl::ulps of the result.
+struct Analysis {
+  const reference::Call& exact;   // the inputs, and the exact outputs
+  const reference::Call& bounds;  // a rule writes absolute bounds to these outputs
+  Format compute;
+  std::optional<DType> narrowed = {};  // see narrowed_gradient
+
+  Real epsilon() const { return std::ldexp(1.0, 1 - compute.digits); }
+  // The declared bound for a result of this size, or for a sum whose terms' sizes add up to it.
+  Real declared(Real magnitude) const {
+    return exact.arguments().op.ulps * compute.ulp(static_cast<double>(magnitude));
+  }
+};
+
+// The bound of an element that docs/ops.md leaves open.
+inline constexpr Real kUnspecified = -1;
+
+using Rules = std::map<std::string_view, void (*)(const Analysis&)>;
+
+void add_activation_rules(Rules& rules);
+void add_pointwise_rules(Rules& rules);
+void add_softmax_rules(Rules& rules);
+void add_cross_entropy_rules(Rules& rules);
+void add_loss_rules(Rules& rules);
+void add_class_loss_rules(Rules& rules);
+void add_head_rules(Rules& rules);
+void add_shard_rules(Rules& rules);
+
+// The 16-bit type, if any, to which this device rounds the gradient of the head's logits in this
+// call. It is the one allowance that depends on the device.
+std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem);
+
+class Bounds {
+ public:
+  // `exact` is a widened problem that the reference has solved; `dtype` its primary's true type.
+  Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed = {});
+
+  // The error of `got` over its bound, beyond what rounding it to `stored` accounts for.
+  double error_ratio(int output, int64_t i, double got, DType stored) const;
+
+ private:
+  const Problem& exact_;
+  Problem conditioned_;
+  Format compute_;
+  double flush_gain_;
+};
+
+}  // namespace oar::conformance

@@ -1,0 +1,193 @@
+#include "conformance/bounds/cross_entropy_bounds.h"
+
+#include "ops/cross_entropy.h"
+
+namespace oar::conformance {
+namespace {
+
+using cross_entropy::Backward;
+using cross_entropy::Forward;
+using reference::Call;
+using reference::CrossEntropy;
+using reference::Distribution;
+using reference::times;
+
+// The steepest slope of the transform within `error` of a logit.
+Real steepest(const CrossEntropy& problem, Real logit, Real error) {
+  return std::abs(problem.slope(reference::at_least(std::abs(logit) - error, 0)));
+}
+
+}  // namespace
+
+Drift drift_of(const Analysis& analysis, const CrossEntropy& problem, const Row& logits,
+               const Row& logits_error) {
+  // The scale and the product are rounded; a cap adds its reciprocal, two products and a tanh.
+  const Real roundings =
+      (problem.options().logit_scale != 1 ? 1 : 0) + (problem.options().softcap != 0 ? 5 : 0);
+  const Row z = problem.transformed(logits);
+  Row z_error = z;
+  for (Real& error : z_error) error = times(roundings * analysis.epsilon(), std::abs(error));
+  for (size_t j = 0; j < logits_error.size(); ++j) {
+    z_error[j] += logits_error[j] * steepest(problem, logits[j], logits_error[j]);
+  }
+  return {analysis, z, z_error};
+}
+
+GradientTerms terms_of(const Drift& drift, const Row& logits, Real factor, Row softmax_upstream) {
+  Row p_error(logits.size());
+  for (size_t j = 0; j < logits.size(); ++j) p_error[j] = drift.p(j);
+  return {logits,
+          drift.softmax.p,
+          p_error,
+          reference::sums_of_others(drift.softmax.p),
+          drift.softmax.logsumexp(),
+          drift.logsumexp,
+          factor,
+          std::move(softmax_upstream)};
+}
+
+Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64_t row,
+                    const GradientTerms& terms) {
+  const bool ignored = problem.ignores(row);
+  const Real factor = ignored ? 0 : std::abs(terms.factor);
+  const Row a = ignored ? Row(terms.p.size(), 0) : problem.coefficients(row);
+  const Row others = reference::sums_of_others(a);
+  const Real z_loss = 2 * problem.options().z_loss;
+  const Real z_slope = z_loss * std::abs(terms.logsumexp);
+  const Real mean = sum_of_sizes(terms.softmax_upstream, terms.p);
+  const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error) +
+                          sum_of_sizes(terms.softmax_upstream_error, terms.p);
+  const Real cap = problem.options().softcap;
+  // p Σa - a is judged by its two terms. For a plain label, though, 1 - p must not cancel.
+  const bool plain_label = !problem.is_soft() && problem.options().label_smoothing == 0;
+  const auto bound = [&](size_t j) {
+    const Real p = terms.p[j];
+    const Real flow = std::abs(terms.softmax_upstream[j]) + mean;
+    const Real own = a[j] * (plain_label ? terms.complement[j] : 1 + p);
+    const Real size = factor * ((others[j] + z_slope) * p + own) + flow * p;
+    Real error = times(factor * (others[j] + a[j] + z_slope) + flow, terms.p_error[j]) +
+                 times(p, times(factor * z_loss, terms.logsumexp_error) + mean_error +
+                              terms.softmax_upstream_error[j]) +
+                 (1 + factor) * analysis.compute.smallest_normal;
+    const Real slope = std::abs(problem.slope(terms.logits[j]));
+    if (cap == 0) return analysis.declared(size * slope) + times(error, slope);
+    // The cap's slope falls as 4 exp(-2 |z| / cap), which magnifies the roundings of its
+    // argument, and may be flushed.
+    const Real scale = std::abs(problem.options().logit_scale);
+    error += times(size, 4 * analysis.epsilon() * std::abs(times(terms.logits[j], scale)) / cap);
+    const Real shift = terms.logits_error[j];
+    const Real rise = shift == 0 ? 0 : steepest(problem, terms.logits[j], shift) - slope;
+    const Real fall = shift == 0 ? 0 : slope - steepest(problem, terms.logits[j], -shift);
+    return analysis.declared(size * slope) + times(error, slope) +
+           times(size + error, std::max(rise, fall)) +
+           4 * size * scale * analysis.compute.smallest_normal;
+  };
+  Row bounds(terms.p.size());
+  for (size_t j = 0; j < bounds.size(); ++j) bounds[j] = bound(j);
+  return bounds;
+}
+
+Real loss_error(const CrossEntropy& problem, int64_t row, const Drift& drift) {
+  const Real z_slope = times(2 * problem.options().z_loss, std::abs(drift.softmax.logsumexp()));
+  return sum_of_sizes(problem.coefficients(row), drift.log_p) + times(z_slope, drift.logsumexp);
+}
+
+Row stats_bounds(const Analysis& analysis, const Drift& drift) {
+  const Distribution& softmax = drift.softmax;
+  return {std::isfinite(softmax.max) ? drift.max : kUnspecified,
+          softmax.p.empty() ? kUnspecified : analysis.declared(softmax.log_sum) + drift.log_sum};
+}
+
+namespace {
+
+void set_gradient(const Analysis& analysis, const CrossEntropy& problem, int output, int64_t row,
+                  const GradientTerms& terms) {
+  if (!analysis.bounds.has(output)) return;
+  analysis.bounds.set_row(output, row, gradient_bounds(analysis, problem, row, terms));
+}
+
+void forward(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const CrossEntropy problem(call);
+  const bool reduced = problem.options().reduction != OAR_REDUCTION_NONE;
+  const Real factor = problem.divisor() == 0 ? 0 : 1 / std::abs(problem.divisor());
+  Real total_error = 0;
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row logits = call.get_row(Forward::kLogits, row);
+    Drift drift = drift_of(analysis, problem, logits);
+    const Distribution& softmax = drift.softmax;
+    set_row(analysis, Forward::kSoftmax, row,
+            [&](size_t j) { return analysis.declared(softmax.p[j]) + drift.p(j); });
+    if (problem.ignores(row)) continue;
+    const Real error = loss_error(problem, row, drift);
+    total_error += error;
+    if (!reduced) {
+      analysis.bounds.set(Forward::kLoss, row,
+                          analysis.declared(call.get(Forward::kLoss, row)) + error);
+    }
+    analysis.bounds.set_row(Forward::kStats, row, stats_bounds(analysis, drift));
+    if (!call.has(Forward::kGradLogits)) continue;
+    drift.add_saved_statistics(analysis, 0);
+    set_gradient(analysis, problem, Forward::kGradLogits, row,
+                 terms_of(drift, logits, factor, Row(logits.size(), 0)));
+  }
+  if (!reduced) return;
+  analysis.bounds.set(Forward::kLoss, 0,
+                      analysis.declared(call.get(Forward::kLoss, 0)) + total_error * factor);
+}
+
+Real factor_of(const Call& call, const CrossEntropy& problem, int64_t row) {
+  return problem.divisor() == 0 ? 0 : call.get(Backward::kUpstream, row) / problem.divisor();
+}
+
+void backward(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const CrossEntropy problem(call);
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row logits = call.get_row(Backward::kLogits, row);
+    const Real factor = factor_of(call, problem, row);
+    Drift drift = drift_of(analysis, problem, logits);
+    // The reference's maximum is not quite that of the device's own transformed logits.
+    drift.add_saved_statistics(analysis, call.has(Backward::kStats) ? 1.5 * drift.max : 0);
+    set_gradient(analysis, problem, Backward::kGradLogits, row,
+                 terms_of(drift, logits, factor, call.get_row(Backward::kSoftmaxUpstream, row)));
+    set_row(analysis, Backward::kGradTarget, row, [&](size_t j) {
+      const Real weight =
+          std::abs(factor) * (1 - problem.options().label_smoothing) * problem.weights()[j];
+      return analysis.declared(times(weight, drift.softmax.log_p[j])) +
+             times(weight, drift.log_p[j]);
+    });
+  }
+}
+
+void backward_from_softmax(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const CrossEntropy problem(call);
+  for (int64_t row = 0; row < call.rows(); ++row) {
+    const Row p = call.get_row(Backward::kLogits, row);
+    const Real logsumexp = problem.options().z_loss == 0
+                               ? 0
+                               : std::abs(call.get(Backward::kStats, row, 0)) +
+                                     std::abs(call.get(Backward::kStats, row, 1));
+    GradientTerms terms = {.logits = p,
+                           .p = p,
+                           .p_error = Row(p.size(), analysis.compute.smallest_normal),
+                           .complement = p,
+                           .logsumexp = logsumexp,
+                           .logsumexp_error = 0,
+                           .factor = factor_of(call, problem, row),
+                           .softmax_upstream = call.get_row(Backward::kSoftmaxUpstream, row)};
+    for (Real& size : terms.complement) size += 1;
+    set_gradient(analysis, problem, Backward::kGradLogits, row, terms);
+  }
+}
+
+}  // namespace
+
+void add_cross_entropy_rules(Rules& rules) {
+  rules["cross_entropy"] = forward;
+  rules["cross_entropy_grad"] = backward;
+  rules["cross_entropy_grad_from_softmax"] = backward_from_softmax;
+}
+
+}  // namespace oar::conformance

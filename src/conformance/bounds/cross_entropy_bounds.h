@@ -1,0 +1,36 @@
+// The errors of one row of cross-entropy. The head's logits come with errors of their own.
+#pragma once
+
+#include "backends/reference/cross_entropy.h"
+#include "conformance/bounds/softmax_errors.h"
+
+namespace oar::conformance {
+
+Drift drift_of(const Analysis& analysis, const reference::CrossEntropy& problem, const Row& logits,
+               const Row& logits_error = {});
+
+// A loss's terms are all positive, so only their errors add to the declared bound.
+Real loss_error(const reference::CrossEntropy& problem, int64_t row, const Drift& drift);
+
+Row stats_bounds(const Analysis& analysis, const Drift& drift);
+
+// What the gradient of one row is made of.
+struct GradientTerms {
+  Row logits;
+  Row p;
+  Row p_error;
+  Row complement;  // the size of the terms of 1 - p
+  Real logsumexp;
+  Real logsumexp_error;
+  Real factor;
+  Row softmax_upstream;
+  Row logits_error = Row(p.size(), 0);
+  Row softmax_upstream_error = Row(p.size(), 0);
+};
+
+GradientTerms terms_of(const Drift& drift, const Row& logits, Real factor, Row softmax_upstream);
+
+Row gradient_bounds(const Analysis& analysis, const reference::CrossEntropy& problem, int64_t row,
+                    const GradientTerms& terms);
+
+}  // namespace oar::conformance

@@ -1,0 +1,307 @@
+// The errors of the head's matrix products, carried through the row rules and back.
+#include "backends/reference/head.h"
+#include "conformance/bounds/cross_entropy_bounds.h"
+
+namespace oar::conformance {
+namespace {
+
+using reference::Call;
+using reference::CrossEntropy;
+using reference::Distillation;
+using reference::Linear;
+using reference::times;
+
+// A sum in the compute type. It may lose as much as a plain loop can, which is half a ULP of each
+// partial sum, and two ULP of its terms' sizes for their own rounding and for any other order.
+class Sum {
+ public:
+  void add(Real term, Real term_error = 0) {
+    value_ += term;
+    rounded_ += std::abs(value_) + 4 * std::abs(term);
+    inherited_ += term_error;
+  }
+
+  Real error(const Analysis& analysis) const {
+    return std::isfinite(value_) ? analysis.epsilon() / 2 * rounded_ + inherited_ : 0;
+  }
+
+ private:
+  Real value_ = 0;
+  Real rounded_ = 0;
+  Real inherited_ = 0;
+};
+
+Row logits_error(const Analysis& analysis, const Linear& layer, int64_t token) {
+  const Row hidden = layer.input(token);
+  Row errors(layer.bias().size());
+  for (size_t j = 0; j < errors.size(); ++j) {
+    Sum logit;
+    for (size_t d = 0; d < hidden.size(); ++d) logit.add(hidden[d] * layer.weight()[j][d]);
+    logit.add(layer.bias()[j]);
+    errors[j] = logit.error(analysis);
+  }
+  return errors;
+}
+
+// The bounds of the layer's gradients, from those of its logits'.
+class GradientBounds {
+ public:
+  GradientBounds(const Analysis& analysis, const Linear& layer)
+      : analysis_(analysis),
+        layer_(layer),
+        weight_(analysis.exact.classes(), Sums(layer.width())),
+        bias_(analysis.exact.classes()) {}
+
+  void add(int64_t token, const Row& gradient, Row error) {
+    add_narrowing(gradient, error);
+    const Row hidden = layer_.input(token);
+    const Real flushed = analysis_.compute.smallest_normal;
+    Sums& input = input_[token] = Sums(hidden.size());
+    for (size_t j = 0; j < gradient.size(); ++j) {
+      const auto add_product = [&](Product& product, Real factor) {
+        product.sum.add(gradient[j] * factor, (error[j] + flushed) * std::abs(factor) + flushed);
+        product.factor_sizes += std::abs(factor);
+      };
+      for (size_t d = 0; d < hidden.size(); ++d) {
+        add_product(input[d], layer_.weight()[j][d]);
+        add_product(weight_[j][d], hidden[d]);
+      }
+      add_product(bias_[j], 1);
+    }
+  }
+
+  void write() const {
+    for (const auto& [token, sums] : input_) write("grad_input", token, sums);
+    for (int64_t j = 0; j < std::ssize(weight_); ++j) write("grad_linear_weight", j, weight_[j]);
+    write("grad_linear_bias", 0, bias_);
+  }
+
+ private:
+  struct Product {
+    Sum sum;
+    Real factor_sizes = 0;
+  };
+  using Sums = std::vector<Product>;
+
+  // Rounding to nearest costs half a ULP. float16 is scaled first, so that the largest gradient is
+  // at least 2^14; half of its smallest step is then 2^-39 of that.
+  void add_narrowing(const Row& gradient, Row& error) {
+    if (!analysis_.narrowed) return;
+    const Real half_ulp = std::ldexp(1.0, -format_of(*analysis_.narrowed).digits);
+    for (size_t j = 0; j < gradient.size(); ++j) {
+      const Real size = std::abs(gradient[j]) + error[j];
+      if (!std::isfinite(size)) continue;
+      error[j] += half_ulp * size;
+      if (analysis_.narrowed == DType::kF16) underflow_ = std::max(underflow_, 0x1p-39 * size);
+    }
+  }
+
+  void write(std::string_view output, int64_t row, const Sums& sums) const {
+    Row errors;
+    for (const auto& [sum, factor_sizes] : sums) {
+      errors.push_back(sum.error(analysis_) + (underflow_ > 0 ? underflow_ * factor_sizes : 0));
+    }
+    analysis_.bounds.set_row(analysis_.bounds.find(output), row, errors);
+  }
+
+  const Analysis& analysis_;
+  const Linear& layer_;
+  std::map<int64_t, Sums> input_;
+  std::vector<Sums> weight_;
+  Sums bias_;
+  Real underflow_ = 0;  // of any logit's gradient
+};
+
+// Adds the declared bound to an error.
+void set_bound(const Analysis& analysis, std::string_view name, int64_t token, Real error) {
+  const int output = analysis.exact.find(name);
+  if (!analysis.exact.has(output)) return;
+  analysis.bounds.set(output, token, analysis.declared(analysis.exact.get(output, token)) + error);
+}
+
+void set_loss(const Analysis& analysis, const Row& errors, Real divisor) {
+  Real total = 0;
+  const bool reduced = analysis.exact.arguments().reduction() != OAR_REDUCTION_NONE;
+  for (int64_t token = 0; token < std::ssize(errors); ++token) {
+    total += errors[token];
+    if (!reduced) set_bound(analysis, "loss", token, errors[token]);
+  }
+  if (reduced) set_bound(analysis, "loss", 0, divisor == 0 ? 0 : total / std::abs(divisor));
+}
+
+// A kept token of an op with labels.
+struct Labelled {
+  Labelled(const Analysis& analysis, const CrossEntropy& problem, const Linear& layer,
+           int64_t token)
+      : logits(layer.logits(token)),
+        error(logits_error(analysis, layer, token)),
+        drift(drift_of(analysis, problem, logits, error)) {
+    const int stats = analysis.exact.find("stats");
+    if (stats >= analysis.exact.arguments().op.input_count()) {
+      analysis.bounds.set_row(stats, token, stats_bounds(analysis, drift));
+    }
+  }
+
+  // Statistics that are given are the reference's. They are not quite those of the device's own
+  // logits, so no logit's error cancels against them.
+  GradientTerms terms(const Analysis& analysis, Real factor) {
+    const int stats = analysis.exact.find("stats");
+    const bool given =
+        stats < analysis.exact.arguments().op.input_count() && analysis.exact.has(stats);
+    drift.add_saved_statistics(analysis, given ? drift.max : 0);
+    for (size_t j = 0; given && j < logits.size(); ++j) drift.log_p[j] += drift.logit_error[j];
+    GradientTerms result = terms_of(drift, logits, factor, Row(logits.size(), 0));
+    result.logits_error = error;
+    return result;
+  }
+
+  Row logits;
+  Row error;
+  Drift drift;
+};
+
+void linear_cross_entropy(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const CrossEntropy problem(call);
+  const Linear layer(call);
+  GradientBounds gradients(analysis, layer);
+  Row loss_errors(call.rows(), 0);
+  for (int64_t token = 0; token < call.rows(); ++token) {
+    if (problem.ignores(token)) continue;
+    Labelled row(analysis, problem, layer, token);
+    loss_errors[token] = loss_error(problem, token, row.drift);
+    if (!reference::wants_gradients(call)) continue;
+    const Real factor = reference::loss_factor(call, token, problem.divisor());
+    gradients.add(token, problem.gradient(token, row.logits, row.drift.softmax, factor),
+                  gradient_bounds(analysis, problem, token, row.terms(analysis, factor)));
+  }
+  set_loss(analysis, loss_errors, problem.divisor());
+  gradients.write();
+}
+
+// The distance to the farthest class that rounding may put first.
+Real argmax_error(const Drift& drift, Real argmax) {
+  Real distance = 0;
+  for (const size_t j : drift.leaders) distance = std::max(distance, std::abs(j - argmax));
+  return distance;
+}
+
+void token_scores(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const CrossEntropy problem(call);
+  const Linear layer(call);
+  GradientBounds gradients(analysis, layer);
+  const int argmax = call.find("argmax");
+  for (int64_t token = 0; token < call.rows(); ++token) {
+    analysis.bounds.set(argmax, token, 0);
+    if (problem.ignores(token)) continue;
+    Labelled row(analysis, problem, layer, token);
+    set_bound(analysis, "logprob", token, loss_error(problem, token, row.drift));
+    set_bound(analysis, "entropy", token, entropy_error(row.drift));
+    if (call.has(argmax)) {
+      analysis.bounds.set(argmax, token, argmax_error(row.drift, call.get(argmax, token)));
+    }
+    if (!reference::wants_gradients(call)) continue;
+    const reference::ScoreUpstreams upstreams(call, token, row.drift.softmax);
+    GradientTerms terms = row.terms(analysis, upstreams.loss);
+    for (size_t j = 0; j < row.logits.size(); ++j) {
+      if (std::isinf(row.drift.softmax.log_p[j])) continue;
+      terms.softmax_upstream[j] = upstreams.softmax[j];
+      terms.softmax_upstream_error[j] = std::abs(upstreams.entropy) * row.drift.log_p[j];
+    }
+    gradients.add(
+        token,
+        problem.gradient(token, row.logits, row.drift.softmax, upstreams.loss, upstreams.softmax),
+        gradient_bounds(analysis, problem, token, terms));
+  }
+  gradients.write();
+}
+
+// The temperature's reciprocal and the product are rounded.
+Drift softened(const Analysis& analysis, const Distillation& problem, const Row& logits,
+               const Row& error) {
+  const Row z = problem.softened(logits);
+  Row z_error = problem.softened(error);
+  for (size_t j = 0; problem.temperature() != 1 && j < z.size(); ++j) {
+    z_error[j] += 1.5 * analysis.epsilon() * std::abs(z[j]);
+  }
+  return {analysis, z, z_error};
+}
+
+// Σ q log q - Σ q log p is a difference, and is judged by its two terms.
+Real divergence_error(const Analysis& analysis, const Distillation& problem, int64_t token,
+                      const Drift& student, const Drift& teacher) {
+  Real size = 0;
+  Real error = 0;
+  for (size_t k = 0; k < teacher.log_p.size(); ++k) {
+    if (std::isinf(teacher.softmax.log_p[k])) continue;
+    const int64_t j = problem.class_of(token, k);
+    const Real logs = -teacher.softmax.log_p[k] - student.softmax.log_p[j];
+    size += teacher.softmax.p[k] * logs;
+    error += teacher.p(k) * logs + teacher.softmax.p[k] * (teacher.log_p[k] + student.log_p[j]);
+  }
+  return analysis.declared(size) + error;
+}
+
+// Of (p - q) factor / temperature.
+Row divergence_gradient_error(const Analysis& analysis, const Distillation& problem, int64_t token,
+                              const Drift& student, const Drift& teacher, Real factor) {
+  Row sizes = student.softmax.p;
+  std::vector<Sum> q(sizes.size());
+  for (size_t k = 0; k < teacher.log_p.size(); ++k) {
+    sizes[problem.class_of(token, k)] += teacher.softmax.p[k];
+    q[problem.class_of(token, k)].add(teacher.softmax.p[k], teacher.p(k));
+  }
+  const Real gain = std::abs(factor) / problem.temperature();
+  Row errors(sizes.size());
+  for (size_t j = 0; j < errors.size(); ++j) {
+    errors[j] =
+        analysis.declared(gain * sizes[j]) + times(gain, student.p(j) + q[j].error(analysis));
+  }
+  return errors;
+}
+
+void linear_kl_div(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const Distillation problem(call);
+  const Linear layer(call);
+  GradientBounds gradients(analysis, layer);
+  Row loss_errors(call.rows(), 0);
+  for (int64_t token = 0; token < call.rows(); ++token) {
+    if (!problem.keeps(token)) continue;
+    Drift student =
+        softened(analysis, problem, layer.logits(token), logits_error(analysis, layer, token));
+    const Row logits = problem.teacher_logits(token);
+    Drift teacher = softened(analysis, problem, logits,
+                             problem.teacher() ? logits_error(analysis, *problem.teacher(), token)
+                                               : Row(logits.size(), 0));
+    student.add_saved_statistics(analysis, 0);
+    teacher.add_saved_statistics(analysis, 0);
+    loss_errors[token] = divergence_error(analysis, problem, token, student, teacher);
+    if (!reference::wants_gradients(call)) continue;
+    const Real factor = reference::loss_factor(call, token, problem.divisor());
+    gradients.add(token, problem.gradient(token, teacher.softmax.p, student.softmax.p, factor),
+                  divergence_gradient_error(analysis, problem, token, student, teacher, factor));
+  }
+  set_loss(analysis, loss_errors, problem.divisor());
+  gradients.write();
+}
+
+}  // namespace
+
+// CUDA's tensor cores multiply two factors of one 16-bit type.
+std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem) {
+  const std::string_view name = device.substr(0, device.find(':'));
+  if (problem.op.projection < 0 || (name != "cuda" && name != "cuda-emulated")) return {};
+  const DType dtype = problem.operands[problem.op.primary]->dtype();
+  if (size_of(dtype) != 2 || problem.operands[problem.op.projection]->dtype() != dtype) return {};
+  return dtype;
+}
+
+void add_head_rules(Rules& rules) {
+  rules["linear_cross_entropy"] = rules["linear_cross_entropy_grad"] = linear_cross_entropy;
+  rules["token_scores"] = rules["token_scores_grad"] = token_scores;
+  rules["linear_kl_div"] = rules["linear_kl_div_grad"] = linear_kl_div;
+}
+
+}  // namespace oar::conformance

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "conformance/inputs/cases.h"
+#include "conformance/runner/problem.h"
+
+namespace oar::conformance {
+
+// Completes a case from the op's declaration: options, optional operands, dtypes and values.
+// Tensors that a forward op would have saved come from the reference's, in `registry`.
+Problem draw_problem(const Registry& registry, const OpDecl& op, DType dtype, const Case& spec);
+
+}  // namespace oar::conformance

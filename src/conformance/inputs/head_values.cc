@@ -1,0 +1,93 @@
+// The head's inputs, drawn together so that their product gives logits of every kind.
+#include <cmath>
+
+#include "conformance/inputs/values.h"
+
+namespace oar::conformance {
+namespace {
+
+int64_t width_of(const Buffer& buffer) { return buffer.tensor().shape[buffer.tensor().rank() - 1]; }
+
+// Fills one token's vector, unless that would change other tokens too.
+void overwrite(Buffer* buffer, int64_t token, double value) {
+  if (buffer == nullptr || overlaps_itself(buffer->layout())) return;
+  const int64_t width = width_of(*buffer);
+  for (int64_t d = 0; d < width; ++d) buffer->set(token * width + d, value);
+}
+
+}  // namespace
+
+void ValueSource::fill_head(const Operands& operands, int64_t tokens) {
+  const auto find = [&](std::string_view name) {
+    const int operand = forward_.find_operand(name);
+    return operand < 0 ? nullptr : operands[operand].get();
+  };
+  for (int64_t token = 0; token < tokens; ++token) {
+    top_classes_.push_back(random_.below(std::max<int64_t>(classes_, 1)));
+  }
+  fill_layer(*find("input"), *find("linear_weight"));
+  if (Buffer* input = find("teacher_input")) fill_layer(*input, *find("teacher_weight"));
+  if (Buffer* bias = find("linear_bias")) fill_logits(*bias);
+  if (Buffer* logprobs = find("teacher_logprobs")) fill_logits(*logprobs);
+  Buffer* indices = find("teacher_indices");
+  for (int64_t i = 0; indices != nullptr && i < indices->size(); ++i) {
+    const int64_t index =
+        random_.chance(0.2) ? top_classes_[i / width_of(*indices)] : random_.below(classes_);
+    indices->set(i, static_cast<double>(indices->dtype() == DType::kU8 ? index & 0xFF : index));
+  }
+  for (const std::string_view name : {"target", "weight", "divisor", "mask"}) {
+    if (Buffer* buffer = find(name)) fill(forward_.inputs[forward_.find_operand(name)], *buffer);
+  }
+
+  const Buffer* target = find("target");
+  const Buffer* mask = find("mask");
+  for (int64_t token = 0; spec_.values != Values::kTypical && token < tokens; ++token) {
+    const bool kept = target != nullptr ? target->get(token) != static_cast<double>(ignore_index_)
+                                        : mask == nullptr || mask->get(token) != 0;
+    if (kept) continue;
+    for (const std::string_view name : {"input", "teacher_input", "teacher_logprobs"}) {
+      overwrite(find(name), token, random_.pick({kNan, kNan, kInf}));
+    }
+    overwrite(indices, token, 255);
+  }
+}
+
+// Rows of the weight have a length of about 1. A token may point along one of them, which makes it
+// confident of that class.
+void ValueSource::fill_layer(Buffer& input, Buffer& weight) {
+  const int64_t width = width_of(input);
+  if (width == 0) return;
+  const double reach = std::sqrt(3 / static_cast<double>(width));
+  for (int64_t i = 0; i < weight.size(); ++i) store(weight, i, random_.uniform(-reach, reach));
+  for (int64_t token = 0; token < std::ssize(top_classes_); ++token) {
+    const int64_t kind = spec_.values == Values::kTypical ? 0 : random_.below(6);
+    const double gain = random_.uniform(10, kind == 1 ? 40 : exp_range(dtype_));
+    for (int64_t d = 0; d < width; ++d) {
+      double value = random_.uniform(-2, 2);
+      if (kind == 1 || kind == 2) {
+        value = classes_ > 0 ? gain * weight.get(top_classes_[token] * width + d) : 0;
+      }
+      store(input, token * width + d, kind == 3 ? value * 1e-3 : value);
+    }
+    if (edge(0.1)) overwrite(&input, token, 0);
+    if (edge(0.05)) input.set(token * width + random_.below(width), kNan);
+  }
+}
+
+// Rows along the last axis that are added to logits, or stand for them.
+void ValueSource::fill_logits(Buffer& buffer) {
+  const int64_t width = width_of(buffer);
+  for (int64_t first = 0; first < buffer.size(); first += width) {
+    const int64_t kind = spec_.values == Values::kTypical ? 0 : random_.below(5);
+    const double offset = kind == 1 ? random_.sign() * 1000 : 0;
+    const int64_t masked = kind == 2 ? random_.below(width) : (edge(0.05) ? width : 0);
+    for (int64_t j = 0; j < width; ++j) {
+      // The maximum rises from each block of classes to the next.
+      const double rise = kind == 3 ? 30 * static_cast<double>(j) / static_cast<double>(width) : 0;
+      store(buffer, first + j, j < masked ? -kInf : offset + rise + random_.uniform(-2, 2));
+    }
+    if (edge(0.2)) buffer.set(first + random_.below(width), random_.pick({kNan, kInf, -kInf}));
+  }
+}
+
+}  // namespace oar::conformance

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "conformance/inputs/cases.h"
+#include "conformance/runner/problem.h"
+#include "conformance/runner/staging.h"
+
+namespace oar::conformance {
+
+struct Verdict {
+  double worst = 0;
+  std::string failure = {};  // empty if the case passed
+  bool declined = false;     // the failure is that the device said it cannot do this case
+};
+
+// Runs a valid call on the target, and judges every output element and every byte around them.
+Verdict judge(const Target& target, const Problem& problem);
+
+Verdict run_trial(const Target& target, const OpDecl& op, DType dtype, const Case& spec);
+
+}  // namespace oar::conformance
