@@ -31,9 +31,9 @@ add_library(oarlock_device_opencl MODULE
   src/activations.cc
   src/api.cc
   src/backlog.cc
-  src/chip.cc
   src/class_losses.cc
   src/copy.cc
+  src/device.cc
   src/elements.cc
   src/elementwise_losses.cc
   src/hardware.cc

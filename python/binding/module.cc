@@ -79,9 +79,9 @@ void bind_devices(nb::module_& module) {
       .def_ro("name", &Backend::device)
       .def_ro("description", &Backend::description)
       .def_prop_ro("unavailable", [](Self self) { return why_unavailable(self); })
-      .def_prop_ro("chips",
+      .def_prop_ro("device_names",
                    [](Self self) {
-                     return self.driver ? self.driver->chip_names() : std::vector<std::string>(1);
+                     return self.driver ? self.driver->device_names() : std::vector<std::string>(1);
                    })
       .def_prop_ro("providers", provider_names)
       .def("provider_unavailable",

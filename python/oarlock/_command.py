@@ -70,9 +70,9 @@ def _info() -> int:
         if device.unavailable:
             print(f"  unavailable: {device.unavailable}")
             continue
-        for number, chip in enumerate(device.chips):
-            if chip or len(device.chips) > 1:
-                print(f"  {device.name}:{number}" + (f" is {chip}" if chip else ""))
+        for number, model in enumerate(device.device_names):
+            if model or len(device.device_names) > 1:
+                print(f"  {device.name}:{number}" + (f" is {model}" if model else ""))
         missing = _unavailable_providers(device)
         chosen, *others = device.providers
         others = [name for name in others if name not in missing]

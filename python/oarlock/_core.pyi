@@ -97,7 +97,7 @@ class Device:
     name: str
     description: str
     unavailable: str  # why it cannot run, if so
-    chips: list[str]  # what each is, where a plug-in says
+    device_names: list[str]  # what each is, where a plug-in says
     providers: list[str]  # the default first
     def provider_unavailable(self, index: int, /) -> str: ...
     def dtypes(self, op: Op, /) -> list[str]: ...

@@ -70,8 +70,8 @@ struct Narrow {
   }
 };
 
-using Half = Narrow<10>;
-using Brain = Narrow<7>;
+using Float16 = Narrow<10>;
+using BFloat16 = Narrow<7>;
 
 }  // namespace
 
@@ -103,8 +103,8 @@ double load_element(const void* address, DType dtype) {
   switch (dtype) {
     case DType::kF64: return read<double>(address);
     case DType::kF32: return read<float>(address);
-    case DType::kF16: return Half::decode(read<uint16_t>(address));
-    case DType::kBF16: return Brain::decode(read<uint16_t>(address));
+    case DType::kF16: return Float16::decode(read<uint16_t>(address));
+    case DType::kBF16: return BFloat16::decode(read<uint16_t>(address));
     default: return static_cast<double>(load_integer(address, dtype));
   }
 }
@@ -122,8 +122,8 @@ void store_element(void* address, DType dtype, double value) {
   switch (dtype) {
     case DType::kF64: return write(address, value);
     case DType::kF32: return write(address, static_cast<float>(value));
-    case DType::kF16: return write(address, Half::encode(value));
-    case DType::kBF16: return write(address, Brain::encode(value));
+    case DType::kF16: return write(address, Float16::encode(value));
+    case DType::kBF16: return write(address, BFloat16::encode(value));
     case DType::kI64: return write(address, static_cast<int64_t>(value));
     case DType::kI32: return write(address, static_cast<int32_t>(value));
     case DType::kU8:

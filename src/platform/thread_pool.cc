@@ -48,8 +48,8 @@ class Pool {
     argument_ = argument;
     participants_ = std::min(threads, workers_ + 1);
     for (int i = 0; i < participants_; ++i) {
-      shares_[i].next.store(count * i / participants_, std::memory_order_relaxed);
-      shares_[i].end = count * (i + 1) / participants_;
+      ranges_[i].next.store(count * i / participants_, std::memory_order_relaxed);
+      ranges_[i].end = count * (i + 1) / participants_;
     }
     open_ = true;
     ++generation_;
@@ -68,15 +68,15 @@ class Pool {
  private:
   // Each thread starts on a range of its own, which keeps its data in its own cache from one call
   // to the next, and then helps with the others'.
-  struct alignas(64) Share {
+  struct alignas(64) Range {
     std::atomic<int64_t> next;
     int64_t end;
   };
 
   void work(int participant) {
     for (int i = 0; i < participants_; ++i) {
-      Share& share = shares_[(participant + i) % participants_];
-      for (int64_t item = share.next++; item < share.end; item = share.next++) {
+      Range& range = ranges_[(participant + i) % participants_];
+      for (int64_t item = range.next++; item < range.end; item = range.next++) {
         task_(item, item + 1, argument_);
       }
     }
@@ -125,7 +125,7 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  std::array<Share, kMaxThreads> shares_ = {};
+  std::array<Range, kMaxThreads> ranges_ = {};
   oar_task_fn task_ = nullptr;
   void* argument_ = nullptr;
   int participants_ = 0;

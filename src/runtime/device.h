@@ -1,4 +1,4 @@
-// One chip's memory and streams. Every function throws Error.
+// One device's memory and streams. Every function throws Error.
 #pragma once
 
 #include <cstddef>

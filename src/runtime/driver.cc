@@ -51,12 +51,12 @@ Driver::Driver(Tables tables)
 const std::string& Driver::unavailable() {
   std::call_once(opening_.once, [&] {
     if (tables_.device.open == nullptr) return;
-    if (tables_.device.open(self(), &chips_) != OAR_OK) {
+    if (tables_.device.open(self(), &device_count_) != OAR_OK) {
       opening_.failure = take_plugin_error();
-    } else if (chips_ <= 0) {
+    } else if (device_count_ <= 0) {
       opening_.failure = "none was found";
     }
-    chips_ = opening_.failure.empty() ? std::min(chips_, kMaxChips) : 0;
+    device_count_ = opening_.failure.empty() ? std::min(device_count_, kMaxDevices) : 0;
   });
   return opening_.failure;
 }
@@ -71,10 +71,10 @@ const std::string& Driver::unavailable(size_t provider) {
   return opening.failure;
 }
 
-std::vector<std::string> Driver::chip_names() {
+std::vector<std::string> Driver::device_names() {
   unavailable();
-  std::vector<std::string> names(chips_);
-  for (int32_t id = 0; tables_.device.chip_name != nullptr && id < chips_; ++id) {
+  std::vector<std::string> names(device_count_);
+  for (int32_t id = 0; tables_.device.chip_name != nullptr && id < device_count_; ++id) {
     if (const char* name = tables_.device.chip_name(self(), id)) names[id] = name;
   }
   return names;
@@ -85,9 +85,10 @@ void Driver::use(int32_t id) {
   if (!unavailable().empty()) {
     fail(OAR_UNSUPPORTED, "device \"", name, "\" is unavailable: ", opening_.failure);
   }
-  if (id < 0 || id >= chips_) {
+  if (id < 0 || id >= device_count_) {
     fail(OAR_UNSUPPORTED, "device: expected ", name, ":0",
-         chips_ > 1 ? concat(" to ", name, ':', chips_ - 1) : "", ", got ", name, ':', id);
+         device_count_ > 1 ? concat(" to ", name, ':', device_count_ - 1) : "", ", got ", name, ':',
+         id);
   }
   if (!was_used(id)) used_.fetch_or(uint64_t{1} << id);
 }

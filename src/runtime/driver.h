@@ -26,7 +26,7 @@ class Driver {
     std::vector<ProviderTables> providers;
   };
 
-  static constexpr int32_t kMaxChips = 64;
+  static constexpr int32_t kMaxDevices = 64;
 
   explicit Driver(Tables tables);
 
@@ -36,10 +36,10 @@ class Driver {
   // Why the device, or this provider of it, cannot run; empty if it can.
   const std::string& unavailable();
   const std::string& unavailable(size_t provider);
-  // One for each chip, empty where the plug-in does not say.
-  std::vector<std::string> chip_names();
+  // One for each device, empty where the plug-in does not say.
+  std::vector<std::string> device_names();
 
-  // Throws Error unless this chip can run.
+  // Throws Error unless this device can run.
   void use(int32_t id);
   bool was_used(int32_t id) const { return (used_.load() >> id & 1U) != 0; }
 
@@ -55,7 +55,7 @@ class Driver {
   Tables tables_;
   Opening opening_;
   std::deque<Opening> provider_openings_;
-  int32_t chips_ = 1;
+  int32_t device_count_ = 1;
   std::atomic<uint64_t> used_ = 0;
 };
 

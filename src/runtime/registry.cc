@@ -13,18 +13,18 @@ namespace {
 
 struct DeviceName {
   std::string_view kind;
-  std::optional<int32_t> chip = {};
+  std::optional<int32_t> index = {};
 };
 
 // Anything but a number after the colon is left in the kind, which then matches nothing.
 DeviceName parse(std::string_view name) {
   const size_t colon = name.find(':');
   if (colon == std::string_view::npos) return {name};
-  int32_t chip = 0;
+  int32_t index = 0;
   const char* end = name.data() + name.size();
-  const auto [stop, error] = std::from_chars(name.data() + colon + 1, end, chip);
-  if (error != std::errc() || stop != end || chip < 0) return {name};
-  return {name.substr(0, colon), chip};
+  const auto [stop, error] = std::from_chars(name.data() + colon + 1, end, index);
+  if (error != std::errc() || stop != end || index < 0) return {name};
+  return {name.substr(0, colon), index};
 }
 
 void check_available(const Backend& backend) {
@@ -157,9 +157,9 @@ const Registry::Table& Registry::select(const char* device, const char* provider
   const Entry& entry = device != nullptr ? entry_named(name.kind) : entry_holding(memory);
   const Backend& backend = entry.backend;
   check_available(backend);
-  const oar_device expected = {backend.memory, name.chip.value_or(memory.id)};
-  // Refuses a chip that is not there.
-  if (backend.driver != nullptr || name.chip) std::ignore = Device(backend.driver.get(), expected);
+  const oar_device expected = {backend.memory, name.index.value_or(memory.id)};
+  // Refuses a device that is not there.
+  if (backend.driver != nullptr || name.index) std::ignore = Device(backend.driver.get(), expected);
   if (expected.type != memory.type || expected.id != memory.id) {
     fail(OAR_INVALID_ARGUMENT, "device: expected tensors on ", memory_name(expected), " for \"",
          device, "\", got tensors on ", memory_name(memory));
@@ -178,10 +178,10 @@ const Registry::Table& Registry::select(const char* device, const char* provider
 }
 
 Device Registry::device_named(std::string_view name) const {
-  const auto [kind, chip] = parse(name);
+  const auto [kind, index] = parse(name);
   const Backend& backend = entry_named(kind).backend;
   if (backend.memory != OAR_DEVICE_CPU) check_available(backend);
-  return {backend.driver.get(), {backend.memory, chip.value_or(0)}};
+  return {backend.driver.get(), {backend.memory, index.value_or(0)}};
 }
 
 Device Registry::device_holding(oar_device memory) const {
@@ -194,7 +194,7 @@ std::vector<Device> Registry::devices_in_use() const {
   std::vector<Device> devices;
   for (const Entry* entry = first_; entry != nullptr; entry = entry->next) {
     Driver* driver = entry->backend.driver.get();
-    for (int32_t id = 0; driver != nullptr && id < Driver::kMaxChips; ++id) {
+    for (int32_t id = 0; driver != nullptr && id < Driver::kMaxDevices; ++id) {
       if (driver->was_used(id)) devices.emplace_back(driver, oar_device{entry->backend.memory, id});
     }
   }

@@ -58,11 +58,11 @@ class Registry {
   // Like the two below, it throws Error: nothing ever falls back to another device or provider.
   const Table& select(const char* device, const char* provider, oar_device memory) const;
 
-  // `name` may end in a chip's number, as "cuda:1" does.
+  // `name` may end in a device's number, as "cuda:1" does.
   Device device_named(std::string_view name) const;
   Device device_holding(oar_device memory) const;
 
-  // The plug-ins' chips that have been used so far. It starts no other.
+  // The plug-ins' devices that have been used so far. It starts no other.
   std::vector<Device> devices_in_use() const;
 
  private:

@@ -21,7 +21,7 @@ struct Launch {
   unsigned threads = kThreads;
   size_t shared_bytes = kThreads * sizeof(float);
   unsigned cluster = 1;
-  int chip = 0;
+  int device = 0;
 };
 
 struct Outcome {
@@ -34,7 +34,7 @@ Outcome run(Kernel kernel, bool broken, const Launch& launch = {}) {
   for (int i = 0; i < kThreads; ++i) outcome.data[i] = static_cast<float>(i);
   const size_t bytes = kThreads * sizeof(float);
   void* data = nullptr;
-  cudaSetDevice(launch.chip);
+  cudaSetDevice(launch.device);
   cudaMalloc(&data, bytes);
   cudaMemcpyAsync(data, outcome.data.data(), bytes, cudaMemcpyHostToDevice, nullptr);
   cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension, {{launch.cluster, 1, 1}}};
@@ -156,7 +156,7 @@ TEST(Emulator, RefusesToReadABlockThatHasEnded) {
   expect_refusal(peek, "a block that has ended", {.blocks = 2, .threads = 1, .cluster = 2});
 }
 
-TEST(Emulator, KeepsToTheChipsLimits) {
+TEST(Emulator, KeepsToTheDevicesLimits) {
   const auto error = [](const Launch& launch) {
     return run([](float*, bool) {}, false, launch).error;
   };
@@ -167,7 +167,7 @@ TEST(Emulator, KeepsToTheChipsLimits) {
             "the kernel is not allowed so much shared memory");
   EXPECT_EQ(error({.blocks = 16, .cluster = 16}), "a cluster has 1 to 8 blocks");
   EXPECT_EQ(error({.blocks = 3, .cluster = 2}), "a grid is whole clusters");
-  EXPECT_EQ(error({.blocks = 2, .cluster = 2, .chip = 1}), "the chip has no clusters");
+  EXPECT_EQ(error({.blocks = 2, .cluster = 2, .device = 1}), "the device has no clusters");
 }
 
 // This needs the sanitiser in the process.

@@ -15,8 +15,8 @@ namespace oar::test {
 namespace {
 
 // With clusters and without.
-constexpr const char* kNewChip = "cuda-emulated:0";
-constexpr const char* kOldChip = "cuda-emulated:1";
+constexpr const char* kNewDevice = "cuda-emulated:0";
+constexpr const char* kOldDevice = "cuda-emulated:1";
 
 std::vector<emulator::Shape> launches;
 
@@ -29,22 +29,22 @@ class CudaLaunch : public testing::Test {
         [](const emulator::Shape& shape) { launches.push_back(shape); });
   }
 
-  static void expect_right(const char* chip, const OpDecl& op, DType dtype, const Case& spec) {
+  static void expect_right(const char* device, const OpDecl& op, DType dtype, const Case& spec) {
     launches.clear();
-    const conformance::Target target = {builtin_registry(), chip, nullptr};
+    const conformance::Target target = {builtin_registry(), device, nullptr};
     EXPECT_EQ(conformance::run_trial(target, op, dtype, spec).failure, "")
-        << op.name << " on " << chip;
+        << op.name << " on " << device;
   }
 
-  static oar_tensor on_chip(const void* data, oar_dtype dtype, const Dims& shape,
-                            const Dims& strides) {
+  static oar_tensor on_device(const void* data, oar_dtype dtype, const Dims& shape,
+                              const Dims& strides) {
     oar_tensor tensor = oar_host_tensor(data, dtype, shape.size(), shape.data());
     tensor.strides = strides.data();
-    EXPECT_EQ(oar_find_device(kNewChip, &tensor.device), OAR_OK);
+    EXPECT_EQ(oar_find_device(kNewDevice, &tensor.device), OAR_OK);
     return tensor;
   }
 
-  // An emulated chip can use the host's memory, which may be sparse and needs no copy.
+  // An emulated device can use the host's memory, which may be sparse and needs no copy.
   void SetUp() override {
     context.workspace = workspace.data();
     context.workspace_bytes = workspace.size();
@@ -55,7 +55,7 @@ class CudaLaunch : public testing::Test {
 
 struct RowShape {
   const char* name;
-  const char* chip;
+  const char* device;
   Dims sizes;
   int axis;
   // Of softmax in float32: how many launches, and the first one's shape.
@@ -66,17 +66,17 @@ struct RowShape {
 };
 
 const std::vector<RowShape> kRowShapes = {
-    {"a thread for each row", kNewChip, {300, 3}, 1, 1, 2, 256, 1},
-    {"part of a warp", kNewChip, {40, 30}, 1, 1, 2, 256, 1},
-    {"a warp", kNewChip, {9, 301}, 1, 1, 2, 256, 1},
-    {"several warps", kNewChip, {5, 1101}, 1, 1, 2, 256, 1},
-    {"the largest block", kOldChip, {1, 17001}, 1, 1, 1, 512, 1},
-    {"a cluster", kNewChip, {2, 16501}, 1, 1, 8, 256, 4},
-    {"parts, measured and then finished", kOldChip, {2, 18301}, 1, 3, 6, 256, 1},
-    {"columns, a thread each", kNewChip, {21, 270}, 0, 1, 2, 256, 1},
-    {"columns, several warps each", kNewChip, {130, 40}, 0, 1, 2, 256, 1},
-    {"columns in a cluster", kNewChip, {1100, 9}, 0, 1, 8, 256, 8},
-    {"columns in parts", kOldChip, {1100, 9}, 0, 3, 5, 256, 1}};
+    {"a thread for each row", kNewDevice, {300, 3}, 1, 1, 2, 256, 1},
+    {"part of a warp", kNewDevice, {40, 30}, 1, 1, 2, 256, 1},
+    {"a warp", kNewDevice, {9, 301}, 1, 1, 2, 256, 1},
+    {"several warps", kNewDevice, {5, 1101}, 1, 1, 2, 256, 1},
+    {"the largest block", kOldDevice, {1, 17001}, 1, 1, 1, 512, 1},
+    {"a cluster", kNewDevice, {2, 16501}, 1, 1, 8, 256, 4},
+    {"parts, measured and then finished", kOldDevice, {2, 18301}, 1, 3, 6, 256, 1},
+    {"columns, a thread each", kNewDevice, {21, 270}, 0, 1, 2, 256, 1},
+    {"columns, several warps each", kNewDevice, {130, 40}, 0, 1, 2, 256, 1},
+    {"columns in a cluster", kNewDevice, {1100, 9}, 0, 1, 8, 256, 8},
+    {"columns in parts", kOldDevice, {1100, 9}, 0, 3, 5, 256, 1}};
 
 std::vector<const OpDecl*> row_ops() {
   std::vector<const OpDecl*> ops;
@@ -89,7 +89,7 @@ std::vector<const OpDecl*> row_ops() {
 TEST_F(CudaLaunch, ReachesEachShapeOfRows) {
   for (const RowShape& shape : kRowShapes) {
     SCOPED_TRACE(shape.name);
-    expect_right(shape.chip, find_op("softmax"), DType::kF32,
+    expect_right(shape.device, find_op("softmax"), DType::kF32,
                  {.shape = shape.sizes, .axis = shape.axis, .plain = true});
     ASSERT_EQ(launches.size(), shape.launches);
     EXPECT_EQ(launches[0].blocks, shape.blocks);
@@ -106,7 +106,7 @@ TEST_F(CudaLaunch, EveryRowOpIsRightInEachShape) {
       // Columns in parts cost the reference least, so they get the most draws.
       const int draws = shape.axis == 0 && shape.sizes[0] > 1000 ? 4 : 2;
       for (int i = 0; i < draws; ++i, ++seed) {
-        expect_right(shape.chip, *op, i % 2 == 0 ? DType::kF32 : kFloatTypes[seed / 2 % 4],
+        expect_right(shape.device, *op, i % 2 == 0 ? DType::kF32 : kFloatTypes[seed / 2 % 4],
                      {.shape = shape.sizes,
                       .axis = shape.axis,
                       .layout = seed % 3 == 0 ? Layout::kMisaligned : Layout::kDense,
@@ -122,25 +122,25 @@ TEST_F(CudaLaunch, EveryRowOpIsRightInEachShape) {
 TEST_F(CudaLaunch, CutsRowsOf16Bits) {
   const Case spec = {.shape = {1, 50257}, .axis = 1, .values = Values::kWide, .plain = true};
   for (const char* op : {"softmax", "cross_entropy"}) {
-    expect_right(kNewChip, find_op(op), DType::kBF16, spec);
+    expect_right(kNewDevice, find_op(op), DType::kBF16, spec);
     EXPECT_GE(std::ranges::max(launches, {}, &emulator::Shape::cluster).cluster, 4);
-    expect_right(kOldChip, find_op(op), DType::kF16, spec);
+    expect_right(kOldDevice, find_op(op), DType::kF16, spec);
   }
 }
 
 // Each size is the most that a kind of launch holds, where its shared memory is fullest.
 TEST_F(CudaLaunch, FitsTheLargestTiles) {
   const OpDecl& op = find_op("logsumexp");
-  expect_right(kOldChip, op, DType::kF64, {.shape = {284, 9}, .axis = 0});
+  expect_right(kOldDevice, op, DType::kF64, {.shape = {284, 9}, .axis = 0});
   EXPECT_EQ(launches.size(), 1);
-  expect_right(kNewChip, op, DType::kF64, {.shape = {5472, 8}, .axis = 0});
+  expect_right(kNewDevice, op, DType::kF64, {.shape = {5472, 8}, .axis = 0});
   EXPECT_EQ(launches.size(), 1);
-  expect_right(kNewChip, op, DType::kF64, {.shape = {5473, 8}, .axis = 0});
+  expect_right(kNewDevice, op, DType::kF64, {.shape = {5473, 8}, .axis = 0});
   EXPECT_EQ(launches.size(), 3);
 }
 
 TEST_F(CudaLaunch, SumsManyRowsInTwoLevels) {
-  expect_right(kNewChip, find_op("cross_entropy"), DType::kF32,
+  expect_right(kNewDevice, find_op("cross_entropy"), DType::kF32,
                {.shape = {17000, 2}, .axis = 1, .plain = true, .choice = OAR_REDUCTION_SUM});
   EXPECT_EQ(launches.size(), 3);
 }
@@ -151,7 +151,7 @@ TEST_F(CudaLaunch, EveryPointwiseOpIsRightInPackets) {
   for (const OpDecl& op : all_ops()) {
     if (op.projection >= 0 || (op.has_axis() && !op.halves_axis())) continue;
     for (int i = 0; i < 12; ++i, ++seed) {
-      expect_right(kNewChip, op, kFloatTypes[1 + i % 3],
+      expect_right(kNewDevice, op, kFloatTypes[1 + i % 3],
                    {.shape = {12, 48},
                     .axis = 1,
                     .layout = i < 9 ? Layout::kDense : Layout::kRepeated,
@@ -169,8 +169,8 @@ TEST_F(CudaLaunch, SumsMoreElementsThanItHasThreads) {
   const Dims none = {};
   const float zero = 0;
   float loss = 0;
-  const oar_tensor x = on_chip(&zero, OAR_F32, shape, repeated);
-  const oar_tensor result = on_chip(&loss, OAR_F32, none, none);
+  const oar_tensor x = on_device(&zero, OAR_F32, shape, repeated);
+  const oar_tensor result = on_device(&loss, OAR_F32, none, none);
   const oar_loss_options options = {sizeof options, OAR_REDUCTION_SUM};
   ASSERT_EQ(oar_hinge_loss(&context, &x, &x, &result, nullptr, &options), OAR_OK)
       << oar_last_error();
@@ -188,7 +188,7 @@ TEST_F(CudaLaunch, OffsetsBeyond32Bits) {
   const Dims strides = {kFar, 1};
   for (const int64_t width : {kWidth, int64_t{3}}) {
     const Dims shape = {2, width};
-    const oar_tensor far = on_chip(x, OAR_F32, shape, strides);
+    const oar_tensor far = on_device(x, OAR_F32, shape, strides);
     std::fill_n(x + kFar, width, -1);
     ASSERT_EQ(oar_relu(&context, &far, &far), OAR_OK) << oar_last_error();
     EXPECT_EQ(std::count(x + kFar, x + kFar + width, 0), width);
@@ -208,7 +208,7 @@ TEST_F(CudaLaunch, TheSanitizerSeesAKernelsOverrun) {
   const Dims shape = {9};
   const Dims strides = {1};
   const std::vector<float> too_short(8);
-  const oar_tensor x = on_chip(too_short.data(), OAR_F32, shape, strides);
+  const oar_tensor x = on_device(too_short.data(), OAR_F32, shape, strides);
   EXPECT_DEATH(oar_relu(&context, &x, &x), "heap-buffer-overflow");
 }
 #endif
@@ -226,14 +226,14 @@ TEST_F(CudaLaunch, ABadLabelSpoilsOnlyItsRow) {
       std::vector<const oar_tensor*>{logits.view(), target.view(), nullptr, nullptr}, nullptr);
   arguments.bind_outputs(
       std::vector<const oar_tensor*>{loss.view(), nullptr, nullptr, gradient.view()});
-  EXPECT_THROW(run({kOldChip, "oarlock"}, arguments), Error);
+  EXPECT_THROW(run({kOldDevice, "oarlock"}, arguments), Error);
   EXPECT_TRUE(std::isnan(loss.get(0)) && std::isnan(gradient.get(0)) &&
               std::isnan(gradient.get(1)));
   EXPECT_EQ(gradient.get(2), 0.25);
   EXPECT_EQ(gradient.get(3), -0.25);
 
   target.set(0, 0);
-  run({kOldChip, "oarlock"}, arguments);
+  run({kOldDevice, "oarlock"}, arguments);
   EXPECT_FLOAT_EQ(loss.get(0), std::log(2.0F));
 }
 

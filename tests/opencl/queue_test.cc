@@ -18,10 +18,11 @@ class Queues : public testing::Test {
   void SetUp() override {
     cl_platform_id platform = nullptr;
     ASSERT_EQ(clGetPlatformIDs(1, &platform, nullptr), CL_SUCCESS);
-    ASSERT_EQ(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 2, chips_.data(), nullptr), CL_SUCCESS);
+    ASSERT_EQ(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 2, devices_.data(), nullptr),
+              CL_SUCCESS);
     // One context for all tests, as each would compile the kernels again.
     static cl_context shared =
-        clCreateContext(nullptr, 2, chips_.data(), nullptr, nullptr, nullptr);
+        clCreateContext(nullptr, 2, devices_.data(), nullptr, nullptr, nullptr);
     context_ = shared;
     call_.stream = queue_ = make_queue(0, 0);
   }
@@ -31,8 +32,9 @@ class Queues : public testing::Test {
     for (cl_command_queue queue : queues_) clReleaseCommandQueue(queue);
   }
 
-  cl_command_queue make_queue(int chip, cl_command_queue_properties properties) {
-    return queues_.emplace_back(clCreateCommandQueue(context_, chips_[chip], properties, nullptr));
+  cl_command_queue make_queue(int index, cl_command_queue_properties properties) {
+    return queues_.emplace_back(
+        clCreateCommandQueue(context_, devices_[index], properties, nullptr));
   }
 
   // `shape` must outlive the tensor.
@@ -81,7 +83,7 @@ class Queues : public testing::Test {
   const Floats two_rows_ = {0, 1, 2, 0, 1, 2};
 
   oar_device device_ = oarlock::find_device("opencl");
-  std::array<cl_device_id, 2> chips_ = {};
+  std::array<cl_device_id, 2> devices_ = {};
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;
   oar_context call_ = OAR_CONTEXT_INIT;

@@ -17,7 +17,7 @@ namespace {
 
 using Queue = std::deque<std::function<void()>>;
 
-struct Chip {
+struct DeviceState {
   std::map<void*, std::shared_ptr<std::vector<std::byte>>> blocks;
   uintptr_t last_handle = 0;
   std::map<void*, Queue> queues;
@@ -47,9 +47,9 @@ struct Chip {
   }
 };
 
-Chip& chip(int32_t id) {
-  static std::array<Chip, 2> chips;
-  return chips.at(id);
+DeviceState& state_of(int32_t id) {
+  static std::array<DeviceState, 2> states;
+  return states.at(id);
 }
 
 oar_status dense_only(void* /*self*/, const oar_plugin_call* call) {
@@ -63,7 +63,7 @@ oar_status dense_only(void* /*self*/, const oar_plugin_call* call) {
 }
 
 oar_status relu(void* /*self*/, const oar_plugin_call* call) {
-  Chip& own = chip(call->device_id);
+  DeviceState& own = state_of(call->device_id);
   own.queues[call->stream].emplace_back(
       [x = own.view(*call->operands[0]), y = own.view(*call->operands[1])] {
         for (int64_t i = 0; i < x.tensor.size(); ++i) y[i] = x[i] < 0 ? 0 : x[i];
@@ -75,7 +75,7 @@ constexpr size_t kScratchBytes = 100;
 
 // It checks the targets, fills its workspace, and computes nothing.
 oar_status check_targets(void* /*self*/, const oar_plugin_call* call) {
-  Chip& own = chip(call->device_id);
+  DeviceState& own = state_of(call->device_id);
   own.queues[call->stream].emplace_back(
       [&own, op_id = call->op_id, target = own.view(*call->operands[2]),
        scratch = own.blocks.at(call->workspace), offset = call->workspace_offset] {
@@ -95,28 +95,29 @@ oar_plugin_memory memory_table() {
           plugin_host().set_error("it has 1 GiB");
           return OAR_OUT_OF_MEMORY;
         }
-        *handle = chip(id).new_handle();
-        chip(id).blocks[*handle] = std::make_shared<std::vector<std::byte>>(bytes);
+        *handle = state_of(id).new_handle();
+        state_of(id).blocks[*handle] = std::make_shared<std::vector<std::byte>>(bytes);
         return OAR_OK;
       },
       [](void*, int32_t id, void* handle) {
-        return chip(id).blocks.erase(handle) == 1 ? OAR_OK : OAR_INVALID_ARGUMENT;
+        return state_of(id).blocks.erase(handle) == 1 ? OAR_OK : OAR_INVALID_ARGUMENT;
       },
       [](void*, int32_t id, void* stream, const void* host, void* handle, uint64_t offset,
          size_t bytes) {
-        chip(id).drain(stream);
-        std::memcpy(chip(id).blocks.at(handle)->data() + offset, host, bytes);
+        state_of(id).drain(stream);
+        std::memcpy(state_of(id).blocks.at(handle)->data() + offset, host, bytes);
         return OAR_OK;
       },
       [](void*, int32_t id, void* stream, void* handle, uint64_t offset, size_t bytes, void* host) {
-        chip(id).drain(stream);
-        std::memcpy(host, chip(id).blocks.at(handle)->data() + offset, bytes);
+        state_of(id).drain(stream);
+        std::memcpy(host, state_of(id).blocks.at(handle)->data() + offset, bytes);
         return OAR_OK;
       },
       [](void*, int32_t id, void* stream, const oar_tensor* from, const oar_tensor* to) {
-        chip(id).queues[stream].emplace_back([a = chip(id).view(*from), b = chip(id).view(*to)] {
-          copy_on_host(a.tensor, b.tensor);
-        });
+        state_of(id).queues[stream].emplace_back(
+            [a = state_of(id).view(*from), b = state_of(id).view(*to)] {
+              copy_on_host(a.tensor, b.tensor);
+            });
         return OAR_OK;
       }};
 }
@@ -124,18 +125,18 @@ oar_plugin_memory memory_table() {
 // An event is its stream.
 oar_plugin_streams streams_table() {
   const auto drain = [](void*, int32_t id, void* stream) {
-    chip(id).drain(stream);
+    state_of(id).drain(stream);
     return OAR_OK;
   };
   return {sizeof(oar_plugin_streams),
           [](void*, int32_t id, void** stream) {
-            *stream = chip(id).new_handle();
+            *stream = state_of(id).new_handle();
             return OAR_OK;
           },
           drain,
           drain,
           [](void*, int32_t id) {
-            for (const auto& [stream, queue] : chip(id).queues) chip(id).drain(stream);
+            for (const auto& [stream, queue] : state_of(id).queues) state_of(id).drain(stream);
             return OAR_OK;
           },
           [](void*, int32_t, void* stream, void** event) {
@@ -143,14 +144,14 @@ oar_plugin_streams streams_table() {
             return OAR_OK;
           },
           [](void*, int32_t id, void* stream, void* event) {
-            chip(id).queues[stream].emplace_back([=] { chip(id).drain(event); });
+            state_of(id).queues[stream].emplace_back([=] { state_of(id).drain(event); });
             return OAR_OK;
           },
           [](void*, int32_t, void*) { return OAR_OK; }};
 }
 
 int32_t take_fault(void* /*self*/, int32_t id, oar_plugin_fault* fault) {
-  const std::optional<oar_plugin_fault> found = std::exchange(chip(id).fault, std::nullopt);
+  const std::optional<oar_plugin_fault> found = std::exchange(state_of(id).fault, std::nullopt);
   if (found) *fault = *found;
   return found ? 1 : 0;
 }
@@ -188,6 +189,6 @@ void load_mock() {
   builtin_registry().add(&tables, [] { return import_plugin(tables.plugin); });
 }
 
-int live_mock_allocations() { return static_cast<int>(chip(0).blocks.size()); }
+int live_mock_allocations() { return static_cast<int>(state_of(0).blocks.size()); }
 
 }  // namespace oar::test

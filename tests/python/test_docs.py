@@ -47,7 +47,9 @@ def each(pages):
 
 def skip_without_its_device(page):
     usable = {device.name: device for device in _core.devices() if not device.unavailable}
-    if page.stem == "opencl" and ("opencl" not in usable or len(usable["opencl"].chips) != 1):
+    if page.stem == "opencl" and (
+        "opencl" not in usable or len(usable["opencl"].device_names) != 1
+    ):
         pytest.skip("it needs exactly one OpenCL device")
 
 

@@ -32,7 +32,7 @@ INLINE Terms logistic_loss(V upstream, V x, V target, V weight, V pos_weight, V 
 }
 
 // An element's part of a mean's divisor: x itself, or else 1 unless x is ignored.
-INLINE Terms share_of_mean(V upstream, V x, V counts, V ignored) {
+INLINE Terms divisor_term(V upstream, V x, V counts, V ignored) {
   return unary(counts == 0 ? x : one_if(x != ignored), 0);
 }
 

@@ -43,7 +43,7 @@ INLINE V divisor_of(const Call* call, int operand) {
 }
 
 // A mean over nothing has gradient 0.
-INLINE V share_of(V upstream, V divisor) {
+INLINE V divide_upstream(V upstream, V divisor) {
   return divisor == 0 ? upstream * 0 : upstream / divisor;
 }
 

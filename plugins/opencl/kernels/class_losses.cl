@@ -41,10 +41,10 @@ INLINE V multi_margin_loss(const Call* call, Rows rows, V upstream) {
     ADD(terms, rows, j, zero_if(is_label, term.value));
     ADD(slopes, rows, j, zero_if(is_label, term.gradients[0]));
   }
-  const V share = nan_if(labels.bad, labels.weight / (real)rows.classes);
-  const V loss = weighted(share, row_sum(call, rows, terms));
+  const V term_weight = nan_if(labels.bad, labels.weight / (real)rows.classes);
+  const V loss = weighted(term_weight, row_sum(call, rows, terms));
   const V label_slope = -row_sum(call, rows, slopes);
-  const V factor = upstream * share * (real)integer(call, kPower);
+  const V factor = upstream * term_weight * (real)integer(call, kPower);
   if (has(call, kGradLogits)) {
     FOR_CLASSES (j, rows) {
       const V slope = margin_term(call, READ(x, rows, j), x_of_label).gradients[0];

@@ -1,4 +1,4 @@
-// Softmax cross-entropy. docs/ops.md defines the terms; a class's "share" is its a.
+// Softmax cross-entropy. docs/ops.md defines the terms; a class's "target weight" is its a.
 //
 // The host defines FORWARD and FROM_SOFTMAX. With the second, the logits are probabilities.
 
@@ -11,29 +11,33 @@ typedef struct {
   V max;
   V log_sum;
   V over_sum;
-  V total_share;
+  V total_weight;
 } Problem;
 
-// Whether classes other than a label have shares.
+// Whether classes other than a label have target weights.
 INLINE bool is_dense(const Call* call) {
   return !has_labels(call) || number(call, kSmoothing).s0 != 0;
 }
 
-// The shares without the label's own part.
-INLINE V dense_share(const Call* call, const Problem* problem, long j) {
-  V share = number(call, kSmoothingPerClass);
+// The target weights without the label's own part.
+INLINE V dense_weight(const Call* call, const Problem* problem, long j) {
+  V target_weight = number(call, kSmoothingPerClass);
   if (!has_labels(call)) {
-    share = mul_add(READ(problem->target, problem->rows, j), number(call, kKeep), share);
+    target_weight =
+        mul_add(READ(problem->target, problem->rows, j), number(call, kKeep), target_weight);
   }
-  return share * READ_OR(1, problem->weight, problem->rows, j);
+  return target_weight * READ_OR(1, problem->weight, problem->rows, j);
 }
 
-INLINE V label_share(const Call* call, const Problem* problem) {
+INLINE V label_weight(const Call* call, const Problem* problem) {
   return problem->labels.weight * number(call, kKeep);
 }
 
-// A share of 0 gives 0 even for a masked class. A NaN still reaches the loss, through log_sum.
-INLINE V share_of_gap(V share, V z, V top) { return zero_if(share == 0, share * (top - z)); }
+// A target weight of 0 gives 0 even for a masked class. A NaN still reaches the loss, through
+// log_sum.
+INLINE V weighted_gap(V target_weight, V z, V top) {
+  return zero_if(target_weight == 0, target_weight * (top - z));
+}
 
 // A sweep over no classes, which keeps the group's barriers in step.
 INLINE Rows only_if(bool wanted, Rows rows) {
@@ -68,28 +72,29 @@ INLINE void find_statistics(const Call* call, Problem* problem) {
   }
 }
 
-INLINE void find_total_share(const Call* call, Problem* problem) {
+INLINE void find_total_weight(const Call* call, Problem* problem) {
   const bool varies = is_dense(call) && (!has_labels(call) || has(call, kWeight));
   const Rows rows = only_if_all(varies, problem->rows);
   Sum sum = {(V)0, (V)0};
-  FOR_CLASSES (j, rows) ADD(sum, rows, j, dense_share(call, problem, j));
+  FOR_CLASSES (j, rows) ADD(sum, rows, j, dense_weight(call, problem, j));
   const V dense = row_sum(call, rows, sum);
-  problem->total_share = (varies ? dense : number(call, kSmoothing)) + label_share(call, problem);
+  problem->total_weight = (varies ? dense : number(call, kSmoothing)) + label_weight(call, problem);
 }
 
 // The sum of a (max - z), in which nothing cancels, plus the sum of a times log_sum.
 INLINE V find_loss(const Call* call, const Problem* problem) {
-  V loss = problem->total_share * problem->log_sum;
+  V loss = problem->total_weight * problem->log_sum;
   if (has_labels(call) && problem->rows.leads && problem->rows.classes > 0) {
     const V x = read_at_class(problem->logits.raw, problem->rows, problem->labels.classes);
-    loss += share_of_gap(label_share(call, problem), transformed(problem->logits, x), problem->max);
+    loss +=
+        weighted_gap(label_weight(call, problem), transformed(problem->logits, x), problem->max);
   }
   const Rows rows =
       only_if_all(is_dense(call), only_if(!is_all_ignored(call, problem), problem->rows));
   Sum gaps = {(V)0, (V)0};
   FOR_CLASSES (j, rows) {
     const V z = read_logits(problem->logits, rows, j);
-    ADD(gaps, rows, j, share_of_gap(dense_share(call, problem, j), z, problem->max));
+    ADD(gaps, rows, j, weighted_gap(dense_weight(call, problem, j), z, problem->max));
   }
   loss += row_sum(call, rows, gaps);
   const V z_loss = number(call, kZLoss);
@@ -130,7 +135,7 @@ INLINE void write_classes(const Call* call, const Problem* problem, V upstream) 
   const View grad_target = view_of(call, rows, kGradTarget);
   const V z_loss = number(call, kZLoss);
   const V z_slope = z_loss.s0 == 0 ? (V)0 : (z_loss + z_loss) * (problem->max + problem->log_sum);
-  const V own_share = label_share(call, problem);
+  const V own_weight = label_weight(call, problem);
   const bool flows = !FORWARD && has(call, kSoftmax);
   upstream = nan_if(labels.bad, upstream);
 
@@ -147,9 +152,10 @@ INLINE void write_classes(const Call* call, const Problem* problem, V upstream) 
     }
     if (!has(call, kGradLogits)) continue;
     const ExpParts p = probability(problem, z);
-    V share = zero_if(classes_at(rows, j) != labels.classes, own_share);
-    if (is_dense(call)) share += dense_share(call, problem, j);
-    V gradient = upstream * probability_minus_share(p, share, problem->total_share, z_slope);
+    V target_weight = zero_if(classes_at(rows, j) != labels.classes, own_weight);
+    if (is_dense(call)) target_weight += dense_weight(call, problem, j);
+    V gradient =
+        upstream * probability_minus_target(p, target_weight, problem->total_weight, z_slope);
     if (flows) {
       gradient =
           zero_if(labels.ignored, gradient) + weighted(value_of(p), READ(softmax, rows, j) - mean);
@@ -174,7 +180,7 @@ INLINE void cross_entropy(const Call* call) {
     problem.target = view_of(call, rows, kTarget);
     problem.weight = view_of(call, rows, kWeight);
     find_statistics(call, &problem);
-    find_total_share(call, &problem);
+    find_total_weight(call, &problem);
 #if FORWARD
     put_loss(call, rows, find_loss(call, &problem), &losses);
     for (int which = 0; which < 2 && has(call, kStats); ++which) {

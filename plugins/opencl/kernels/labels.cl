@@ -50,7 +50,8 @@ INLINE Labels read_labels(const Call* call, Rows rows, bool may_ignore) {
 
 // The gradient of each row's loss. A forward op's is for an upstream of 1.
 INLINE V row_upstream(const Call* call, Rows rows, V divisor) {
-  return share_of(has(call, kUpstream) ? read_per_row(call, rows, kUpstream, 0) : (V)1, divisor);
+  return divide_upstream(has(call, kUpstream) ? read_per_row(call, rows, kUpstream, 0) : (V)1,
+                         divisor);
 }
 
 // A forward op whose kLoss is absent is reduced.

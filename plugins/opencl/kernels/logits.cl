@@ -73,9 +73,10 @@ INLINE V over_sum(V factor, Statistics statistics) {
   return nan_if(is_infinite(statistics.max), factor / (statistics.beyond_one + 1));
 }
 
-// p (total + extra) - share, where the shares sum to `total`. If one class has all of the share and
-// nearly all of p, the leading terms cancel exactly and the small remainder keeps its precision.
-INLINE V probability_minus_share(ExpParts p, V share, V total, V extra) {
-  const V near_one = mul_add(p.excess, total + extra, extra) + (total - share);
-  return p.power == 1 ? near_one : mul_add(value_of(p), total + extra, -share);
+// p (total + extra) - target weight, where the target weights sum to `total`. If one class has all
+// of the target weight and nearly all of p, the leading terms cancel exactly and the small
+// remainder keeps its precision.
+INLINE V probability_minus_target(ExpParts p, V target_weight, V total, V extra) {
+  const V near_one = mul_add(p.excess, total + extra, extra) + (total - target_weight);
+  return p.power == 1 ? near_one : mul_add(value_of(p), total + extra, -target_weight);
 }

@@ -47,9 +47,10 @@ INLINE void pointwise(const Call* call) {
   const Plan* plan = call->plan;
   const bool is_reduced = IS_LOSS && integer(call, kIsReduced);
   const bool is_summed = is_reduced && !has(call, kUpstream);
-  const V common_upstream = !is_reduced ? (V)1
-                                        : share_of(is_summed ? (V)1 : scalar(call, kUpstream),
-                                                   divisor_of(call, kDivisor));
+  const V common_upstream =
+      !is_reduced
+          ? (V)1
+          : divide_upstream(is_summed ? (V)1 : scalar(call, kUpstream), divisor_of(call, kDivisor));
   Sum sum = {(V)0, (V)0};
 
   // Only the start of a line costs divisions.

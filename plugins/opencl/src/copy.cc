@@ -82,9 +82,9 @@ void copy_tensor(const Queue& queue, const oar_tensor& from, const oar_tensor& t
     plan.count = 1;
     plan.from = static_cast<int64_t>(from.byte_offset);
     plan.to = static_cast<int64_t>(to.byte_offset);
-    plan.elements_per_item = queue.chip.hardware.tuning.vectors_per_item;
+    plan.elements_per_item = queue.device.hardware.tuning.vectors_per_item;
     plan.element_size = size;
-    Kernel& kernel = queue.chip.kernels_in(queue.context).get(strided, false);
+    Kernel& kernel = queue.device.kernels_in(queue.context).get(strided, false);
     done = Copier{queue, kernel, source, target}.run(
         plan, std::span(dimensions).subspan(dimensions[0].size == 1 ? 1 : 0));
   }

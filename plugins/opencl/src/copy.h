@@ -1,6 +1,6 @@
 #pragma once
 
-#include "chip.h"
+#include "device.h"
 
 namespace oar::opencl {
 

@@ -26,8 +26,8 @@ struct Loss {
 
 void find_divisor(Job& job, Mean mean, int64_t reduction, const Constants& constants,
                   Launch& launch) {
-  static const Program& shares = program_of(
-      {.file = "binary_losses.cl", .name = "share_of_mean", .constants = 2, .is_loss = true});
+  static const Program& divisor_terms = program_of(
+      {.file = "binary_losses.cl", .name = "divisor_term", .constants = 2, .is_loss = true});
   const oar_tensor& x = *job.call.operands[job.call.primary];
   if (reduction == OAR_REDUCTION_BATCHMEAN && x.ndim > 0) {
     launch.set_divisor(static_cast<double>(x.shape[0]));
@@ -41,7 +41,7 @@ void find_divisor(Job& job, Mean mean, int64_t reduction, const Constants& const
   sum.set_real(0, counts ? 1 : 0);
   sum.set_real(1, counts ? constants[0] : 0);
   sum.set_integer(kIsReduced, 1);
-  job.sum_to_divisor(shares, sum, Walk::kElements, launch, kDivisor);
+  job.sum_to_divisor(divisor_terms, sum, Walk::kElements, launch, kDivisor);
 }
 
 void run(Job& job, const Loss& loss, const Program& source, bool is_gradient) {

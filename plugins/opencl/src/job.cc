@@ -64,10 +64,10 @@ Number Launch::real(double value) const {
   return number;
 }
 
-Job::Job(Chip& chip, const oar_plugin_call& given)
+Job::Job(Device& device, const oar_plugin_call& given)
     : call(given),
-      queue_(chip, call.stream),
-      kernels_(chip.kernels_in(queue_.context)),
+      queue_(device, call.stream),
+      kernels_(device.kernels_in(queue_.context)),
       is_f64_(type(call.primary) == kF64) {
   // Before anything is queued.
   for (int i = 0; i < call.input_count + call.output_count; ++i) {
@@ -153,7 +153,7 @@ void Job::finish() {
 
 cl_mem Job::need_scratch() {
   if (scratch_) return scratch_->buffer.get();
-  ScratchBuffer& scratch = scratch_.emplace(queue_.chip.backlog.take_scratch(queue_.context));
+  ScratchBuffer& scratch = scratch_.emplace(queue_.device.backlog.take_scratch(queue_.context));
   if (scratch.mapped != nullptr) {
     OAR_CL(clEnqueueUnmapMemObject, queue_.handle, scratch.buffer.get(),
            std::exchange(scratch.mapped, nullptr), 0, nullptr, nullptr);
@@ -170,7 +170,7 @@ cl_mem Job::need_scratch() {
 int64_t Job::enqueue(const Program& program, Launch& launch, Walk walk, int64_t most_groups) {
   Kernel& kernel = kernels_.get(program, is_f64_);
   const int64_t groups =
-      divide_work(launch, walk, queue_.chip.hardware.tuning, kernel.group_size(), most_groups);
+      divide_work(launch, walk, queue_.device.hardware.tuning, kernel.group_size(), most_groups);
   if (groups > 0) enqueue(kernel, launch, groups);
   return groups;
 }

@@ -4,7 +4,7 @@
 #include <array>
 #include <initializer_list>
 
-#include "chip.h"
+#include "device.h"
 
 namespace oar::opencl {
 
@@ -37,7 +37,7 @@ enum class Walk : uint8_t {
 
 class Job {
  public:
-  Job(Chip& chip, const oar_plugin_call& given);
+  Job(Device& device, const oar_plugin_call& given);
 
   const oar_plugin_call& call;
 

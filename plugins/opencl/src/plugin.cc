@@ -14,7 +14,7 @@ namespace {
 // Never destroyed: at exit, the driver may already be gone.
 struct State {
   void (*set_error)(const char*) = nullptr;
-  std::deque<Chip> chips;
+  std::deque<Device> devices;
   std::vector<Op> ops;
   std::vector<oar_plugin_kernel> kernels;
 };
@@ -53,26 +53,26 @@ oar_status guarded(void* self, Body body) noexcept {
 }
 
 template <class Body>
-oar_status on_chip(void* self, int32_t id, Body body) noexcept {
-  return guarded(self, [&](State& state) { body(state.chips.at(id)); });
+oar_status on_device(void* self, int32_t id, Body body) noexcept {
+  return guarded(self, [&](State& state) { body(state.devices.at(id)); });
 }
 
 template <class Body>
 oar_status on_queue(void* self, int32_t id, void* stream, Body body) noexcept {
-  return on_chip(self, id, [&](Chip& chip) { body(Queue(chip, stream)); });
+  return on_device(self, id, [&](Device& device) { body(Queue(device, stream)); });
 }
 
 // ---- Memory ----
 
 oar_status allocate(void* self, int32_t id, size_t bytes, void** handle) {
-  return on_chip(self, id, [&](Chip& chip) {
-    const cl_ulong most =
-        OAR_CL_INFO(cl_ulong, clGetDeviceInfo, chip.hardware.device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  return on_device(self, id, [&](Device& device) {
+    const cl_ulong most = OAR_CL_INFO(cl_ulong, clGetDeviceInfo, device.hardware.device,
+                                      CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     if (bytes > most) {
       throw Error(OAR_OUT_OF_MEMORY, "expected at most " + std::to_string(most) +
                                          " bytes in one buffer, got " + std::to_string(bytes));
     }
-    *handle = OAR_CL_CREATE(clCreateBuffer, chip.context(), CL_MEM_READ_WRITE, bytes, nullptr);
+    *handle = OAR_CL_CREATE(clCreateBuffer, device.context(), CL_MEM_READ_WRITE, bytes, nullptr);
   });
 }
 
@@ -109,8 +109,8 @@ oar_status copy(void* self, int32_t id, void* stream, const oar_tensor* from,
 // ---- Streams and events ----
 
 oar_status create_stream(void* self, int32_t id, void** stream) {
-  return on_chip(self, id, [&](Chip& chip) {
-    *stream = OAR_CL_CREATE(clCreateCommandQueue, chip.context(), chip.hardware.device, 0);
+  return on_device(self, id, [&](Device& device) {
+    *stream = OAR_CL_CREATE(clCreateCommandQueue, device.context(), device.hardware.device, 0);
   });
 }
 
@@ -124,7 +124,7 @@ oar_status synchronize(void* self, int32_t id, void* stream) {
 }
 
 oar_status synchronize_all(void* self, int32_t id) {
-  return on_chip(self, id, [](Chip& chip) { chip.backlog.wait(); });
+  return on_device(self, id, [](Device& device) { device.backlog.wait(); });
 }
 
 oar_status record_event(void* self, int32_t id, void* stream, void** event) {
@@ -153,13 +153,13 @@ oar_status destroy_event(void* self, int32_t /*id*/, void* event) {
 const Op& op_of(const oar_plugin_call& call) { return *static_cast<const Op*>(call.kernel_data); }
 
 oar_status supports(void* self, const oar_plugin_call* call) {
-  return on_chip(self, call->device_id, [&](const Chip& chip) {
+  return on_device(self, call->device_id, [&](const Device& device) {
     for (int i = 0; i < call->input_count + call->output_count; ++i) {
       if (call->operands[i] == nullptr) continue;
       const int32_t type = type_of(call->operands[i]->dtype);
       if (type == kAbsent) throw Error(OAR_UNSUPPORTED, "a dtype is newer than this plug-in");
-      if (type == kF64 && !chip.hardware.has_f64) {
-        throw Error(OAR_UNSUPPORTED, chip.hardware.name + " has no float64");
+      if (type == kF64 && !device.hardware.has_f64) {
+        throw Error(OAR_UNSUPPORTED, device.hardware.name + " has no float64");
       }
     }
     if (op_of(*call).has_labels && call->loop->axis_size > INT32_MAX) {
@@ -170,9 +170,9 @@ oar_status supports(void* self, const oar_plugin_call* call) {
 }
 
 oar_status run(void* self, const oar_plugin_call* call) {
-  return on_chip(self, call->device_id, [&](Chip& chip) {
+  return on_device(self, call->device_id, [&](Device& device) {
     const DefaultFloatMode mode;
-    Job job(chip, *call);
+    Job job(device, *call);
     op_of(*call).run(job);
     job.finish();
   });
@@ -182,14 +182,14 @@ oar_status run(void* self, const oar_plugin_call* call) {
 
 oar_status open(void* self, int32_t* count) {
   return guarded(self, [&](State& state) {
-    for (Hardware& hardware : find_hardware()) state.chips.emplace_back(std::move(hardware));
-    *count = static_cast<int32_t>(state.chips.size());
+    for (Hardware& hardware : find_hardware()) state.devices.emplace_back(std::move(hardware));
+    *count = static_cast<int32_t>(state.devices.size());
   });
 }
 
 int32_t take_fault(void* self, int32_t id, oar_plugin_fault* fault) {
   bool found = false;
-  on_chip(self, id, [&](Chip& chip) { found = chip.backlog.take_fault(*fault); });
+  on_device(self, id, [&](Device& device) { found = device.backlog.take_fault(*fault); });
   return found ? 1 : 0;
 }
 
@@ -214,7 +214,7 @@ State* make_state(const oar_plugin_host& host) {
 }
 
 const char* chip_name(void* self, int32_t id) {
-  return static_cast<State*>(self)->chips[id].hardware.name.c_str();
+  return static_cast<State*>(self)->devices[id].hardware.name.c_str();
 }
 
 const oar_plugin* tables(const oar_plugin_host& host) {

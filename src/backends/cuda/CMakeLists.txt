@@ -14,7 +14,7 @@ if(NOT nvcc_version MATCHES "release (1[2-9]|[2-9][0-9])\\.")
   return()
 endif()
 
-# The newest also goes in as PTX, for later chips. A chip with clusters needs code for 90 or later.
+# The newest also goes in as PTX, for later GPUs. One with clusters needs code for 90 or later.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
 endif()

@@ -38,7 +38,7 @@ struct Tables {
       .description = kDescription,
       .memory_type = kMemoryType,
       .self = nullptr,
-      .open = [](void*, int32_t* count) { return guarded([&] { *count = open_chips(); }); },
+      .open = [](void*, int32_t* count) { return guarded([&] { *count = open_devices(); }); },
       .memory = &kMemory,
       .streams = &kStreams,
       .providers = providers.data(),

@@ -15,7 +15,7 @@ void reduce_rows(const Call& call, Real divisor, LossOf loss_of) {
   const bool reduced = call.arguments().reduction() != OAR_REDUCTION_NONE;
   Real total = 0;
   for (int64_t row = 0; row < call.rows(); ++row) {
-    const Real value = loss_of(row, share_of(loss >= 0 ? 1 : call.get(0, row), divisor));
+    const Real value = loss_of(row, divide_upstream(loss >= 0 ? 1 : call.get(0, row), divisor));
     total += value;
     if (!reduced) call.set(loss, row, value);
   }

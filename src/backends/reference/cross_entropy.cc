@@ -131,7 +131,7 @@ void forward(const Call& call) {
                  problem.ignores(row) ? Row{0, 0} : Row{softmax.max, softmax.log_sum});
     if (!call.has(Forward::kGradLogits)) continue;
     call.set_row(Forward::kGradLogits, row,
-                 problem.gradient(row, logits, softmax, share_of(1, problem.divisor())));
+                 problem.gradient(row, logits, softmax, divide_upstream(1, problem.divisor())));
   }
   if (reduced) call.set(Forward::kLoss, 0, total / problem.divisor());
 }
@@ -147,7 +147,7 @@ void backward(const Call& call) {
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Backward::kLogits, row);
     const Distribution softmax(problem.transformed(logits));
-    const Real factor = share_of(call.get(Backward::kUpstream, row), problem.divisor());
+    const Real factor = divide_upstream(call.get(Backward::kUpstream, row), problem.divisor());
     call.set_row(Backward::kGradLogits, row,
                  problem.gradient(row, logits, softmax, factor, softmax_upstream_of(call, row)));
     if (!call.has(Backward::kGradTarget)) continue;
@@ -171,7 +171,7 @@ void backward_from_softmax(const Call& call) {
       prediction.logsumexp =
           call.get(Backward::kStats, row, 0) + call.get(Backward::kStats, row, 1);
     }
-    const Real factor = share_of(call.get(Backward::kUpstream, row), problem.divisor());
+    const Real factor = divide_upstream(call.get(Backward::kUpstream, row), problem.divisor());
     call.set_row(Backward::kGradLogits, row,
                  logits_gradient(problem, prediction, factor, softmax_upstream_of(call, row)));
   }

@@ -21,7 +21,7 @@ void define_head(Definitions& ops);
 void define_shards(Definitions& ops);
 
 // The gradient that a sum passes to its terms when it is divided by `divisor`.
-inline Real share_of(Real upstream, Real divisor) {
+inline Real divide_upstream(Real upstream, Real divisor) {
   return divisor == 0 ? times(upstream, 0) : upstream / divisor;
 }
 

@@ -41,7 +41,7 @@ Real get_or(const Call& call, std::string_view name, int64_t token, Real if_abse
 }  // namespace
 
 Real loss_factor(const Call& call, int64_t token, Real divisor) {
-  return share_of(get_or(call, "upstream", token, 1), divisor);
+  return divide_upstream(get_or(call, "upstream", token, 1), divisor);
 }
 
 ScoreUpstreams::ScoreUpstreams(const Call& call, int64_t token, const Distribution& distribution)

@@ -45,7 +45,7 @@ void define_elementwise_loss(Definitions& ops, const std::string& name, TermFunc
       const bool ignored = elements.ignores(i);
       const Term term = ignored ? Term{} : term_of(elements[i], arguments);
       const Real upstream = is_forward ? 1 : call.get(0, i);
-      const Real factor = ignored ? 0 : share_of(upstream, elements.divisor());
+      const Real factor = ignored ? 0 : divide_upstream(upstream, elements.divisor());
       total += term.loss;
       if (!reduced) call.set(loss, i, term.loss);
       for (int k = 0; k < std::ssize(term.slopes); ++k) {

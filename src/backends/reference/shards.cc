@@ -13,10 +13,10 @@ using shards::Merge;
 using shards::Stats;
 
 // Of no classes, or of masked ones only.
-Row without_probability(Real share, Real gap) {
-  return {-kInfinity, -kInfinity, share, gap, 0, 0, 0};
+Row without_probability(Real target_weight, Real gap) {
+  return {-kInfinity, -kInfinity, target_weight, gap, 0, 0, 0};
 }
-Row undefined(Real share) { return {kNaN, kNaN, share, kNaN, kNaN, kNaN, kNaN}; }
+Row undefined(Real target_weight) { return {kNaN, kNaN, target_weight, kNaN, kNaN, kNaN, kNaN}; }
 
 Real distance_below(Real max, Real logit) { return logit == -kInfinity ? kInfinity : max - logit; }
 
@@ -25,25 +25,20 @@ void write_stats(const Call& call, int operand, int64_t row, Row stats) {
   call.set_row(operand, row, stats);
 }
 
-Row stats_of(const Row& z, const Row& shares, int64_t first_class) {
+Row stats_of(const Row& z, const Row& target_weights, int64_t first_class) {
   const Distribution softmax(z);
-  Real share = 0;
+  Real target_weight = 0;
   Real gap = 0;
   for (size_t j = 0; j < z.size(); ++j) {
-    share += shares[j];
-    gap += times(shares[j], distance_below(softmax.max, z[j]));
+    target_weight += target_weights[j];
+    gap += times(target_weights[j], distance_below(softmax.max, z[j]));
   }
-  if (softmax.max == -kInfinity) return without_probability(share, gap);
-  if (!std::isfinite(softmax.max)) return undefined(share);
+  if (softmax.max == -kInfinity) return without_probability(target_weight, gap);
+  if (!std::isfinite(softmax.max)) return undefined(target_weight);
   const auto [high, low] =
       std::div(first_class + (std::ranges::max_element(z) - z.begin()), int64_t{OAR_ARGMAX_RADIX});
-  return {softmax.max,
-          softmax.log_sum,
-          share,
-          gap,
-          softmax.entropy(),
-          static_cast<Real>(high),
-          static_cast<Real>(low)};
+  return {softmax.max,       softmax.log_sum,         target_weight,         gap,
+          softmax.entropy(), static_cast<Real>(high), static_cast<Real>(low)};
 }
 
 void shard_stats(const Call& call) {
@@ -51,7 +46,7 @@ void shard_stats(const Call& call) {
   for (int64_t row = 0; row < call.rows(); ++row) {
     write_stats(call, Stats::kStats, row,
                 stats_of(problem.transformed(call.get_row(Stats::kLogits, row)),
-                         shard_shares(call, problem, row),
+                         shard_target_weights(call, problem, row),
                          call.arguments().options<oar_shard_options>().first_class));
   }
 }
@@ -76,7 +71,7 @@ void shard_backward(const Call& call) {
     const auto stat = [&](int which) { return call.get(Backward::kStats, row, which); };
     const Row logits = call.get_row(Backward::kLogits, row);
     const Row z = problem.transformed(logits);
-    const Row a = shard_shares(call, problem, row);
+    const Row a = shard_target_weights(call, problem, row);
     const Real z_slope =
         times(2 * problem.options().z_loss, stat(OAR_STAT_MAX) + stat(OAR_STAT_LOG_SUM));
     Row gradient(z.size(), 0);
@@ -97,7 +92,7 @@ void shard_backward(const Call& call) {
 
 }  // namespace
 
-Row shard_shares(const Call& call, const CrossEntropy& problem, int64_t row) {
+Row shard_target_weights(const Call& call, const CrossEntropy& problem, int64_t row) {
   const int target = call.find("target");
   const auto options = call.arguments().options<oar_shard_options>();
   const Real spread = Real{options.label_smoothing} / shards::total_classes(call.arguments());
@@ -119,17 +114,17 @@ MergedRow::MergedRow(const Call& call, int64_t row) {
     maxima.push_back(first[OAR_STAT_MAX]);
   }
   const Real max = Distribution(maxima).max;
-  Real share = 0;
+  Real target_weight = 0;
   Real gap = 0;
   Row log_sums;  // of exp(z - max), for the common maximum
   for (const Row& shard : shards) {
     const Real below = distance_below(max, shard[OAR_STAT_MAX]);
-    share += shard[OAR_STAT_SHARE];
+    target_weight += shard[OAR_STAT_SHARE];
     gap += shard[OAR_STAT_GAP] + times(shard[OAR_STAT_SHARE], below);
     log_sums.push_back(shard[OAR_STAT_LOG_SUM] - below);
   }
   if (!std::isfinite(max)) {
-    stats = max == -kInfinity ? without_probability(share, gap) : undefined(share);
+    stats = max == -kInfinity ? without_probability(target_weight, gap) : undefined(target_weight);
     return;
   }
   const Distribution masses(log_sums);
@@ -139,7 +134,7 @@ MergedRow::MergedRow(const Call& call, int64_t row) {
   const Row& leader = shards[std::ranges::max_element(maxima) - maxima.begin()];
   stats = {max,
            masses.logsumexp(),
-           share,
+           target_weight,
            gap,
            entropy,
            leader[OAR_STAT_ARGMAX_HIGH],

@@ -4,8 +4,8 @@
 
 namespace oar::reference {
 
-// Each class's share of one row's target, for the shard that the call has. An ignored row has none.
-Row shard_shares(const Call& call, const CrossEntropy& problem, int64_t row);
+// One row's target weights, for the classes of the call's shard. An ignored row has none.
+Row shard_target_weights(const Call& call, const CrossEntropy& problem, int64_t row);
 
 // One row of merge_shard_stats' input: each shard's statistics, and what they come to.
 struct MergedRow {

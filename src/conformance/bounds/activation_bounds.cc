@@ -16,7 +16,7 @@ using reference::times;
 struct Gate {
   Real value;
   Real slope;
-  Real drift = 0;  // the relative error that a rounded argument causes in the tail
+  Real tail_error = 0;  // the relative error that a rounded argument causes in the tail
 
   // The slope of x c(x) is c(x) + x c'(x), whose terms cancel near its root.
   Real terms(Real x) const { return value + std::abs(times(x, slope)); }
@@ -66,14 +66,14 @@ Options options_of(const Analysis& analysis) {
 bool is_gradient(const Analysis& analysis) { return analysis.exact.arguments().op.primary == 1; }
 
 Real gelu(const Analysis& analysis, Real /*upstream*/, Real x, Real y) {
-  return analysis.declared(y) + y * gelu_gate(analysis, x).drift;
+  return analysis.declared(y) + y * gelu_gate(analysis, x).tail_error;
 }
 
 template <GateOf kGate>
 Real gated_slope(const Analysis& analysis, Real upstream, Real x, Real /*result*/) {
   const Gate gate = kGate(analysis, x);
   const Real terms = upstream * gate.terms(x);
-  return analysis.declared(terms) + terms * gate.drift;
+  return analysis.declared(terms) + terms * gate.tail_error;
 }
 
 // Where exp(x) is flushed, before the options multiply it.
@@ -152,12 +152,12 @@ void prelu_grad(const Analysis& analysis) {
 }
 
 // The bound for factor * value, where `size` is the sum of the sizes of the value's terms.
-Real product_bound(const Analysis& analysis, Real factor, Real value, Real size, Real drift) {
-  const Real error = analysis.declared(size) + size * drift + analysis.compute.smallest_normal;
+Real product_bound(const Analysis& analysis, Real factor, Real value, Real size, Real tail_error) {
+  const Real error = analysis.declared(size) + size * tail_error + analysis.compute.smallest_normal;
   if (std::isinf(factor)) return std::abs(value) <= error ? kUnspecified : 0;
   factor = std::abs(factor);
   return analysis.declared(factor * size) +
-         factor * (size * drift + analysis.compute.smallest_normal);
+         factor * (size * tail_error + analysis.compute.smallest_normal);
 }
 
 // A factor that is infinite, unless the upstream gradient makes the result NaN anyway.
@@ -173,14 +173,15 @@ void gated(const Analysis& analysis) {
     const Gate gate = kGate(analysis, x);
     const Real value = std::abs(times(x, gate.value));
     if (!is_gradient(analysis)) {
-      analysis.bounds.set(2, i, product_bound(analysis, up, value, value, gate.drift));
+      analysis.bounds.set(2, i, product_bound(analysis, up, value, value, gate.tail_error));
       continue;
     }
     const Real upstream = call.get(0, i);
     const Real slope = gate.value + times(x, gate.slope);
     analysis.bounds.set(
-        3, i, product_bound(analysis, scaled_up(upstream, up), slope, gate.terms(x), gate.drift));
-    analysis.bounds.set(4, i, product_bound(analysis, upstream, value, value, gate.drift));
+        3, i,
+        product_bound(analysis, scaled_up(upstream, up), slope, gate.terms(x), gate.tail_error));
+    analysis.bounds.set(4, i, product_bound(analysis, upstream, value, value, gate.tail_error));
   }
 }
 

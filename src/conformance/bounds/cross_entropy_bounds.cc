@@ -19,8 +19,8 @@ Real steepest(const CrossEntropy& problem, Real logit, Real error) {
 
 }  // namespace
 
-Drift drift_of(const Analysis& analysis, const CrossEntropy& problem, const Row& logits,
-               const Row& logits_error) {
+SoftmaxErrors softmax_errors_of(const Analysis& analysis, const CrossEntropy& problem,
+                                const Row& logits, const Row& logits_error) {
   // The scale and the product are rounded; a cap adds its reciprocal, two products and a tanh.
   const Real roundings =
       (problem.options().logit_scale != 1 ? 1 : 0) + (problem.options().softcap != 0 ? 5 : 0);
@@ -33,15 +33,16 @@ Drift drift_of(const Analysis& analysis, const CrossEntropy& problem, const Row&
   return {analysis, z, z_error};
 }
 
-GradientTerms terms_of(const Drift& drift, const Row& logits, Real factor, Row softmax_upstream) {
+GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real factor,
+                       Row softmax_upstream) {
   Row p_error(logits.size());
-  for (size_t j = 0; j < logits.size(); ++j) p_error[j] = drift.p(j);
+  for (size_t j = 0; j < logits.size(); ++j) p_error[j] = errors.p(j);
   return {logits,
-          drift.softmax.p,
+          errors.softmax.p,
           p_error,
-          reference::sums_of_others(drift.softmax.p),
-          drift.softmax.logsumexp(),
-          drift.logsumexp,
+          reference::sums_of_others(errors.softmax.p),
+          errors.softmax.logsumexp(),
+          errors.logsumexp,
           factor,
           std::move(softmax_upstream)};
 }
@@ -87,15 +88,15 @@ Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64
   return bounds;
 }
 
-Real loss_error(const CrossEntropy& problem, int64_t row, const Drift& drift) {
-  const Real z_slope = times(2 * problem.options().z_loss, std::abs(drift.softmax.logsumexp()));
-  return sum_of_sizes(problem.coefficients(row), drift.log_p) + times(z_slope, drift.logsumexp);
+Real loss_error(const CrossEntropy& problem, int64_t row, const SoftmaxErrors& errors) {
+  const Real z_slope = times(2 * problem.options().z_loss, std::abs(errors.softmax.logsumexp()));
+  return sum_of_sizes(problem.coefficients(row), errors.log_p) + times(z_slope, errors.logsumexp);
 }
 
-Row stats_bounds(const Analysis& analysis, const Drift& drift) {
-  const Distribution& softmax = drift.softmax;
-  return {std::isfinite(softmax.max) ? drift.max : kUnspecified,
-          softmax.p.empty() ? kUnspecified : analysis.declared(softmax.log_sum) + drift.log_sum};
+Row stats_bounds(const Analysis& analysis, const SoftmaxErrors& errors) {
+  const Distribution& softmax = errors.softmax;
+  return {std::isfinite(softmax.max) ? errors.max : kUnspecified,
+          softmax.p.empty() ? kUnspecified : analysis.declared(softmax.log_sum) + errors.log_sum};
 }
 
 namespace {
@@ -114,22 +115,22 @@ void forward(const Analysis& analysis) {
   Real total_error = 0;
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Forward::kLogits, row);
-    Drift drift = drift_of(analysis, problem, logits);
-    const Distribution& softmax = drift.softmax;
+    SoftmaxErrors errors = softmax_errors_of(analysis, problem, logits);
+    const Distribution& softmax = errors.softmax;
     set_row(analysis, Forward::kSoftmax, row,
-            [&](size_t j) { return analysis.declared(softmax.p[j]) + drift.p(j); });
+            [&](size_t j) { return analysis.declared(softmax.p[j]) + errors.p(j); });
     if (problem.ignores(row)) continue;
-    const Real error = loss_error(problem, row, drift);
+    const Real error = loss_error(problem, row, errors);
     total_error += error;
     if (!reduced) {
       analysis.bounds.set(Forward::kLoss, row,
                           analysis.declared(call.get(Forward::kLoss, row)) + error);
     }
-    analysis.bounds.set_row(Forward::kStats, row, stats_bounds(analysis, drift));
+    analysis.bounds.set_row(Forward::kStats, row, stats_bounds(analysis, errors));
     if (!call.has(Forward::kGradLogits)) continue;
-    drift.add_saved_statistics(analysis, 0);
+    errors.add_saved_statistics(analysis, 0);
     set_gradient(analysis, problem, Forward::kGradLogits, row,
-                 terms_of(drift, logits, factor, Row(logits.size(), 0)));
+                 terms_of(errors, logits, factor, Row(logits.size(), 0)));
   }
   if (!reduced) return;
   analysis.bounds.set(Forward::kLoss, 0,
@@ -146,16 +147,16 @@ void backward(const Analysis& analysis) {
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Backward::kLogits, row);
     const Real factor = factor_of(call, problem, row);
-    Drift drift = drift_of(analysis, problem, logits);
+    SoftmaxErrors errors = softmax_errors_of(analysis, problem, logits);
     // The reference's maximum is not quite that of the device's own transformed logits.
-    drift.add_saved_statistics(analysis, call.has(Backward::kStats) ? 1.5 * drift.max : 0);
+    errors.add_saved_statistics(analysis, call.has(Backward::kStats) ? 1.5 * errors.max : 0);
     set_gradient(analysis, problem, Backward::kGradLogits, row,
-                 terms_of(drift, logits, factor, call.get_row(Backward::kSoftmaxUpstream, row)));
+                 terms_of(errors, logits, factor, call.get_row(Backward::kSoftmaxUpstream, row)));
     set_row(analysis, Backward::kGradTarget, row, [&](size_t j) {
       const Real weight =
           std::abs(factor) * (1 - problem.options().label_smoothing) * problem.weights()[j];
-      return analysis.declared(times(weight, drift.softmax.log_p[j])) +
-             times(weight, drift.log_p[j]);
+      return analysis.declared(times(weight, errors.softmax.log_p[j])) +
+             times(weight, errors.log_p[j]);
     });
   }
 }

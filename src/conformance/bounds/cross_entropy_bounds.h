@@ -6,13 +6,13 @@
 
 namespace oar::conformance {
 
-Drift drift_of(const Analysis& analysis, const reference::CrossEntropy& problem, const Row& logits,
-               const Row& logits_error = {});
+SoftmaxErrors softmax_errors_of(const Analysis& analysis, const reference::CrossEntropy& problem,
+                                const Row& logits, const Row& logits_error = {});
 
 // A loss's terms are all positive, so only their errors add to the declared bound.
-Real loss_error(const reference::CrossEntropy& problem, int64_t row, const Drift& drift);
+Real loss_error(const reference::CrossEntropy& problem, int64_t row, const SoftmaxErrors& errors);
 
-Row stats_bounds(const Analysis& analysis, const Drift& drift);
+Row stats_bounds(const Analysis& analysis, const SoftmaxErrors& errors);
 
 // What the gradient of one row is made of.
 struct GradientTerms {
@@ -28,7 +28,8 @@ struct GradientTerms {
   Row softmax_upstream_error = Row(p.size(), 0);
 };
 
-GradientTerms terms_of(const Drift& drift, const Row& logits, Real factor, Row softmax_upstream);
+GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real factor,
+                       Row softmax_upstream);
 
 Row gradient_bounds(const Analysis& analysis, const reference::CrossEntropy& problem, int64_t row,
                     const GradientTerms& terms);

@@ -135,10 +135,10 @@ struct Labelled {
            int64_t token)
       : logits(layer.logits(token)),
         error(logits_error(analysis, layer, token)),
-        drift(drift_of(analysis, problem, logits, error)) {
+        errors(softmax_errors_of(analysis, problem, logits, error)) {
     const int stats = analysis.exact.find("stats");
     if (stats >= analysis.exact.arguments().op.input_count()) {
-      analysis.bounds.set_row(stats, token, stats_bounds(analysis, drift));
+      analysis.bounds.set_row(stats, token, stats_bounds(analysis, errors));
     }
   }
 
@@ -148,16 +148,16 @@ struct Labelled {
     const int stats = analysis.exact.find("stats");
     const bool given =
         stats < analysis.exact.arguments().op.input_count() && analysis.exact.has(stats);
-    drift.add_saved_statistics(analysis, given ? drift.max : 0);
-    for (size_t j = 0; given && j < logits.size(); ++j) drift.log_p[j] += drift.logit_error[j];
-    GradientTerms result = terms_of(drift, logits, factor, Row(logits.size(), 0));
+    errors.add_saved_statistics(analysis, given ? errors.max : 0);
+    for (size_t j = 0; given && j < logits.size(); ++j) errors.log_p[j] += errors.logit_error[j];
+    GradientTerms result = terms_of(errors, logits, factor, Row(logits.size(), 0));
     result.logits_error = error;
     return result;
   }
 
   Row logits;
   Row error;
-  Drift drift;
+  SoftmaxErrors errors;
 };
 
 void linear_cross_entropy(const Analysis& analysis) {
@@ -169,10 +169,10 @@ void linear_cross_entropy(const Analysis& analysis) {
   for (int64_t token = 0; token < call.rows(); ++token) {
     if (problem.ignores(token)) continue;
     Labelled row(analysis, problem, layer, token);
-    loss_errors[token] = loss_error(problem, token, row.drift);
+    loss_errors[token] = loss_error(problem, token, row.errors);
     if (!reference::wants_gradients(call)) continue;
     const Real factor = reference::loss_factor(call, token, problem.divisor());
-    gradients.add(token, problem.gradient(token, row.logits, row.drift.softmax, factor),
+    gradients.add(token, problem.gradient(token, row.logits, row.errors.softmax, factor),
                   gradient_bounds(analysis, problem, token, row.terms(analysis, factor)));
   }
   set_loss(analysis, loss_errors, problem.divisor());
@@ -180,9 +180,9 @@ void linear_cross_entropy(const Analysis& analysis) {
 }
 
 // The distance to the farthest class that rounding may put first.
-Real argmax_error(const Drift& drift, Real argmax) {
+Real argmax_error(const SoftmaxErrors& errors, Real argmax) {
   Real distance = 0;
-  for (const size_t j : drift.leaders) distance = std::max(distance, std::abs(j - argmax));
+  for (const size_t j : errors.leaders) distance = std::max(distance, std::abs(j - argmax));
   return distance;
 }
 
@@ -196,30 +196,30 @@ void token_scores(const Analysis& analysis) {
     analysis.bounds.set(argmax, token, 0);
     if (problem.ignores(token)) continue;
     Labelled row(analysis, problem, layer, token);
-    set_bound(analysis, "logprob", token, loss_error(problem, token, row.drift));
-    set_bound(analysis, "entropy", token, entropy_error(row.drift));
+    set_bound(analysis, "logprob", token, loss_error(problem, token, row.errors));
+    set_bound(analysis, "entropy", token, entropy_error(row.errors));
     if (call.has(argmax)) {
-      analysis.bounds.set(argmax, token, argmax_error(row.drift, call.get(argmax, token)));
+      analysis.bounds.set(argmax, token, argmax_error(row.errors, call.get(argmax, token)));
     }
     if (!reference::wants_gradients(call)) continue;
-    const reference::ScoreUpstreams upstreams(call, token, row.drift.softmax);
+    const reference::ScoreUpstreams upstreams(call, token, row.errors.softmax);
     GradientTerms terms = row.terms(analysis, upstreams.loss);
     for (size_t j = 0; j < row.logits.size(); ++j) {
-      if (std::isinf(row.drift.softmax.log_p[j])) continue;
+      if (std::isinf(row.errors.softmax.log_p[j])) continue;
       terms.softmax_upstream[j] = upstreams.softmax[j];
-      terms.softmax_upstream_error[j] = std::abs(upstreams.entropy) * row.drift.log_p[j];
+      terms.softmax_upstream_error[j] = std::abs(upstreams.entropy) * row.errors.log_p[j];
     }
     gradients.add(
         token,
-        problem.gradient(token, row.logits, row.drift.softmax, upstreams.loss, upstreams.softmax),
+        problem.gradient(token, row.logits, row.errors.softmax, upstreams.loss, upstreams.softmax),
         gradient_bounds(analysis, problem, token, terms));
   }
   gradients.write();
 }
 
 // The temperature's reciprocal and the product are rounded.
-Drift softened(const Analysis& analysis, const Distillation& problem, const Row& logits,
-               const Row& error) {
+SoftmaxErrors softened(const Analysis& analysis, const Distillation& problem, const Row& logits,
+                       const Row& error) {
   const Row z = problem.softened(logits);
   Row z_error = problem.softened(error);
   for (size_t j = 0; problem.temperature() != 1 && j < z.size(); ++j) {
@@ -230,7 +230,7 @@ Drift softened(const Analysis& analysis, const Distillation& problem, const Row&
 
 // Σ q log q - Σ q log p is a difference, and is judged by its two terms.
 Real divergence_error(const Analysis& analysis, const Distillation& problem, int64_t token,
-                      const Drift& student, const Drift& teacher) {
+                      const SoftmaxErrors& student, const SoftmaxErrors& teacher) {
   Real size = 0;
   Real error = 0;
   for (size_t k = 0; k < teacher.log_p.size(); ++k) {
@@ -245,7 +245,8 @@ Real divergence_error(const Analysis& analysis, const Distillation& problem, int
 
 // Of (p - q) factor / temperature.
 Row divergence_gradient_error(const Analysis& analysis, const Distillation& problem, int64_t token,
-                              const Drift& student, const Drift& teacher, Real factor) {
+                              const SoftmaxErrors& student, const SoftmaxErrors& teacher,
+                              Real factor) {
   Row sizes = student.softmax.p;
   std::vector<Sum> q(sizes.size());
   for (size_t k = 0; k < teacher.log_p.size(); ++k) {
@@ -269,12 +270,13 @@ void linear_kl_div(const Analysis& analysis) {
   Row loss_errors(call.rows(), 0);
   for (int64_t token = 0; token < call.rows(); ++token) {
     if (!problem.keeps(token)) continue;
-    Drift student =
+    SoftmaxErrors student =
         softened(analysis, problem, layer.logits(token), logits_error(analysis, layer, token));
     const Row logits = problem.teacher_logits(token);
-    Drift teacher = softened(analysis, problem, logits,
-                             problem.teacher() ? logits_error(analysis, *problem.teacher(), token)
-                                               : Row(logits.size(), 0));
+    SoftmaxErrors teacher =
+        softened(analysis, problem, logits,
+                 problem.teacher() ? logits_error(analysis, *problem.teacher(), token)
+                                   : Row(logits.size(), 0));
     student.add_saved_statistics(analysis, 0);
     teacher.add_saved_statistics(analysis, 0);
     loss_errors[token] = divergence_error(analysis, problem, token, student, teacher);

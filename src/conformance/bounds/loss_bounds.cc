@@ -39,10 +39,10 @@ Term soft_margin_loss(const Inputs& inputs, const Analysis& analysis) {
   const Real x = inputs[0];
   const Real y = inputs[1];
   const Real z = -times(y, x);
-  const Real drift = abs(y) != 1 && z < 0 ? 1 - z / 4 : 1;
-  const Real slope = times(sigmoid(z), drift) + flushed(analysis);
+  const Real error_growth = abs(y) != 1 && z < 0 ? 1 - z / 4 : 1;
+  const Real slope = times(sigmoid(z), error_growth) + flushed(analysis);
   if (std::isinf(x)) return {softplus(z), {abs(y) * slope}};
-  return {times(softplus(z), drift), {abs(y) * slope, abs(x) * slope}};
+  return {times(softplus(z), error_growth), {abs(y) * slope, abs(x) * slope}};
 }
 
 Term hinge_embedding_loss(const Inputs& inputs, const Analysis& analysis) {
@@ -127,8 +127,8 @@ Term sigmoid_focal_loss(const Inputs& inputs, const Analysis& analysis) {
   const Real miss = y * sigmoid(-x) + (1 - y) * sigmoid(x);
   const Real power = std::pow(miss, gamma);
   // A power other than 2 magnifies the errors of its base and of that base's log.
-  const Real drift = gamma == 2 || miss == 0 ? 1 : 1 + gamma * (1 - std::log(miss)) / 4;
-  const Real focus = (power * drift + flushed(analysis)) / normalizer;
+  const Real error_growth = gamma == 2 || miss == 0 ? 1 : 1 + gamma * (1 - std::log(miss)) / 4;
+  const Real focus = (power * error_growth + flushed(analysis)) / normalizer;
   const Real balance = alpha < 0 ? 1 : alpha * y + (1 - alpha) * (1 - y);
   if (std::isinf(x)) {
     const bool underflows = miss > 0 && power < 4 * analysis.compute.smallest_normal;

@@ -26,14 +26,15 @@ void shard_stats(const Analysis& analysis) {
   const Call& call = analysis.exact;
   const CrossEntropy problem(call);
   for (int64_t row = 0; row < call.rows(); ++row) {
-    const Drift drift = drift_of(analysis, problem, call.get_row(Stats::kLogits, row));
-    if (!std::isfinite(drift.softmax.max)) continue;
-    Row gap_errors = drift.logit_error;
-    for (Real& error : gap_errors) error += drift.max;
-    const Real gap = sum_of_sizes(reference::shard_shares(call, problem, row), gap_errors);
-    const auto argmax = static_cast<Real>(drift.leaders.back() - drift.leaders.front());
+    const SoftmaxErrors errors =
+        softmax_errors_of(analysis, problem, call.get_row(Stats::kLogits, row));
+    if (!std::isfinite(errors.softmax.max)) continue;
+    Row gap_errors = errors.logit_error;
+    for (Real& error : gap_errors) error += errors.max;
+    const Real gap = sum_of_sizes(reference::shard_target_weights(call, problem, row), gap_errors);
+    const auto argmax = static_cast<Real>(errors.leaders.back() - errors.leaders.front());
     set_stats(analysis, Stats::kStats, row,
-              {drift.max, drift.log_sum, 0, gap, entropy_error(drift), 0, argmax});
+              {errors.max, errors.log_sum, 0, gap, entropy_error(errors), 0, argmax});
   }
 }
 
@@ -57,16 +58,16 @@ void merge_shard_stats(const Analysis& analysis) {
       log_sum += error;
       entropy += error * (1 + merged.shards[s][OAR_STAT_ENTROPY] - log_mass);
     }
-    const Real share = stats[OAR_STAT_SHARE];
+    const Real target_weight = stats[OAR_STAT_SHARE];
     set_stats(analysis, Merge::kStats, row,
-              {0, log_sum, lost * share, lost * stats[OAR_STAT_GAP], entropy, 0, 0});
+              {0, log_sum, lost * target_weight, lost * stats[OAR_STAT_GAP], entropy, 0, 0});
     if (!call.has(Merge::kLoss)) continue;
     const Real loss = call.get(Merge::kLoss, row);
     const Real size = std::abs(stats[OAR_STAT_MAX]) + stats[OAR_STAT_LOG_SUM];
     const Real z_error = times(2 * z_loss, size * (analysis.declared(size) + log_sum));
     analysis.bounds.set(
         Merge::kLoss, row,
-        loss == 0 ? 0 : analysis.declared(loss) + lost * loss + share * log_sum + z_error);
+        loss == 0 ? 0 : analysis.declared(loss) + lost * loss + target_weight * log_sum + z_error);
   }
 }
 
@@ -79,8 +80,8 @@ void shard_backward(const Analysis& analysis) {
     if (problem.ignores(row) || !std::isfinite(stat(OAR_STAT_MAX))) continue;
     const Row logits = call.get_row(Backward::kLogits, row);
     const Row z = problem.transformed(logits);
-    const Row z_error = drift_of(analysis, problem, logits).logit_error;
-    const Row a = reference::shard_shares(call, problem, row);
+    const Row z_error = softmax_errors_of(analysis, problem, logits).logit_error;
+    const Row a = reference::shard_target_weights(call, problem, row);
     const Real factor = std::abs(call.get(Backward::kUpstream, row));
     const Real flow = has_entropy ? std::abs(call.get(Backward::kEntropyUpstream, row)) : 0;
     const Real z_slope =
@@ -92,17 +93,18 @@ void shard_backward(const Analysis& analysis) {
     set_row(analysis, Backward::kGradLogits, row, [&](size_t j) {
       const Real log_p = (z[j] - stat(OAR_STAT_MAX)) - stat(OAR_STAT_LOG_SUM);
       const Real p = std::exp(log_p);
-      const Real drift =
+      const Real log_p_error =
           std::isinf(z[j]) ? 0 : z_error[j] + 2 * analysis.epsilon() * std::abs(log_p);
       // The scaled logit may round to well above a maximum that was found from the exact one.
-      if (drift > 1 && log_p + drift > 0) return kUnspecified;
-      const Real p_error = (drift < 1 ? p * std::expm1(drift) : std::exp(log_p + drift)) + flushed;
+      if (log_p_error > 1 && log_p + log_p_error > 0) return kUnspecified;
+      const Real p_error =
+          (log_p_error < 1 ? p * std::expm1(log_p_error) : std::exp(log_p + log_p_error)) + flushed;
       const Real of_entropy =
           flow == 0 || std::isinf(log_p) ? 0 : flow * (std::abs(log_p) + stat(OAR_STAT_ENTROPY));
       // p Σa - a is judged by its two terms. For a plain label, though, 1 - p must not cancel.
       const Real own = plain_label ? std::abs(std::expm1(log_p)) - p : 1;
       const Real size = (of_p + of_entropy) * p + factor * a[j] * own;
-      Real error = (of_p + of_entropy) * p_error + flow * (p + p_error) * drift + flushed;
+      Real error = (of_p + of_entropy) * p_error + flow * (p + p_error) * log_p_error + flushed;
       if (const Real cap = problem.options().softcap; cap != 0) {
         // The cap's slope magnifies the roundings of its argument, and may be flushed.
         error += times(size, 4 * analysis.epsilon() * std::abs(times(logits[j], scale)) / cap);

@@ -19,17 +19,17 @@ void softmax(const Analysis& analysis, int64_t row) {
     z[j] = boolean ? (mask[j] != 0 ? z[j] : -reference::kInfinity) : z[j] + mask[j];
     if (!boolean && mask[j] != 0) z_error[j] += analysis.epsilon() / 2 * std::abs(z[j]);
   }
-  const Drift drift(analysis, z, z_error);
+  const SoftmaxErrors errors(analysis, z, z_error);
   set_row(analysis, kY, row,
-          [&](size_t j) { return analysis.declared(drift.softmax.p[j]) + drift.p(j); });
+          [&](size_t j) { return analysis.declared(errors.softmax.p[j]) + errors.p(j); });
 }
 
 void softmin(const Analysis& analysis, int64_t row) {
   Row z = analysis.exact.get_row(0, row);
   for (Real& value : z) value = -value;
-  const Drift drift(analysis, z);
+  const SoftmaxErrors errors(analysis, z);
   set_row(analysis, 1, row,
-          [&](size_t j) { return analysis.declared(drift.softmax.p[j]) + drift.p(j); });
+          [&](size_t j) { return analysis.declared(errors.softmax.p[j]) + errors.p(j); });
 }
 
 // And softmin_grad, which has neither a scale nor a mask.
@@ -50,9 +50,9 @@ void softmax_grad(const Analysis& analysis, int64_t row) {
 }
 
 void log_softmax(const Analysis& analysis, int64_t row) {
-  const Drift drift(analysis, analysis.exact.get_row(0, row));
+  const SoftmaxErrors errors(analysis, analysis.exact.get_row(0, row));
   set_row(analysis, 1, row,
-          [&](size_t j) { return analysis.declared(drift.softmax.log_p[j]) + drift.log_p[j]; });
+          [&](size_t j) { return analysis.declared(errors.softmax.log_p[j]) + errors.log_p[j]; });
 }
 
 void log_softmax_grad(const Analysis& analysis, int64_t row) {
@@ -66,14 +66,14 @@ void log_softmax_grad(const Analysis& analysis, int64_t row) {
 }
 
 void logsumexp(const Analysis& analysis, int64_t row) {
-  analysis.bounds.set(1, row, Drift(analysis, analysis.exact.get_row(0, row)).logsumexp);
+  analysis.bounds.set(1, row, SoftmaxErrors(analysis, analysis.exact.get_row(0, row)).logsumexp);
 }
 
 void logsumexp_grad(const Analysis& analysis, int64_t row) {
   const Real upstream = std::abs(analysis.exact.get(0, row));
-  const Drift drift(analysis, analysis.exact.get_row(1, row));
+  const SoftmaxErrors errors(analysis, analysis.exact.get_row(1, row));
   set_row(analysis, 2, row, [&](size_t j) {
-    return analysis.declared(upstream * drift.softmax.p[j]) + upstream * drift.p(j);
+    return analysis.declared(upstream * errors.softmax.p[j]) + upstream * errors.p(j);
   });
 }
 

@@ -14,9 +14,9 @@ inline Real sum_of_sizes(const Row& a, const Row& b) {
 }
 
 // A row's softmax, and the absolute errors that come of rounding what goes into exp.
-struct Drift {
+struct SoftmaxErrors {
   // `z_error` is that of the logits themselves, which may have been scaled, capped or masked.
-  Drift(const Analysis& analysis, const Row& z, const Row& z_error)
+  SoftmaxErrors(const Analysis& analysis, const Row& z, const Row& z_error)
       : softmax(z),
         logit_error(z.size(), 0),
         log_p(z.size(), 0),
@@ -43,7 +43,8 @@ struct Drift {
     }
     logsumexp = analysis.declared(std::abs(softmax.max) + softmax.log_sum) + max + log_sum;
   }
-  Drift(const Analysis& analysis, const Row& z) : Drift(analysis, z, Row(z.size(), 0)) {}
+  SoftmaxErrors(const Analysis& analysis, const Row& z)
+      : SoftmaxErrors(analysis, z, Row(z.size(), 0)) {}
 
   // For p taken as exp(z - max - log_sum), with both of those rounded.
   void add_saved_statistics(const Analysis& analysis, Real max_error) {
@@ -69,10 +70,10 @@ struct Drift {
 };
 
 // Of Σ p log p.
-inline Real entropy_error(const Drift& drift) {
-  Real error = sum_of_sizes(drift.softmax.p, drift.log_p);
-  for (size_t j = 0; j < drift.log_p.size(); ++j) {
-    if (!std::isinf(drift.softmax.log_p[j])) error -= drift.p(j) * drift.softmax.log_p[j];
+inline Real entropy_error(const SoftmaxErrors& errors) {
+  Real error = sum_of_sizes(errors.softmax.p, errors.log_p);
+  for (size_t j = 0; j < errors.log_p.size(); ++j) {
+    if (!std::isinf(errors.softmax.log_p[j])) error -= errors.p(j) * errors.softmax.log_p[j];
   }
   return error;
 }

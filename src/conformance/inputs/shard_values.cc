@@ -71,15 +71,15 @@ void fill_gathered(const Problem& problem, const Case& spec, ValueSource& source
     const double max = maxima.get(i);
     const double log_sum =
         random.pick({0.0, std::exp(-random.uniform(0, 30)), random.uniform(0, 9)});
-    const double share = random.chance(0.5) ? 0 : random.uniform(0, 2);
+    const double target_weight = random.chance(0.5) ? 0 : random.uniform(0, 2);
     std::array stats = {max,
                         log_sum,
-                        share,
-                        share * random.pick({0.0, random.uniform(0, 20)}),
+                        target_weight,
+                        target_weight * random.pick({0.0, random.uniform(0, 20)}),
                         log_sum * random.uniform(1, 2),
                         static_cast<double>(random.below(3)),
                         static_cast<double>(random.below(200))};
-    if (max == -kInf) stats = {max, max, share, share > 0 ? kInf : 0, 0, 0, 0};
+    if (max == -kInf) stats = {max, max, target_weight, target_weight > 0 ? kInf : 0, 0, 0, 0};
     for (int64_t k = 0; k < count; ++k)
       gathered.set((i / inner * count + k) * inner + i % inner, stats[k]);
   }

@@ -165,10 +165,10 @@ void ValueSource::fill_rows(Buffer& buffer) {
 void ValueSource::fill_labels(Buffer& buffer) {
   const bool may_ignore =
       forward_.options.has(Shared::kIgnoreIndex) && can_hold(buffer.dtype(), ignore_index_);
-  const double ignored_share = may_ignore ? (edge(0.1) ? 1 : 0.15) : 0;
+  const double ignored_fraction = may_ignore ? (edge(0.1) ? 1 : 0.15) : 0;
   for (int64_t r = 0; r < buffer.size(); ++r) {
     int64_t label = ignore_index_;
-    if (classes_ > 0 && !random_.chance(ignored_share)) {
+    if (classes_ > 0 && !random_.chance(ignored_fraction)) {
       label = random_.chance(0.5) ? top_classes_[r] : random_.below(classes_);
     }
     buffer.set(r, static_cast<double>(buffer.dtype() == DType::kU8 ? label & 0xFF : label));

@@ -51,10 +51,12 @@ struct PlainLogisticLoss : LossForm<2, 2> {
 
 struct LogisticLoss : LossForm<4, 2, 1> {
   static constexpr const char* kOp = "binary_cross_entropy_with_logits";
-  static constexpr bool kHasShare = true;
+  static constexpr bool kHasDivisorTerm = true;
   static bool applies(const LossCall& call) { return !PlainLogisticLoss::applies(call); }
   static Constants constants(const LossCall& call) { return {ignored_target(call)}; }
-  static bool shares_differ(const LossCall& call) { return !std::isnan(ignored_target(call)); }
+  static bool divisor_terms_differ(const LossCall& call) {
+    return !std::isnan(ignored_target(call));
+  }
 
   template <class V>
   static OAR_FORMULA LossTerms<V> apply(V upstream, V x, V target, V weight, V pos_weight,
@@ -64,7 +66,7 @@ struct LogisticLoss : LossForm<4, 2, 1> {
              logistic_loss_target_grad(upstream, x, target, weight, pos_weight, ignored)}};
   }
   template <class V>
-  static OAR_FORMULA V share(V /*x*/, V target, V /*weight*/, V /*pos_weight*/, V ignored) {
+  static OAR_FORMULA V divisor_term(V /*x*/, V target, V /*weight*/, V /*pos_weight*/, V ignored) {
     return is_kept(target, ignored);
   }
 };

@@ -40,32 +40,33 @@ struct LossForm {
   static constexpr InputRange kSecondRange = InputRange::kAny;
   static constexpr InputRange kThirdRange = InputRange::kAny;
 
-  // Whether it has `share(inputs..., constants...)`, an element's part of the mean's divisor.
-  static constexpr bool kHasShare = false;
+  // Whether it has `divisor_term(inputs..., constants...)`, an element's part of the mean's
+  // divisor.
+  static constexpr bool kHasDivisorTerm = false;
 
   static bool applies(const LossCall& /*call*/) { return true; }
   static Constants constants(const LossCall& /*call*/) { return {}; }
-  static bool shares_differ(const LossCall& /*call*/) { return false; }
+  static bool divisor_terms_differ(const LossCall& /*call*/) { return false; }
 };
 
-inline constexpr double kSumOfShares = -1;
+inline constexpr double kSumOfDivisorTerms = -1;
 
-// What the sum of the losses, and each gradient, is divided by; or kSumOfShares.
+// What the sum of the losses, and each gradient, is divided by; or kSumOfDivisorTerms.
 template <class Form>
 double loss_divisor(const LossCall& call) {
   if (call.reduction() == OAR_REDUCTION_BATCHMEAN) return static_cast<double>(call.batch);
   if (call.reduction() != OAR_REDUCTION_MEAN) return 1;
-  return Form::shares_differ(call) ? kSumOfShares : static_cast<double>(call.elements);
+  return Form::divisor_terms_differ(call) ? kSumOfDivisorTerms : static_cast<double>(call.elements);
 }
 
 // A loss of x and a target, for the calls that give it a weight too.
 template <class Plain, bool kMeanOverWeights = false>
 struct Weighted : Plain {
   static constexpr int kInputs = 3;
-  static constexpr bool kHasShare = kMeanOverWeights;
+  static constexpr bool kHasDivisorTerm = kMeanOverWeights;
 
   static bool applies(const LossCall& call) { return call.has_optional_input; }
-  static bool shares_differ(const LossCall& /*call*/) { return kMeanOverWeights; }
+  static bool divisor_terms_differ(const LossCall& /*call*/) { return kMeanOverWeights; }
 
   template <class V, class... Rest>
   static OAR_FORMULA LossTerms<V> apply(V upstream, V x, V target, V weight, Rest... constants) {
@@ -74,7 +75,7 @@ struct Weighted : Plain {
             {weighted(weight, plain.gradients[0]), weighted(weight, plain.gradients[1])}};
   }
   template <class V, class... Rest>
-  static OAR_FORMULA V share(V /*x*/, V /*target*/, V weight, Rest... /*constants*/) {
+  static OAR_FORMULA V divisor_term(V /*x*/, V /*target*/, V weight, Rest... /*constants*/) {
     return weight;
   }
 };

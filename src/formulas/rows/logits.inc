@@ -48,10 +48,11 @@ OAR_FORMULA V nan_if_infinite(V max, V otherwise) {
   return select(abs(max) == kInfinity, V(kNaN), otherwise);
 }
 
-// p (total + extra) - share, where the shares sum to `total`. If one class has all of the share and
-// nearly all of p, the leading terms cancel exactly and the small remainder keeps its precision.
+// p (total + extra) - target weight, where the target weights sum to `total`. If one class has all
+// of the target weight and nearly all of p, the leading terms cancel exactly and the small
+// remainder keeps its precision.
 template <class V>
-OAR_FORMULA V probability_minus_share(ExpParts<V> p, V share, V total, V extra) {
-  const V near_one = mul_add(p.excess, total + extra, extra) + (total - share);
-  return select(p.power == 1, near_one, mul_add(value_of(p), total + extra, -share));
+OAR_FORMULA V probability_minus_target(ExpParts<V> p, V target_weight, V total, V extra) {
+  const V near_one = mul_add(p.excess, total + extra, extra) + (total - target_weight);
+  return select(p.power == 1, near_one, mul_add(value_of(p), total + extra, -target_weight));
 }

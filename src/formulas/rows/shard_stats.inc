@@ -8,15 +8,15 @@ struct ShardStats {
 
   double max = -kInf;
   double log_sum = 0;
-  double share = 0;
+  double target_weight = 0;
   double gap = 0;
   double entropy = 0;
   double argmax_high = 0;
   double argmax_low = 0;
 
   // Counts a part of the target that lies at `logit`.
-  OAR_SCALAR void add_share(double part, double logit) {
-    share += part;
+  OAR_SCALAR void add_target_weight(double part, double logit) {
+    target_weight += part;
     if (part != 0) gap += part * (logit == -kInf ? kInf : max - logit);
   }
 
@@ -40,7 +40,7 @@ struct ShardStats {
 
   OAR_SCALAR double loss(double z_loss) const {
     if (!(max > -kInf)) return kUndefined;
-    return gap + share * log_sum + z_loss * (max + log_sum) * (max + log_sum);
+    return gap + target_weight * log_sum + z_loss * (max + log_sum) * (max + log_sum);
   }
 
   // Calls write(OAR_STAT_*, its value).
@@ -48,7 +48,7 @@ struct ShardStats {
   OAR_SCALAR void for_each(bool scores, Write write) const {
     write(OAR_STAT_MAX, max);
     write(OAR_STAT_LOG_SUM, log_sum);
-    write(OAR_STAT_SHARE, share);
+    write(OAR_STAT_SHARE, target_weight);
     write(OAR_STAT_GAP, gap);
     if (!scores) return;
     write(OAR_STAT_ENTROPY, entropy);
@@ -70,7 +70,7 @@ OAR_SCALAR ShardStats merge_shards(int64_t length, bool scores, Read read) {
     if (max > merged.max || std::isnan(max)) merged.max = max;
   }
   for (int64_t shard = 0; shard < length; shard += count) {
-    merged.add_share(read(shard + OAR_STAT_SHARE), read(shard + OAR_STAT_MAX));
+    merged.add_target_weight(read(shard + OAR_STAT_SHARE), read(shard + OAR_STAT_MAX));
     merged.gap += read(shard + OAR_STAT_GAP);
   }
   if (!merged.settle()) return merged;

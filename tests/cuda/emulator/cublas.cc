@@ -8,7 +8,7 @@
 ProductCounts oar_emulated_products = {};
 
 struct cublasContext {
-  int chip = emulator::current_chip();
+  int device = emulator::current_device();
   int math = 0;
   oar::cuda::cublas::PointerMode pointer_mode = oar::cuda::cublas::kOnHost;
   cudaStream_t stream = nullptr;
@@ -86,7 +86,7 @@ Status gemm(Handle handle, Operation op_a, Operation op_b, int m, int n, int k, 
             const void* beta, void* c, DataType c_type, int ldc, ComputeType compute,
             Algorithm algorithm) {
   return checking<Status>([&] {
-    require(handle->chip == current_chip(), "the handle is another chip's");
+    require(handle->device == current_device(), "the handle is another device's");
     require(algorithm == kDefaultAlgorithm, "no such algorithm");
     const bool wide = compute == kCompute64F;
     require(a_type == b_type && wide == (a_type == kR64F) &&

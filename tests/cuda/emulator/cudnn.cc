@@ -5,7 +5,7 @@
 #include "vendor.h"
 
 struct cudnnContext {
-  int chip = emulator::current_chip();
+  int device = emulator::current_device();
   cudaStream_t stream = nullptr;
 };
 
@@ -24,7 +24,7 @@ namespace {
 using namespace oar::cuda::cudnn;
 
 Elements elements_of(Handle handle, Descriptor tensor, const void* data) {
-  require(handle->chip == current_chip(), "the handle is another chip's");
+  require(handle->device == current_device(), "the handle is another device's");
   require(tensor->images > 0, "the descriptor has not been set");
   return {data, tensor->dtype, tensor->images * tensor->channels * tensor->pixels, handle->stream};
 }

@@ -1,4 +1,4 @@
-// The chip's conversions and approximations.
+// The device's conversions and approximations.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>

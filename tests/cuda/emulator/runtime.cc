@@ -1,4 +1,5 @@
-// The runtime's functions. They refuse what a chip would, and memory or a stream of another chip.
+// The runtime's functions. They refuse what a device would, and memory or a stream of another
+// device.
 #include <cuda_runtime.h>
 
 #include <array>
@@ -15,15 +16,15 @@ struct CUevent_st {};
 
 namespace {
 
-struct Chip {
+struct DeviceInfo {
   int major;
   int minor;
   int shared_bytes;
   bool has_clusters;
 };
 
-// An H100's limits, and those of the least chip that the back end supports.
-constexpr std::array<Chip, 2> kChips = {{{9, 0, 227 << 10, true}, {8, 6, 99 << 10, false}}};
+// An H100's limits, and those of the least device that the back end supports.
+constexpr std::array<DeviceInfo, 2> kDevices = {{{9, 0, 227 << 10, true}, {8, 6, 99 << 10, false}}};
 constexpr int kDefaultSharedBytes = 48 << 10;
 constexpr size_t kAllocationAlignment = 256;
 constexpr size_t kLargestAllocation = size_t{80} << 30;
@@ -31,14 +32,14 @@ constexpr size_t kMostFilled = 256 << 20;  // larger allocations stay sparse
 
 struct Allocation {
   size_t bytes;
-  int chip;
+  int device;
 };
 
 struct State {
   std::mutex mutex;
   std::map<const char*, Allocation, std::greater<>> allocations;
   std::map<cudaStream_t, int> streams;
-  std::map<std::pair<const void*, int>, int> allowed_shared_bytes;  // by kernel and chip
+  std::map<std::pair<const void*, int>, int> allowed_shared_bytes;  // by kernel and device
   unsigned launches = 0;
   emulator::Observer observer = nullptr;
 };
@@ -48,7 +49,7 @@ State& state() {
   return *lasting;
 }
 
-thread_local int current_chip = 0;
+thread_local int current_device = 0;
 thread_local std::string last_failure;
 
 cudaError_t fail(std::string reason, cudaError_t error = cudaErrorInvalidValue) {
@@ -59,7 +60,7 @@ cudaError_t fail(std::string reason, cudaError_t error = cudaErrorInvalidValue) 
 bool is_allocated(const void* address, size_t bytes) {
   const auto* start = static_cast<const char*>(address);
   const auto found = state().allocations.lower_bound(start);
-  return found != state().allocations.end() && found->second.chip == current_chip &&
+  return found != state().allocations.end() && found->second.device == current_device &&
          start + bytes <= found->first + found->second.bytes;
 }
 
@@ -68,8 +69,8 @@ template <class Body>
 cudaError_t on_stream(cudaStream_t stream, Body body) {
   const std::scoped_lock lock(state().mutex);
   const auto found = state().streams.find(stream);
-  if (stream != nullptr && (found == state().streams.end() || found->second != current_chip)) {
-    return fail("the stream is not one of the current chip's");
+  if (stream != nullptr && (found == state().streams.end() || found->second != current_device)) {
+    return fail("the stream is not one of the current device's");
   }
   return body();
 }
@@ -79,12 +80,13 @@ cudaError_t nothing() { return cudaSuccess; }
 const char* broken_limit(const emulator::Shape& shape, const void* function) {
   if (shape.blocks == 0 || shape.blocks > INT32_MAX) return "a grid has 1 to 2^31 - 1 blocks";
   if (shape.threads == 0 || shape.threads > 1024) return "a block has 1 to 1024 threads";
-  const auto allowed = state().allowed_shared_bytes.find({function, current_chip});
+  const auto allowed = state().allowed_shared_bytes.find({function, current_device});
   const bool asked = allowed != state().allowed_shared_bytes.end();
   if (std::cmp_greater(shape.shared_bytes, asked ? allowed->second : kDefaultSharedBytes)) {
     return "the kernel is not allowed so much shared memory";
   }
-  if (shape.cluster != 1 && !kChips[current_chip].has_clusters) return "the chip has no clusters";
+  if (shape.cluster != 1 && !kDevices[current_device].has_clusters)
+    return "the device has no clusters";
   if (shape.cluster == 0 || shape.cluster > 8) return "a cluster has 1 to 8 blocks";
   return shape.blocks % shape.cluster == 0 ? nullptr : "a grid is whole clusters";
 }
@@ -101,24 +103,25 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = kChips.size();
+  *count = kDevices.size();
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDevice(int* id) {
-  *id = current_chip;
+  *id = current_device;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int id) {
-  if (id < 0 || id >= std::ssize(kChips)) return fail("there is no such chip");
-  current_chip = id;
+  if (id < 0 || id >= std::ssize(kDevices)) return fail("there is no such device");
+  current_device = id;
   return cudaSuccess;
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int id) {
-  const Chip& chip = kChips.at(id);
-  *value = std::array{chip.major, chip.minor, chip.shared_bytes, int{chip.has_clusters}}[attribute];
+  const DeviceInfo& device = kDevices.at(id);
+  *value = std::array{device.major, device.minor, device.shared_bytes,
+                      int{device.has_clusters}}[attribute];
   return cudaSuccess;
 }
 
@@ -129,7 +132,7 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
   }
   if (bytes <= kMostFilled) std::memset(*address, 0xff, bytes);
   const std::scoped_lock lock(state().mutex);
-  state().allocations[static_cast<char*>(*address)] = {bytes, current_chip};
+  state().allocations[static_cast<char*>(*address)] = {bytes, current_device};
   return cudaSuccess;
 }
 
@@ -156,7 +159,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return on_stream(stream, [&] {
     if ((kind != cudaMemcpyDeviceToHost && !is_allocated(to, bytes)) ||
         (kind != cudaMemcpyHostToDevice && !is_allocated(from, bytes))) {
-      return fail("the bytes are not within an allocation of the current chip");
+      return fail("the bytes are not within an allocation of the current device");
     }
     std::memcpy(to, from, bytes);
     return cudaSuccess;
@@ -174,7 +177,7 @@ cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t strea
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   const std::scoped_lock lock(state().mutex);
   *stream = new CUstream_st;
-  state().streams[*stream] = current_chip;
+  state().streams[*stream] = current_device;
   return cudaSuccess;
 }
 
@@ -213,9 +216,10 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 }
 
 cudaError_t emulator::allow_shared_bytes(const void* function, int bytes) {
-  if (bytes > kChips[current_chip].shared_bytes) return fail("the chip has less shared memory");
+  if (bytes > kDevices[current_device].shared_bytes)
+    return fail("the device has less shared memory");
   const std::scoped_lock lock(state().mutex);
-  state().allowed_shared_bytes[{function, current_chip}] = bytes;
+  state().allowed_shared_bytes[{function, current_device}] = bytes;
   return cudaSuccess;
 }
 

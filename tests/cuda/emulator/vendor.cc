@@ -26,7 +26,7 @@ int status_of(void (*body)(const void*), const void* argument) {
 
 const char* last_refusal() { return refusal.c_str(); }
 
-int current_chip() {
+int current_device() {
   int id = 0;
   OAR_CUDA(cudaGetDevice, &id);
   return id;

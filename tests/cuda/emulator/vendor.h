@@ -27,9 +27,9 @@ Status checking(const Body& body) {
 }
 const char* last_refusal();
 
-int current_chip();
+int current_device();
 
-// Elements of the current chip's memory. They must be aligned, and within one allocation.
+// Elements of the current device's memory. They must be aligned, and within one allocation.
 class Elements {
  public:
   Elements(const void* address, oar::cuda::DType dtype, size_t count, cudaStream_t stream);

@@ -88,12 +88,13 @@ class Head {
   }
 
   MatrixView weight_sums_of(int64_t first_class) const {
-    const MatrixView& lodged = scratch_.lodged_sums;
-    if (lodged.rows == 0 || first_class == 0) return slab_of(scratch_.weight_sums, first_class);
+    const MatrixView& in_gradient = scratch_.sums_in_gradient;
+    if (in_gradient.rows == 0 || first_class == 0)
+      return slab_of(scratch_.weight_sums, first_class);
     const int64_t classes = std::min(kSlabClasses, operands_.classes() - first_class);
-    return first_class <= lodged.rows
-               ? lodged.row_range(first_class - kSlabClasses, classes)
-               : scratch_.weight_sums.row_range(first_class - lodged.rows, classes);
+    return first_class <= in_gradient.rows
+               ? in_gradient.row_range(first_class - kSlabClasses, classes)
+               : scratch_.weight_sums.row_range(first_class - in_gradient.rows, classes);
   }
 
   // The chunk's columns, to the end of their last vector.

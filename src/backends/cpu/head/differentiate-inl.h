@@ -32,14 +32,14 @@ class Differentiator {
         slab_(slab),
         tokens_(tokens) {
     const double scale = reading.scale;
-    const double per_share = scale * (has_teacher() ? 1 : reading.spread);
+    const double per_weight = scale * (has_teacher() ? 1 : reading.spread);
     gather(max_, tokens, [](const Token& t) { return t.normaliser.max; });
     gather(log_sum_, tokens, [](const Token& t) { return t.normaliser.log_sum; });
     gather(teacher_max_, tokens, [](const Token& t) { return t.teacher_normaliser.max; });
     gather(teacher_log_sum_, tokens, [](const Token& t) { return t.teacher_normaliser.log_sum; });
     gather(of_p_, tokens, [&](const Token& t) { return scale * t.slope.of_p(); });
     gather(of_log_p_, tokens, [&](const Token& t) { return scale * t.slope.extra_log; });
-    gather(of_share_, tokens, [&](const Token& t) { return per_share * t.slope.upstream; });
+    gather(of_target_, tokens, [&](const Token& t) { return per_weight * t.slope.upstream; });
   }
 
   bool has_teacher() const { return slab_.teacher_logits.columns != 0; }
@@ -64,7 +64,7 @@ class Differentiator {
         T& dz = element(out, at, i);
         dz = static_cast<T>(token.picks.size() == 1
                                 ? at_only_pick(token, picked[i], weights.data[at])
-                                : dz - reading_.scale * token.slope.upstream * pick.share);
+                                : dz - reading_.scale * token.slope.upstream * pick.target_weight);
       }
     }
     if (reading_.softcap != 0) student_.chain_cap(panel, out);
@@ -75,27 +75,28 @@ class Differentiator {
     const head::Slope& slope = token.slope;
     const double log_p = token.normaliser.log_p(logit);
     const double p = std::exp(log_p);
-    const double from_shares = slope.picked_shares * std::expm1(log_p) +
-                               (p * slope.dense_shares - reading_.spread * class_weight);
-    return reading_.scale * (slope.upstream * from_shares + p * slope.extra +
+    const double from_targets = slope.picked_weights * std::expm1(log_p) +
+                                (p * slope.dense_weights - reading_.spread * class_weight);
+    return reading_.scale * (slope.upstream * from_targets + p * slope.extra +
                              head::times(p, log_p) * slope.extra_log);
   }
 
-  // The gradient but for the picks' own shares.
+  // The gradient but for the picks' own target weights.
   void write_dense(const Panel& panel, Matrix<T> z, PerClass<T> weights, Matrix<T> out) {
-    const Ahead ahead = student_.next_panel(panel);
-    const auto with_shares =
-        [](V logit, V m, V sum, V of_p, V share, V of_share, Ahead)
-            OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * of_p - share * of_share; };
+    const Prefetch ahead = student_.next_panel(panel);
+    const auto with_targets = [](V logit, V m, V sum, V of_p, V target_weight, V of_target,
+                                 Prefetch) OAR_LAMBDA {
+      return exp_nonpositive((logit - m) - sum) * of_p - target_weight * of_target;
+    };
     if (has_teacher()) {
-      map(panel, out, with_shares, z, max_, log_sum_, of_p_, teacher_probabilities(panel),
-          of_share_, ahead);
+      map(panel, out, with_targets, z, max_, log_sum_, of_p_, teacher_probabilities(panel),
+          of_target_, ahead);
     } else if (reading_.spread != 0) {
-      map(panel, out, with_shares, z, max_, log_sum_, of_p_, weights, of_share_, ahead);
+      map(panel, out, with_targets, z, max_, log_sum_, of_p_, weights, of_target_, ahead);
     } else if (reading_.entropy) {
       map(
           panel, out,
-          [](V logit, V m, V sum, V of_p, V of_log_p, Ahead) OAR_LAMBDA {
+          [](V logit, V m, V sum, V of_p, V of_log_p, Prefetch) OAR_LAMBDA {
             const V log_p = (logit - m) - sum;
             const V p = exp_nonpositive(log_p);
             return mul_add(weighted(p, log_p), of_log_p, p * of_p);
@@ -104,7 +105,7 @@ class Differentiator {
     } else {
       map(
           panel, out,
-          [](V logit, V m, V sum, V of_p, Ahead)
+          [](V logit, V m, V sum, V of_p, Prefetch)
               OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * of_p; },
           z, max_, log_sum_, of_p_, ahead);
     }
@@ -113,7 +114,7 @@ class Differentiator {
   Matrix<T> teacher_probabilities(const Panel& panel) {
     map(
         panel, teacher_.buffer(),
-        [](V logit, V m, V sum, Ahead) OAR_LAMBDA { return exp_nonpositive((logit - m) - sum); },
+        [](V logit, V m, V sum, Prefetch) OAR_LAMBDA { return exp_nonpositive((logit - m) - sum); },
         teacher_.read(panel), teacher_max_, teacher_log_sum_, teacher_.next_panel(panel));
     return teacher_.buffer();
   }
@@ -125,10 +126,10 @@ class Differentiator {
   PerRow<T> log_sum_;
   PerRow<T> teacher_max_;
   PerRow<T> teacher_log_sum_;
-  // The factors of p, of p log p and of a dense share, with the logit scale in them.
+  // The factors of p, of p log p and of a dense target weight, with the logit scale in them.
   PerRow<T> of_p_;
   PerRow<T> of_log_p_;
-  PerRow<T> of_share_;
+  PerRow<T> of_target_;
   const Reading& reading_;
   const Slab& slab_;
   std::span<const Token> tokens_;

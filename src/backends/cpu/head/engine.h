@@ -14,7 +14,7 @@ namespace oar::cpu::head {
 struct Reading {
   double scale = 1;
   double softcap = 0;  // 0: none
-  double spread = 0;   // each class's share under label smoothing, before its weight
+  double spread = 0;   // each class's target weight under label smoothing, before its weight
   bool entropy = false;
   bool argmax = false;
 };

@@ -39,7 +39,7 @@ class Measurer {
       Token& token = tokens_[i];
       // Below a maximum of -inf, every gap is infinite already.
       if (token.student.max != -kInfinity) {
-        token.dense.gaps += head::times(token.dense.shares, larger - token.student.max);
+        token.dense.gaps += head::times(token.dense.target_weights, larger - token.student.max);
       }
       token.student.raise_max(larger);
       if (reading_.argmax) token.student.argmax = first_class + find(panel, z, i, larger);
@@ -63,7 +63,7 @@ class Measurer {
     raise_maxima(panel, z, &Token::teacher, [&](size_t i, double larger) {
       Token& token = tokens_[i];
       const double shrink = token.teacher.raise_max(larger);
-      token.dense = {shrink * token.dense.shares, head::times(shrink, token.dense.gaps)};
+      token.dense = {shrink * token.dense.target_weights, head::times(shrink, token.dense.gaps)};
     });
     add_exponentials(panel, z, &Token::teacher, true, teacher_.next_panel(panel));
     map(
@@ -100,16 +100,16 @@ class Measurer {
   }
 
   void add_exponentials(const Panel& panel, Matrix<T> z, Summary Token::*side, bool with_gaps,
-                        Ahead ahead) {
+                        Prefetch ahead) {
     with_gaps ? add_terms<3>(panel, z, side, ahead) : add_terms<2>(panel, z, side, ahead);
   }
 
   template <size_t kTerms>
-  void add_terms(const Panel& panel, Matrix<T> z, Summary Token::*side, Ahead ahead) {
+  void add_terms(const Panel& panel, Matrix<T> z, Summary Token::*side, Prefetch ahead) {
     RowSums<T, kTerms> sums(Tile(panel, panel.classes, 1));
     fold(
         panel, sums,
-        [](V logit, V m, Ahead) OAR_LAMBDA {
+        [](V logit, V m, Prefetch) OAR_LAMBDA {
           const Mask<T> is_max = logit == m;
           const V e = zero_if(is_max, exp_nonpositive(logit - m));
           Terms<T, kTerms> terms;
@@ -127,19 +127,20 @@ class Measurer {
     }
   }
 
-  template <class Shares>
-  void add_dense_target(const Panel& panel, Matrix<T> z, Shares shares, double factor) {
+  template <class TargetWeights>
+  void add_dense_target(const Panel& panel, Matrix<T> z, TargetWeights target_weights,
+                        double factor) {
     RowSums<T, 2> sums(Tile(panel, panel.classes, 1));
     fold(
         panel, sums,
         [factor = V(factor)](V unscaled, V logit, V m) OAR_LAMBDA {
-          const V share = unscaled * factor;
+          const V target_weight = unscaled * factor;
           const V gap = select(logit == -kInfinity, V(kInfinity), m - logit);
-          return Terms<T, 2>{share, zero_if(share == 0, share * gap)};
+          return Terms<T, 2>{target_weight, zero_if(target_weight == 0, target_weight * gap)};
         },
-        shares, z, maxima_of(&Token::student));
+        target_weights, z, maxima_of(&Token::student));
     for (size_t i = 0; i < tokens_.size(); ++i) {
-      tokens_[i].dense.shares += sums[0][i];
+      tokens_[i].dense.target_weights += sums[0][i];
       tokens_[i].dense.gaps += sums[1][i];
     }
   }

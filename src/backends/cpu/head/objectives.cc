@@ -73,7 +73,7 @@ class CrossEntropy : public Loss {
         labels_(arguments, options_.ignore_index),
         weights_(find_input(arguments, "weight")),
         divisor_tensor_(find_input(arguments, "divisor")),
-        dense_shares_(options_.label_smoothing) {
+        dense_weights_(options_.label_smoothing) {
     const auto classes = static_cast<double>(std::max<int64_t>(arguments.classes(), 1));
     reading = {.scale = options_.logit_scale,
                .softcap = options_.softcap,
@@ -94,7 +94,7 @@ class CrossEntropy : public Loss {
     if (weights_ == nullptr || reading.spread == 0) return;
     CompensatedSum sum;
     for (int64_t i = 0; i < weights_->size(); ++i) sum += load(*weights_, i);
-    dense_shares_ = reading.spread * sum.value();
+    dense_weights_ = reading.spread * sum.value();
   }
 
   void pick(Token& token) const override {
@@ -107,8 +107,8 @@ class CrossEntropy : public Loss {
     const double upstream = upstream_of(token);
     const double logsumexp = token.normaliser.max + token.normaliser.log_sum;
     return {.upstream = upstream,
-            .picked_shares = token.picks[0].share,
-            .dense_shares = dense_shares_,
+            .picked_weights = token.picks[0].target_weight,
+            .dense_weights = dense_weights_,
             .extra = options_.z_loss != 0 ? upstream * 2 * options_.z_loss * logsumexp : 0};
   }
 
@@ -117,8 +117,10 @@ class CrossEntropy : public Loss {
     const Pick& label = token.picks[0];
     const double log_sum = token.student.log_sum();
     const double logsumexp = token.student.max + log_sum;
-    const double gaps = times(label.share, token.student.max - label.logit) + token.dense.gaps;
-    return gaps + (label.share + dense_shares_) * log_sum + options_.z_loss * logsumexp * logsumexp;
+    const double gaps =
+        times(label.target_weight, token.student.max - label.logit) + token.dense.gaps;
+    return gaps + (label.target_weight + dense_weights_) * log_sum +
+           options_.z_loss * logsumexp * logsumexp;
   }
 
   double find_divisor(int64_t kept_tokens) const {
@@ -136,7 +138,7 @@ class CrossEntropy : public Loss {
   Labels labels_;
   const Tensor* weights_;
   const Tensor* divisor_tensor_;
-  double dense_shares_;
+  double dense_weights_;
 };
 
 class Scores : public Objective {
@@ -170,7 +172,7 @@ class Scores : public Objective {
   // The log-probability is a cross-entropy negated. The entropy H has the slope -p (log p + H).
   Slope slope(const Token& token) const override {
     Slope slope = {.upstream = upstream_ != nullptr ? -load(*upstream_, token.position) : 0,
-                   .picked_shares = 1};
+                   .picked_weights = 1};
     if (entropy_upstream_ != nullptr) {
       slope.extra_log = -load(*entropy_upstream_, token.position);
       slope.extra = slope.extra_log * token.student.entropy();
@@ -227,18 +229,18 @@ class KlDiv : public Loss {
       teacher.max = std::max(teacher.max, logprob);
     }
     for (Pick& entry : token.picks) {
-      const double gap = (teacher.max - entry.share) / temperature_;
-      entry.share = std::exp(-gap);
-      (gap == 0 ? teacher.maxima : teacher.others) += entry.share;
-      teacher.gaps += times(entry.share, gap);
+      const double gap = (teacher.max - entry.target_weight) / temperature_;
+      entry.target_weight = std::exp(-gap);
+      (gap == 0 ? teacher.maxima : teacher.others) += entry.target_weight;
+      teacher.gaps += times(entry.target_weight, gap);
     }
-    for (Pick& entry : token.picks) entry.share /= teacher.total();
+    for (Pick& entry : token.picks) entry.target_weight /= teacher.total();
     token.picks = merged(token.picks);
   }
 
   Slope slope(const Token& token) const override {
-    Slope slope = {.upstream = upstream_of(token), .dense_shares = has_dense_teacher_ ? 1.0 : 0.0};
-    for (const Pick& entry : token.picks) slope.picked_shares += entry.share;
+    Slope slope = {.upstream = upstream_of(token), .dense_weights = has_dense_teacher_ ? 1.0 : 0.0};
+    for (const Pick& entry : token.picks) slope.picked_weights += entry.target_weight;
     return slope;
   }
 
@@ -249,7 +251,7 @@ class KlDiv : public Loss {
     size_t count = 0;
     for (const Pick& entry : entries) {
       if (count > 0 && entries[count - 1].index == entry.index) {
-        entries[count - 1].share += entry.share;
+        entries[count - 1].target_weight += entry.target_weight;
       } else {
         entries[count++] = entry;
       }
@@ -263,7 +265,7 @@ class KlDiv : public Loss {
     const Summary& teacher = token.teacher;
     double gaps = (token.dense.gaps - teacher.gaps) / teacher.total();
     for (const Pick& entry : token.picks) {
-      gaps += times(entry.share, token.student.max - entry.logit);
+      gaps += times(entry.target_weight, token.student.max - entry.logit);
     }
     return gaps + (token.student.log_sum() - teacher.log_sum());
   }

@@ -11,9 +11,9 @@ constexpr int64_t kMostTokens = 512;
 constexpr int64_t kMostBytesWithoutGradients = int64_t{16} << 20;
 
 // Hands out consecutive pieces of the workspace.
-class Carver {
+class Arena {
  public:
-  Carver(const Engine& engine, std::byte* workspace) : engine_(engine), workspace_(workspace) {}
+  Arena(const Engine& engine, std::byte* workspace) : engine_(engine), workspace_(workspace) {}
 
   int64_t used() const { return used_; }
 
@@ -55,34 +55,33 @@ class Carver {
   int64_t used_ = 0;
 };
 
-void carve_chunk(const Operands& operands, int64_t picks, Carver& carver, Scratch& scratch) {
+void allocate_chunk(const Operands& operands, int64_t picks, Arena& arena, Scratch& scratch) {
   const int64_t tokens = scratch.capacity;
   const int64_t classes =
       scratch.keeps_logits ? operands.classes() : std::min(operands.classes(), kSlabClasses);
   const bool teacher = operands.teacher_input != nullptr;
-  scratch.tokens = reinterpret_cast<Token*>(carver.take(tokens, 1, sizeof(Token)));
-  scratch.picks = reinterpret_cast<Pick*>(carver.take(tokens, picks, sizeof(Pick)));
-  scratch.inputs = carver.strips(true, operands.width(), tokens);
-  scratch.teacher_inputs = carver.strips(teacher, operands.teacher_weight.columns, tokens);
-  scratch.products = carver.strips(true, classes, tokens);
-  scratch.teacher_logits = carver.strips(teacher, classes, tokens);
+  scratch.tokens = reinterpret_cast<Token*>(arena.take(tokens, 1, sizeof(Token)));
+  scratch.picks = reinterpret_cast<Pick*>(arena.take(tokens, picks, sizeof(Pick)));
+  scratch.inputs = arena.strips(true, operands.width(), tokens);
+  scratch.teacher_inputs = arena.strips(teacher, operands.teacher_weight.columns, tokens);
+  scratch.products = arena.strips(true, classes, tokens);
+  scratch.teacher_logits = arena.strips(teacher, classes, tokens);
   if (scratch.samples) {
-    scratch.input_gradients =
-        carver.dense(operands.grad_input != nullptr, tokens, operands.width());
-    scratch.input_rows = carver.dense(operands.grad_weight.columns != 0, tokens, operands.width());
-    scratch.class_sums = carver.dense(true, operands.classes(), 1);
-    scratch.exact_rows = carver.dense(true, 3, operands.width());
+    scratch.input_gradients = arena.dense(operands.grad_input != nullptr, tokens, operands.width());
+    scratch.input_rows = arena.dense(operands.grad_weight.columns != 0, tokens, operands.width());
+    scratch.class_sums = arena.dense(true, operands.classes(), 1);
+    scratch.exact_rows = arena.dense(true, 3, operands.width());
     return;
   }
-  scratch.input_gradients = carver.strips(operands.grad_input != nullptr, operands.width(), tokens);
-  scratch.input_rows = carver.strips(operands.grad_weight.columns != 0, tokens, operands.width());
-  scratch.ones = carver.strips(operands.grad_bias.columns != 0, tokens, 1);
-  scratch.bias_sums = carver.sums_for(operands.grad_bias, operands.classes());
+  scratch.input_gradients = arena.strips(operands.grad_input != nullptr, operands.width(), tokens);
+  scratch.input_rows = arena.strips(operands.grad_weight.columns != 0, tokens, operands.width());
+  scratch.ones = arena.strips(operands.grad_bias.columns != 0, tokens, 1);
+  scratch.bias_sums = arena.sums_for(operands.grad_bias, operands.classes());
 }
 
 // A slab's sums lie at twice the offset of its gradient. So when slabs are handed over in order,
 // each overwrites only sums that are done with. The first would overwrite its own.
-MatrixView lodge_sums(const MatrixView& gradient, DType dtype, bool sizes_only) {
+MatrixView place_sums_in_gradient(const MatrixView& gradient, DType dtype, bool sizes_only) {
   const int64_t width = gradient.columns;
   const bool dense = gradient.row_stride == width && (gradient.column_stride == 1 || width == 1);
   if (width == 0 || !dense || size_of(dtype) != 2 * size_of(gradient.dtype)) return {};
@@ -110,20 +109,21 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
 
   scratch.capacity = round_up(std::clamp<int64_t>(operands.tokens, 1, kMostTokens), engine.strip);
   for (; scratch.capacity > engine.strip; scratch.capacity -= engine.strip) {
-    Carver trial(engine, nullptr);
-    carve_chunk(operands, objective.picks, trial, scratch);
+    Arena trial(engine, nullptr);
+    allocate_chunk(operands, objective.picks, trial, scratch);
     if (trial.used() <= budget) break;
   }
 
-  Carver carver(engine, workspace);
-  carve_chunk(operands, objective.picks, carver, scratch);
+  Arena arena(engine, workspace);
+  allocate_chunk(operands, objective.picks, arena, scratch);
   int64_t rows = std::min(operands.classes(), kSlabClasses);
   if (operands.tokens > scratch.capacity) {
-    scratch.lodged_sums = lodge_sums(operands.grad_weight, engine.dtype, workspace == nullptr);
-    rows = operands.classes() - scratch.lodged_sums.rows;
+    scratch.sums_in_gradient =
+        place_sums_in_gradient(operands.grad_weight, engine.dtype, workspace == nullptr);
+    rows = operands.classes() - scratch.sums_in_gradient.rows;
   }
-  scratch.weight_sums = carver.sums_for(operands.grad_weight, rows);
-  scratch.bytes = carver.used();
+  scratch.weight_sums = arena.sums_for(operands.grad_weight, rows);
+  scratch.bytes = arena.used();
   return scratch;
 }
 

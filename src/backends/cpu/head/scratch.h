@@ -37,8 +37,8 @@ struct Scratch {
   MatrixView weight_sums;
   MatrixView bias_sums;
   // Until the last chunk, a 16-bit gradient's own memory is free. The sums of some slabs, from the
-  // second on, lodge there, and `weight_sums` leaves those out.
-  MatrixView lodged_sums;
+  // second on, are kept there, and `weight_sums` leaves those out.
+  MatrixView sums_in_gradient;
   // For sampling: each class's gradient over all tokens, and three rows for the terms of rank one.
   MatrixView class_sums;
   MatrixView exact_rows;

@@ -84,7 +84,7 @@ class SlabLogits {
   // read() may leave its result here.
   Matrix<T> buffer() { return {buffer_.data(), kStrip<T>}; }
 
-  Ahead next_panel(const Panel& panel) const {
+  Prefetch next_panel(const Panel& panel) const {
     constexpr ptrdiff_t kClassBytes = kStrip<T> * sizeof(T);
     return {reinterpret_cast<uintptr_t>(products(panel).data) + panel.classes * kClassBytes,
             sizeof(T), kClassBytes};

@@ -46,16 +46,16 @@ struct Summary {
   double entropy() const { return gaps / total() + log_sum(); }
 };
 
-// A target that gives every class a share: label smoothing, or a teacher's exp(z - max).
+// A target that gives every class a target weight: label smoothing, or a teacher's exp(z - max).
 struct DenseTarget {
-  double shares = 0;  // their sum
-  double gaps = 0;    // the sum of share (max - z), for the student's z
+  double target_weights = 0;  // their sum
+  double gaps = 0;            // the sum of target weight (max - z), for the student's z
 };
 
 // A class that the target names: a label, or one of a teacher's top k.
 struct Pick {
   int64_t index;
-  double share;
+  double target_weight;
   double logit = 0;  // measuring fills it
 };
 
@@ -68,15 +68,15 @@ struct Normaliser {
 };
 
 // Every objective's gradient for a logit z has the form
-//   upstream (p * the sum of all shares - z's share) + p (extra + extra_log log p).
+//   upstream (p * the sum of all target weights - z's target weight) + p (extra + extra_log log p).
 struct Slope {
   double upstream = 0;
-  double picked_shares = 0;  // their sum
-  double dense_shares = 0;   // their sum, with a teacher's taken as probabilities
+  double picked_weights = 0;  // their sum
+  double dense_weights = 0;   // their sum, with a teacher's taken as probabilities
   double extra = 0;
   double extra_log = 0;
 
-  double of_p() const { return upstream * (picked_shares + dense_shares) + extra; }
+  double of_p() const { return upstream * (picked_weights + dense_weights) + extra; }
 };
 
 // For the sampled backward pass.

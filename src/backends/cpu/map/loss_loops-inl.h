@@ -20,9 +20,9 @@ namespace oar::cpu::HWY_NAMESPACE {
 
 #include "formulas/losses/loss_catalogue.inc"
 
-// What a stencil stores: one of these, or the gradient of that number.
+// What an inner loop stores: one of these, or the gradient of that number.
 inline constexpr int kLossTerm = -1;
-inline constexpr int kShareTerm = -2;
+inline constexpr int kDivisorTerm = -2;
 inline constexpr int kNoTerm = -3;
 
 template <int kTerm, class V>
@@ -47,8 +47,8 @@ HWY_NOINLINE void apply_loss(const Stream<T>* sources, T* first, T* second, int 
   const V first_upstream = V::load(upstream.data);
   const auto next = [&]() OAR_LAMBDA {
     Pair<V> values;
-    if constexpr (kFirst == kShareTerm) {
-      values.first = Form::share(V::load(inputs[kInput].data)..., constants[kConstant]...);
+    if constexpr (kFirst == kDivisorTerm) {
+      values.first = Form::divisor_term(V::load(inputs[kInput].data)..., constants[kConstant]...);
     } else {
       const LossTerms<V> terms =
           Form::apply(kSecond == kLossTerm ? first_upstream : V::load(upstream.data),
@@ -87,16 +87,15 @@ HWY_NOINLINE void apply_loss(const Stream<T>* sources, T* first, T* second, int 
 
 // Both ways of storing a gradient share one loop, to keep the build short.
 template <class Form, int kFirst, int kSecond, bool kBypassesCache, class T>
-void loss_stencil(const Stream<T>* sources, T* first, T* second, int count) {
+void loss_loop(const Stream<T>* sources, T* first, T* second, int count) {
   apply_loss<Form, kFirst, kSecond>(sources, first, second, count, kBypassesCache,
                                     std::make_index_sequence<Form::kInputs>(),
                                     std::make_index_sequence<Form::kConstants>());
 }
 
 template <class Form, int kFirst, int kSecond = kNoTerm, bool kBypassesCache = false>
-inline constexpr Formula kLossFormula = {
-    loss_stencil<Form, kFirst, kSecond, kBypassesCache, float>,
-    loss_stencil<Form, kFirst, kSecond, kBypassesCache, double>};
+inline constexpr Formula kLossFormula = {loss_loop<Form, kFirst, kSecond, kBypassesCache, float>,
+                                         loss_loop<Form, kFirst, kSecond, kBypassesCache, double>};
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -37,20 +37,20 @@ struct Stream {
   ptrdiff_t step;  // to the next vector: 0 for a constant
 };
 
-inline constexpr int kStencilVectors = 4;
+inline constexpr int kLoopVectors = 4;
 template <class T>
-inline constexpr int kStencilStep = kStencilVectors* Vec<T>::kLanes;
+inline constexpr int kLoopStep = kLoopVectors* Vec<T>::kLanes;
 
-// `count` is a multiple of kStencilStep. `second` is for a formula that gives a Pair.
+// `count` is a multiple of kLoopStep. `second` is for a formula that gives a Pair.
 template <class T>
-using Stencil = void (*)(const Stream<T>* inputs, T* output, T* second, int count);
+using InnerLoop = void (*)(const Stream<T>* inputs, T* output, T* second, int count);
 
 struct Formula {
-  Stencil<float> for_float;
-  Stencil<double> for_double;
+  InnerLoop<float> for_float;
+  InnerLoop<double> for_double;
 
   template <class T>
-  Stencil<T> for_type() const {
+  InnerLoop<T> for_type() const {
     if constexpr (sizeof(T) == 8) {
       return for_double;
     } else {
@@ -61,7 +61,7 @@ struct Formula {
 
 // How many vectors the compiler gets to interleave. Each costs build time, which the oldest
 // processors' kernels do not repay.
-inline constexpr int kInterleaved = kFusesMulAdd ? kStencilVectors : 1;
+inline constexpr int kInterleaved = kFusesMulAdd ? kLoopVectors : 1;
 
 template <auto kFormula, bool kPrefetches, bool kBypassesCache = false, class T, size_t... kInput>
 HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
@@ -109,13 +109,13 @@ template <class Result, class... Inputs>
 std::index_sequence_for<Inputs...> inputs_of(Result (*formula)(Inputs...));
 
 template <auto kFormula, bool kPrefetches, class T>
-void stencil(const Stream<T>* inputs, T* output, T* second, int count) {
+void inner_loop(const Stream<T>* inputs, T* output, T* second, int count) {
   apply<kFormula, kPrefetches>(inputs, output, second, count, decltype(inputs_of(kFormula))());
 }
 
 template <auto kForFloat, auto kForDouble, bool kPrefetches = true>
-inline constexpr Formula kCompiled = {stencil<kForFloat, kPrefetches, float>,
-                                      stencil<kForDouble, kPrefetches, double>};
+inline constexpr Formula kCompiled = {inner_loop<kForFloat, kPrefetches, float>,
+                                      inner_loop<kForDouble, kPrefetches, double>};
 
 #undef OAR_COMPILED
 #define OAR_COMPILED(formula) kCompiled<formula<Vec<float>>, formula<Vec<double>>>

@@ -29,7 +29,7 @@ constexpr int kChunk = 1024;
 // chunk goes through a padded buffer, and so through the same vector code.
 template <class T>
 T* in_place(const View& view, int64_t first, int count) {
-  if (view.dtype() != kDTypeOf<T> || view.stride() != 1 || count % kStencilStep<T> != 0) {
+  if (view.dtype() != kDTypeOf<T> || view.stride() != 1 || count % kLoopStep<T> != 0) {
     return nullptr;
   }
   const View::Run run = view.run_at(first);
@@ -98,8 +98,7 @@ class Input {
   Stream<T> read(int64_t first, int count) {
     if (constant_) return {buffer_.data(), 0};
     if (const T* data = in_place<T>(view_, first, count)) return {data, Vec<T>::kLanes};
-    std::fill_n(buffer_.data() + (count - 1) / kStencilStep<T> * kStencilStep<T>, kStencilStep<T>,
-                0);
+    std::fill_n(buffer_.data() + (count - 1) / kLoopStep<T> * kLoopStep<T>, kLoopStep<T>, 0);
     read_points(view_, first, count, buffer_.data());
     return {buffer_.data(), Vec<T>::kLanes};
   }
@@ -187,9 +186,9 @@ struct MapJob {
     if (is_large && pass.for_large_outputs != nullptr && output.lies_in_aligned_vectors()) {
       formula = pass.for_large_outputs;
     }
-    const Stencil<T> stencil = formula->for_type<T>();
-    stencil(streams, output.data(), second.data(),
-            static_cast<int>(round_up(count, kStencilStep<T>)));
+    const InnerLoop<T> inner_loop = formula->for_type<T>();
+    inner_loop(streams, output.data(), second.data(),
+               static_cast<int>(round_up(count, kLoopStep<T>)));
     return output.finish() + second.finish();
   }
 };
@@ -247,7 +246,7 @@ struct SummingJob {
         for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
         Output<T> output(call, pass.output, first, count);
         pass.formula->for_type<T>()(streams.data(), output.data(), terms.data(),
-                                    static_cast<int>(round_up(count, kStencilStep<T>)));
+                                    static_cast<int>(round_up(count, kLoopStep<T>)));
         output.finish();
         sum.add(part, first, count, terms.data());
       }

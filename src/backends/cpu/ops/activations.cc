@@ -37,15 +37,15 @@ constexpr bool is_light(std::string_view op) {
 }
 
 template <class Entry, bool kBypassesCache, class T>
-void stencil_of(const Stream<T>* inputs, T* output, T* second, int count) {
+void inner_loop_of(const Stream<T>* inputs, T* output, T* second, int count) {
   apply<Apply<Entry>{}, !is_light(Entry::kOp), kBypassesCache>(
       inputs, output, second, count,
       std::make_index_sequence<Entry::kInputs + Entry::kConstants>());
 }
 
 template <class Entry, bool kBypassesCache = false>
-constexpr Formula kFormulaOf = {stencil_of<Entry, kBypassesCache, float>,
-                                stencil_of<Entry, kBypassesCache, double>};
+constexpr Formula kFormulaOf = {inner_loop_of<Entry, kBypassesCache, float>,
+                                inner_loop_of<Entry, kBypassesCache, double>};
 
 // What every entry's kernel does, compiled once.
 HWY_NOINLINE void run_formula(const KernelCall& call, const Formula& formula,

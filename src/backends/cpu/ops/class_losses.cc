@@ -175,13 +175,13 @@ class MultiMargin {
       label[row] = static_cast<T>(labels_.at(row) - panel.first_class);
     }
     const auto terms = [margin = V(options_.margin), p = static_cast<int>(options_.p)](
-                           V x, V x_of_label, V j, V y, V f, Ahead) OAR_LAMBDA {
+                           V x, V x_of_label, V j, V y, V f, Prefetch) OAR_LAMBDA {
       const Pair<V> term = multi_margin_term(x, x_of_label, margin, p);
       const V slope = zero_if(j == y, term.second);
       return ValueAndTerms<T, 2>{{{zero_if(j == y, term.first), slope}}, weighted(f, slope)};
     };
     const PerClass<T> classes = {classes_.data()};
-    const Ahead ahead = x_.next_panel(panel);
+    const Prefetch ahead = x_.next_panel(panel);
     if (!gradient_)
       return fold(panel, sums, terms, x_.read(panel), own, classes, label, factor, ahead);
     const Matrix<T> out = gradient_.open(panel);
@@ -244,8 +244,8 @@ class Multilabel {
       const LossTerms<V> terms = Form::apply(f, logit, label, weight);
       return ValueAndTerms<T, 1>{{{terms.loss}}, terms.gradients[0]};
     };
-    const Ahead next_x = x_.next_panel(panel);
-    const Ahead next_y = target_.next_panel(panel);
+    const Prefetch next_x = x_.next_panel(panel);
+    const Prefetch next_y = target_.next_panel(panel);
     if (grad_x_) {
       const Matrix<T> out = grad_x_.open(panel);
       if (op_.is_forward) {

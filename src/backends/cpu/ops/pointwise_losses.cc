@@ -23,7 +23,7 @@ struct CompiledLoss {
   Pass loss;
   Pass grad_x_and_loss;
   std::array<Pass, 3> gradients = {};
-  Pass share = {};
+  Pass divisor_term = {};
 };
 
 template <class Form, int kFirst, int kSecond = kNoTerm>
@@ -59,7 +59,7 @@ CompiledLoss compile() {
                          .gradients = {pass_for<Form, 0>()}};
   if constexpr (Form::kGradients > 1) result.gradients[1] = pass_for<Form, 1>();
   if constexpr (Form::kGradients > 2) result.gradients[2] = pass_for<Form, 2>();
-  if constexpr (Form::kHasShare) result.share = pass_for<Form, kShareTerm>();
+  if constexpr (Form::kHasDivisorTerm) result.divisor_term = pass_for<Form, kDivisorTerm>();
   return result;
 }
 
@@ -100,8 +100,8 @@ struct Plan {
     sources.push_back(constant(1));
     form->add_constants(described, sources);
     divisor = form->divisor(described);
-    if (divisor == kSumOfShares) {
-      divisor = run_map(call, sources.all(), {into(form->share, Pass::kSum)}).value_or(0);
+    if (divisor == kSumOfDivisorTerms) {
+      divisor = run_map(call, sources.all(), {into(form->divisor_term, Pass::kSum)}).value_or(0);
     }
     upstream() = constant(gradient_factor(divisor));
   }

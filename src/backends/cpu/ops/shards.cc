@@ -63,9 +63,9 @@ class ShardRows {
   }
 
   // From soft targets or from smoothing.
-  bool has_dense_shares() const { return soft_ || spread_ != 0; }
+  bool has_dense_weights() const { return soft_ || spread_ != 0; }
 
-  Matrix<T> dense_shares(const Panel& panel) {
+  Matrix<T> dense_weights(const Panel& panel) {
     using V = Vec<T>;
     const PerClass<T> weights = {class_weights_.data()};
     if (call_.arguments.has(Operands::kWeight)) {
@@ -74,18 +74,19 @@ class ShardRows {
     } else {
       std::fill_n(weights.data, panel.classes, T{1});
     }
-    const Matrix<T> shares = shares_.matrix(panel);
+    const Matrix<T> target_weights = target_weights_.matrix(panel);
     if (soft_) {
       map(
-          panel, shares,
+          panel, target_weights,
           [keep = V(1 - options_.label_smoothing), spread = V(spread_)](V q, V w)
               OAR_LAMBDA { return w * mul_add(q, keep, spread); },
           soft_.read(panel), weights);
     } else {
       map(
-          panel, shares, [spread = V(spread_)](V w) OAR_LAMBDA { return w * spread; }, weights);
+          panel, target_weights, [spread = V(spread_)](V w) OAR_LAMBDA { return w * spread; },
+          weights);
     }
-    return shares;
+    return target_weights;
   }
 
   // Calls visit(row, element) for each label that falls in the panel.
@@ -105,8 +106,8 @@ class ShardRows {
   oar_shard_options options_;
   Logits<T> logits_;
   Operand<T> soft_;
-  double spread_;  // each class's share under smoothing, before its weight
-  PanelBuffer<T> shares_;
+  double spread_;  // each class's target weight under smoothing, before its weight
+  PanelBuffer<T> target_weights_;
   Buffer<T, kPanelElements + kPanelSlack> class_weights_;
   Buffer<int64_t, kMaxTileRows> labels_;  // within the shard, or -1
   PerRow<T> kept_;
@@ -127,7 +128,7 @@ class StatsWorker : ShardRows<T, Stats> {
     RowSums<T, 2> scores(tile);
     stats_.measure(tile, this->logits_, [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
       this->pick_label_logits(panel, z);
-      if (this->has_dense_shares()) add_dense_shares(panel, z, dense);
+      if (this->has_dense_weights()) add_dense_weights(panel, z, dense);
       if (this->options_.scores != 0) add_scores(panel, z, scores);
     });
     const View out(*this->call_.loop, Stats::kStats);
@@ -140,14 +141,14 @@ class StatsWorker : ShardRows<T, Stats> {
  private:
   using V = Vec<T>;
 
-  void add_dense_shares(const Panel& panel, Matrix<T> z, RowSums<T, 2>& sums) {
+  void add_dense_weights(const Panel& panel, Matrix<T> z, RowSums<T, 2>& sums) {
     fold(
         panel, sums,
         [](V a, V logit, V m) OAR_LAMBDA {
           const V gap = select(logit == -kInfinity, V(kInfinity), m - logit);
           return Terms<T, 2>{a, zero_if(a == 0, a * gap)};
         },
-        this->dense_shares(panel), z, stats_.max);
+        this->dense_weights(panel), z, stats_.max);
   }
 
   // Sums exp(z - max) (max - z), and counts the maxima, so that only one panel is searched for one.
@@ -169,13 +170,13 @@ class StatsWorker : ShardRows<T, Stats> {
 
   ShardStats finish(int row, const RowSums<T, 2>& dense, const RowSums<T, 2>& scores) const {
     ShardStats result = {.max = stats_.max[row], .log_sum = stats_.log_sum[row]};
-    if (this->has_dense_shares() && this->kept_[row] != 0) {
-      result.share = dense[0][row];
+    if (this->has_dense_weights() && this->kept_[row] != 0) {
+      result.target_weight = dense[0][row];
       result.gap = dense[1][row];
     }
     if (this->labels_[row] >= 0) {
-      result.add_share(this->label_weights_[row] * (1 - this->options_.label_smoothing),
-                       this->label_logits_[row]);
+      result.add_target_weight(this->label_weights_[row] * (1 - this->options_.label_smoothing),
+                               this->label_logits_[row]);
     }
     if (result.settle() && this->options_.scores != 0) {
       result.set_scores(scores[0][row], this->options_.first_class + argmax_[row]);
@@ -224,7 +225,7 @@ class BackwardWorker : ShardRows<T, Backward> {
     read_rows(call, Backward::kUpstream, tile, upstream_);
     read_rows(call, Backward::kStats, tile, max_, OAR_STAT_MAX);
     read_rows(call, Backward::kStats, tile, log_sum_, OAR_STAT_LOG_SUM);
-    read_rows(call, Backward::kStats, tile, share_, OAR_STAT_SHARE);
+    read_rows(call, Backward::kStats, tile, total_weight_, OAR_STAT_SHARE);
     if (has_entropy_) {
       read_rows(call, Backward::kEntropyUpstream, tile, entropy_upstream_);
       read_rows(call, Backward::kStats, tile, entropy_, OAR_STAT_ENTROPY);
@@ -235,24 +236,24 @@ class BackwardWorker : ShardRows<T, Backward> {
         max_, log_sum_);
     of_p_.set(
         tile.rows(), [](V g, V total, V extra) OAR_LAMBDA { return g * (total + extra); },
-        upstream_, share_, z_slope_);
+        upstream_, total_weight_, z_slope_);
   }
 
-  // upstream (p (total share + z-loss slope) - a), for the transformed logits.
+  // upstream (p (total target weight + z-loss slope) - a), for the transformed logits.
   void write_loss_gradient(const Panel& panel, Matrix<T> out) {
     const Matrix<T> z = this->logits_.read(panel);
-    const Ahead ahead = this->logits_.raw().next_panel(panel);
+    const Prefetch ahead = this->logits_.raw().next_panel(panel);
     this->pick_label_logits(panel, z);
-    if (this->has_dense_shares()) {
+    if (this->has_dense_weights()) {
       map(
           panel, out,
-          [](V logit, V a, V m, V sum, V f, V g, Ahead)
+          [](V logit, V a, V m, V sum, V f, V g, Prefetch)
               OAR_LAMBDA { return negated_mul_add(g, a, exp_of_gap((logit - m) - sum) * f); },
-          z, this->dense_shares(panel), max_, log_sum_, of_p_, upstream_, ahead);
+          z, this->dense_weights(panel), max_, log_sum_, of_p_, upstream_, ahead);
     } else {
       map(
           panel, out,
-          [](V logit, V m, V sum, V f, Ahead)
+          [](V logit, V m, V sum, V f, Prefetch)
               OAR_LAMBDA { return exp_of_gap((logit - m) - sum) * f; },
           z, max_, log_sum_, of_p_, ahead);
     }
@@ -265,7 +266,7 @@ class BackwardWorker : ShardRows<T, Backward> {
     const double a =
         this->label_weights_[row] * (1 - this->options_.label_smoothing + this->spread_);
     return upstream_[row] *
-           (std::exp(log_p) * (share_[row] - a + z_slope_[row]) + a * std::expm1(log_p));
+           (std::exp(log_p) * (total_weight_[row] - a + z_slope_[row]) + a * std::expm1(log_p));
   }
 
   // The entropy H has the slope -p (log p + H).
@@ -285,7 +286,7 @@ class BackwardWorker : ShardRows<T, Backward> {
   PerRow<T> entropy_upstream_;
   PerRow<T> max_;
   PerRow<T> log_sum_;
-  PerRow<T> share_;
+  PerRow<T> total_weight_;
   PerRow<T> entropy_;
   PerRow<T> z_slope_;
   PerRow<T> of_p_;

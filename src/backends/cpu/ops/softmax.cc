@@ -48,9 +48,9 @@ class Softmax {
     RowSums<T> sums(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits_.read(panel);
-      const Ahead ahead = logits_.raw().next_tile(panel);
+      const Prefetch ahead = logits_.raw().next_tile(panel);
       if (keep) {
-        const Ahead output = y_.next_panel(panel);
+        const Prefetch output = y_.next_panel(panel);
         map_and_fold(panel, y_.open(panel), sums, exponential, z, max, ahead, output);
       } else {
         fold(panel, sums, exponential, z, max, ahead);
@@ -92,7 +92,7 @@ class SoftmaxGrad {
     RowSums<T> mean(tile);
     for (const Panel panel : tile) {
       fold(
-          panel, mean, [](V dy, V y, Ahead, Ahead) OAR_LAMBDA { return weighted(y, dy); },
+          panel, mean, [](V dy, V y, Prefetch, Prefetch) OAR_LAMBDA { return weighted(y, dy); },
           upstream_.read(panel), y_.read(panel), upstream_.next_tile(panel), y_.next_tile(panel));
     }
     for (const Panel panel : tile) {
@@ -163,8 +163,8 @@ class LogSoftmaxGrad {
       const Matrix<T> out = grad_x_.open(panel);
       map(
           panel, out,
-          [](V dy, V y, V sum, Ahead, Ahead)
-              OAR_LAMBDA { return probability_minus_share(exp_parts(y), -dy, -sum, V(0)); },
+          [](V dy, V y, V sum, Prefetch, Prefetch)
+              OAR_LAMBDA { return probability_minus_target(exp_parts(y), -dy, -sum, V(0)); },
           upstream_.read(panel), y_.read(panel), total[0], upstream_.next_tile(panel),
           y_.next_tile(panel));
       grad_x_.commit(panel, out);

@@ -32,7 +32,7 @@ class CrossEntropyRows {
     rows_ = tile.rows();
     if (has_labels()) labels_.read(tile.first_row(), rows_);
     label_logit_.fill(rows_, 0);
-    total_share_known_ = false;
+    total_weight_known_ = false;
     exponentials_ = {};
   }
 
@@ -52,7 +52,7 @@ class CrossEntropyRows {
 
   // Measures the rows too. If the gradient follows, it can often reuse their exponentials.
   void find_loss(const Tile& tile, PerRow<T>& loss, const Operand<T>& gradient) {
-    Ahead output;
+    Prefetch output;
     if (gradient && has_labels() && tile.has_one_panel()) {
       exponentials_ = buffer_.matrix(tile.panel(0));
       output = gradient.next_panel(tile.panel(0));
@@ -67,15 +67,15 @@ class CrossEntropyRows {
                   },
                   {exponentials_, output});
     stats.poison_infinite_rows(tile);
-    find_total_share(tile);
+    find_total_weight(tile);
 
     loss.set(
-        rows_, [](V total, V sum) OAR_LAMBDA { return total * sum; }, total_share_, stats.log_sum);
+        rows_, [](V total, V sum) OAR_LAMBDA { return total * sum; }, total_weight_, stats.log_sum);
     if (has_labels()) {
       loss.set(
           rows_,
           [keep = V(1 - dense_.smoothing())](V rest, V w, V logit, V m)
-              OAR_LAMBDA { return rest + share_of_gap(w * keep, logit, m); },
+              OAR_LAMBDA { return rest + weighted_gap(w * keep, logit, m); },
           loss, labels_.weights(), label_logit_, stats.max);
     }
     if (dense_.exist()) {
@@ -114,7 +114,7 @@ class CrossEntropyRows {
   // `softmax_upstream` may be null.
   void write_gradient(const Tile& tile, const PerRow<T>& upstream, Operand<T>* softmax_upstream,
                       Operand<T>& gradient) {
-    find_total_share(tile);
+    find_total_weight(tile);
     find_z_loss_slope();
     RowSums<T> mean_upstream(tile);
     if (softmax_upstream != nullptr) {
@@ -153,9 +153,10 @@ class CrossEntropyRows {
   }
 
  private:
-  // A share of 0 gives 0 even for a masked class. A NaN still reaches the loss, through log_sum.
-  static HWY_INLINE V share_of_gap(V share, V logit, V max) {
-    return zero_if(share == 0, share * (max - logit));
+  // A target weight of 0 gives 0 even for a masked class. A NaN still reaches the loss, through
+  // log_sum.
+  static HWY_INLINE V weighted_gap(V target_weight, V logit, V max) {
+    return zero_if(target_weight == 0, target_weight * (max - logit));
   }
 
   static HWY_INLINE V probability(V value, V max, V log_sum) {
@@ -192,34 +193,34 @@ class CrossEntropyRows {
           panel, sums, [a = V(even)](V logit, V m) OAR_LAMBDA { return a * (m - logit); }, z,
           stats.max);
     }
-    dense_.visit(panel, [&](auto shares) HWY_ATTR {
+    dense_.visit(panel, [&](auto target_weights) HWY_ATTR {
       fold(
-          panel, sums, [](V a, V logit, V m) OAR_LAMBDA { return share_of_gap(a, logit, m); },
-          shares, z, stats.max);
+          panel, sums, [](V a, V logit, V m) OAR_LAMBDA { return weighted_gap(a, logit, m); },
+          target_weights, z, stats.max);
     });
   }
 
-  void find_total_share(const Tile& tile) {
-    if (std::exchange(total_share_known_, true)) return;
+  void find_total_weight(const Tile& tile) {
+    if (std::exchange(total_weight_known_, true)) return;
     if (dense_.need_summing()) {
       RowSums<T> sums(tile);
       for (const Panel panel : tile) {
-        dense_.visit(panel, [&](auto shares) HWY_ATTR {
+        dense_.visit(panel, [&](auto target_weights) HWY_ATTR {
           fold(
-              panel, sums, [](V a) OAR_LAMBDA { return a; }, shares);
+              panel, sums, [](V a) OAR_LAMBDA { return a; }, target_weights);
         });
       }
-      total_share_.set(
+      total_weight_.set(
           rows_, [](V sum) OAR_LAMBDA { return sum; }, sums[0]);
     } else {
-      total_share_.fill(rows_, dense_.smoothing());
+      total_weight_.fill(rows_, dense_.smoothing());
     }
     if (has_labels()) {
-      total_share_.set(
+      total_weight_.set(
           rows_,
           [keep = V(1 - dense_.smoothing())](V dense, V w)
               OAR_LAMBDA { return mul_add(w, keep, dense); },
-          total_share_, labels_.weights());
+          total_weight_, labels_.weights());
     }
   }
 
@@ -231,14 +232,14 @@ class CrossEntropyRows {
         stats.max, stats.log_sum);
   }
 
-  // out = factor p - upstream a, where a is the smoothing's share. Overwrites `factor`.
+  // out = factor p - upstream a, where a is the smoothing's target weight. Overwrites `factor`.
   void scale_exponentials(const Panel& panel, PerRow<T>& factor, const PerRow<T>& upstream,
                           Matrix<T> out) {
     stats.divide_by_sum(rows_, factor);
     if (dense_.exist()) {
       map(
           panel, out, [](V e, V f, V a, V g) OAR_LAMBDA { return negated_mul_add(g, a, e * f); },
-          exponentials_, factor, dense_.smoothing_shares(panel), upstream);
+          exponentials_, factor, dense_.smoothing_weights(panel), upstream);
     } else {
       map(
           panel, out, [](V e, V f) OAR_LAMBDA { return e * f; }, exponentials_, factor);
@@ -247,7 +248,8 @@ class CrossEntropyRows {
 
   // As scale_exponentials, where they were not kept.
   void write_other_classes(const Panel& panel, Matrix<T> z, PerRow<T>& factor,
-                           const PerRow<T>& upstream, Matrix<T> out, Ahead next_z, Ahead next_out) {
+                           const PerRow<T>& upstream, Matrix<T> out, Prefetch next_z,
+                           Prefetch next_out) {
     // Dividing the factor by the sum spares each class a subtraction.
     if constexpr (!kFromSoftmax) {
       factor.set(
@@ -259,9 +261,9 @@ class CrossEntropyRows {
     if (dense_.need_summing()) {
       return map(
           panel, out,
-          [unscaled](V value, V a, V m, V f, V g, Ahead, Ahead)
+          [unscaled](V value, V a, V m, V f, V g, Prefetch, Prefetch)
               OAR_LAMBDA { return negated_mul_add(g, a, unscaled(value, m) * f); },
-          z, dense_.smoothing_shares(panel), stats.max, factor, upstream, next_z, next_out);
+          z, dense_.smoothing_weights(panel), stats.max, factor, upstream, next_z, next_out);
     }
     PerRow<T> offset;
     offset.set(
@@ -270,30 +272,30 @@ class CrossEntropyRows {
         upstream);
     map(
         panel, out,
-        [unscaled](V value, V m, V f, V less, Ahead, Ahead)
+        [unscaled](V value, V m, V f, V less, Prefetch, Prefetch)
             OAR_LAMBDA { return mul_add(unscaled(value, m), f, less); },
         z, stats.max, factor, offset, next_z, next_out);
   }
 
-  // upstream (p (total share + z-loss slope) - a), for the transformed logits.
+  // upstream (p (total target weight + z-loss slope) - a), for the transformed logits.
   void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out,
-                           Ahead next_out) {
+                           Prefetch next_out) {
     const auto slope = [](V z, V a, V m, V sum, V total, V extra, V g,
                           auto... /*ahead*/) OAR_LAMBDA {
-      return g * probability_minus_share(probability_parts(z, m, sum), a, total, extra);
+      return g * probability_minus_target(probability_parts(z, m, sum), a, total, extra);
     };
     const Matrix<T> z = values(panel);
-    const Ahead ahead = logits_.raw().next_panel(panel);
+    const Prefetch ahead = logits_.raw().next_panel(panel);
     if (exponentials_.data == nullptr) pick_label_logits(panel, z);
     if (dense_.is_soft()) {
-      return map(panel, out, slope, z, dense_.soft_shares(panel), stats.max, stats.log_sum,
-                 total_share_, z_loss_slope_, upstream, ahead, next_out);
+      return map(panel, out, slope, z, dense_.soft_weights(panel), stats.max, stats.log_sum,
+                 total_weight_, z_loss_slope_, upstream, ahead, next_out);
     }
     // With labels, only a row's own class can cancel. The others take a quicker formula.
     PerRow<T> per_row;
     per_row.set(
         rows_, [](V g, V total, V extra) OAR_LAMBDA { return g * (total + extra); }, upstream,
-        total_share_, z_loss_slope_);
+        total_weight_, z_loss_slope_);
     if (exponentials_.data != nullptr) {
       scale_exponentials(panel, per_row, upstream, out);
     } else {
@@ -302,7 +304,7 @@ class CrossEntropyRows {
     const V part = 1 - dense_.smoothing() + dense_.smoothing_per_class();
     per_row.set(
         rows_, [part](V w) OAR_LAMBDA { return w * part; }, labels_.weights());
-    per_row.set(rows_, slope, label_logit_, per_row, stats.max, stats.log_sum, total_share_,
+    per_row.set(rows_, slope, label_logit_, per_row, stats.max, stats.log_sum, total_weight_,
                 z_loss_slope_, upstream);
     labels_.for_each_in(panel, out, [&](int row, T& dz) { dz = per_row[row]; });
   }
@@ -310,14 +312,14 @@ class CrossEntropyRows {
   oar_cross_entropy_options options_;
   Logits<T> logits_;
   Labels<T> labels_;
-  DenseShares<T> dense_;
+  DenseTargetWeights<T> dense_;
   PanelBuffer<T> buffer_;
   Matrix<T> exponentials_ = {};
   PerRow<T> label_logit_;
-  PerRow<T> total_share_;
+  PerRow<T> total_weight_;
   PerRow<T> z_loss_slope_;
   int rows_ = 0;
-  bool total_share_known_ = false;
+  bool total_weight_known_ = false;
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

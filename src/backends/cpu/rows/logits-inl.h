@@ -119,7 +119,7 @@ class RowStats {
   // Where exponentials are kept, and the output that they are for.
   struct Kept {
     Matrix<T> exponentials;
-    Ahead output;
+    Prefetch output;
   };
 
   PerRow<T> max;
@@ -137,10 +137,10 @@ class RowStats {
     RowSums<T> rest(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits.read(panel);
-      const Ahead ahead = logits.raw().next_tile(panel);
+      const Prefetch ahead = logits.raw().next_tile(panel);
       if (is_long && panel.first_class != holder) {
         fold(
-            panel, rest, [](V logit, V m, Ahead) OAR_LAMBDA { return exp_of_gap(logit - m); }, z,
+            panel, rest, [](V logit, V m, Prefetch) OAR_LAMBDA { return exp_of_gap(logit - m); }, z,
             max, ahead);
       } else {
         add_exponentials(panel, sums, z, ahead, kept);
@@ -180,14 +180,14 @@ class RowStats {
     for (const Panel panel : tile) {
       const Matrix<T> out = output.open(panel);
       map(
-          panel, out, [](V z, V m, V f, Ahead) OAR_LAMBDA { return exp_of_gap(z - m) * f; },
+          panel, out, [](V z, V m, V f, Prefetch) OAR_LAMBDA { return exp_of_gap(z - m) * f; },
           logits.read(panel), max, scale, output.next_panel(panel));
       output.commit(panel, out);
     }
   }
 
  private:
-  void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Ahead ahead,
+  void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Prefetch ahead,
                         const Kept& kept) const {
     const auto terms = [](V logit, V m, auto... /*ahead*/) OAR_LAMBDA {
       const Mask<T> is_max = logit == m;

@@ -83,12 +83,12 @@ class Operand {
   }
 
   // For prefetching: the panel that follows, or the same classes of the next tile.
-  Ahead next_panel(const Panel& panel) const {
+  Prefetch next_panel(const Panel& panel) const {
     const int64_t next_class = panel.first_class + panel.classes;
     return next_class < classes_ ? ahead_at(panel, panel.first_row, next_class)
                                  : ahead_at(panel, panel.first_row + panel.rows, 0);
   }
-  Ahead next_tile(const Panel& panel) const {
+  Prefetch next_tile(const Panel& panel) const {
     return ahead_at(panel, panel.first_row + panel.rows, panel.first_class);
   }
 
@@ -99,7 +99,7 @@ class Operand {
     return {run.length >= panel.rows ? reinterpret_cast<T*>(run.data) : nullptr, view_.stride()};
   }
 
-  Ahead ahead_at(const Panel& panel, int64_t row, int64_t first_class) const {
+  Prefetch ahead_at(const Panel& panel, int64_t row, int64_t first_class) const {
     const auto address =
         reinterpret_cast<uintptr_t>(view_.run_at(std::min(row, rows_ - 1), first_class).data);
     const int64_t size = size_of(view_.dtype());

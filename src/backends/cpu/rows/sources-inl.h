@@ -80,20 +80,20 @@ struct PerRow : Buffer<T, kMaxTileRows> {
 
 // Gives nothing, but has a sweep prefetch as it goes. In one that is heavy on arithmetic, the
 // memory for a later sweep then arrives meanwhile.
-struct Ahead {
+struct Prefetch {
   uintptr_t address = 0;
   ptrdiff_t row_bytes = 0;
   ptrdiff_t class_bytes = 0;
 
-  HWY_INLINE Ahead along(int row) const { return {address + row * row_bytes, 0, class_bytes}; }
-  HWY_INLINE Ahead across(int row) const { return along(row); }
-  HWY_INLINE Ahead operator[](ptrdiff_t /*at*/) const { return {}; }
+  HWY_INLINE Prefetch along(int row) const { return {address + row * row_bytes, 0, class_bytes}; }
+  HWY_INLINE Prefetch across(int row) const { return along(row); }
+  HWY_INLINE Prefetch operator[](ptrdiff_t /*at*/) const { return {}; }
 };
 
 // Before a sweep reads `kCount` classes from `at`, of which each `kStep` start a cache line.
 template <int kCount, int kStep, class Cursor>
 HWY_INLINE void announce(const Cursor& cursor, ptrdiff_t at) {
-  if constexpr (std::is_same_v<Cursor, Ahead>) {
+  if constexpr (std::is_same_v<Cursor, Prefetch>) {
 #pragma GCC unroll 4
     for (int i = 0; i < kCount; i += kStep)
       prefetch<2>(cursor.address + (at + i) * cursor.class_bytes);

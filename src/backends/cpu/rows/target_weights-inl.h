@@ -1,6 +1,6 @@
-// A cross-entropy's target as each class's share of the loss: a = w ((1 - e) q + e / C), for class
-// weights w and smoothing e. The shares have two parts: a label's, which is one number for each
-// row, and a dense part, from soft targets or from smoothing.
+// A class's target weight is the factor of its -log p in a cross-entropy: a = w ((1 - e) q + e /
+// C), for class weights w, target q and smoothing e. It has two parts: a label's, which is one
+// number for each row, and a dense part, from soft targets or from smoothing.
 #if defined(OAR_CPU_ROWS_TARGET_WEIGHTS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_ROWS_TARGET_WEIGHTS_INL_H_
 #undef OAR_CPU_ROWS_TARGET_WEIGHTS_INL_H_
@@ -122,11 +122,11 @@ std::optional<double> kept_weight(const KernelCall& call, TargetOperands operand
 }
 
 template <class T>
-class DenseShares {
+class DenseTargetWeights {
  public:
   using V = Vec<T>;
 
-  DenseShares(const KernelCall& call, TargetOperands operands)
+  DenseTargetWeights(const KernelCall& call, TargetOperands operands)
       : call_(call),
         soft_(call, is_float(call.arguments[operands.target].dtype) ? operands.target : -1),
         weight_(call.arguments.has(operands.weight) ? operands.weight : -1),
@@ -142,13 +142,13 @@ class DenseShares {
     return smoothing_ / static_cast<double>(std::max<int64_t>(call_.loop->axis_size, 1));
   }
 
-  // Calls `use` with the panel's shares, as a Matrix or as a PerClass.
+  // Calls `use` with the panel's target weights, as a Matrix or as a PerClass.
   template <class Use>
   HWY_INLINE void visit(const Panel& panel, Use use) {
     if (is_soft()) {
-      use(soft_shares(panel));
+      use(soft_weights(panel));
     } else {
-      use(smoothing_shares(panel));
+      use(smoothing_weights(panel));
     }
   }
 
@@ -168,21 +168,21 @@ class DenseShares {
     return {weights_.data()};
   }
 
-  PerClass<T> smoothing_shares(const Panel& panel) {
+  PerClass<T> smoothing_weights(const Panel& panel) {
     return scaled_weights(panel, smoothing_per_class());
   }
 
-  Matrix<T> soft_shares(const Panel& panel) {
+  Matrix<T> soft_weights(const Panel& panel) {
     if (weight_ < 0 && smoothing_ == 0) return soft_.read(panel);
-    const Matrix<T> shares = buffer_.matrix(panel);
+    const Matrix<T> target_weights = buffer_.matrix(panel);
     if (buffer_.claim(panel)) {
       map(
-          panel, shares,
+          panel, target_weights,
           [keep = V(1 - smoothing_), spread = V(smoothing_per_class())](V q, V w)
               OAR_LAMBDA { return w * mul_add(q, keep, spread); },
           soft_.read(panel), scaled_weights(panel, 1));
     }
-    return shares;
+    return target_weights;
   }
 
  private:

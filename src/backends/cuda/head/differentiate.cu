@@ -7,7 +7,7 @@ namespace {
 // Adds the top k's probabilities to their classes, in the order of k, as they may repeat.
 template <class T>
 OAR_DEVICE void add_top_k(const Problem& problem, const Place& place, const Position& position,
-                          const Token<T>& token, Lane<T>& shares) {
+                          const Token<T>& token, Lane<T>& target_weights) {
   const View& indices = problem.top_indices;
   const View& logprobs = problem.top_logprobs;
   const int64_t first_index = indices.offset(position);
@@ -16,39 +16,41 @@ OAR_DEVICE void add_top_k(const Problem& problem, const Place& place, const Posi
     const int64_t index = k < problem.top_k ? load_integer(indices.data, indices.dtype,
                                                            first_index + k * indices.axis_stride)
                                             : -1;
-    T share = 0;
+    T target_weight = 0;
     if (place.holds(index)) {
       const int64_t offset = logprobs.offset(position) + k * logprobs.axis_stride;
       const double gap = (token.top_max - load_float<double>(logprobs, offset)) * problem.scale;
-      share = static_cast<T>(std::exp(-gap) / token.top_total);
+      target_weight = static_cast<T>(std::exp(-gap) / token.top_total);
     }
     for (unsigned hits = __ballot_sync(0xffffffff, place.holds(index)); hits != 0;
          hits &= hits - 1) {
       const int lane = __popc(~hits & (hits - 1));
       const int hit = __shfl_sync(0xffffffff, static_cast<int>(index), lane);
-      const Real<T> value = __shfl_sync(0xffffffff, share, lane);
+      const Real<T> value = __shfl_sync(0xffffffff, target_weight, lane);
 #pragma unroll
       for (int i = 0; i < kLaneClasses; ++i) {
-        shares[i] = shares[i] + (place.class_of(i) == hit ? value : Real<T>(0));
+        target_weights[i] = target_weights[i] + (place.class_of(i) == hit ? value : Real<T>(0));
       }
     }
   }
 }
 
 template <class T>
-OAR_DEVICE void find_shares(const Problem& problem, const Scratch& scratch, Real<T> scale,
-                            const Place& place, int64_t first_token, const Token<T>& token,
-                            Lane<T>& shares) {
+OAR_DEVICE void find_target_weights(const Problem& problem, const Scratch& scratch, Real<T> scale,
+                                    const Place& place, int64_t first_token, const Token<T>& token,
+                                    Lane<T>& target_weights) {
   if (problem.teacher_input) {
-    place.load_teacher(scratch, scale, shares);
+    place.load_teacher(scratch, scale, target_weights);
 #pragma unroll
-    for (Real<T>& z : shares) z = exp_of_gap((z - token.teacher_max) - token.teacher_log_sum);
+    for (Real<T>& z : target_weights)
+      z = exp_of_gap((z - token.teacher_max) - token.teacher_log_sum);
   } else if (problem.top_indices) {
 #pragma unroll
-    for (Real<T>& share : shares) share = 0;
-    add_top_k<T>(problem, place, problem.tokens.locate(first_token + place.token), token, shares);
+    for (Real<T>& target_weight : target_weights) target_weight = 0;
+    add_top_k<T>(problem, place, problem.tokens.locate(first_token + place.token), token,
+                 target_weights);
   } else {
-    place.load_class_weights<T>(scratch, shares);
+    place.load_class_weights<T>(scratch, target_weights);
   }
 }
 
@@ -76,10 +78,11 @@ OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
     for (V& z : g) z = exp_of_gap((z - token.max) - token.log_sum) * token.of_p;
   }
   if (!kPlain && (!problem.labels || problem.smoothing != 0)) {
-    Lane<T> shares;
-    find_shares<T>(problem, scratch, transform.scale, place, first_token, token, shares);
+    Lane<T> target_weights;
+    find_target_weights<T>(problem, scratch, transform.scale, place, first_token, token,
+                           target_weights);
 #pragma unroll
-    for (int i = 0; i < kLaneClasses; ++i) g[i] = g[i] - shares[i] * token.of_share;
+    for (int i = 0; i < kLaneClasses; ++i) g[i] = g[i] - target_weights[i] * token.of_target;
   }
   if (place.holds(token.label)) {
 #pragma unroll

@@ -133,7 +133,7 @@ template <Problem::Kind kKind, bool kBackward>
 void run(Call& call) {
   const Problem problem = read_problem(call, kKind, kBackward);
   const Scratch scratch = reserve_scratch(call, problem);
-  if (!call.is_rehearsal()) Head(call, problem, scratch).run();
+  if (!call.is_dry_run()) Head(call, problem, scratch).run();
 }
 
 template <Problem::Kind kKind>

@@ -4,7 +4,7 @@
 
 namespace oar::cuda::head {
 
-// A matrix on the chip. Strides are in elements. An absent one has neither rows nor columns.
+// A matrix on the device. Strides are in elements. An absent one has neither rows nor columns.
 struct Matrix {
   char* data = nullptr;
   DType dtype = DType::kF32;

@@ -46,18 +46,19 @@ OAR_DEVICE int first_maximum(const Place& place, const Lane<T>& z, T max) {
 }
 
 template <class T>
-OAR_DEVICE void add_dense_target(const Lane<T>& z, const Lane<T>& shares, Segment<T>& segment) {
+OAR_DEVICE void add_dense_target(const Lane<T>& z, const Lane<T>& target_weights,
+                                 Segment<T>& segment) {
   using V = Real<T>;
   V sum = 0;
   V gaps = 0;
 #pragma unroll
   for (int i = 0; i < kLaneClasses; ++i) {
     const V gap = select(z[i] == -kInfinity, V(kInfinity), segment.student.max - z[i]);
-    sum = sum + shares[i];
-    gaps = gaps + zero_if(shares[i] == 0, shares[i] * gap);
+    sum = sum + target_weights[i];
+    gaps = gaps + zero_if(target_weights[i] == 0, target_weights[i] * gap);
   }
-  segment.shares = warp_sum(sum);
-  segment.share_gaps = warp_sum(gaps);
+  segment.target_weights = warp_sum(sum);
+  segment.weighted_gaps = warp_sum(gaps);
 }
 
 // `spread` is smoothing's. Dividing for it here would cost every warp a float64 division.
@@ -69,23 +70,23 @@ __global__ void __launch_bounds__(kThreads)
   const Place place(problem, scratch);
   if (place.token >= tokens) return;
   Lane<T> z;
-  Lane<T> shares;
+  Lane<T> target_weights;
   place.load_logits<T>(scratch.student.logits, scratch.bias, z);
   transform.template apply<!kPlain>(z);
   Segment<T> segment = {};
-  segment.student = summarise<T>(z, problem.needs_entropy(), shares);
+  segment.student = summarise<T>(z, problem.needs_entropy(), target_weights);
   if (problem.argmax) segment.argmax = first_maximum<T>(place, z, segment.student.max);
   if (!kPlain && problem.teacher_input) {
     Lane<T> teacher;
     place.load_teacher(scratch, transform.scale, teacher);
-    segment.teacher = summarise<T>(teacher, true, shares);
+    segment.teacher = summarise<T>(teacher, true, target_weights);
   } else if (!kPlain && spread.raw != 0) {
-    place.load_class_weights<T>(scratch, shares);
+    place.load_class_weights<T>(scratch, target_weights);
 #pragma unroll
-    for (Real<T>& share : shares) share = share * spread;
+    for (Real<T>& target_weight : target_weights) target_weight = target_weight * spread;
   }
   if (!kPlain && (problem.teacher_input || spread.raw != 0))
-    add_dense_target<T>(z, shares, segment);
+    add_dense_target<T>(z, target_weights, segment);
   if (lane_number() == 0) static_cast<Segment<T>*>(scratch.segment_records)[place.number] = segment;
 }
 

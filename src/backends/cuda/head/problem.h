@@ -58,7 +58,7 @@ struct Problem {
   OAR_HOST_DEVICE bool needs_entropy() const { return entropy || entropy_upstream; }
   // If not, the saved statistics say all that is needed of a token's logits.
   OAR_HOST_DEVICE bool measures() const { return !saved_stats || needs_entropy(); }
-  // The share that smoothing gives each class, before its weight.
+  // The target weight that smoothing gives each class, before its weight.
   OAR_HOST_DEVICE double spread() const {
     return smoothing / static_cast<double>(greater<int64_t>(classes, 1));
   }

@@ -65,8 +65,8 @@ bool suits_cublas(const Matrix& matrix) {
 }
 
 Products::Products(const Call& call, void* workspace, size_t bytes) {
-  static std::array<Shared, kMaxChips> chips;
-  Shared& shared = chips.at(call.raw.device_id);
+  static std::array<Shared, kMaxDevices> devices;
+  Shared& shared = devices.at(call.raw.device_id);
   lock_ = std::unique_lock(shared.mutex);
   if (shared.handle == nullptr) shared.handle = new_handle();
   handle_ = shared.handle;

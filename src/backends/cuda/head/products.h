@@ -12,14 +12,14 @@ namespace oar::cuda::head {
 // Whether cuBLAS can use a matrix, and any part of it, where it lies.
 bool suits_cublas(const Matrix& matrix);
 
-// On the chip, for a product whose factor the host does not know.
+// On the device, for a product whose factor the host does not know.
 struct Factors {
   float alpha;
   float zero;
   float one;
 };
 
-// Holds the chip's handle, set to the call's stream and to `workspace`, for as long as it lasts.
+// Holds the device's handle, set to the call's stream and to `workspace`, for as long as it lasts.
 class Products {
  public:
   Products(const Call& call, void* workspace, size_t bytes);

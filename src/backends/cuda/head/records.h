@@ -23,14 +23,14 @@ template <class T>
 struct alignas(16) Segment {
   Summary<T> student;
   Summary<T> teacher;
-  // For a target that gives every class a share: label smoothing, or a teacher's exp(z - max).
-  T shares;
-  T share_gaps;  // the sum of share (max - z), for the student's z
+  // For a target that weights every class: label smoothing, or a teacher's exp(z - max).
+  T target_weights;
+  T weighted_gaps;  // the sum of target weight (max - z), for the student's z
   int32_t argmax;
 };
 
 // The gradient of a token's transformed logit, times the scale, is
-//   p (of_p + of_log_p log p) - of_share share.
+//   p (of_p + of_log_p log p) - of_target target_weight.
 template <class T>
 struct alignas(16) Token {
   T max;
@@ -39,11 +39,11 @@ struct alignas(16) Token {
   T teacher_log_sum;
   T of_p;
   T of_log_p;
-  T of_share;
+  T of_target;
   T at_label;     // in place of the formula, which would cancel there
   int32_t label;  // -1 if there is none
   bool kept;
-  // A top k's share is exp((logprob - top_max) / temperature) / top_total.
+  // A top k's target weight is exp((logprob - top_max) / temperature) / top_total.
   double top_max;
   double top_total;
 };
@@ -57,7 +57,7 @@ struct Total {
 // One for the whole call.
 struct Totals {
   double divisor;
-  double smoothed_shares;  // the sum of smoothing's shares over the classes
+  double smoothed_weights;  // the sum of smoothing's target weights over the classes
   Total loss;
   unsigned peak;  // the bits of the chunk's largest finite gradient, as a float
   Factors factors;

@@ -81,11 +81,11 @@ class Scorer {
       const double shrink = p_.teacher_input ? teacher_.add(segment.teacher) : 1;
       const double rise =
           segment.student.max == student_.max ? 0 : student_.max - segment.student.max;
-      share_gaps_ += times(shrink, segment.share_gaps + times(segment.shares, rise));
+      weighted_gaps_ += times(shrink, segment.weighted_gaps + times(segment.target_weights, rise));
     }
     student_.sum_over_lanes();
     if (p_.teacher_input) teacher_.sum_over_lanes();
-    if (p_.teacher_input || p_.smoothing != 0) share_gaps_ = warp_sum(share_gaps_);
+    if (p_.teacher_input || p_.smoothing != 0) weighted_gaps_ = warp_sum(weighted_gaps_);
     log_sum_ = student_.log_sum();
     if (p_.needs_entropy()) entropy_ = student_.gaps / student_.total() + log_sum_;
     if (p_.argmax) argmax = warp_reduce(argmax, Least{});
@@ -132,42 +132,43 @@ class Scorer {
     }
     const Matrix& weights = scratch_.class_weights;
     const double weight = weights.columns != 0 ? weights.row<T>(0)[label] : 1;
-    const double share = weight * (1 - p_.smoothing);
-    const double smoothed = scratch_.totals->smoothed_shares;
+    const double target_weight = weight * (1 - p_.smoothing);
+    const double smoothed = scratch_.totals->smoothed_weights;
     const double gap = student_.max - logit(label);
     const double logsumexp = student_.max + log_sum_;
     const bool scores = p_.kind == Kind::kScores;
     loss_ = scores ? -gap - log_sum_
-                   : times(share, gap) + share_gaps_ + (share + smoothed) * log_sum_ +
-                         p_.z_loss * logsumexp * logsumexp;
+                   : times(target_weight, gap) + weighted_gaps_ +
+                         (target_weight + smoothed) * log_sum_ + p_.z_loss * logsumexp * logsumexp;
 
     const double upstream = scores ? -given(p_.upstream, 0) : loss_upstream();
     const double of_log_p = -given(p_.entropy_upstream, 0);
     const double extra =
         p_.z_loss != 0 ? upstream * 2 * p_.z_loss * logsumexp : of_log_p * entropy_;
-    token_.of_p = static_cast<T>(p_.scale * (upstream * (share + smoothed) + extra));
+    token_.of_p = static_cast<T>(p_.scale * (upstream * (target_weight + smoothed) + extra));
     token_.of_log_p = static_cast<T>(p_.scale * of_log_p);
-    token_.of_share = static_cast<T>(p_.scale * upstream * p_.spread());
+    token_.of_target = static_cast<T>(p_.scale * upstream * p_.spread());
     // With p - 1 taken whole, so that a confident token's tiny gradient keeps its precision.
     const double log_p = -gap - log_sum_;
     const double p = std::exp(log_p);
-    const double from_shares = share * std::expm1(log_p) + (p * smoothed - p_.spread() * weight);
+    const double from_targets =
+        target_weight * std::expm1(log_p) + (p * smoothed - p_.spread() * weight);
     token_.label = static_cast<int32_t>(label);
     token_.at_label = static_cast<T>(
-        p_.scale * (upstream * from_shares + p * extra + times(p, log_p) * of_log_p));
+        p_.scale * (upstream * from_targets + p * extra + times(p, log_p) * of_log_p));
   }
 
   // The loss is the cross-entropy, less the teacher's entropy.
   OAR_DEVICE void against_teacher() {
     if (p_.top_k > 0 && !read_top_k()) return spoil();
     const double upstream = p_.scale * loss_upstream();
-    token_.of_share = static_cast<T>(upstream);
+    token_.of_target = static_cast<T>(upstream);
     if (p_.top_k == 0 && !p_.has_dense_teacher()) {
       token_.of_p = static_cast<T>(upstream * 0);
       return;
     }
     const double log_sum = teacher_.log_sum();
-    loss_ = (share_gaps_ - teacher_.gaps) / teacher_.total() + (log_sum_ - log_sum);
+    loss_ = (weighted_gaps_ - teacher_.gaps) / teacher_.total() + (log_sum_ - log_sum);
     token_.of_p = static_cast<T>(log_sum == log_sum ? upstream : kNaN);
     token_.teacher_max = static_cast<T>(teacher_.max);
     token_.teacher_log_sum = static_cast<T>(log_sum);
@@ -196,14 +197,14 @@ class Scorer {
         continue;
       }
       const double gap = (teacher_.max - logprob(k)) * p_.scale;
-      const double share = std::exp(-gap);
+      const double target_weight = std::exp(-gap);
       teacher_.maxima += gap == 0 ? 1 : 0;
-      teacher_.others += gap == 0 ? 0 : share;
-      teacher_.gaps += times(share, gap);
-      share_gaps_ += times(share, student_.max - logit(index));
+      teacher_.others += gap == 0 ? 0 : target_weight;
+      teacher_.gaps += times(target_weight, gap);
+      weighted_gaps_ += times(target_weight, student_.max - logit(index));
     }
     teacher_.sum_over_lanes();
-    share_gaps_ = warp_sum(share_gaps_);
+    weighted_gaps_ = warp_sum(weighted_gaps_);
     return __ballot_sync(0xffffffff, bad) == 0;
   }
 
@@ -236,7 +237,7 @@ class Scorer {
   Token<T> token_ = {0, 0, 0, 0, 0, 0, 0, 0, -1, false, 0, 0};
   Distribution student_ = {{-kInfinity, 0, 0, 0}};
   Distribution teacher_ = {{-kInfinity, 0, 0, 0}};
-  double share_gaps_ = 0;
+  double weighted_gaps_ = 0;
   double log_sum_ = 0;
   double loss_ = 0;
   double entropy_ = 0;

@@ -41,7 +41,7 @@ bool prepare_packets(Map& map, MapOperand& operand) {
 }
 
 // A warp's packets of floats are adjacent only if it takes all of its first groups together.
-void share_out_in_groups(Map& map) {
+void divide_into_groups(Map& map) {
   const bool has_floats = std::ranges::any_of(map.inputs, [](const MapOperand& input) {
     return input.view && input.view.dtype == DType::kF32 && !input.scaled;
   });
@@ -67,7 +67,7 @@ Terms launch_map(Call& call, Map tail, const Map::Kernel& kernel, bool sums) {
   bool in_packets = !in_double;
   for (MapOperand& input : body.inputs) in_packets &= prepare_packets(body, input);
   for (MapOperand& output : body.outputs) in_packets &= prepare_packets(body, output);
-  share_out_in_groups(body);
+  divide_into_groups(body);
   // A sum is shared out in groups with either kernel, so that its order ignores alignment.
   const bool has_body = in_packets || (sums && !in_double);
   body.end = tail.begin = has_body ? tail.end - tail.end % (kWarpSize * kPerThread) : 0;
@@ -85,7 +85,7 @@ Terms launch_map(Call& call, Map tail, const Map::Kernel& kernel, bool sums) {
 }  // namespace
 
 void Map::run(Call& call, const Kernel& kernel) const {
-  if (!call.is_rehearsal()) launch_map(call, *this, kernel, false);
+  if (!call.is_dry_run()) launch_map(call, *this, kernel, false);
 }
 
 Terms Map::run_and_sum(Call& call, const Kernel& kernel) const {

@@ -71,7 +71,7 @@ void split_in_halves(MapOperand* operand) {
 }
 
 void activation(Call& call) {
-  if (call.is_rehearsal()) return;
+  if (call.is_dry_run()) return;
   const std::string_view op = call.raw.op;
   const int inputs = call.raw.input_count;
   Map map = {.loop = call.loop()};

@@ -20,7 +20,8 @@ struct CrossEntropy {
   View grad_logits = {};
   View grad_target = {};
   bool measures = true;
-  bool sums_shares = false;  // if not, those that are spread over the classes add up to `smoothing`
+  // If false, the target weights that are spread over the classes add up to `smoothing`.
+  bool sums_weights = false;
   bool from_softmax = false;  // the "logits" are probabilities
 
   Number smoothing = 0;
@@ -56,8 +57,8 @@ struct RowTerms {
       log_sum = saved[op.stats.axis_stride];
       if (!op.from_softmax) inverse_sum = exp_nonpositive(-log_sum);
     }
-    total = op.sums_shares ? keeping_nan(label.weight, summary.total)
-                           : mul_add(label.weight, V(op.keep.as<T>()), V(op.smoothing.as<T>()));
+    total = op.sums_weights ? keeping_nan(label.weight, summary.total)
+                            : mul_add(label.weight, V(op.keep.as<T>()), V(op.smoothing.as<T>()));
     const V z_loss = op.z_loss.as<T>();
     V loss = total * log_sum + summary.gaps;
     if (op.z_loss.wide != 0) {
@@ -71,9 +72,9 @@ struct RowTerms {
     saved[op.stats.axis_stride] = label.ignored ? 0 : log_sum.raw;
   }
 
-  // p (total + z_loss_slope) - share, precise where p is near 1.
-  OAR_DEVICE V slope(ExpParts<V> p, V share) const {
-    return probability_minus_share(p, share, total, z_loss_slope);
+  // p (total + z_loss_slope) - target weight, precise where p is near 1.
+  OAR_DEVICE V slope(ExpParts<V> p, V target_weight) const {
+    return probability_minus_target(p, target_weight, total, z_loss_slope);
   }
   OAR_DEVICE ExpParts<V> probability(V z) const { return exp_parts((z - max) - log_sum); }
 };
@@ -84,10 +85,11 @@ OAR_DEVICE V gap_origin(V max) {
   return zero_if(max == -kInfinity, max);
 }
 
-// A share of 0 gives 0 even for a masked class. A NaN still reaches the loss, through the sum.
+// A target weight of 0 gives 0 even for a masked class. A NaN still reaches the loss, through the
+// sum.
 template <class V>
-OAR_DEVICE V share_of_gap(V share, V gap) {
-  return zero_if(share == 0, share * gap);
+OAR_DEVICE V weighted_gap(V target_weight, V gap) {
+  return zero_if(target_weight == 0, target_weight * gap);
 }
 
 // Class labels, untransformed logits, and no dense input besides: most calls.
@@ -104,7 +106,7 @@ __global__ void __launch_bounds__(kMostRowThreads, sizeof(S) == 8 ? 1 : 2)
   const Line<S> z = row.line<S>(kLogits);
   const int own = row.find(label.index);
   const V spread = op.spread.as<T>();
-  const V own_share = label.weight * op.keep.as<T>();
+  const V own_weight = label.weight * op.keep.as<T>();
 
   const auto measure = [&] {
     using Sums = Array<V, 3>;
@@ -116,12 +118,12 @@ __global__ void __launch_bounds__(kMostRowThreads, sizeof(S) == 8 ? 1 : 2)
       return Sums{one_if(logit == max), zero_if(logit == max, exponential<S>(gap)), -spread * gap};
     });
     sums.at[2] = zero_if(spread == 0, sums.at[2]);
-    if (row.visits(own)) sums.at[2] = sums.at[2] + share_of_gap(own_share, origin - z[own]);
+    if (row.visits(own)) sums.at[2] = sums.at[2] + weighted_gap(own_weight, origin - z[own]);
     sums = row.reduce(sums, Add{});
     return Summary<T>{.max = max,
                       .maxima = sums.at[0],
                       .others = sums.at[1],
-                      .total = spread * row.length() + (own < 0 ? V(0) : own_share),
+                      .total = spread * row.length() + (own < 0 ? V(0) : own_weight),
                       .gaps = sums.at[2]};
   };
   Summary<T> summary;
@@ -140,7 +142,7 @@ __global__ void __launch_bounds__(kMostRowThreads, sizeof(S) == 8 ? 1 : 2)
   const V factor = upstream * (terms.total + terms.z_loss_slope) * terms.inverse_sum;
   const V offset = -(upstream * spread);
   const V at_label =
-      own < 0 ? V(0) : upstream * terms.slope(terms.probability(z[own]), own_share + spread);
+      own < 0 ? V(0) : upstream * terms.slope(terms.probability(z[own]), own_weight + spread);
   row.write<S>(
       op.grad_logits,
       [&](int j, V logit) {
@@ -174,7 +176,7 @@ __global__ void __launch_bounds__(kMostRowThreads, 1)
     if (op.from_softmax) return x[j];
     return capped ? capped_logit(x[j], gain, V(op.cap.as<T>())) : scaled_logit(x[j], scale);
   });
-  const auto share = [&](int j) {
+  const auto target_weight = [&](int j) {
     const V target = soft.present ? soft[j] : V(j == own ? 1 : 0);
     const V weight = !weights.present && j == own ? label.weight : weights[j];
     return weight * mul_add(target, keep, V(op.spread.as<T>()));
@@ -187,9 +189,9 @@ __global__ void __launch_bounds__(kMostRowThreads, 1)
     const Sums own_sums = row.fold(Sums{0, 0, 0, 0, 0}, Add{}, [&](int j) {
       const V logit = z[j];
       const V e = op.from_softmax ? logit : exp_of_gap(logit - origin);
-      const V a = share(j);
+      const V a = target_weight(j);
       return Sums{one_if(logit == max), zero_if(logit == max, e),
-                  flows.present ? weighted(e, flows[j]) : V(0), a, share_of_gap(a, origin - logit)};
+                  flows.present ? weighted(e, flows[j]) : V(0), a, weighted_gap(a, origin - logit)};
     });
     const Sums sums = row.reduce(own_sums, Add{});
     return Summary<T>{max, sums.at[0], sums.at[1], sums.at[2], sums.at[3], sums.at[4]};
@@ -213,7 +215,7 @@ __global__ void __launch_bounds__(kMostRowThreads, 1)
   row.write_each(op.grad_logits, [&](int j) {
     if (idle || (label.ignored && !flows.present)) return V(0);
     const ExpParts<V> p = op.from_softmax ? ExpParts<V>{z[j], V(0)} : terms.probability(z[j]);
-    V slope = label.ignored ? V(0) : upstream * terms.slope(p, share(j));
+    V slope = label.ignored ? V(0) : upstream * terms.slope(p, target_weight(j));
     if (flows.present) slope = slope + weighted(value_of(p), flows[j] - mean_flow);
     return slope * (capped ? scale * cap_slope(x[j], gain) : scale);
   });
@@ -230,7 +232,7 @@ CrossEntropy describe(Call& call) {
           .loss = RowLoss::start(call, options.reduction, divisor),
           .stats = call.view(Operands::kStats),
           .grad_logits = call.view(Operands::kGradLogits),
-          .sums_shares = !labels.labels || (labels.weights && smoothing != 0),
+          .sums_weights = !labels.labels || (labels.weights && smoothing != 0),
           .smoothing = smoothing,
           .keep = 1 - smoothing,
           .spread = smoothing / static_cast<double>(greater<int64_t>(call.raw.loop->axis_size, 1)),
@@ -242,12 +244,12 @@ CrossEntropy describe(Call& call) {
 
 template <class Operands>
 void run(Call& call, const CrossEntropy& op, const View& softmax_upstream = {}) {
-  const bool plain = !op.sums_shares && !softmax_upstream && !op.from_softmax &&
+  const bool plain = !op.sums_weights && !softmax_upstream && !op.from_softmax &&
                      op.scale.wide == 1 && op.cap.wide == 0;
   const RowWork work = {
       .streams = {call.view(Operands::kLogits),
                   op.labels.labels ? View{} : call.view(Operands::kTarget),
-                  op.sums_shares ? call.view(Operands::kWeight) : View{}, softmax_upstream},
+                  op.sums_weights ? call.view(Operands::kWeight) : View{}, softmax_upstream},
       .caches = !plain,
       .measures = op.measures,
       .writes = op.softmax || op.grad_logits || op.grad_target};
@@ -269,7 +271,7 @@ void backward(Call& call) {
   const View softmax_upstream = call.view(Backward::kSoftmaxUpstream);
   op.grad_target = call.view(Backward::kGradTarget);
   op.from_softmax = kFromSoftmax;
-  op.measures = op.sums_shares || softmax_upstream || !(kFromSoftmax || op.stats);
+  op.measures = op.sums_weights || softmax_upstream || !(kFromSoftmax || op.stats);
   run<Backward>(call, op, softmax_upstream);
 }
 

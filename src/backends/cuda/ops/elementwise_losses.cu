@@ -21,7 +21,7 @@ struct LossFormula : MapFormula {
   static constexpr int kOutputs = 1 + Form::kGradients;
   static constexpr int kConstants = Form::kConstants;
   static constexpr bool kIsLoss = true;
-  static constexpr bool kIsShare = false;
+  static constexpr bool kIsDivisorTerm = false;
 
   template <class T>
   static OAR_DEVICE bool accepts(int input, T value) {
@@ -49,17 +49,17 @@ struct LossFormula : MapFormula {
 
 // An element's part of the mean's divisor.
 template <class Of>
-struct ShareFormula : MapFormula {
+struct DivisorTermFormula : MapFormula {
   using Form = Of;
   static constexpr int kInputs = 1 + Form::kInputs;
   static constexpr int kOutputs = 1;
   static constexpr int kConstants = Form::kConstants;
   static constexpr bool kIsLoss = true;
-  static constexpr bool kIsShare = true;
+  static constexpr bool kIsDivisorTerm = true;
 
   template <int kOutput, class V, class... Rest>
   static OAR_DEVICE V output(V /*upstream*/, Rest... arguments) {
-    return Form::share(arguments...);
+    return Form::divisor_term(arguments...);
   }
 };
 
@@ -68,7 +68,7 @@ struct Losses {
   static constexpr void for_each(Visit visit) {
     for_each_elementwise_loss([&]<class Form>(Form) {
       visit(LossFormula<Form>{});
-      if constexpr (Form::kHasShare) visit(ShareFormula<Form>{});
+      if constexpr (Form::kHasDivisorTerm) visit(DivisorTermFormula<Form>{});
     });
   }
 };
@@ -96,18 +96,20 @@ void elementwise_loss(Call& call) {
   }
 
   double divisor = 1;
-  const auto find = [&](bool shares) {
+  const auto find = [&](bool divisor_terms) {
     return find_kernel<Losses>([&]<class F>(F) {
       using Form = typename F::Form;
-      if (shares != F::kIsShare || op != Form::kOp || !Form::applies(described)) return false;
+      if (divisor_terms != F::kIsDivisorTerm || op != Form::kOp || !Form::applies(described))
+        return false;
       map.set_constants(Form::constants(described));
       divisor = loss_divisor<Form>(described);
       return true;
     });
   };
   const Map::Kernel kernel = find(false);
-  map.divisor = divisor == kSumOfShares ? sum_as_divisor(call, map.run_and_sum(call, find(true)))
-                                        : known_divisor(divisor);
+  map.divisor = divisor == kSumOfDivisorTerms
+                    ? sum_as_divisor(call, map.run_and_sum(call, find(true)))
+                    : known_divisor(divisor);
 
   const bool reduced = described.reduction() != OAR_REDUCTION_NONE;
   map.inputs[0] = {.view = forward ? View{} : call.view(0), .scaled = reduced};

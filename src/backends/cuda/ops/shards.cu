@@ -88,7 +88,7 @@ class ShardRow {
     return capped_logit(x, V(shard_.gain), V(shard_.cap));
   }
 
-  OAR_DEVICE V share(int64_t j) const {
+  OAR_DEVICE V target_weight(int64_t j) const {
     const bool soft = is_float(shard_.target.dtype);
     if (ignored || (!soft && j != own_label && shard_.spread == 0)) return 0;
     const V q = soft ? load_float<T>(shard_.target, target_ + j * shard_.target.axis_stride)
@@ -127,12 +127,12 @@ template <class T>
 struct Sums {
   T others;  // of exp(z - max), but for the top class
   T gaps;    // of exp(z - max) (max - z)
-  T share;
+  T target_weight;
   T gap;
 
   template <class U>
   OAR_DEVICE Sums operator+(const Sums<U>& b) const {
-    return {others + b.others, gaps + b.gaps, share + b.share, gap + b.gap};
+    return {others + b.others, gaps + b.gaps, target_weight + b.target_weight, gap + b.gap};
   }
 };
 
@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_consta
     for (int i = 0; i < kRun && j < row.classes; ++i, j += team.size) {
       const V gap = origin - row.transformed(row.raw(j));
       const V e = exp_of_gap(-gap);
-      const V a = row.share(j);
+      const V a = row.target_weight(j);
       run = run + Sums<T>{j == top.index ? 0 : e.raw, zero_if(e == 0, e * gap).raw, a.raw,
                           zero_if(a == 0, a * gap).raw};
     }
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_consta
   ShardStats stats;
   stats.max = row.faulty ? ShardStats::kUndefined : top.logit;
   stats.log_sum = std::log1p(sums.others);
-  stats.share = sums.share;
+  stats.target_weight = sums.target_weight;
   stats.gap = sums.gap;
   if (stats.settle()) stats.set_scores(sums.gaps, shard.options.first_class + top.index);
   stats.for_each(shard.options.scores != 0, [&](int which, double value) {
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(kThreads)
     const V x = row.raw(j);
     const V log_p = (row.transformed(x) - max) - log_sum;
     const ExpParts<V> p = exp_parts(log_p);
-    V dz = upstream * probability_minus_share(p, row.share(j), total, z_slope);
+    V dz = upstream * probability_minus_target(p, row.target_weight(j), total, z_slope);
     // The entropy H has the slope -p (log p + H).
     if (shard.entropy_upstream) dz = dz - of_entropy * weighted(value_of(p), log_p + entropy);
     return dz * (shard.cap != 0 ? scale * cap_slope(x, V(shard.gain)) : scale);

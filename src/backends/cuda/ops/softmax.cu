@@ -152,7 +152,7 @@ __global__ void __launch_bounds__(kMostRowThreads, (kOfLog && sizeof(S) == 2) ? 
     if (!op.outputs[i]) continue;
     const V scale = op.scales[i].as<T>();
     const auto gradient = [&](int, V dy, V y) {
-      return kOfLog ? probability_minus_share(exp_parts(y), -dy, -sum, V(0))
+      return kOfLog ? probability_minus_target(exp_parts(y), -dy, -sum, V(0))
                     : weighted(y, dy - sum) * scale;
     };
     row.write<S>(op.outputs[i], gradient, upstream, saved);

@@ -1,6 +1,6 @@
 // The number type that formulas are written in, one lane wide, and the formulas themselves.
 //
-// Every operation is IEEE's and the compiler fuses none, so a chip and the emulator give the same
+// Every operation is IEEE's and the compiler fuses none, so a device and the emulator give the same
 // bits.
 #pragma once
 

@@ -25,7 +25,7 @@ struct Divisor {
 
 inline Divisor known_divisor(double value) { return {{value, gradient_factor(value)}}; }
 
-// A dense array in the chip's memory.
+// A dense array in the device's memory.
 struct Terms {
   void* data;
   DType dtype;

@@ -115,7 +115,7 @@ class Row {
     return line;
   }
 
-  // Folds this thread's terms, four at a time: that rounds less, and gives the chip more to
+  // Folds this thread's terms, four at a time: that rounds less, and gives the device more to
   // overlap.
   template <class R, class Combine, class Term>
   OAR_DEVICE R fold(R result, Combine combine, Term term) const {

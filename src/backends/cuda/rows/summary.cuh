@@ -6,7 +6,7 @@
 
 namespace oar::cuda {
 
-// An op leaves what it has no use for at 0. With z for the logits and a for their shares:
+// An op leaves what it has no use for at 0. With z for the logits and a for their target weights:
 template <class T>
 struct Summary {
   using V = Real<T>;
@@ -51,8 +51,9 @@ OAR_DEVICE Summary<T> merge(int parts, Read read, Team team, int member, void* s
   return {max, sums.at[0], sums.at[1], sums.at[2], sums.at[3], sums.at[4]};
 }
 
-// exp(z - max) for logits of type S. A 16-bit row leaves a chip too few instructions for each byte
-// to run a polynomial; its gaps are nearly always exact, which makes room for this one's rounding.
+// exp(z - max) for logits of type S. A 16-bit row leaves a device too few instructions for each
+// byte to run a polynomial; its gaps are nearly always exact, which makes room for this one's
+// rounding.
 template <class S>
 OAR_DEVICE Real<Compute<S>> exponential(Real<Compute<S>> gap) {
   if constexpr (sizeof(S) == 2) {

@@ -30,12 +30,12 @@ int bytes_per_class(const Call& call, const RowWork& work) {
   return bytes > 0 ? bytes : size_of(call.dtype());
 }
 
-void cut_rows(Tiling& tiling, int64_t bytes, bool measures, const Chip& chip) {
-  const int64_t room = chip.shared_bytes - kSpareBytes;
+void cut_rows(Tiling& tiling, int64_t bytes, bool measures, const DeviceInfo& device) {
+  const int64_t room = device.shared_bytes - kSpareBytes;
   int64_t parts = ceil_div(bytes, kTileBytes);
-  if (bytes <= kLargestUncutBytes || (measures && !chip.has_clusters && bytes <= room)) {
+  if (bytes <= kLargestUncutBytes || (measures && !device.has_clusters && bytes <= room)) {
     parts = 1;
-  } else if (measures && chip.has_clusters && bytes <= kLargestCluster * (room - kSpareBytes)) {
+  } else if (measures && device.has_clusters && bytes <= kLargestCluster * (room - kSpareBytes)) {
     tiling.phase = Phase::kCluster;
     parts = power_of_two(parts, kLargestCluster);
   } else if (measures) {
@@ -109,7 +109,8 @@ RowLaunch plan_rows(Call& call, const RowWork& work) {
   const int least_rows = tiling.across ? kWarpSize : 1;
   const int class_bytes = bytes_per_class(call, work);
   if (work.measures || work.writes) {
-    cut_rows(tiling, tiling.loop.axis_size * class_bytes * least_rows, work.measures, call.chip());
+    cut_rows(tiling, tiling.loop.axis_size * class_bytes * least_rows, work.measures,
+             call.device_info());
     const int for_bytes = power_of_two(ceil_div(tiling.part_length * class_bytes, kThreadBytes),
                                        kMostRowThreads / least_rows);
     const int for_coalescing = power_of_two(ceil_div(tiling.part_length, 4), kWarpSize);

@@ -7,15 +7,15 @@ namespace {
 
 constexpr int64_t kWorkspaceAlignment = 64;
 
-size_t invoke(const oar_plugin_call& raw, bool rehearsal) {
-  Call call(raw, rehearsal);
+size_t invoke(const oar_plugin_call& raw, bool dry_run) {
+  Call call(raw, dry_run);
   reinterpret_cast<OpFunction>(const_cast<void*>(raw.kernel_data))(call);
   return call.reserved_bytes();
 }
 
 oar_status run(void* /*self*/, const oar_plugin_call* call) {
   return guarded([&] {
-    const ChipScope scope(call->device_id);
+    const DeviceGuard guard(call->device_id);
     const DefaultFloatMode mode;  // options are rounded and divided on the host
     invoke(*call, false);
   });
@@ -54,13 +54,13 @@ View Call::view(int operand) const {
   return view;
 }
 
-Faults Call::faults() const { return rehearsal_ ? Faults{} : faults_of(raw.device_id, raw.op_id); }
+Faults Call::faults() const { return dry_run_ ? Faults{} : faults_of(raw.device_id, raw.op_id); }
 
 void* Call::reserve_bytes(size_t bytes) {
   if (bytes == 0) return nullptr;
   const size_t start = round_up(static_cast<int64_t>(reserved_), kWorkspaceAlignment);
   reserved_ = start + bytes;
-  if (rehearsal_) return nullptr;
+  if (dry_run_) return nullptr;
   if (reserved_ > raw.workspace_bytes) {
     throw Error(OAR_INTERNAL_ERROR, "the kernel needs more workspace than it asked for");
   }

@@ -13,17 +13,17 @@
 
 namespace oar::cuda {
 
-// An op's function runs twice. In the rehearsal its launches do nothing and its reservations are
+// An op's function runs twice. In the dry run its launches do nothing and its reservations are
 // added up, so the workspace's size needs no code of its own. Tensors may have no address then.
 class Call {
  public:
-  Call(const oar_plugin_call& call, bool rehearsal) : raw(call), rehearsal_(rehearsal) {}
+  Call(const oar_plugin_call& call, bool dry_run) : raw(call), dry_run_(dry_run) {}
 
   const oar_plugin_call& raw;
 
-  bool is_rehearsal() const { return rehearsal_; }
+  bool is_dry_run() const { return dry_run_; }
   bool is_forward() const { return raw.primary == 0; }  // a _grad op starts with its upstream
-  const Chip& chip() const { return cuda::chip(raw.device_id); }
+  const DeviceInfo& device_info() const { return cuda::device_info(raw.device_id); }
   cudaStream_t stream() const { return static_cast<cudaStream_t>(raw.stream); }
 
   template <class Options>
@@ -43,7 +43,7 @@ class Call {
   View view(int operand) const;
   Faults faults() const;
 
-  // Workspace for `count` values, aligned to 64 bytes. Null in the rehearsal.
+  // Workspace for `count` values, aligned to 64 bytes. Null in the dry run.
   template <class T>
   T* reserve(int64_t count) {
     return static_cast<T*>(reserve_bytes(count * sizeof(T)));
@@ -53,22 +53,22 @@ class Call {
   template <class... Parameters, class... Arguments>
   void launch(void (*kernel)(Parameters...), const Grid& grid,
               const Arguments&... arguments) const {
-    if (!rehearsal_) cuda::launch(raw.device_id, raw.stream, kernel, grid, arguments...);
+    if (!dry_run_) cuda::launch(raw.device_id, raw.stream, kernel, grid, arguments...);
   }
 
  private:
   void* reserve_bytes(size_t bytes);
 
-  bool rehearsal_;
+  bool dry_run_;
   size_t reserved_ = 0;
 };
 
-// Outside the rehearsal, the call's chip is current. It throws Error to fail.
+// Outside the dry run, the call's device is current. It throws Error to fail.
 using OpFunction = void (*)(Call&);
 
 class Kernels {
  public:
-  // If `may_decline`, the rehearsal may throw OAR_UNSUPPORTED.
+  // If `may_decline`, the dry run may throw OAR_UNSUPPORTED.
   void add(const std::string& op, int32_t loop_shape, OpFunction function,
            std::initializer_list<oar_dtype> dtypes = {OAR_F64, OAR_F32, OAR_F16, OAR_BF16},
            bool may_decline = false);

@@ -17,7 +17,7 @@ struct Channel {
   Faults faults = {};
 };
 
-std::array<Channel, kMaxChips> channels;
+std::array<Channel, kMaxDevices> channels;
 
 void open(Channel& channel) {
   const std::scoped_lock lock(channel.mutex);

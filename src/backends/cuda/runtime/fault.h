@@ -7,7 +7,7 @@
 
 namespace oar::cuda {
 
-// In host memory that the chip can write. It holds the first fault that the host has not taken.
+// In host memory that the device can write. It holds the first fault that the host has not taken.
 struct FaultSlot {
   int32_t full;
   oar_plugin_fault fault;
@@ -15,11 +15,11 @@ struct FaultSlot {
 
 struct Faults {
   FaultSlot* slot;
-  int32_t* lock;  // in the chip's memory
+  int32_t* lock;  // in the device's memory
   int32_t op_id;
 };
 
-// For the current chip, whose number is `id`. The first call allocates the slot.
+// For the current device, whose number is `id`. The first call allocates the slot.
 Faults faults_of(int id, int32_t op_id);
 
 int32_t take_fault(void* self, int32_t id, oar_plugin_fault* fault);

@@ -75,7 +75,7 @@ OAR_DEVICE float approximate_exp2(float x) {
   return x;
 }
 
-// These two are for chips that have clusters.
+// These two are for devices that have clusters.
 OAR_DEVICE void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
   __cluster_barrier_arrive();

@@ -8,7 +8,7 @@ namespace {
 constexpr int kOldestCapability = 80;
 
 const oar_plugin_host* the_host = nullptr;
-std::array<Chip, kMaxChips> chips;
+std::array<DeviceInfo, kMaxDevices> devices;
 
 int attribute(cudaDeviceAttr which, int id) {
   int value = 0;
@@ -24,7 +24,7 @@ std::string cuda_version_text(int version) {
   return version_text(version / 1000, version % 1000 / 10);
 }
 
-int count_chips() {
+int count_devices() {
   int driver = 0;
   OAR_CUDA(cudaDriverGetVersion, &driver);
   if (driver == 0) throw Error(OAR_UNSUPPORTED, "no NVIDIA driver is installed");
@@ -36,7 +36,7 @@ int count_chips() {
   }
   if (result == cudaErrorNoDevice) throw Error(OAR_UNSUPPORTED, "the driver sees no GPU");
   check(result, "cudaGetDeviceCount");
-  return lesser(count, kMaxChips);
+  return lesser(count, kMaxDevices);
 }
 
 }  // namespace
@@ -65,22 +65,22 @@ oar_status report_exception() noexcept {
   }
 }
 
-int open_chips() {
-  const int count = count_chips();
+int open_devices() {
+  const int count = count_devices();
   for (int id = 0; id < count; ++id) {
     const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor, id) +
                            attribute(cudaDevAttrComputeCapabilityMinor, id);
-    chips[id] = {.capability = capability,
-                 .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, id),
-                 .has_clusters = attribute(cudaDevAttrClusterLaunch, id) != 0};
+    devices[id] = {.capability = capability,
+                   .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, id),
+                   .has_clusters = attribute(cudaDevAttrClusterLaunch, id) != 0};
   }
   return count;
 }
 
-const Chip& chip(int id) { return chips.at(id); }
+const DeviceInfo& device_info(int id) { return devices.at(id); }
 
-ChipScope::ChipScope(int id) {
-  if (const int capability = chip(id).capability; capability < kOldestCapability) {
+DeviceGuard::DeviceGuard(int id) {
+  if (const int capability = device_info(id).capability; capability < kOldestCapability) {
     throw Error(OAR_UNSUPPORTED, "expected a GPU of compute capability 8.0 or later, got " +
                                      version_text(capability / 10, capability % 10));
   }
@@ -91,7 +91,7 @@ ChipScope::ChipScope(int id) {
   previous_ = current;
 }
 
-ChipScope::~ChipScope() {
+DeviceGuard::~DeviceGuard() {
   if (previous_ >= 0) cudaSetDevice(previous_);
 }
 

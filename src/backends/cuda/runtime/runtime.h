@@ -1,4 +1,4 @@
-// The CUDA runtime, checked, and what is known of each chip.
+// The CUDA runtime, checked, and what is known of each device.
 #pragma once
 
 #include <oarlock/plugin.h>
@@ -34,25 +34,25 @@ oar_status guarded(Body body) noexcept {
   }
 }
 
-struct Chip {
+struct DeviceInfo {
   int capability;    // 90 for sm_90
   int shared_bytes;  // the most that a block may ask for
   bool has_clusters;
 };
 
-inline constexpr int kMaxChips = 64;
+inline constexpr int kMaxDevices = 64;
 
-// Starts the driver, but makes no context. Returns how many chips there are, or throws Error.
-int open_chips();
-const Chip& chip(int id);
+// Starts the driver, but makes no context. Returns how many devices there are, or throws Error.
+int open_devices();
+const DeviceInfo& device_info(int id);
 
-// Makes a chip current, and then the caller's again.
-class ChipScope {
+// Makes a device current, and then the caller's again.
+class DeviceGuard {
  public:
-  explicit ChipScope(int id);
-  ~ChipScope();
-  ChipScope(const ChipScope&) = delete;
-  ChipScope& operator=(const ChipScope&) = delete;
+  explicit DeviceGuard(int id);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
   int previous_ = -1;  // -1: it was current already
@@ -81,7 +81,7 @@ struct Grid {
   int cluster = 1;  // blocks in each
 };
 
-// Queues a kernel on the current chip, whose number is `id`.
+// Queues a kernel on the current device, whose number is `id`.
 template <class... Parameters, class... Arguments>
 void launch(int id, void* stream, void (*kernel)(Parameters...), const Grid& grid,
             const Arguments&... arguments) {
@@ -93,7 +93,7 @@ void launch(int id, void* stream, void (*kernel)(Parameters...), const Grid& gri
   if (grid.shared_bytes > kDefaultSharedBytes) {
     // Always the most, so that two threads' launches cannot lower it for each other.
     OAR_CUDA(cudaFuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-             chip(id).shared_bytes);
+             device_info(id).shared_bytes);
   }
   cudaLaunchAttribute cluster = {};
   cluster.id = cudaLaunchAttributeClusterDimension;

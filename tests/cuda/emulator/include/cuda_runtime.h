@@ -129,7 +129,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                 [](const void* body) { (*static_cast<decltype(&thread)>(body))(); }, &thread});
 }
 
-// ---- The chip's side ----
+// ---- The device's side ----
 
 extern dim3 threadIdx;
 extern dim3 blockIdx;

@@ -1,11 +1,11 @@
-#include "chip.h"
+#include "device.h"
 
 #include <array>
 #include <cstdlib>
 
 namespace oar::opencl {
 
-void Chip::start() {
+void Device::start() {
   const std::scoped_lock lock(mutex_);
   if (default_queue_) return;
   const std::array<cl_context_properties, 3> properties = {
@@ -15,33 +15,33 @@ void Chip::start() {
   default_queue_.reset(OAR_CL_CREATE(clCreateCommandQueue, context_.get(), hardware.device, 0));
 }
 
-cl_context Chip::context() {
+cl_context Device::context() {
   start();
   return context_.get();
 }
 
-cl_command_queue Chip::default_queue() {
+cl_command_queue Device::default_queue() {
   start();
   return default_queue_.get();
 }
 
-Kernels& Chip::kernels_in(cl_context context) {
+Kernels& Device::kernels_in(cl_context context) {
   const std::scoped_lock lock(mutex_);
   // Or a later context could get the same address, and with it this one's kernels.
   if (!kernels_.contains(context)) OAR_CL(clRetainContext, context);
   return kernels_.try_emplace(context, hardware, context).first->second;
 }
 
-Queue::Queue(Chip& owner, void* stream)
-    : chip(owner),
-      handle(stream == nullptr ? chip.default_queue() : static_cast<cl_command_queue>(stream)),
+Queue::Queue(Device& owner, void* stream)
+    : device(owner),
+      handle(stream == nullptr ? device.default_queue() : static_cast<cl_command_queue>(stream)),
       context(OAR_CL_INFO(cl_context, clGetCommandQueueInfo, handle, CL_QUEUE_CONTEXT)) {
   if (stream == nullptr) return;
-  cl_device_id device = OAR_CL_INFO(cl_device_id, clGetCommandQueueInfo, handle, CL_QUEUE_DEVICE);
-  if (device != chip.hardware.device) {
+  cl_device_id actual = OAR_CL_INFO(cl_device_id, clGetCommandQueueInfo, handle, CL_QUEUE_DEVICE);
+  if (actual != device.hardware.device) {
     throw Error(OAR_INVALID_ARGUMENT, "stream: expected a queue of the tensors' device (" +
-                                          chip.hardware.name + "), got one of another (" +
-                                          OAR_CL_TEXT(clGetDeviceInfo, device, CL_DEVICE_NAME) +
+                                          device.hardware.name + "), got one of another (" +
+                                          OAR_CL_TEXT(clGetDeviceInfo, actual, CL_DEVICE_NAME) +
                                           ')');
   }
   out_of_order_ = (OAR_CL_INFO(cl_command_queue_properties, clGetCommandQueueInfo, handle,
@@ -84,7 +84,7 @@ cl_mem Queue::buffer(const oar_tensor& tensor) const {
 
 void Queue::submit(Backlog::Entry entry) const {
   keep_order();
-  chip.backlog.add(handle, std::move(entry));
+  device.backlog.add(handle, std::move(entry));
   OAR_CL(clFlush, handle);
 }
 

@@ -6,9 +6,9 @@
 
 namespace oar::opencl {
 
-class Chip {
+class Device {
  public:
-  explicit Chip(Hardware description) : hardware(std::move(description)) {}
+  explicit Device(Hardware description) : hardware(std::move(description)) {}
 
   const Hardware hardware;
   Backlog backlog;
@@ -32,9 +32,9 @@ class Chip {
 // A call's stream.
 class Queue {
  public:
-  Queue(Chip& owner, void* stream);
+  Queue(Device& owner, void* stream);
 
-  Chip& chip;
+  Device& device;
   cl_command_queue handle;
   cl_context context;
 
