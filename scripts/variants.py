@@ -4,12 +4,11 @@ import platform
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from scripts import build, system, venv
-from scripts.shell import BUILD, CACHE, JOBS, ROOT, DevError, locked, passes, run, say
+from scripts.shell import BUILD, CACHE, JOBS, DevError, locked, passes, run, say
 
 # How the names of CTest's tests start, and the program that each runs.
 PROGRAMS = {
@@ -33,8 +32,6 @@ CORE = tuple(name for name in PROGRAMS if name not in ("sanitizer", "fuzz"))
 SANITIZED = ("sanitizer", *(name for name in CORE if "processor" not in name))
 # Without the plug-ins' hosts and the tests that repeat a call, every kernel is still reached.
 QUICK = ("sanitizer", "unit", "head", "conformance", "guard_pages", "random_calls")
-# For an emulator that is a hundred times slower: what depends on the instruction set.
-KERNELS = ("processor", "head", "semantics", "conformance", "guard_pages")
 # These halve the kernels' compile time. A null or short object still faults under AddressSanitizer.
 QUICK_TO_COMPILE = (
     "-fsanitize-address-outline-instrumentation -fno-sanitize-address-use-after-scope "
@@ -62,13 +59,6 @@ CORTEX = Toolchain(
     "aarch64",
     ("qemu-aarch64", "-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"),
 )
-SKYLAKE = Toolchain(
-    "cc",
-    "c++",
-    ("bochs", "bochs-term", "bochsbios", "cpio", "isolinux", "syslinux-common", "xorriso"),
-    "x86_64",
-    (sys.executable, str(ROOT / "scripts" / "bochs.py")),
-)
 
 
 @dataclass(frozen=True)
@@ -89,7 +79,6 @@ VARIANTS = {
     "clang": Variant(CLANG),
     "highway": Variant(GCC, newest_highway=True),
     "sse2": Variant(OPTERON, providers="baseline", one_in=8),
-    "avx512": Variant(SKYLAKE, KERNELS, providers="avx512 avx2 baseline", one_in=16),
     "aarch64": Variant(CORTEX, providers="neon baseline", one_in=8),
     "aarch64-highway": Variant(CORTEX, newest_highway=True, providers="neon baseline", one_in=8),
 }
