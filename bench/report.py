@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from tabulate import tabulate
+
 from bench.case import Case, Result, Suite, Verdict, small_pages
 
 Rows = Sequence[tuple[Case, Result]]
@@ -97,12 +99,7 @@ def _digits(value: float) -> str:
 
 def table(lines: list[list[str]], numbers: int | None = None) -> str:
     """Aligns to the right the `numbers` columns after the first, by default all of them."""
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    right = [i > 0 and (numbers is None or i <= numbers) for i in range(len(widths))]
-    rule = ["-" * (width - 1) + (":" if right[i] else "-") for i, width in enumerate(widths)]
-
-    def row(cells: list[str]) -> str:
-        padded = (f"{cell:{'>' if right[i] else '<'}{widths[i]}}" for i, cell in enumerate(cells))
-        return f"| {' | '.join(padded)} |"
-
-    return "\n".join(map(row, [lines[0], rule, *lines[1:]]))
+    headers, *rows = lines
+    last = len(headers) if numbers is None else numbers
+    alignment = ["right" if 0 < i <= last else "left" for i in range(len(headers))]
+    return tabulate(rows, headers, tablefmt="pipe", colalign=alignment, disable_numparse=True)

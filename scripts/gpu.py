@@ -21,7 +21,7 @@ from pathlib import Path
 from scripts.shell import JOBS, ROOT, Command, DevError, output_of, say
 
 BUILD = ROOT / "build" / "gpu"
-PACKAGES = ("torch", "numpy", "nanobind", "pytest")
+PACKAGES = ("torch", "numpy", "nanobind", "pytest", "tabulate")
 # After the build, in seconds. With 16 cores, the build should leave that much of ten minutes.
 CHECKING_SECONDS = 200
 TIMING_SECONDS = 260

@@ -14,14 +14,15 @@ PYTHON = BIN / "python"
 CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 # What each kind of work imports or runs. constraints.txt has the versions.
-DEMO = ("numpy", "torch", "transformers")
+DEMO = ("numpy", "webencodings", "torch", "transformers")
 FRAMEWORKS = (*DEMO, "paddlepaddle")
 # Trainer needs accelerate, peft makes LoRA models, and PyTorch's own samples need expecttest.
-TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn")
+# The benchmarks, which the tests also run, print their tables with tabulate.
+TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn", "tabulate")
 # What graphs are lowered to. Install these before a build, which looks for OpenVINO.
 ENGINES = ("onnx", "onnxruntime", "openvino")
-PEERS = (*ENGINES, "matplotlib")
-LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy")
+PEERS = (*ENGINES, "matplotlib", "tabulate")
+LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy", "types-tabulate", "types-webencodings")
 
 
 def install(packages: Iterable[str]) -> None:
