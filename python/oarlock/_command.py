@@ -8,7 +8,6 @@ import sys
 from collections.abc import Collection, Sequence
 
 from oarlock import _core
-from oarlock._text import read_text
 
 _SHORT_NAMES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _FAILURES_SHOWN = 5
@@ -156,6 +155,8 @@ def _print_op(op: str, reports: list[_core.Report]) -> None:
 
 
 def _perplexity(arguments: argparse.Namespace) -> int:
+    from oarlock._text import read_text  # the other commands run where only NumPy is installed
+
     context, stride = arguments.context, arguments.stride
     for flag, value, least in (("--context", context, 2), ("--stride", stride, 1)):
         if value is not None and value < least:

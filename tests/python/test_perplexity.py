@@ -95,8 +95,11 @@ def test_by_default_every_token_but_the_first_is_scored(run, model):
         (TEXT.replace("\n", "\r\n").encode("utf-16"), []),
         (codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"), []),
         (TEXT.encode("cp1252"), ["--encoding", "cp1252"]),
+        (TEXT.encode("utf-16-le"), ["--encoding", "utf-16-le"]),
+        (TEXT.encode("utf-32"), ["--encoding", "utf-32"]),
+        (TEXT.encode("cp437"), ["--encoding", "cp437"]),
     ],
-    ids=["bom", "bom, named", "crlf", "cr", "utf-16", "utf-16-be", "cp1252"],
+    ids=["bom", "bom, named", "crlf", "cr", "utf-16", "be", "cp1252", "le", "utf-32", "cp437"],
 )
 def test_files_as_people_save_them(run, model, data, options):
     assert run(model, *options, data=data)[:2] == run(model)[:2]
@@ -118,6 +121,7 @@ def assert_one_line(result, expected):
         (TEXT.encode("cp1252"), [], "--encoding"),
         ("oars".encode("utf-16-le"), [], "--encoding"),
         ("oars".encode("utf-32"), [], "--encoding"),
+        ("oars".encode("utf-16-be"), ["--encoding", "utf-16"], "is not utf-16 text"),
         (None, ["--encoding", "nonesuch"], "--encoding: expected"),
         (None, ["--encoding", "hex"], "--encoding: expected"),
         (None, ["--stride", "0"], "--stride: expected at least 1"),

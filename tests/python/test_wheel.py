@@ -65,7 +65,7 @@ class Environment:
     def check(self, **variables):
         """Runs a cross-entropy, and returns why each device is unavailable."""
         installed = {item["name"] for item in json.loads(self.pip("list", "--format=json"))}
-        assert installed - {"pip", "setuptools"} == {"numpy", "oarlock"}
+        assert installed - {"pip", "setuptools"} == {"numpy", "oarlock", "webencodings"}
         variables["PATH"] = self.bin  # no compiler
         assert self.run("oarlock", "info", **variables).startswith(f"Oarlock {oarlock.__version__}")
         report = json.loads(self.run("python", "-c", PROGRAM, **variables))
