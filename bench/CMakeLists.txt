@@ -1,9 +1,9 @@
-add_executable(bench_small_call small_call.c)
+add_executable(bench_small_call suites/small_call.c)
 target_link_libraries(bench_small_call PRIVATE oarlock::oarlock)
 
-add_library(bench_copy MODULE copy.c traffic.c)
+add_library(bench_copy MODULE floors/copy.c floors/traffic.c)
 
-add_executable(bench_product product.cc)
+add_executable(bench_product floors/product.cc)
 target_link_libraries(bench_product PRIVATE oarlock_core)
 target_include_directories(bench_product SYSTEM PRIVATE
   $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)

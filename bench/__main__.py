@@ -55,8 +55,8 @@ def main() -> int:
     threads = arguments.threads or torch.get_num_threads()
     torch.set_num_threads(threads)
     os.environ["OARLOCK_NUM_THREADS"] = str(threads)
-    from bench import machine, report, runner, sweep, timing
-    from bench.suites import SUITES
+    from bench.harness import machine, report, runner, timing
+    from bench.suites import SUITES, sweep
 
     filters = [text.lower() for text in arguments.filters] or [""]
     whole = [name for text in filters for name in (PARTS[text][0] if text in PARTS else [text])]
@@ -102,7 +102,7 @@ def main() -> int:
         if arguments.record:
             sys.exit("bench: nothing recorded. Run it again on an idle machine.")
     if arguments.record:
-        from bench import chart
+        from bench.harness import chart
 
         page = report.page_for(machine.instruction_set(), DOCS)
         for part, (suites, ending) in PARTS.items():

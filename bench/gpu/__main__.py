@@ -6,23 +6,23 @@ import traceback
 
 import torch
 
-from bench import machine, report
-from bench.case import Case, Result
 from bench.gpu import cases, runner
+from bench.harness import machine, report
+from bench.harness.case import Case, Result
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("filters", nargs="*", metavar="TEXT", help="cases whose name holds any")
     parser.add_argument(
-        "--rehearse", action="store_true", help="run tiny cases on the CPU; times mean nothing"
+        "--dry-run", action="store_true", help="run tiny cases on the CPU; times mean nothing"
     )
     arguments = parser.parse_args()
-    if not arguments.rehearse and not torch.cuda.is_available():
-        sys.exit("bench: PyTorch finds no GPU. --rehearse runs tiny cases on the CPU.")
-    sizes = cases.TINY if arguments.rehearse else cases.FULL
-    chip = "the CPU, as a rehearsal" if arguments.rehearse else torch.cuda.get_device_name()
-    print(f"- {chip}; PyTorch {torch.__version__}; Oarlock at commit {machine.commit()}")
+    if not arguments.dry_run and not torch.cuda.is_available():
+        sys.exit("bench: PyTorch finds no GPU. --dry-run runs tiny cases on the CPU.")
+    sizes = cases.TINY if arguments.dry_run else cases.FULL
+    device = "the CPU, as a dry run" if arguments.dry_run else torch.cuda.get_device_name()
+    print(f"- {device}; PyTorch {torch.__version__}; Oarlock at commit {machine.commit()}")
     print(f"- A copy reads and writes {runner.copy_rate(sizes) / 1e9:,.0f} GB/s", flush=True)
 
     ran, wrong = 0, []

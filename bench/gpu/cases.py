@@ -11,7 +11,7 @@ from torch import Tensor
 
 import oarlock
 import oarlock.torch as ot
-from bench.case import (
+from bench.harness.case import (
     COMPILED,
     COPY,
     EAGER,

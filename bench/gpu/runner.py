@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench.case import Call, Case, Result, Suite
-from bench.contest import Contest, median_seconds
 from bench.gpu.cases import Sizes, copy
+from bench.harness.case import Call, Case, Result, Suite
+from bench.harness.contest import Contest, median_seconds
 
 ROUNDS = 5
 CALLS_IN_A_TURN = 5

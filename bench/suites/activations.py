@@ -9,8 +9,19 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 import oarlock.torch as ot
-from bench import native
-from bench.case import COMPILED, COPY, EAGER, OURS, Call, Case, Faster, Problem, Suite, Tolerance
+from bench.floors import native
+from bench.harness.case import (
+    COMPILED,
+    COPY,
+    EAGER,
+    OURS,
+    Call,
+    Case,
+    Faster,
+    Problem,
+    Suite,
+    Tolerance,
+)
 
 Function = Callable[..., Tensor]
 Shape = tuple[int, ...]

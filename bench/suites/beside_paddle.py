@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.case import OURS, Call, Case, Faster, Problem, Suite, Tolerance
+from bench.harness.case import OURS, Call, Case, Faster, Problem, Suite, Tolerance
 
 PADDLE = "Paddle"
 ELEMENTS = 4 * 2**20

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 import oarlock.torch as ot
-from bench import native
-from bench.case import (
+from bench.floors import native
+from bench.harness.case import (
     BYTES,
     COMPILED,
     EAGER,

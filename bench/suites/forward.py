@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import oarlock
-from bench import native
-from bench.case import (
+from bench.floors import native
+from bench.harness.case import (
     COMPILED,
     COPY,
     EAGER,
@@ -26,7 +26,7 @@ from bench.case import (
     Tolerance,
     WithinUlp,
 )
-from bench.runtimes import Node, on_onnx_runtime, on_openvino
+from bench.suites.runtimes import Node, on_onnx_runtime, on_openvino
 
 PEERS = (EAGER, COMPILED, ONNX_RUNTIME, OPENVINO)
 

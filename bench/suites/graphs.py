@@ -4,8 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench import native, runtimes
-from bench.case import COPY, ONNX_RUNTIME, OPENVINO, OURS, Call, Case, Faster, Problem, Suite
+from bench.floors import native
+from bench.harness.case import (
+    COPY,
+    ONNX_RUNTIME,
+    OPENVINO,
+    OURS,
+    Call,
+    Case,
+    Faster,
+    Problem,
+    Suite,
+)
+from bench.suites import runtimes
 from bench.suites.losses import FLOAT32
 from oarlock.graph import Graph
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import oarlock.torch
-from bench import products
-from bench.case import (
+from bench.floors import products
+from bench.harness.case import (
     CHUNKED,
     EAGER,
     FULL,

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 import oarlock.torch
-from bench import native
-from bench.case import (
+from bench.floors import native
+from bench.harness.case import (
     COMPILED,
     COPY,
     EAGER,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import oarlock
-from bench import timing
-from bench.case import COPY, OURS, Case, Faster, Problem, Result, Suite, Tolerance, Verdict
-from bench.opencl_copy import DEVICE, BufferCopy
+from bench.floors.opencl_copy import DEVICE, BufferCopy
+from bench.harness import timing
+from bench.harness.case import COPY, OURS, Case, Faster, Problem, Result, Suite, Tolerance, Verdict
 
 ELEMENTS = 2**22
 Data = Callable[[], Sequence[Tensor]]

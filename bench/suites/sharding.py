@@ -1,6 +1,6 @@
 """The loss and the head on two ranks of one thread each, with the vocabulary split between them.
 
-One launch of bench/ranks.py measures a whole case. The columns here hand out what it found.
+One launch of bench/suites/ranks.py measures a whole case. The columns here hand out what it found.
 """
 
 import functools
@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench import torchrun
-from bench.case import OURS, Call, Case, Faster, Problem, Suite, Tolerance
-from bench.ranks import ALONE, LOSS_PARALLEL, RANKS, Job
-from bench.timing import SelfTimed
+from bench.harness import torchrun
+from bench.harness.case import OURS, Call, Case, Faster, Problem, Suite, Tolerance
+from bench.harness.timing import SelfTimed
+from bench.suites.ranks import ALONE, LOSS_PARALLEL, RANKS, Job
 
 FLOAT32 = Tolerance(relative=1e-4, of_largest=1e-5)
 
@@ -39,7 +39,9 @@ def case_of(name: str, job: Job, speed: Faster) -> Case:
         @functools.cache
         def launched() -> list[Any]:
             with tempfile.TemporaryDirectory() as folder:
-                torchrun.launch(RANKS, Path(folder), "-m", "bench.ranks", *map(str, astuple(job)))
+                torchrun.launch(
+                    RANKS, Path(folder), "-m", "bench.suites.ranks", *map(str, astuple(job))
+                )
                 return [torch.load(Path(folder) / f"{rank}.pt") for rank in range(RANKS)]
 
         def ways(column: str) -> list[Call]:

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import oarlock.torch
-from bench.case import EAGER, OURS, Call, Case, Faster, Problem, Suite, Tolerance
-from bench.native import SoftmaxFromC
+from bench.floors.native import SoftmaxFromC
+from bench.harness.case import EAGER, OURS, Call, Case, Faster, Problem, Suite, Tolerance
 
 
 def _case(through: str, ours: Callable[[Tensor], Call], times: float) -> Case:

@@ -398,7 +398,7 @@ def a_dead_rank_is_an_error(report):
 
 
 def main(names):
-    from bench import torchrun
+    from bench.harness import torchrun
 
     folder = torchrun.join(timeout=120)
     path, outcomes = folder / f"{rank()}.json", {}

@@ -11,10 +11,14 @@ torch = pytest.importorskip("torch")
 sys.path.append(str(Path(__file__).parents[2]))
 
 import oarlock.torch as ot  # noqa: E402
-from bench import compare, memory, report, sweep  # noqa: E402
-from bench.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
-from bench.runner import Contest, contest_for  # noqa: E402
-from bench.suites import SUITES, head  # noqa: E402
+from bench.harness import compare, memory, report  # noqa: E402
+from bench.harness.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
+from bench.harness.runner import Contest, contest_for  # noqa: E402
+from bench.suites import (  # noqa: E402
+    SUITES,
+    head,
+    sweep,
+)
 
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 

@@ -9,8 +9,8 @@ import torch
 
 sys.path.append(str(Path(__file__).parents[2]))
 
-from bench.case import COMPILED, EAGER, OURS
 from bench.gpu import cases, runner
+from bench.harness.case import COMPILED, EAGER, OURS
 from scripts import gpu
 
 CASES = [(suite, case) for suite in cases.suites(cases.TINY) for case in suite.cases]

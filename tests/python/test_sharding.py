@@ -13,8 +13,8 @@ import torch
 from oarlock.torch._sharded import layer
 
 sys.path.append(str(Path(__file__).parents[2]))
-from bench import runner, torchrun
-from bench.case import Faster
+from bench.harness import runner, torchrun
+from bench.harness.case import Faster
 from bench.suites import sharding
 
 ON_TWO = list(sharded_checks.CHECKS)

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import oarlock.torch
-from bench import torchrun
-from bench.case import OURS, Call
+from bench.harness import torchrun
+from bench.harness.case import OURS, Call
 
 LOSS_PARALLEL = "loss_parallel"
 ALONE = "one thread"

@@ -14,8 +14,8 @@ from torch import Tensor
 
 import oarlock
 import oarlock.torch
-from bench import compare, report
-from bench.case import Call, Tolerance
+from bench.harness import compare, report
+from bench.harness.case import Call, Tolerance
 
 # Powers of two suit everybody's vectors, so the lengths between them are here too.
 LENGTHS = (2, 3, 5, 8, 10, 16, 21, 32, 47, 64, 100, 256, 1000, 4096, 5000, 16384, 50257, 262144)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 import oarlock.torch
 import oarlock.transformers
-from bench import text
+from bench.sampling import text
 
 STEPS, BATCH, LENGTH = 150, 4, 128
 STEPS_PER_SCORE = 30

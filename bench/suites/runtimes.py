@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.case import Call
+from bench.harness.case import Call
 
 
 @dataclass(frozen=True)

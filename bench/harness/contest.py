@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 
 import torch
 
-from bench import compare, memory, timing
-from bench.case import EAGER, OURS, Call, Case
+from bench.harness import compare, memory, timing
+from bench.harness.case import EAGER, OURS, Call, Case
 
 
 class Contest:

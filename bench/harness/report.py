@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from bench.case import Case, Result, Suite, Verdict, small_pages
+from bench.harness.case import Case, Result, Suite, Verdict, small_pages
 
 Rows = Sequence[tuple[Case, Result]]
 RECORD = "./dev bench --record"

@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import oarlock.torch
-from bench import machine, report, text, training
-from bench.chart import MET, MISSED
+from bench.harness import machine, report
+from bench.harness.chart import MET, MISSED
+from bench.sampling import text, training
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "sampling.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "sampling.md"
 THRESHOLDS = [2.0**-k for k in range(8, 13)]
 RECOMMENDED = 2.0**-11
 ROUNDS = 7

@@ -4,7 +4,7 @@ import ctypes
 import re
 from pathlib import Path
 
-from bench.case import Call
+from bench.harness.case import Call
 
 
 def scratch_bytes(call: Call) -> int | None:

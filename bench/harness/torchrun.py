@@ -25,7 +25,7 @@ def launch(ranks: int, folder: Path, *program: str, timeout: float | None = None
     command = [sys.executable, "-m", __name__, f"--nproc-per-node={ranks}"]
     command += ["--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-conf=store_type=file"]
     command += [f"--rdzv-endpoint={folder / 'agent'}", f"--log-dir={folder}", *program]
-    with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[1]) as torchrun:
+    with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2]) as torchrun:
         try:
             status = torchrun.wait(timeout)
         finally:

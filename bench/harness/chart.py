@@ -8,9 +8,9 @@ import matplotlib
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from bench import sweep
-from bench.case import Suite
-from bench.report import Rows
+from bench.harness.case import Suite
+from bench.harness.report import Rows
+from bench.suites import sweep
 
 MET, MISSED = "#2b7bba", "#e08a3c"
 

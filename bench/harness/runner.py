@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import torch
 
-from bench import memory, timing
-from bench.case import OURS, Call, Case, Result, Suite, WithinScratch, small_pages
-from bench.contest import Contest, median_seconds
+from bench.harness import memory, timing
+from bench.harness.case import OURS, Call, Case, Result, Suite, WithinScratch, small_pages
+from bench.harness.contest import Contest, median_seconds
 from bench.suites import SUITES
 
 T = TypeVar("T")

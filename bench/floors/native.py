@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.case import Call
-from bench.timing import SelfTimed
+from bench.harness.case import Call
+from bench.harness.timing import SelfTimed
 
-BUILT = Path(__file__).resolve().parent.parent / "build" / "dev" / "bench"
+BUILT = Path(__file__).resolve().parents[2] / "build" / "dev" / "bench"
 BLOCK_BYTES = 4096  # what copy.c and traffic.c take as a unit
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bench.case import Call
+from bench.harness.case import Call
 
 WARM_UP_SECONDS = 0.03
 BURST_SECONDS = 0.05

@@ -7,9 +7,9 @@ import time
 import torch
 from torch import Tensor
 
-from bench.case import Call
-from bench.native import BUILT
-from bench.timing import SelfTimed
+from bench.floors.native import BUILT
+from bench.harness.case import Call
+from bench.harness.timing import SelfTimed
 
 
 def ways(hidden: Tensor, weight: Tensor, count: int) -> list[Call]:

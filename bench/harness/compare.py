@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from bench.case import Tolerance
+from bench.harness.case import Tolerance
 
 
 def disagreement(

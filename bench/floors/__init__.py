@@ -1,0 +1,1 @@
+"""The least time that a case could take: copies, memory traffic and bare matrix products."""
