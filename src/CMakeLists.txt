@@ -29,6 +29,7 @@ add_library(oarlock_core OBJECT
   ops/shards.cc
   ops/softmax.cc
   platform/cpu_budget.cc
+  platform/cpu_features.cc
   platform/libraries.cc
   platform/thread_pool.cc
   runtime/device.cc

@@ -13,19 +13,20 @@
 #include <vector>
 
 #include "backends/cpu/backend.h"
-#include "backends/cpu/head/engine.h"
+#include "backends/cpu/matmul/kernels.h"
 #include "platform/thread_pool.h"
 
 namespace {
 
-using oar::cpu::head::Engine;
-using oar::cpu::head::MatrixView;
+using oar::cpu::MatrixView;
+using oar::cpu::matmul::Format;
 
-const Engine& default_engine() {
+const Format& default_format() {
   const std::string name = oar::cpu::backend().providers.front().name;
   size_t target = 0;
   while (oar::cpu::kTargets.at(target).name != name) ++target;
-  return oar::cpu::head::kEngines.at(target)(oar::DType::kF32);
+  constexpr oar::DType kF32 = oar::DType::kF32;
+  return oar::cpu::matmul::kKernels.at(target)().format_for(kF32, kF32, kF32);
 }
 
 // Random numbers, on huge pages as the head's workspace is.
@@ -61,18 +62,17 @@ class Matrix {
 };
 
 double median_seconds(int64_t m, int64_t n, int64_t k, int64_t runs) {
-  const Engine& engine = default_engine();
+  const Format& format = default_format();
   const oar_executor executor = oar::pool_executor();
   const Matrix input(m, k);
   const Matrix weight(n, k);
-  const Matrix packed(k, m, engine.strip);
-  const Matrix result(n, m, engine.strip);
+  const Matrix packed(k, m, format.strip);
+  const Matrix result(n, m, format.strip);
   std::vector<double> seconds;
   for (int64_t run = 0; run < runs; ++run) {
     const auto start = std::chrono::steady_clock::now();
-    engine.copy(input.view().transposed(), packed.view());
-    engine.multiply(executor, weight.view(), packed.view(), result.view(),
-                    oar::cpu::head::Store::kOverwrite);
+    format.pack(input.view().transposed(), packed.view());
+    format.multiply(executor, weight.view(), packed.view(), result.view(), oar::Store::kOverwrite);
     seconds.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }

@@ -1,14 +1,15 @@
-// The cpu head's matrix product, for the sharded head, which Python drives between collectives.
+// The cpu's matrix product, for the sharded head, whose loop is in Python because it calls
+// PyTorch's collectives.
 #include "binding/product.h"
 
 #include "api/builtin.h"
-#include "backends/cpu/glue.h"
 #include "base/error.h"
 #include "binding/memory.h"
 #include "binding/view.h"
 #include "layout/overlap.h"
 #include "platform/thread_pool.h"
 #include "runtime/dispatch.h"
+#include "runtime/matmul.h"
 
 namespace nb = nanobind;
 
@@ -45,16 +46,14 @@ void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
   import_tensor(*views[1].tensor(), "right", b);
   import_tensor(*views[2].tensor(), "result", y);
   check(a, b, y);
-  const std::string& provider =
-      builtin_registry().select("cpu", nullptr, {OAR_DEVICE_CPU, 0}).provider().name;
+  const Matmul& matmul =
+      *builtin_registry().select("cpu", nullptr, {OAR_DEVICE_CPU, 0}).provider().matmul;
   const oar_executor executor = views[2].framework().executor.value_or(pool_executor());
 
   const nb::gil_scoped_release released;
-  const std::unique_ptr<Glue> glue = cpu::glue(provider);
-  Workspace workspace(glue->product_bytes(b, y) + kWorkspaceAlignment);
-  std::byte* aligned = aligned_for_kernels(workspace.data());
-  if (add) return cpu::add_product(provider, executor, a, b, y, aligned);
-  glue->multiply(executor, a, b, y, aligned);
+  Workspace workspace(matmul.workspace_bytes(a, b, y) + kWorkspaceAlignment);
+  matmul.multiply(executor, a, b, y, add ? Store::kAdd : Store::kOverwrite,
+                  aligned_for_kernels(workspace.data()));
 }
 
 }  // namespace

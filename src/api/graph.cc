@@ -7,8 +7,6 @@
 
 #include "api/builtin.h"
 #include "api/status.h"
-#include "backends/cpu/glue.h"
-#include "backends/reference/glue.h"
 #include "base/error.h"
 #include "graph/text.h"
 
@@ -26,10 +24,6 @@ namespace oar {
 namespace {
 
 constexpr oar_device kHost = {OAR_DEVICE_CPU, 0};
-
-std::unique_ptr<Glue> glue_for(const Registry::Table& table) {
-  return table.backend().device == "cpu" ? cpu::glue(table.provider().name) : reference::glue();
-}
 
 template <class T>
 T* required(const char* argument, T* pointer) {
@@ -96,7 +90,7 @@ std::unique_ptr<graph::Program> compile_graph(const graph::Graph& graph, const c
   try {
     if (name == "cpu" || name == "reference") {
       const Registry::Table& table = builtin_registry().select(name.c_str(), provider, kHost);
-      return graph::compile_for_kernels(graph, table, glue_for(table));
+      return graph::compile_for_kernels(graph, table);
     }
     if (name != "openvino" && !name.starts_with(kOpenVino)) {
       fail(OAR_UNSUPPORTED, "device: expected cpu, reference or openvino:NAME, since graphs run ",

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "graph/graph.h"
-#include "runtime/glue.h"
 #include "runtime/registry.h"
 
 namespace oar::graph {
@@ -39,9 +38,8 @@ class Program {
   bool running_ = false;
 };
 
-// `table` is of a device whose memory is the host's.
-std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table,
-                                             std::unique_ptr<Glue> glue);
+// `table` is of a built-in provider.
+std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table);
 
 std::unique_ptr<Program> compile_for_openvino(const Graph& graph, const std::string& device);
 

@@ -9,6 +9,8 @@
 #include "layout/copy.h"
 #include "layout/overlap.h"
 #include "runtime/dispatch.h"
+#include "runtime/glue.h"
+#include "runtime/matmul.h"
 
 namespace oar::graph {
 namespace {
@@ -56,10 +58,11 @@ void cast_to_integers(const Tensor& from, const Tensor& to) {
 
 class Runner final : public Program {
  public:
-  Runner(const Graph& source, const Registry::Table& table, std::unique_ptr<Glue> glue)
+  Runner(const Graph& source, const Registry::Table& table)
       : Program(prepared_for_kernels(source)),
         table_(table),
-        glue_(std::move(glue)),
+        matmul_(*table.provider().matmul),
+        glue_(*table.provider().glue),
         buffers_(graph()),
         tensors_(graph().value_count()) {}
 
@@ -83,7 +86,7 @@ class Runner final : public Program {
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& result = tensors_[graph().outputs()[i].value];
-      if (!same_view(result, outputs[i])) glue_->copy(executor, result, outputs[i]);
+      if (!same_view(result, outputs[i])) glue_.copy(executor, result, outputs[i]);
     }
   }
 
@@ -114,8 +117,8 @@ class Runner final : public Program {
     const Value result = node.outputs[0];
     const auto combine = [&](Arithmetic arithmetic, const Tensor& left, const Tensor& right) {
       const Tensor& y = place(result);
-      glue_->combine(executor, arithmetic, broadcast_to(left, y.shape),
-                     broadcast_to(right, y.shape), y);
+      glue_.combine(executor, arithmetic, broadcast_to(left, y.shape), broadcast_to(right, y.shape),
+                    y);
     };
     switch (node.kind) {
       case Kind::kAdd: return combine(Arithmetic::kAdd, a, b);
@@ -124,13 +127,14 @@ class Runner final : public Program {
       case Kind::kDivide: return combine(Arithmetic::kDivide, a, b);
       case Kind::kMatmul: {
         const Tensor& y = place(result);
-        return glue_->multiply(executor, a, b, y, workspace_.reserve(glue_->product_bytes(b, y)));
+        return matmul_.multiply(executor, a, b, y, Store::kOverwrite,
+                                workspace_.reserve(matmul_.workspace_bytes(a, b, y)));
       }
       case Kind::kSum:
       case Kind::kMean: {
         const double divisor = node.kind == Kind::kMean ? count_of(node, a.shape) : 1;
         const Tensor& y = place(result);
-        return glue_->sum(executor, a, node.integers, divisor, spread(y, node, a.shape));
+        return glue_.sum(executor, a, node.integers, divisor, spread(y, node, a.shape));
       }
       case Kind::kMeanGrad: {
         const double count = count_of(node, b.shape);
@@ -139,7 +143,7 @@ class Runner final : public Program {
       }
       case Kind::kCast: {
         const Tensor& y = place(result);
-        return is_float(y.dtype) || y.dtype == a.dtype ? glue_->copy(executor, a, y)
+        return is_float(y.dtype) || y.dtype == a.dtype ? glue_.copy(executor, a, y)
                                                        : cast_to_integers(a, y);
       }
       case Kind::kSumGrad: tensors_[result] = spread(a, node, b.shape); return;
@@ -158,13 +162,14 @@ class Runner final : public Program {
     const std::byte* data = x.data;
     if (!is_dense(x)) {
       data = buffers_.spare_for(node.outputs[0]);
-      glue_->copy(executor, x, tensor_at(data, graph().type(node.inputs[0]), batch_));
+      glue_.copy(executor, x, tensor_at(data, graph().type(node.inputs[0]), batch_));
     }
     tensors_[node.outputs[0]] = tensor_at(data, graph().type(node.outputs[0]), batch_);
   }
 
   const Registry::Table& table_;
-  std::unique_ptr<Glue> glue_;
+  const Matmul& matmul_;
+  const Glue& glue_;
   Buffers buffers_;
   Block workspace_;
   std::vector<Tensor> tensors_;  // by value
@@ -173,9 +178,8 @@ class Runner final : public Program {
 
 }  // namespace
 
-std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table,
-                                             std::unique_ptr<Glue> glue) {
-  return std::make_unique<Runner>(graph, table, std::move(glue));
+std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table) {
+  return std::make_unique<Runner>(graph, table);
 }
 
 }  // namespace oar::graph

@@ -18,6 +18,8 @@ struct oar_plugin_kernel;
 namespace oar {
 
 class Driver;
+class Glue;
+class Matmul;
 
 struct KernelCall {
   const Arguments& arguments;
@@ -45,6 +47,9 @@ struct Kernel {
 struct Provider {
   std::string name;
   std::vector<Kernel> kernels;
+  // Only the built-in providers, which work on host memory, have these two.
+  std::shared_ptr<const Matmul> matmul = {};
+  std::shared_ptr<const Glue> glue = {};
 };
 
 struct Backend {

@@ -1,4 +1,5 @@
-// The kernels for a graph's glue, which a host back end gives beside its table of ops.
+// Kernels for the glue of a graph: the casts, arithmetic and sums that lie between its declared
+// ops.
 #pragma once
 
 #include <span>
@@ -25,11 +26,6 @@ class Glue {
   // Sums over the sorted `axes`, and divides. `y` has the shape of x, and stride 0 on those axes.
   virtual void sum(const oar_executor&, const Tensor& x, std::span<const int64_t> axes,
                    double divisor, const Tensor& y) const = 0;
-
-  // y[..., n] = a[..., k] b[k, n], with a workspace of product_bytes() that is aligned to 64.
-  virtual size_t product_bytes(const Tensor& b, const Tensor& y) const = 0;
-  virtual void multiply(const oar_executor&, const Tensor& a, const Tensor& b, const Tensor& y,
-                        std::byte* workspace) const = 0;
 };
 
 }  // namespace oar

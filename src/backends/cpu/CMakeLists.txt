@@ -29,6 +29,8 @@ set(sources
   head/scratch.cc
   head/sparse.cc
   map/map.cc
+  matmul/kernels.cc
+  matmul/matmul.cc
   ops/activations.cc
   ops/class_losses.cc
   ops/cross_entropy.cc

@@ -1,7 +1,6 @@
 // Stands in for the back end in a build without it. It still claims host tensors, so that they get
 // an error and not the reference, which is far slower.
 #include "backends/cpu/backend.h"
-#include "backends/cpu/glue.h"
 
 namespace oar::cpu {
 
@@ -12,9 +11,5 @@ Backend backend() {
           .providers = {},
           .unavailable = "this build left it out (-DOARLOCK_CPU=OFF)"};
 }
-
-std::unique_ptr<Glue> glue(std::string_view /*provider*/) { return nullptr; }
-void add_product(std::string_view, const oar_executor&, const Tensor&, const Tensor&, const Tensor&,
-                 std::byte*) {}
 
 }  // namespace oar::cpu

@@ -3,54 +3,29 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cpu/glue.h"
+#include "backends/cpu/matmul/matmul.h"
 #include "backends/cpu/simd/targets.h"
 #include "base/error.h"
-
-#if HWY_ARCH_X86_64
-#include <cpuid.h>
-#endif
+#include "platform/cpu_features.h"
 
 namespace oar::cpu {
 namespace {
 
-#if HWY_ARCH_X86_64
-struct Cpuid {
-  explicit Cpuid(uint32_t leaf) { __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); }
-
-  uint32_t eax = 0, ebx = 0, ecx = 0, edx = 0;  // these stay 0 if there is no such leaf
-};
-
-bool has_all(uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; }
-
-// A target needs every feature that its attribute lets the compiler use, and a system that saves
-// its registers.
 int64_t targets_above_baseline() {
-  constexpr uint32_t kAvx = bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT | bit_AVX |
-                            bit_FMA | bit_F16C | bit_XSAVE | bit_OSXSAVE;
-  constexpr uint32_t kAvx2 = bit_AVX2 | bit_BMI | bit_BMI2;
-  constexpr uint32_t kAvx512 =
-      bit_AVX512F | bit_AVX512CD | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW;
-  constexpr uint32_t kYmmState = 0x06;
-  constexpr uint32_t kZmmState = 0xE0;
-
-  const uint32_t extended = Cpuid(7).ebx;
-  if (!has_all(Cpuid(1).ecx, kAvx) || !has_all(extended, kAvx2)) return 0;
-  uint32_t saved = 0;
-  asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-  if (!has_all(saved, kYmmState)) return 0;
-  return has_all(extended, kAvx512) && has_all(saved, kZmmState) ? HWY_AVX3 | HWY_AVX2 : HWY_AVX2;
+  const CpuFeatures features = detect_cpu_features();
+  // Every AArch64 processor has NEON, and elsewhere its bit is 0.
+  return (features.avx512 ? HWY_AVX3 : 0) | (features.avx2 ? HWY_AVX2 : 0) | OAR_HWY_NEON;
 }
-#else
-// Every AArch64 processor has NEON.
-int64_t targets_above_baseline() { return OAR_HWY_NEON; }
-#endif
 
 std::vector<Provider> runnable_providers() {
   const int64_t runnable = (targets_above_baseline() | HWY_STATIC_TARGET) & HWY_TARGETS;
   std::vector<Provider> providers;
   for (size_t i = 0; i < kTargets.size(); ++i) {
     if ((runnable & kTargets[i].highway_bit) == 0) continue;
-    Provider& provider = providers.emplace_back(Provider{kTargets[i].name, {}});
+    const matmul::Kernels& products = matmul::kKernels[i]();
+    Provider& provider = providers.emplace_back(
+        Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
     for (const KernelFamily& family :
          {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kHead, kShards}) {
       family[i](provider.kernels);

@@ -28,4 +28,16 @@ double sum_over_tasks(const oar_executor& executor, const Work& work, const Body
   return sum_over_tasks(executor, work, function, &body);
 }
 
+// Calls `body(unit)` for each unit of light work, such as a copy, on `elements` elements.
+template <class Body>
+void for_each_in_parallel(const oar_executor& executor, int64_t units, int64_t elements,
+                          const Body& body) {
+  constexpr int64_t kElementsPerCost = 4;
+  const Work work = {units, elements / kElementsPerCost, Subnormals::kKeep};
+  sum_over_tasks(executor, work, [&](int64_t begin, int64_t end) {
+    for (int64_t unit = begin; unit < end; ++unit) body(unit);
+    return 0.0;
+  });
+}
+
 }  // namespace oar::cpu

@@ -1,6 +1,7 @@
 #include "backends/reference/backend.h"
 
 #include "backends/reference/families.h"
+#include "backends/reference/glue.h"
 #include "ops/domain.h"
 #include "platform/default_float_mode.h"
 
@@ -42,7 +43,7 @@ oar_status run(const KernelCall& call) {
 }  // namespace
 
 Backend backend() {
-  Provider provider = {"libm", {}};
+  Provider provider = {"libm", {}, make_matmul(), make_glue()};
   for (const auto& [name, definition] : definitions()) {
     for (const DType dtype : kFloatTypes) {
       provider.kernels.push_back({name, dtype, LoopShape::kStrided, run});

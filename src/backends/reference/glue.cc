@@ -58,15 +58,20 @@ class ReferenceGlue final : public Glue {
       set(sums, i, total / divisor);
     }
   }
+};
 
-  size_t product_bytes(const Tensor& /*b*/, const Tensor& /*y*/) const override { return 0; }
+class ReferenceMatmul final : public Matmul {
+  size_t workspace_bytes(const Tensor& /*a*/, const Tensor& /*b*/,
+                         const Tensor& /*y*/) const override {
+    return 0;
+  }
 
   void multiply(const oar_executor& /*executor*/, const Tensor& a, const Tensor& b, const Tensor& y,
-                std::byte* /*workspace*/) const override {
+                Store store, std::byte* /*workspace*/) const override {
     const int64_t depth = b.shape[0];
     const int64_t columns = b.shape[1];
     for (int64_t i = 0; i < y.size(); ++i) {
-      Real total = 0;
+      Real total = store == Store::kAdd ? get(y, i) : 0;
       for (int64_t k = 0; k < depth; ++k) {
         total += get(a, i / columns * depth + k) * get(b, k * columns + i % columns);
       }
@@ -77,6 +82,7 @@ class ReferenceGlue final : public Glue {
 
 }  // namespace
 
-std::unique_ptr<Glue> glue() { return std::make_unique<ReferenceGlue>(); }
+std::shared_ptr<const Glue> make_glue() { return std::make_shared<ReferenceGlue>(); }
+std::shared_ptr<const Matmul> make_matmul() { return std::make_shared<ReferenceMatmul>(); }
 
 }  // namespace oar::reference

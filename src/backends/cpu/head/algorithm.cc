@@ -164,26 +164,27 @@ class Head {
     for_each_token(operands_.width(), [&](int64_t column, Token& token) {
       objective_.pick(token);
       const MatrixView input = row_of(operands_.input, token.position);
-      engine_.copy(input, column_as_row(scratch_.inputs, column));
+      scratch_.student_format->pack(input.transposed(), scratch_.inputs.column_range(column, 1));
       if (scratch_.input_rows.columns != 0) {
         engine_.copy(input, scratch_.input_rows.row_range(column, 1));
       }
       if (operands_.teacher_input != nullptr) {
-        engine_.copy(row_of(*operands_.teacher_input, token.position),
-                     column_as_row(scratch_.teacher_inputs, column));
+        scratch_.teacher_format->pack(row_of(*operands_.teacher_input, token.position).transposed(),
+                                      scratch_.teacher_inputs.column_range(column, 1));
       }
     });
   }
 
   void make_logits(int64_t first_class) const {
-    const auto project = [&](const MatrixView& weight, const MatrixView& inputs,
-                             const MatrixView& logits) {
-      engine_.multiply(executor_, slab_of(weight, first_class), in_use(inputs),
-                       in_use(slab_of(logits, first_class)), Store::kOverwrite);
+    const auto project = [&](const matmul::Format& format, const MatrixView& weight,
+                             const MatrixView& inputs, const MatrixView& logits) {
+      format.multiply(executor_, slab_of(weight, first_class), in_use(inputs),
+                      in_use(slab_of(logits, first_class)), Store::kOverwrite);
     };
-    project(operands_.weight, scratch_.inputs, scratch_.products);
+    project(*scratch_.student_format, operands_.weight, scratch_.inputs, scratch_.products);
     if (operands_.teacher_input != nullptr) {
-      project(operands_.teacher_weight, scratch_.teacher_inputs, scratch_.teacher_logits);
+      project(*scratch_.teacher_format, operands_.teacher_weight, scratch_.teacher_inputs,
+              scratch_.teacher_logits);
     }
   }
 
@@ -232,15 +233,16 @@ class Head {
   }
 
   void multiply_out(const MatrixView& gradient, int64_t first_class, Store over_tokens) const {
+    const matmul::Format& format = *scratch_.gradient_format;
     if (operands_.grad_input != nullptr) {
-      engine_.multiply(executor_, slab_of(operands_.weight, first_class).transposed(),
-                       in_use(gradient), in_use(scratch_.input_gradients),
-                       first_class == 0 ? Store::kOverwrite : Store::kAdd);
+      format.multiply(executor_, slab_of(operands_.weight, first_class).transposed(),
+                      in_use(gradient), in_use(scratch_.input_gradients),
+                      first_class == 0 ? Store::kOverwrite : Store::kAdd);
     }
     const auto sum_over_tokens = [&](const MatrixView& factor, const MatrixView& sums) {
       const int64_t count = std::ssize(tokens_);
-      engine_.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count), sums,
-                       over_tokens);
+      format.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count), sums,
+                      over_tokens);
     };
     sum_over_tokens(scratch_.input_rows, weight_sums_of(first_class));
     sum_over_tokens(scratch_.ones, slab_of(scratch_.bias_sums, first_class));

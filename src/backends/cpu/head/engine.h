@@ -1,14 +1,14 @@
 // The vector code under the head's algorithm, for one instruction set and one compute type.
 #pragma once
 
-#include <array>
 #include <span>
 
 #include "backends/cpu/head/token.h"
-#include "backends/cpu/matmul/matrix_view.h"
-#include "backends/cpu/simd/targets.h"
+#include "backends/cpu/matmul/kernels.h"
 
 namespace oar::cpu::head {
+
+using cpu::MatrixView;
 
 // How an objective wants its logits read.
 struct Reading {
@@ -29,18 +29,13 @@ struct Slab {
   MatrixView class_weights;
 };
 
-enum class Store : bool { kOverwrite, kAdd };
-
 struct Engine {
   DType dtype;
   int64_t strip;  // columns
   int64_t lanes;  // a row of a strip is read in whole vectors, and must be defined that far
 
-  // c = a b, or c += a b, on the executor's threads. `a` is any matrix. `b` is in strips of
-  // `dtype`, and `c` is that too or has dense rows of it. An element of `c` has the same bits
-  // wherever it lies, and whatever the other rows and columns are.
-  void (*multiply)(const oar_executor&, const MatrixView& a, const MatrixView& b,
-                   const MatrixView& c, Store);
+  // The matrix products of the same provider.
+  const matmul::Kernels& (*matmul)();
 
   // The rest run on the calling thread.
 
@@ -64,9 +59,5 @@ struct Engine {
                        const MatrixView& sums);
   void (*add_multiple)(double factor, const MatrixView& row, const MatrixView& sum);
 };
-
-// The engine for an input's dtype on each of kTargets; null where that one is not built.
-using EngineFamily = std::array<const Engine& (*)(DType), kTargets.size()>;
-extern const EngineFamily kEngines;
 
 }  // namespace oar::cpu::head

@@ -18,7 +18,7 @@ template <class T>
 constexpr head::Engine kEngine = {.dtype = kDTypeOf<T>,
                                   .strip = kStrip<T>,
                                   .lanes = Vec<T>::kLanes,
-                                  .multiply = Product<T>::multiply,
+                                  .matmul = matmul_kernels,
                                   .copy = copy_matrix<T>,
                                   .measure = Measurer<T>::measure,
                                   .differentiate = Differentiator<T>::differentiate,
@@ -64,6 +64,5 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kHead = OAR_FOR_EACH_TARGET(add_head);
-const head::EngineFamily head::kEngines = OAR_FOR_EACH_TARGET(engine_for);
 }  // namespace oar::cpu
 #endif

@@ -31,11 +31,19 @@ class Arena {
     return piece;
   }
 
+  // For the right factor of a product.
+  MatrixView packed(const matmul::Format& format, int64_t rows, int64_t columns) {
+    std::byte* data =
+        take(rows, ceil_div(columns, format.strip), format.packed_bytes(1, format.strip));
+    return format.packed_view(data, rows, columns);
+  }
+
+  // For the result of a product.
   MatrixView strips(bool needed, int64_t rows, int64_t columns) {
     if (!needed) return {};
     const int64_t strip = engine_.strip;
     std::byte* data = take(rows, ceil_div(columns, strip), strip * size_of(engine_.dtype));
-    return {data, engine_.dtype, rows, columns, strip, 1, strip, rows * strip};
+    return MatrixView::in_strips(data, engine_.dtype, rows, columns, strip);
   }
 
   MatrixView dense(bool needed, int64_t rows, int64_t columns) {
@@ -62,8 +70,11 @@ void allocate_chunk(const Operands& operands, int64_t picks, Arena& arena, Scrat
   const bool teacher = operands.teacher_input != nullptr;
   scratch.tokens = reinterpret_cast<Token*>(arena.take(tokens, 1, sizeof(Token)));
   scratch.picks = reinterpret_cast<Pick*>(arena.take(tokens, picks, sizeof(Pick)));
-  scratch.inputs = arena.strips(true, operands.width(), tokens);
-  scratch.teacher_inputs = arena.strips(teacher, operands.teacher_weight.columns, tokens);
+  scratch.inputs = arena.packed(*scratch.student_format, operands.width(), tokens);
+  if (teacher) {
+    scratch.teacher_inputs =
+        arena.packed(*scratch.teacher_format, operands.teacher_weight.columns, tokens);
+  }
   scratch.products = arena.strips(true, classes, tokens);
   scratch.teacher_logits = arena.strips(teacher, classes, tokens);
   if (scratch.samples) {
@@ -103,6 +114,16 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
   scratch.measures = operands.saved_stats == nullptr || objective.reading.entropy;
   scratch.keeps_logits = scratch.measures && operands.wants_gradients();
   scratch.samples = objective.sampling.threshold != 0 && operands.wants_gradients();
+  const matmul::Kernels& products = engine.matmul();
+  scratch.student_format =
+      &products.format_for(operands.weight.dtype, operands.input.dtype, engine.dtype);
+  if (operands.teacher_input != nullptr) {
+    scratch.teacher_format = &products.format_for(operands.teacher_weight.dtype,
+                                                  operands.teacher_input->dtype, engine.dtype);
+  }
+  // One factor of each backward product is the logits' gradient, which is in the compute type.
+  scratch.gradient_format = &products.format_for(engine.dtype, engine.dtype, engine.dtype);
+
   int64_t budget = objective.scratch_bytes != 0 ? objective.scratch_bytes : kDefaultBytes;
   if (!operands.wants_gradients()) budget = std::min(budget, kMostBytesWithoutGradients);
   budget -= kWorkspaceAlignment;  // dispatch asks for this much more

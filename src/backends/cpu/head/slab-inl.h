@@ -7,7 +7,7 @@
 #define OAR_CPU_HEAD_SLAB_INL_H_
 #endif
 
-#include "backends/cpu/matmul/product-inl.h"
+#include "backends/cpu/matmul/kernels-inl.h"
 #include "backends/cpu/rows/sweep-inl.h"
 
 HWY_BEFORE_NAMESPACE();

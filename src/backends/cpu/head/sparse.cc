@@ -8,7 +8,7 @@
 #include <bit>
 
 #include "backends/cpu/head/sparse-inl.h"
-#include "backends/cpu/matmul/product-inl.h"
+#include "backends/cpu/matmul/kernels-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {

@@ -1,4 +1,4 @@
-// Moves the head's matrices, strips included, through the transfers of transfer-inl.h.
+// Copies and converts matrices, with or without strips, using the transfers of transfer-inl.h.
 #if defined(OAR_CPU_MATMUL_COPY_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_MATMUL_COPY_INL_H_
 #undef OAR_CPU_MATMUL_COPY_INL_H_
@@ -14,9 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
-using head::MatrixView;
-
-// Covers a matrix of at most kMaxTransfer columns with move(grid, lines, length, row, column).
+// Cuts a matrix into pieces that one transfer can take, and calls move(grid, lines, length, row,
+// column) for each. The matrix has at most kMaxTransfer columns.
 template <class Move>
 HWY_INLINE void for_each_transfer(const MatrixView& matrix, Move move) {
   const int64_t width = matrix.strip != 0 ? matrix.strip : matrix.columns;
@@ -30,13 +29,13 @@ HWY_INLINE void for_each_transfer(const MatrixView& matrix, Move move) {
   }
 }
 
-// For a grid at an address that its type does not allow.
+// For a grid whose address is not a multiple of its element size. It is first copied as bytes.
 template <class T>
 HWY_NOINLINE void read_unaligned(const Grid& from, int lines, int length, T* to,
                                  int64_t to_stride) {
   Buffer<std::byte, kMaxTransfer * sizeof(double)> staged;
   const int64_t size = size_of(from.dtype);
-  // The copy keeps the grid's order, so as to move long runs.
+  // A column-major grid stays column-major, so that each memcpy moves a long run.
   const bool by_column = from.stride != 1 && from.line_stride == 1;
   const int64_t runs = by_column ? length : lines;
   const int64_t run = by_column ? lines : length;

@@ -5,12 +5,12 @@
 
 #include "base/dtype.h"
 
-namespace oar::cpu::head {
+namespace oar::cpu {
 
 // A matrix of any float type. Strides count elements.
 //
-// The head keeps its own matrices in strips: a few columns wide, each strip dense and row-major.
-// That is the order in which a product reads its right factor.
+// A packed matrix is stored in strips, one after another. Each is a few columns wide, dense and
+// row-major, which is the order in which a product reads its right factor.
 struct MatrixView {
   std::byte* data = nullptr;
   DType dtype = DType::kF32;
@@ -20,6 +20,11 @@ struct MatrixView {
   int64_t column_stride = 0;
   int64_t strip = 0;  // the columns in each; 0 if there are no strips
   int64_t strip_stride = 0;
+
+  static MatrixView in_strips(std::byte* data, DType dtype, int64_t rows, int64_t columns,
+                              int64_t strip) {
+    return {data, dtype, rows, columns, strip, 1, strip, rows * strip};
+  }
 
   std::byte* at(int64_t row, int64_t column) const {
     const int64_t across =
@@ -34,7 +39,7 @@ struct MatrixView {
     return part;
   }
 
-  // The range starts a strip, or lies within one.
+  // If there are strips, the range must start at the edge of one, or lie within one.
   MatrixView column_range(int64_t first, int64_t count) const {
     MatrixView part = *this;
     part.columns = count;
@@ -47,4 +52,4 @@ struct MatrixView {
   MatrixView transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
 };
 
-}  // namespace oar::cpu::head
+}  // namespace oar::cpu

@@ -1,19 +1,20 @@
-// Prefetches in many small steps, from inside a product's innermost loop. A burst would stall it.
+// Prefetches a little at a time from inside a product's inner loop. Issuing the prefetches all at
+// once would fill the processor's queue of cache misses and stall the arithmetic.
 //
-// Addresses are integers because they may run past the matrix, as no pointer may.
+// Addresses are integers because they may run past the matrix, which is undefined for a pointer.
 #pragma once
 
 #include "backends/cpu/matmul/matrix_view.h"
 #include "base/dims.h"
 
-namespace oar::cpu::head {
+namespace oar::cpu::matmul {
 
 inline void prefetch(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-// For memory without gaps.
+// For contiguous memory.
 class RunPrefetcher {
  public:
   RunPrefetcher() = default;
@@ -30,7 +31,8 @@ class RunPrefetcher {
   int64_t step_bytes_ = 0;
 };
 
-// Covers a matrix in about `steps` steps, if its rows or its columns are dense. Else it idles.
+// Prefetches a matrix in about `steps` steps. If neither its rows nor its columns are dense, it
+// stays on the first element.
 class RowsPrefetcher {
  public:
   RowsPrefetcher() = default;
@@ -59,4 +61,4 @@ class RowsPrefetcher {
   int64_t step_bytes_ = 0;
 };
 
-}  // namespace oar::cpu::head
+}  // namespace oar::cpu::matmul

@@ -1,37 +1,36 @@
-// The matrix product. The right factor comes packed in strips. A task widens a block of the left
-// factor on its stack, and runs it past each strip, one tile of registers at a time.
+// The float32 and float64 formats, whose inner kernel is a tile of fused multiply-adds.
 //
-// Every element is summed in the same order, which the depth alone decides.
-#if defined(OAR_CPU_MATMUL_PRODUCT_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef OAR_CPU_MATMUL_PRODUCT_INL_H_
-#undef OAR_CPU_MATMUL_PRODUCT_INL_H_
+// A task converts a block of the left factor into a buffer on its stack. It then multiplies that
+// block by each strip of the right factor, a tile of the result at a time, keeping the tile's sums
+// in registers. The order in which an element's terms are added depends only on the depth (the
+// shared dimension), so neither the batch nor the thread count changes its bits.
+#if defined(OAR_CPU_MATMUL_FMA_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_MATMUL_FMA_INL_H_
+#undef OAR_CPU_MATMUL_FMA_INL_H_
 #else
-#define OAR_CPU_MATMUL_PRODUCT_INL_H_
+#define OAR_CPU_MATMUL_FMA_INL_H_
 #endif
 
-#include "backends/cpu/head/engine.h"
-#include "backends/cpu/matmul/copy-inl.h"
+#include "backends/cpu/matmul/kernels-inl.h"
 #include "backends/cpu/matmul/prefetcher.h"
 #include "backends/cpu/tasks.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
-// A tile's sums take 12 of 16 registers, or 24 of 32. That leaves room for one row of the strip and
-// one element of the left factor.
-inline constexpr int kTileRows = HWY_TARGET == HWY_AVX3 ? 12 : 6;
-inline constexpr int kTileVectors = HWY_ARCH_ARM_A64 ? 4 : 2;
-
 template <class T>
-inline constexpr int kStrip = kTileVectors* Vec<T>::kLanes;
-
-template <class T>
-class Product {
+class FmaProduct {
  public:
+  static void pack(const MatrixView& from, const MatrixView& to) {
+    // Copies run along rows, so a single column is faster as one long row.
+    if (to.columns == 1) return copy_matrix<T>(from.transposed(), to.transposed());
+    copy_matrix<T>(from, to);
+  }
+
   static void multiply(const oar_executor& executor, const MatrixView& a, const MatrixView& b,
-                       const MatrixView& c, head::Store store) {
+                       const MatrixView& c, Store store) {
     if (c.rows == 0 || c.columns == 0) return;
-    const Product product(a, b, c, store);
+    const FmaProduct product(a, b, c, store);
     constexpr int64_t kTermsPerCost = 24;
     const int64_t terms = std::min<int64_t>(kBlockRows, c.rows) * product.group_columns_;
     const Work work = {product.row_blocks_ * ceil_div(c.columns, product.group_columns_),
@@ -45,8 +44,12 @@ class Product {
  private:
   using V = Vec<T>;
   static constexpr int kWidth = kStrip<T>;
+  // A tile's sums take 12 of 16 registers, or 24 of 32. That leaves room for one row of the strip
+  // and one element of the left factor.
+  static constexpr int kTileRows = HWY_TARGET == HWY_AVX3 ? 12 : 6;
   static constexpr int kBlockRows = 48;
-  // So much of a strip stays in the first-level cache while a block passes.
+  // The most depth in a block. That many rows of a strip fit in the L1 cache, where they stay
+  // while all of the block's tiles use them.
   static constexpr int kDepth = (24 << 10) / sizeof(T) / std::max(kWidth, 16);
   // The extra cache line keeps a tile's rows in different cache sets.
   static constexpr int kBlockStride = kDepth + kCacheLine / sizeof(T);
@@ -55,9 +58,10 @@ class Product {
   static constexpr int kStripBytesPerStep =
       kDepthPerStep * kWidth * sizeof(T) * kTileRows / kBlockRows;
 
-  Product(const MatrixView& a, const MatrixView& b, const MatrixView& c, head::Store store)
+  FmaProduct(const MatrixView& a, const MatrixView& b, const MatrixView& c, Store store)
       : a_(a), b_(b), c_(c), store_(store), row_blocks_(ceil_div(c.rows, kBlockRows)) {
-    // Each group of columns widens the left factor again, so only a few rows call for several.
+    // Each group of columns converts the left factor again. So the columns are split only as far
+    // as needed to give the threads enough tasks when there are few rows.
     constexpr int64_t kFewestUnits = 16;
     group_columns_ = round_up(ceil_div(c.columns, ceil_div(kFewestUnits, row_blocks_)), kWidth);
     const int64_t depth = std::max<int64_t>(a.columns, 1);
@@ -69,7 +73,7 @@ class Product {
         .column_range(k, std::min(depth_step_, a_.columns - k));
   }
 
-  // A call of the innermost loop.
+  // The arguments of the inner kernel.
   struct Tile {
     const T* left;
     const T* right;
@@ -79,44 +83,46 @@ class Product {
     bool add;
   };
 
-  // What is needed next. The weight is far larger than any cache, and so are a chunk's logits.
-  struct Upcoming {
-    head::RowsPrefetcher block;
-    head::RunPrefetcher strip;
+  // These fetch the next block and the next strip during the arithmetic on the current ones,
+  // because both factors can be far larger than any cache.
+  struct Prefetchers {
+    matmul::RowsPrefetcher block;
+    matmul::RunPrefetcher strip;
   };
 
-  // One block of rows by one group of columns.
+  // Computes the result for one block of rows and one group of columns.
   void run(int64_t unit) const {
     const int64_t row = unit % row_blocks_ * kBlockRows;
     const int64_t first = unit / row_blocks_ * group_columns_;
     const int64_t end = std::min(first + group_columns_, c_.columns);
-    Buffer<T, kBlockRows * kBlockStride> widened;
-    // Once even without depth, to store the zeros.
+    Buffer<T, kBlockRows * kBlockStride> converted;
+    // This runs once even if the depth is 0, since the result must then be set to zero.
     for (int64_t k = 0; k == 0 || k < a_.columns; k += depth_step_) {
       const MatrixView block = block_at(row, k);
-      read_matrix(block, widened.data(), kBlockStride);
+      read_matrix(block, converted.data(), kBlockStride);
       for (int64_t spare = block.rows; spare % kTileRows != 0; ++spare) {
-        std::fill_n(widened.data() + spare * kBlockStride, block.columns, T{0});
+        std::fill_n(converted.data() + spare * kBlockStride, block.columns, T{0});
       }
       const int64_t next_k = k + depth_step_ < a_.columns ? k + depth_step_ : 0;
       const int64_t steps = ceil_div(block.rows, kTileRows) * (block.columns / kDepthPerStep);
-      Upcoming upcoming;
-      upcoming.block = {block_at(next_k == 0 ? row + kBlockRows : row, next_k),
-                        steps * ceil_div(end - first, kWidth)};
+      Prefetchers prefetchers;
+      prefetchers.block = {block_at(next_k == 0 ? row + kBlockRows : row, next_k),
+                           steps * ceil_div(end - first, kWidth)};
       for (int64_t column = first; column < end; column += kWidth) {
-        upcoming.strip = {column + kWidth < end ? b_.at(k, column + kWidth) : b_.at(next_k, first),
-                          kStripBytesPerStep};
+        prefetchers.strip = {
+            column + kWidth < end ? b_.at(k, column + kWidth) : b_.at(next_k, first),
+            kStripBytesPerStep};
         const auto* const right = reinterpret_cast<const T*>(b_.at(k, column));
         auto* const out = reinterpret_cast<T*>(c_.at(row, column));
         for (int64_t i = 0; i < block.rows; i += kTileRows) {
-          const Tile tile = {.left = widened.data() + i * kBlockStride,
+          const Tile tile = {.left = converted.data() + i * kBlockStride,
                              .right = right,
                              .depth = block.columns,
                              .out = out + i * c_.row_stride,
                              .out_stride = c_.row_stride,
-                             .add = k > 0 || store_ == head::Store::kAdd};
-          multiply_part<kTileVectors>(tile, std::min<int64_t>(kTileRows, block.rows - i),
-                                      std::min<int64_t>(kWidth, end - column), upcoming);
+                             .add = k > 0 || store_ == Store::kAdd};
+          multiply_part<kStripVectors>(tile, std::min<int64_t>(kTileRows, block.rows - i),
+                                       std::min<int64_t>(kWidth, end - column), prefetchers);
         }
       }
     }
@@ -125,18 +131,18 @@ class Product {
   // Uses as few vectors as hold the columns, and writes nothing past the matrix's edges.
   template <int kVectors>
   static HWY_INLINE void multiply_part(const Tile& tile, int64_t rows, int64_t columns,
-                                       Upcoming& upcoming) {
+                                       Prefetchers& prefetchers) {
     if constexpr (kVectors > 1) {
       if (columns <= (kVectors - 1) * V::kLanes) {
-        return multiply_part<kVectors - 1>(tile, rows, columns, upcoming);
+        return multiply_part<kVectors - 1>(tile, rows, columns, prefetchers);
       }
     }
     if (rows == kTileRows && columns == kVectors * V::kLanes) {
-      return multiply_tile<kVectors>(tile, upcoming);
+      return multiply_tile<kVectors>(tile, prefetchers);
     }
     Buffer<T, kTileRows * kWidth> whole;
     multiply_tile<kVectors>({tile.left, tile.right, tile.depth, whole.data(), kWidth, false},
-                            upcoming);
+                            prefetchers);
     for (int64_t i = 0; i < rows; ++i) {
       T* out = tile.out + i * tile.out_stride;
       for (int64_t j = 0; j < columns; ++j) {
@@ -145,9 +151,10 @@ class Product {
     }
   }
 
-  // The sums start from 0 and join the output last, so rounding errors grow in two short chains.
+  // The sums start from 0, and are added to the output at the end. Summing each block apart rounds
+  // less than one long chain of additions would.
   template <int kVectors>
-  static HWY_NOINLINE void multiply_tile(const Tile& tile, Upcoming& upcoming) {
+  static HWY_NOINLINE void multiply_tile(const Tile& tile, Prefetchers& prefetchers) {
     std::array<std::array<V, kVectors>, kTileRows> sums;
 #pragma GCC unroll 12
     for (int i = 0; i < kTileRows; ++i) {
@@ -156,11 +163,11 @@ class Product {
     }
     const T* left = tile.left;
     const T* right = tile.right;
-    Upcoming ahead = upcoming;  // in registers
+    Prefetchers ahead = prefetchers;  // a local copy can stay in registers
     for (const T* const end = left + tile.depth; left < end;) {
       ahead.block.step();
       ahead.strip.step();
-      // Unrolled, this makes GCC spill sums.
+      // If this loop is unrolled, GCC runs out of registers and keeps sums in memory.
 #pragma GCC unroll 1
       for (const T* const stop = left + std::min<int64_t>(kDepthPerStep, end - left); left < stop;
            ++left, right += kWidth) {
@@ -174,7 +181,7 @@ class Product {
         }
       }
     }
-    upcoming = ahead;
+    prefetchers = ahead;
     T* const out = tile.out;
     const int64_t stride = tile.out_stride;
     const bool add = tile.add;
@@ -190,11 +197,18 @@ class Product {
   const MatrixView& a_;
   const MatrixView& b_;
   const MatrixView& c_;
-  head::Store store_;
+  Store store_;
   int64_t row_blocks_;
   int64_t group_columns_ = 0;
   int64_t depth_step_ = 0;
 };
+
+template <class T>
+inline constexpr matmul::Format kFmaFormat = {.input = kDTypeOf<T>,
+                                              .sum = kDTypeOf<T>,
+                                              .strip = kStrip<T>,
+                                              .pack = FmaProduct<T>::pack,
+                                              .multiply = FmaProduct<T>::multiply};
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,0 +1,27 @@
+// The table of formats. A new one is a header like fma-inl.h, and a line in kFormats.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/matmul/kernels.cc"
+#include "backends/cpu/simd/targets.h"
+
+// Compiles the rest of this file once for each target.
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/matmul/fma-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+const matmul::Kernels& matmul_kernels() {
+  static constexpr std::array kFormats = {kFmaFormat<float>, kFmaFormat<double>};
+  static constexpr matmul::Kernels kTable = {kFormats, copy_matrix<float>, copy_matrix<double>};
+  return kTable;
+}
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oar::cpu {
+decltype(matmul::kKernels) matmul::kKernels = OAR_FOR_EACH_TARGET(matmul_kernels);
+}  // namespace oar::cpu
+#endif

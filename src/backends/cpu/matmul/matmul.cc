@@ -1,0 +1,105 @@
+// Multiplies whole tensors. The right factor is packed a panel at a time, so that its packed copy
+// stays in the cache while every row of the left factor is multiplied by it.
+#include "backends/cpu/matmul/matmul.h"
+
+#include <cstring>
+
+#include "backends/cpu/merged_dims.h"
+#include "backends/cpu/tasks.h"
+
+namespace oar::cpu::matmul {
+namespace {
+
+constexpr int64_t kPanelDepth = 1024;
+constexpr int64_t kPanelColumns = 512;
+
+int64_t panel_bytes(const Format& format, const Tensor& b) {
+  const int64_t depth = std::clamp<int64_t>(b.shape[0], 1, kPanelDepth);
+  return round_up(format.packed_bytes(depth, std::min(b.shape[1], kPanelColumns)),
+                  kWorkspaceAlignment);
+}
+
+// A kernel writes dense rows of its sum type. Any other result is summed in the workspace, after
+// the panel, and converted at the end.
+bool sums_in_workspace(const Format& format, const Tensor& y) {
+  const int last = y.rank() - 1;
+  return y.dtype != format.sum || (y.shape[last] > 1 && y.strides[last] != 1);
+}
+
+MatrixView pack_panel(const Format& format, const oar_executor& executor, const MatrixView& from,
+                      std::byte* to) {
+  const int64_t strip = format.strip;
+  const MatrixView panel = format.packed_view(to, from.rows, from.columns);
+  for_each_in_parallel(
+      executor, ceil_div(from.columns, strip), from.rows * strip, [&](int64_t unit) {
+        const int64_t first = unit * strip;
+        const int64_t count = std::min(strip, from.columns - first);
+        // The kernel also reads the unused columns of the last strip.
+        if (count < strip)
+          std::memset(panel.at(0, first), 0, format.packed_bytes(from.rows, strip));
+        format.pack(from.column_range(first, count), panel.column_range(first, count));
+      });
+  return panel;
+}
+
+class CpuMatmul final : public Matmul {
+ public:
+  explicit CpuMatmul(const Kernels& kernels) : kernels_(kernels) {}
+
+  size_t workspace_bytes(const Tensor& a, const Tensor& b, const Tensor& y) const override {
+    if (y.size() == 0) return 0;
+    const Format& format = kernels_.format_for(a.dtype, b.dtype, y.dtype);
+    const int64_t sums = y.size() / b.shape[1] * std::min(b.shape[1], kPanelColumns);
+    return panel_bytes(format, b) + (sums_in_workspace(format, y) ? sums * size_of(format.sum) : 0);
+  }
+
+  void multiply(const oar_executor& executor, const Tensor& a, const Tensor& b, const Tensor& y,
+                Store store, std::byte* workspace) const override {
+    if (y.size() == 0) return;
+    const Format& format = kernels_.format_for(a.dtype, b.dtype, y.dtype);
+    const CopyFunction convert = kernels_.copy_for(y.dtype);
+    const bool staged = sums_in_workspace(format, y);
+    const int last = y.rank() - 1;
+    const MergedDims<2> rows({&a, &y}, [&](int d) { return d != last; });
+    const int64_t height = rows.length();
+    const MatrixView right = matrix_of(b, 0, b.shape[0], b.shape[1], b.strides[0], b.strides[1]);
+    for (int64_t column = 0; column < right.columns; column += kPanelColumns) {
+      const int64_t width = std::min(kPanelColumns, right.columns - column);
+      // This runs once even if the depth is 0, since the result must then be set to zero.
+      for (int64_t k = 0; k == 0 || k < right.rows; k += kPanelDepth) {
+        const int64_t depth = std::min(kPanelDepth, right.rows - k);
+        const MatrixView panel = pack_panel(
+            format, executor, right.row_range(k, depth).column_range(column, width), workspace);
+        for (int64_t line = 0; line < rows.lines(); ++line) {
+          const MatrixView left = matrix_of(a, rows.offset(0, line) + k * a.strides[last], height,
+                                            depth, rows.stride(0), a.strides[last]);
+          const MatrixView result = matrix_of(y, rows.offset(1, line) + column * y.strides[last],
+                                              height, width, rows.stride(1), y.strides[last]);
+          MatrixView sums = result;
+          sums.column_stride = 1;
+          if (staged) {
+            const int64_t offset =
+                panel_bytes(format, b) + line * height * width * size_of(format.sum);
+            sums = {workspace + offset, format.sum, height, width, width, 1};
+          }
+          format.multiply(executor, left, panel, sums, k == 0 ? store : Store::kAdd);
+          if (!staged || k + depth < right.rows) continue;
+          for_each_in_parallel(executor, height, width, [&](int64_t row) {
+            convert(sums.row_range(row, 1), result.row_range(row, 1));
+          });
+        }
+      }
+    }
+  }
+
+ private:
+  const Kernels& kernels_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Matmul> make_matmul(const Kernels& kernels) {
+  return std::make_shared<CpuMatmul>(kernels);
+}
+
+}  // namespace oar::cpu::matmul
