@@ -38,7 +38,7 @@ class Dims {
   int64_t operator[](int i) const { return values_[i]; }
   int64_t& operator[](int i) { return values_[i]; }
 
-  // Wraps for sizes whose product overflows before it meets a 0, which is then still 0.
+  // Unsigned, so that huge sizes followed by a 0 give 0 without undefined overflow.
   int64_t product() const {
     uint64_t result = 1;
     for (const int64_t value : *this) result *= static_cast<uint64_t>(value);

@@ -23,7 +23,7 @@ void import_shape(const oar_tensor& source, std::string_view name, Tensor& tenso
     fail(OAR_INVALID_ARGUMENT, name, ": expected ", source.ndim, " sizes, got a null shape");
   }
   tensor.shape.assign(source.shape, source.ndim);
-  // Sizes of 0 are passed over, since an empty tensor still has rows to count.
+  // Sizes of 0 are skipped: kernels still count an empty tensor's rows, so those must not overflow.
   int64_t bytes = size_of(tensor.dtype);
   for (const int64_t size : tensor.shape) {
     if (size < 0) {

@@ -28,7 +28,8 @@ struct Tensor {
   DType dtype = DType::kF32;
   Dims shape;
   Dims strides;  // in elements; 0 for a dimension of size 1
-  // Set where memory has no addresses. `data` then only tells the offset from it.
+  // Set for memory that is known by an opaque handle, such as an OpenCL buffer. `data` is then no
+  // address, and `data - handle` is the byte offset in the buffer.
   std::byte* handle = nullptr;
 
   int rank() const { return shape.size(); }

@@ -23,7 +23,8 @@ int64_t stride_along(const AlignedTensor& operand, int d, int rank, int axis) {
   return 0;
 }
 
-// The dimensions that need a loop, by falling stride. Broadcast ones go outermost.
+// The dimensions to loop over, from the largest stride to the smallest. Broadcast ones go
+// outermost.
 Dims loop_order(const Tensor& primary, int axis) {
   const auto reach = [&](int64_t d) {
     const int64_t stride = primary.strides[static_cast<int>(d)];
@@ -47,7 +48,8 @@ bool plan_loop(const Tensor& primary, std::optional<int> axis,
   const int rank = primary.rank();
   const int reduced = axis.value_or(-1);
   loop.axis_size = axis && rank > 0 ? primary.shape[reduced] : 1;
-  // By the axis alone, so that a row takes the same kernel whatever else is in the batch.
+  // Only the axis decides the loop's shape, so that a row gets the same kernel, and the same bits,
+  // whatever else is in the batch.
   loop.shape = !axis                                                  ? LoopShape::kMap
                : loop.axis_size <= 1 || primary.strides[reduced] == 1 ? LoopShape::kRows
                                                                       : LoopShape::kColumns;

@@ -24,7 +24,7 @@ enum class LoopShape : uint8_t {
 enum class Alignment : uint8_t {
   kElements,  // its trailing dimensions, by NumPy's broadcasting rule
   kRows,      // all but the axis, which it lacks or has with size 1
-  kRowStats,  // a dimension of its own in front, then all but the axis
+  kRowStats,  // a leading dimension that selects the statistic, then all but the axis
   kClasses,   // the axis alone
   kScalar,
 };

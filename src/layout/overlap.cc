@@ -10,8 +10,9 @@ struct ByteRange {
   int64_t end;
 };
 
-// The bytes that `tensor` touches, counted from `origin`. With a period, the dimensions that step
-// by whole periods are left out: the range then holds modulo the period.
+// The range of bytes that `tensor` touches, counted from `origin`. Given a period, it leaves out
+// the dimensions whose stride is a multiple of it, and so gives the range of offsets modulo the
+// period.
 ByteRange byte_range(const Tensor& tensor, const std::byte* origin, int64_t period = 0) {
   const auto start = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data) -
                                           reinterpret_cast<uintptr_t>(origin));
@@ -24,7 +25,8 @@ ByteRange byte_range(const Tensor& tensor, const std::byte* origin, int64_t peri
   return range;
 }
 
-// Whether one of a's strides is a period within which the two keep to parts of their own.
+// Whether the two interleave without touching, as two column ranges of one matrix do: modulo one of
+// a's strides, their byte ranges are disjoint.
 bool interleaved(const Tensor& a, const Tensor& b) {
   return std::ranges::any_of(a.strides, [&](int64_t stride) {
     const int64_t period = std::abs(stride) * size_of(a.dtype);
@@ -46,7 +48,8 @@ std::span<std::byte> bytes_touched(const Tensor& tensor) {
 
 bool may_overlap_itself(const Tensor& tensor) {
   if (tensor.size() == 0) return false;
-  // Each dimension must step past everything that those with smaller strides reach.
+  // There is no overlap if each dimension's stride is larger than the span of all dimensions with
+  // smaller strides.
   for (int d = 0; d < tensor.rank(); ++d) {
     if (tensor.shape[d] == 1) continue;
     const int64_t step = std::abs(tensor.strides[d]);

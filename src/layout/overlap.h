@@ -9,8 +9,9 @@ namespace oar {
 // From the lowest element to the highest, with any gaps.
 std::span<std::byte> bytes_touched(const Tensor& tensor);
 
-// Exact answers take a search. These two tests err towards "may", yet clear what slicing and
-// transposing make in practice, such as two column ranges of one matrix, or its odd and even rows.
+// An exact answer needs a search, so these two may report an overlap where there is none. They do
+// return false for the views that slicing and transposing make in practice, such as two column
+// ranges of one matrix, or its odd and even rows.
 bool may_overlap_itself(const Tensor& tensor);
 bool may_overlap(const Tensor& a, const Tensor& b);
 

@@ -60,12 +60,13 @@ std::optional<int> cgroup_processor_limit(const fs::path& membership, const fs::
 
 int64_t cache_bytes() {
   static const int64_t bytes = [] {
-    // sysconf reports the whole host's to a virtual machine.
+    // Read from sysfs, because in a virtual machine sysconf reports the cache of the whole host.
     int64_t kibibytes = 0;
     if (!(std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes)) {
       kibibytes = 32 << 10;
     }
-    // A large machine has several such caches, and a small virtual one only a share of its host's.
+    // Limit it to 2 to 16 MiB for each processor: a large machine has several such caches, and a
+    // small virtual machine gets only a part of its host's.
     const int64_t processors = std::max(std::thread::hardware_concurrency(), 1U);
     return std::clamp(kibibytes << 10, processors << 21, processors << 24);
   }();

@@ -14,7 +14,7 @@ std::string core_file() {
   Dl_info info = {};
   dladdr(reinterpret_cast<void*>(&core_file), &info);
   const std::string file = info.dli_fname != nullptr ? info.dli_fname : "";
-  // A program that holds the core itself is known only by the name that started it.
+  // If the core is linked into the program, dladdr gives only argv[0], which need not be a path.
   if (file.find('/') != std::string::npos && is_file(file)) return absolute_path(file);
   std::array<char, PATH_MAX> program = {};
   return readlink("/proc/self/exe", program.data(), program.size() - 1) > 0 ? program.data() : "";

@@ -1,4 +1,5 @@
-// Paths are strings here: libstdc++'s filesystem library can crash when an allocation fails.
+// Finds the shared libraries that are installed with Oarlock. Paths are plain strings, because
+// libstdc++'s filesystem library can crash when an allocation fails.
 #pragma once
 
 #include <string>

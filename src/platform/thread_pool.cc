@@ -20,8 +20,9 @@
 namespace oar {
 namespace {
 
-// Long enough to bridge the gap between a program's consecutive calls, since waking a sleeper costs
-// as much as a small op; short enough to be no burden on the host's own threads.
+// How long an idle thread spins before it sleeps. Waking a thread costs as much as a small op, so
+// this spans the gap between a program's consecutive calls. It is short enough not to take much
+// time from the host's own threads.
 constexpr std::chrono::microseconds kSpinTime{50};
 
 std::atomic<int> thread_count = 0;  // 0 until it is first needed
@@ -57,7 +58,8 @@ class Pool {
 
     work(0);
 
-    // Only workers that have joined are waited for, so a slow wake-up delays nobody.
+    // Close the job, and wait only for the workers that have joined it. One that is still waking up
+    // then delays nobody.
     open_ = false;
     const auto all_left = [this] { return joined_ == 0; };
     if (!spin_until(all_left)) sleep_until(job_left_, caller_sleeps_, all_left);
@@ -142,7 +144,7 @@ class Pool {
 };
 
 // Never destroyed, since its threads outlive main. A forked child has none of those threads, and
-// its locks may be held, so it drops the pool for a new one.
+// the pool's locks may have been held at the fork, so the child starts a new pool.
 std::atomic<Pool*> current_pool = nullptr;
 
 Pool* shared_pool() {

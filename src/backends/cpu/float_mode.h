@@ -7,10 +7,11 @@ namespace oar::cpu {
 
 enum class Subnormals : bool { kKeep, kMayFlush };
 
-// Sets this thread's floating-point mode for a scope: round to nearest, no traps, subnormal inputs
-// read as they are. Borrowed threads may be in any mode, and get theirs back.
+// Sets this thread's floating-point mode for a scope: round to nearest, no traps, and subnormal
+// inputs not treated as zero. A thread borrowed from the host may be in any mode, so its mode is
+// restored afterwards.
 //
-// kMayFlush turns subnormal results into 0 on x86, where making one can take a hundred cycles.
+// kMayFlush turns subnormal results into 0 on x86, where computing one can take a hundred cycles.
 class FloatMode {
  public:
   FloatMode(const FloatMode&) = delete;

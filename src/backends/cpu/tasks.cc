@@ -9,9 +9,10 @@ namespace oar::cpu {
 namespace {
 
 constexpr int64_t kMaxTasks = 256;
-// Some microseconds of work: less does not repay handing it to another thread.
+// A few microseconds of work. Handing less than this to another thread costs more than it saves.
 constexpr int64_t kMinTaskCost = 8192;
-// Each task has a cost of its own, so beyond this many they are made larger first.
+// Each task adds overhead. So once there are kFewTasks, tasks grow to kUsualTaskCost before any
+// more are added.
 constexpr int64_t kFewTasks = 16;
 constexpr int64_t kUsualTaskCost = 32768;
 

@@ -10,8 +10,8 @@
 namespace oar::cpu {
 
 struct Work {
-  int64_t units;      // how many pieces it has that cannot be split
-  int64_t unit_cost;  // of each, in elements through a kernel as heavy as exp
+  int64_t units;      // the number of indivisible pieces
+  int64_t unit_cost;  // the time that each takes, in units of one exp() on one element
   Subnormals subnormals;
 };
 

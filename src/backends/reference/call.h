@@ -5,10 +5,11 @@
 
 namespace oar::reference {
 
-// A call's operands, all seen as a table of rows by classes, and indexed the slow, obvious way. For
-// an op without an axis, each element is a row. An operand that lacks a dimension repeats along it.
-// Row statistics have two "classes". In the head, a vector's columns are its last dimension, and a
-// matrix has a row for each class. Writes round once, and pass over an absent output.
+// A call's operands, each seen as a table of rows by classes, and indexed the slow, obvious way.
+// For an op without an axis, each element is a row. An operand that lacks a dimension is repeated
+// along it. Row statistics count as two classes. In the head's ops, the last dimension of a
+// per-token operand gives the columns, and a weight has a row for each class. A write rounds once,
+// and does nothing if the output is absent.
 class Call {
  public:
   explicit Call(const Arguments& arguments);
@@ -28,8 +29,8 @@ class Call {
   void set(int operand, int64_t row, Real value) const;
   void set_row(int operand, int64_t row, const Row& values) const;
 
-  // For an op without an axis: which of a broadcast operand's own elements a row has, and a way to
-  // write all of those.
+  // For an op without an axis and an operand that is broadcast: the index of the operand's element
+  // that a row uses, and a function that writes all of its elements.
   int64_t broadcast_index(int operand, int64_t row) const;
   void set_elements(int operand, const Row& values) const;
 

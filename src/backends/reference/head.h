@@ -36,13 +36,15 @@ bool wants_gradients(const Call& call);
 // is 1.
 Real loss_factor(const Call& call, int64_t token, Real divisor);
 
-// What token_scores_grad's two upstream gradients come to, for CrossEntropy::gradient.
+// token_scores_grad's two upstream gradients, in the form that CrossEntropy::gradient takes.
 struct ScoreUpstreams {
   ScoreUpstreams(const Call& call, int64_t token, const Distribution& distribution);
 
   Real loss;  // the loss is -logprob
   Real entropy;
-  Row softmax;  // -entropy log p. The derivative's constant term vanishes through a softmax.
+  // The entropy's upstream times -log p. The derivative of -p log p also has a constant term, which
+  // is left out because a softmax's gradient ignores constants.
+  Row softmax;
 };
 
 // The teacher of linear_kl_div, in either form, and the tokens that count.

@@ -7,7 +7,7 @@ namespace oar::reference {
 // One row's target weights, for the classes of the call's shard. An ignored row has none.
 Row shard_target_weights(const Call& call, const CrossEntropy& problem, int64_t row);
 
-// One row of merge_shard_stats' input: each shard's statistics, and what they come to.
+// One row of merge_shard_stats' input: each shard's statistics, and the merged ones.
 struct MergedRow {
   MergedRow(const Call& call, int64_t row);
 

@@ -26,7 +26,7 @@ class Head {
     define_padding();
     if (scratch_.samples)
       sampler_.emplace(executor_, operands_, objective_, engine_, scratch_, kept);
-    // Without any token, one empty chunk still writes the gradients' zeros.
+    // There is at least one chunk even if no token is kept, so that the gradients are set to zero.
     const int64_t chunks = std::max<int64_t>(ceil_div(kept, scratch_.capacity), 1);
     const int64_t chunk_size = round_up(ceil_div(kept, chunks), engine_.strip);
     CompensatedSum sum;
@@ -47,7 +47,7 @@ class Head {
  private:
   // ---- Loops ----
 
-  // Without any class, one empty slab.
+  // Calls visit(its first class) for each slab. With no classes, there is one empty slab.
   template <class Visit>
   void for_each_slab(const Visit& visit) const {
     for (int64_t first = 0; first == 0 || first < operands_.classes(); first += kSlabClasses) {
@@ -81,7 +81,7 @@ class Head {
 
   // ---- Views ----
 
-  // The slab's rows of a matrix that has all classes, or else room for one slab.
+  // A slab's rows of a matrix. The matrix holds either all classes, or one slab at a time.
   MatrixView slab_of(const MatrixView& matrix, int64_t first_class) const {
     const int64_t classes = std::min(kSlabClasses, operands_.classes() - first_class);
     return matrix.row_range(matrix.rows == operands_.classes() ? first_class : 0, classes);
@@ -97,7 +97,7 @@ class Head {
                : scratch_.weight_sums.row_range(first_class - in_gradient.rows, classes);
   }
 
-  // The chunk's columns, to the end of their last vector.
+  // The columns that hold this chunk's tokens, rounded up to a whole vector.
   MatrixView in_use(const MatrixView& matrix) const {
     return matrix.column_range(0, round_up(std::ssize(tokens_), engine_.lanes));
   }
@@ -122,7 +122,8 @@ class Head {
                  matrix);
   }
 
-  // Products read their right factors in whole vectors. What they make of the rest is never used.
+  // A product reads its right factor in whole vectors, so the columns past the last token must be
+  // initialised. The results for those columns are never used.
   void define_padding() const {
     for (const MatrixView& factor :
          {scratch_.inputs, scratch_.teacher_inputs, scratch_.input_rows, scratch_.ones}) {
@@ -133,7 +134,8 @@ class Head {
     fill(scratch_.ones, 1);
   }
 
-  // Makes the next kept tokens the chunk, and finishes with the others up to the one after them.
+  // Takes up to `most` kept tokens as the next chunk. Ignored tokens that it passes get their
+  // outputs written here.
   void take_tokens(int64_t most) {
     int64_t count = 0;
     for (; next_position_ < operands_.tokens; ++next_position_) {
@@ -196,7 +198,8 @@ class Head {
   }
 
   void score() const {
-    // Rounded as saved statistics are, so that the gradient is the same with them and without.
+    // Round as the saved statistics are rounded, so that the gradient has the same bits whether or
+    // not the caller passes those back.
     const auto normaliser_of = [&](const Summary& summary) {
       return Normaliser{summary.max, rounded_to(engine_.dtype, summary.log_sum())};
     };
@@ -225,14 +228,15 @@ class Head {
       sampler_->add_slab(gradient, first_class, weight_sums_of(first_class), first_chunk,
                          last_chunk);
     } else {
-      multiply_out(gradient, first_class, first_chunk ? Store::kOverwrite : Store::kAdd);
+      multiply_backward(gradient, first_class, first_chunk ? Store::kOverwrite : Store::kAdd);
     }
     if (!last_chunk) return;
-    hand_over(weight_sums_of(first_class), slab_of(operands_.grad_weight, first_class));
-    hand_over(slab_of(scratch_.bias_sums, first_class), slab_of(operands_.grad_bias, first_class));
+    write_gradient(weight_sums_of(first_class), slab_of(operands_.grad_weight, first_class));
+    write_gradient(slab_of(scratch_.bias_sums, first_class),
+                   slab_of(operands_.grad_bias, first_class));
   }
 
-  void multiply_out(const MatrixView& gradient, int64_t first_class, Store over_tokens) const {
+  void multiply_backward(const MatrixView& gradient, int64_t first_class, Store over_tokens) const {
     const matmul::Format& format = *scratch_.gradient_format;
     if (operands_.grad_input != nullptr) {
       format.multiply(executor_, slab_of(operands_.weight, first_class).transposed(),
@@ -248,7 +252,7 @@ class Head {
     sum_over_tokens(scratch_.ones, slab_of(scratch_.bias_sums, first_class));
   }
 
-  void hand_over(const MatrixView& from, const MatrixView& to) const {
+  void write_gradient(const MatrixView& from, const MatrixView& to) const {
     if (from.columns == 0 || from.data == to.data) return;
     const Work work = {to.rows, to.columns, Subnormals::kMayFlush};
     sum_over_tasks(executor_, work, [&](int64_t begin, int64_t end) {

@@ -1,8 +1,9 @@
 // The one algorithm behind the head's ops.
 //
-// It gathers the kept tokens into chunks, and takes each chunk through the classes a slab at a
-// time. A first pass makes the logits and measures them. If gradients are wanted, a second turns
-// the logits into their own gradient and multiplies that out.
+// It gathers the tokens that are not ignored into chunks, and computes each chunk's logits for one
+// slab (a range of classes) at a time. The first pass computes the logits and their softmax
+// statistics. If gradients are wanted, a second pass overwrites the logits with their gradient, and
+// multiplies that by the weight and by the input.
 #pragma once
 
 #include "backends/cpu/head/objective.h"

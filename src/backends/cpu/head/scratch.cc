@@ -6,7 +6,8 @@ namespace oar::cpu::head {
 namespace {
 
 constexpr int64_t kDefaultBytes = int64_t{64} << 20;
-// More would not be faster: this many tokens already hide the time to read the weight.
+// A larger chunk would be no faster: with this many tokens, the arithmetic already takes longer
+// than reading the weight.
 constexpr int64_t kMostTokens = 512;
 constexpr int64_t kMostBytesWithoutGradients = int64_t{16} << 20;
 
@@ -19,7 +20,7 @@ class Arena {
 
   std::byte* take(int64_t rows, int64_t columns, int64_t element_bytes) {
     std::byte* piece = workspace_ != nullptr ? workspace_ + used_ : nullptr;
-    // A broadcast tensor can claim any size.
+    // A broadcast tensor needs no memory, so its sizes can be large enough to overflow.
     constexpr double kLimit = 0x1p58;
     if (static_cast<double>(rows) * static_cast<double>(columns) *
             static_cast<double>(element_bytes) >
@@ -90,13 +91,16 @@ void allocate_chunk(const Operands& operands, int64_t picks, Arena& arena, Scrat
   scratch.bias_sums = arena.sums_for(operands.grad_bias, operands.classes());
 }
 
-// A slab's sums lie at twice the offset of its gradient. So when slabs are handed over in order,
-// each overwrites only sums that are done with. The first would overwrite its own.
+// Places float32 sums inside the 16-bit gradient that they will be converted into. Sums are twice
+// as wide, so those of slab i take the place of the gradient's slabs 2i and 2i + 1. Converting the
+// slabs in order thus overwrites only sums that have been converted already. Slab 0 is left out,
+// because it would overwrite its own sums.
 MatrixView place_sums_in_gradient(const MatrixView& gradient, DType dtype, bool sizes_only) {
   const int64_t width = gradient.columns;
   const bool dense = gradient.row_stride == width && (gradient.column_stride == 1 || width == 1);
   if (width == 0 || !dense || size_of(dtype) != 2 * size_of(gradient.dtype)) return {};
-  // The room must not depend on the address, so the most that aligning it can take is set aside.
+  // The workspace's size must not depend on the gradient's address, so allow for the most padding
+  // that aligning it could need.
   const int64_t row_bytes = width * size_of(dtype);
   const int64_t room = gradient.rows / 2 - ceil_div(kWorkspaceAlignment, row_bytes);
   const int64_t rows = (room / kSlabClasses - 1) * kSlabClasses;
@@ -126,7 +130,7 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
 
   int64_t budget = objective.scratch_bytes != 0 ? objective.scratch_bytes : kDefaultBytes;
   if (!operands.wants_gradients()) budget = std::min(budget, kMostBytesWithoutGradients);
-  budget -= kWorkspaceAlignment;  // dispatch asks for this much more
+  budget -= kWorkspaceAlignment;  // dispatch adds this much, to align the workspace
 
   scratch.capacity = round_up(std::clamp<int64_t>(operands.tokens, 1, kMostTokens), engine.strip);
   for (; scratch.capacity > engine.strip; scratch.capacity -= engine.strip) {

@@ -11,10 +11,11 @@ inline constexpr int64_t kSlabClasses = 3072;
 
 // A matrix that the call does not need has no columns.
 struct Scratch {
-  // False where saved statistics serve. They lack the entropy.
+  // Whether the softmax statistics must be computed. False if the caller saved them in the forward
+  // pass, unless the entropy is needed, which they lack.
   bool measures = true;
-  // Whether all of a chunk's logits wait for the gradient, or each slab takes the place of the
-  // last.
+  // Whether a chunk's logits for all classes are kept for the gradient pass. If not, there is room
+  // for one slab, which the next overwrites.
   bool keeps_logits = false;
   // Whether the backward products are sampled. Their factors and sums then have dense rows.
   bool samples = false;
@@ -33,23 +34,25 @@ struct Scratch {
   MatrixView teacher_inputs;
   MatrixView products;
   MatrixView teacher_logits;
-  MatrixView input_gradients;  // or when sampling, a row
-  // These have a row for each token, and are the right factors of the next two.
+  MatrixView input_gradients;  // when sampling, a row for each token instead
+  // These have a row for each token. They are the right factors of the products that give
+  // `weight_sums` and `bias_sums`.
   MatrixView input_rows;
   MatrixView ones;
-  // Where gradients are summed over chunks: the outputs, if a product can write to them. With a
-  // single chunk, the weight's needs only the rows of one slab.
+  // Where the gradients are summed over chunks. These are the outputs themselves, if those are
+  // dense and of the compute type. Otherwise they are in the workspace, and if there is only one
+  // chunk, `weight_sums` needs just one slab's rows.
   MatrixView weight_sums;
   MatrixView bias_sums;
-  // Until the last chunk, a 16-bit gradient's own memory is free. The sums of some slabs, from the
-  // second on, are kept there, and `weight_sums` leaves those out.
+  // A 16-bit weight gradient is not written until the last chunk. Until then its memory holds the
+  // float32 sums of some slabs, starting with the second, and `weight_sums` leaves those out.
   MatrixView sums_in_gradient;
   // For sampling: each class's gradient over all tokens, and three rows for the terms of rank one.
   MatrixView class_sums;
   MatrixView exact_rows;
 };
 
-// `workspace` may be null, to learn the sizes alone. Throws Error if they overflow.
+// Pass a null `workspace` to get only the sizes. Throws Error if they overflow.
 Scratch plan_scratch(const Operands& operands, const Objective& objective, const Engine& engine,
                      std::byte* workspace);
 

@@ -15,8 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
-// The loop is cut into parts by its shape alone. Each has a whole set of float64 sums in the
-// workspace, and finish() adds the sets in order.
+// The loop is cut into parts that depend only on its shape, so the thread count cannot change the
+// result. Each part has its own set of float64 sums in the workspace, one for each element of the
+// output, and finish() adds the sets in order.
 class BroadcastSum {
  public:
   static size_t workspace_bytes(const Arguments& arguments, int operand) {
@@ -81,12 +82,12 @@ class BroadcastSum {
     }
   }
 
-  // Whole cache lines, so that threads share none.
+  // Rounded up to whole cache lines, to avoid false sharing between threads.
   static int64_t set_size(const Arguments& arguments, int operand) {
     return round_up(arguments[operand].size(), kCacheLine / sizeof(double));
   }
 
-  // A part is worth a thread's while, and much larger than its sums.
+  // A part must be large enough to be worth a task, and much larger than its set of sums.
   static int64_t count_parts(const Arguments& arguments, int operand) {
     const int64_t smallest = std::max<int64_t>(16384, 8 * arguments[operand].size());
     const int64_t most = std::clamp<int64_t>(arguments.primary().size() / smallest, 1, 64);
@@ -97,7 +98,7 @@ class BroadcastSum {
   int64_t size_;
   int64_t set_size_;
   int64_t parts_;
-  View sets_;  // a set's place is its index along the axis
+  View sets_;  // its axis index selects the part's set
   View output_;
 };
 

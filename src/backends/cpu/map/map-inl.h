@@ -1,5 +1,6 @@
-// Runs a pointwise formula over a loop: widen, apply, narrow, a chunk at a time. A formula adds
-// only its innermost loop to the binary; the driver, in map.cc, is shared.
+// Runs a pointwise formula over tensors, a chunk at a time: convert the inputs to the compute type,
+// apply the formula, and convert the result. Only the inner loop is compiled for each formula. The
+// driver, in map.cc, is shared, which keeps the binary small.
 #if defined(OAR_CPU_MAP_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_MAP_INL_H_
 #undef OAR_CPU_MAP_INL_H_
@@ -20,7 +21,8 @@ HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
 inline constexpr int kMaxFormulaInputs = 8;
-// From here on, a kernel may add operands of its own to a copy of the loop.
+// Operand indices from this one on are free, for a kernel to add its own operands to a copy of the
+// loop.
 inline constexpr int kFirstAddedOperand = kMaxOperands - 2;
 
 // Where a formula's argument comes from: an operand, or `constant` if there is none.
@@ -59,8 +61,8 @@ struct Formula {
   }
 };
 
-// How many vectors the compiler gets to interleave. Each costs build time, which the oldest
-// processors' kernels do not repay.
+// How many vectors one iteration computes, so that their instructions can overlap. More take longer
+// to compile, which is not worth it for processors so old that they lack FMA.
 inline constexpr int kInterleaved = kFusesMulAdd ? kLoopVectors : 1;
 
 template <auto kFormula, bool kPrefetches, bool kBypassesCache = false, class T, size_t... kInput>
@@ -77,7 +79,7 @@ HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
   constexpr int kLanes = Vec<T>::kLanes;
   constexpr int kVectors = kIsPair ? (kInterleaved + 1) / 2 : kInterleaved;
   for (ptrdiff_t at = 0; at != count; at += kVectors * kLanes) {
-    // The processor's own prefetcher starts anew at each page, and falls behind a heavy formula.
+    // The hardware prefetcher stops at each page boundary, so we prefetch across them.
     constexpr uintptr_t kAhead = 3072;
     constexpr size_t kTensorInputs = 3;  // later ones are mostly constants
     for (uintptr_t ahead = kAhead; kPrefetches && ahead < kAhead + sizeof(Vec<T>) * kVectors;
@@ -87,7 +89,8 @@ HWY_INLINE void apply(const Stream<T>* inputs, T* output, T* second, int count,
       prefetch(reinterpret_cast<uintptr_t>(output + at) + ahead);
       if constexpr (kIsPair) prefetch(reinterpret_cast<uintptr_t>(second + at) + ahead);
     }
-    // No store comes between them, so the compiler may interleave their long dependency chains.
+    // All values are computed before any is stored. A store might alias an input, which would stop
+    // the compiler from interleaving their instructions.
     std::array<Result, kVectors> values;
 #pragma GCC unroll 4
     for (Result& value : values) value = next();
@@ -127,21 +130,22 @@ struct Pass {
 
   const Formula* formula;
   int output;  // or kSum
-  // Optional: a cheaper formula with the same bits, for chunks whose second argument is all 0
-  // and 1.
+  // Optional: a faster formula with the same results, for a chunk whose second argument (the
+  // target) holds only zeros and ones.
   const Formula* for_hard_labels = nullptr;
   int second_output = kNone;  // or kSum, for a formula that gives a Pair
-  // Optional: the same with stores that bypass the cache, and so need not read the output first.
+  // Optional: the same formula with non-temporal stores, which save reading the output's old
+  // contents into the cache.
   const Formula* for_large_outputs = nullptr;
 };
 
-// Runs the passes in order on each chunk. Returns the sum that one of them asks for, or nothing if
-// a source is outside its domain.
+// Runs the passes in order on each chunk. Returns the sum of the values whose output is kSum, or
+// nullopt if an input is outside its domain.
 std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
                               std::initializer_list<Pass> passes);
 
-// For a pass whose second output is summed over the dimensions along which it is broadcast. It
-// needs a workspace, and checks no domain.
+// Like run_map, but the second output is broadcast, as prelu's weight gradient is, and each of its
+// elements gets the sum of its terms. It needs a workspace, and does not check domains.
 void run_summing_map(const KernelCall& call, std::span<const Source> sources, const Pass& pass);
 size_t summing_map_bytes(const Arguments& arguments, int summed);
 

@@ -25,8 +25,9 @@ namespace {
 // Small enough for every operand's chunk to stay in the first-level cache.
 constexpr int kChunk = 1024;
 
-// The chunk where it lies in the tensor, if it is there as whole vectors of T. A last, partial
-// chunk goes through a padded buffer, and so through the same vector code.
+// The chunk's address in the tensor, if it is dense, of type T, and a whole number of loop steps
+// long; otherwise null. The caller then uses a padded buffer, so that a partial last chunk needs no
+// scalar code.
 template <class T>
 T* in_place(const View& view, int64_t first, int count) {
   if (view.dtype() != kDTypeOf<T> || view.stride() != 1 || count % kLoopStep<T> != 0) {
@@ -47,7 +48,7 @@ bool all_probabilities(Stream<T> stream, int count) {
   Vec<T> highest = 1;
 #pragma GCC unroll 4
   for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
-    // A NaN as the bound changes nothing.
+    // A NaN input leaves both as they were, so NaN counts as valid.
     lowest = at_most(lowest, Vec<T>::load(stream.data));
     highest = at_least(highest, Vec<T>::load(stream.data));
   }
@@ -168,7 +169,8 @@ struct MapJob {
       for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
       for (const Pass& pass : passes) sum += run_pass(pass, streams.data(), first, count);
       if (call.arguments.in_place && !passes.empty()) continue;
-      // After the formulas, whose arithmetic has hidden the wait for memory.
+      // The domains are checked after the formulas have run, when the inputs are in the cache. Done
+      // first, the check would wait for memory with no arithmetic to overlap.
       for (size_t i = 0; i < sources.size(); ++i) {
         if (!inputs[i].in_domain(streams[i], count)) in_domain = false;
       }
@@ -193,7 +195,8 @@ struct MapJob {
   }
 };
 
-// Whether the operands would push the output out of the caches anyway.
+// Whether the operands are larger than the caches. If so, the output would be evicted before anyone
+// reads it, and may as well bypass them.
 template <class T>
 bool outgrows_caches(const KernelCall& call) {
   constexpr int64_t kSurelySmall = 1 << 18;
@@ -215,7 +218,8 @@ std::optional<double> run(const KernelCall& call, std::span<const Source> source
                           std::span<const Pass> passes) {
   const Work work = {ceil_div(call.loop->count, kChunk), kChunk, Subnormals::kKeep};
   std::atomic<bool> in_domain = true;
-  // A call that fails must not have overwritten an input.
+  // An in-place call checks its domains in a pass of its own, so that a failure leaves the input
+  // unchanged.
   if (call.arguments.in_place && has_domain(call.arguments.op)) {
     sum_over_tasks(call.executor, work, MapJob<T>{call, sources, {}, in_domain});
     if (!in_domain) return std::nullopt;

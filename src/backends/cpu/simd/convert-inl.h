@@ -30,7 +30,7 @@ HWY_INLINE void store_half_words(hn::Vec<SignedWords> words, uint16_t* to) {
   hn::StoreU(hn::DemoteTo(HalfWords(), words), HalfWords(), to);
 }
 
-// Rounds to nearest even above the low kCount bits, which it leaves meaningless.
+// Rounds away the low kCount bits, to nearest even. It leaves garbage in those bits.
 template <int kCount>
 HWY_INLINE hn::Vec<Words> round_above(hn::Vec<Words> bits) {
   const auto odd = hn::And(hn::ShiftRight<kCount>(bits), hn::Set(Words(), 1));
@@ -42,7 +42,7 @@ HWY_INLINE hn::Vec<SignedWords> round_off(hn::Vec<Words> bits) {
   return hn::BitCast(SignedWords(), hn::ShiftRight<kCount>(round_above<kCount>(bits)));
 }
 
-// Highway's own demotion truncates before 1.2.
+// We round to bfloat16 ourselves, because Highway before 1.2 truncates.
 struct BFloat16 {
   uint16_t bits;
 
@@ -53,7 +53,7 @@ struct BFloat16 {
     store_half_words(round_off<16>(roundable(x)), to);
   }
 #if HWY_TARGET != HWY_SCALAR
-  // Two vectors fill one, and share its shuffles.
+  // Two vectors of floats fill one of bfloat16, so storing them together halves the shuffles.
   static HWY_INLINE void store_pair(Vec<float> first, Vec<float> second, uint16_t* to) {
     const hn::ScalableTag<uint16_t> tag;
     const auto low = hn::BitCast(tag, round_above<16>(roundable(first)));
@@ -62,14 +62,16 @@ struct BFloat16 {
   }
 #endif
 
-  // Rounding could carry a NaN's payload into its sign.
+  // Replaces any NaN with the standard one. Rounding a NaN whose payload is all ones would carry
+  // into the sign bit and make it a number.
   static HWY_INLINE hn::Vec<Words> roundable(Vec<float> x) {
     // NOLINTNEXTLINE(misc-redundant-expression)
     return hn::BitCast(Words(), select(x == x, x, Vec<float>(kNaN)).raw);
   }
 };
 
-// Highway's software conversions lose infinities and NaN, so they serve only with hardware behind.
+// Uses Highway's conversions only where the processor has instructions for them, because its
+// software versions lose infinities and NaN.
 struct Float16 {
   uint16_t bits;
 
@@ -96,7 +98,8 @@ struct Float16 {
     const Vec<float> magnitude = at_most(abs(x), Vec<float>(65536));
     const auto normal =
         hn::Sub(round_off<13>(hn::BitCast(Words(), magnitude.raw)), word(112 << 10));
-    // Beside 0.5, an f32's last bit is worth f16's smallest subnormal.
+    // In [0.5, 1), float32's spacing equals float16's smallest subnormal. So adding 0.5 rounds the
+    // value, and leaves the subnormal's bits at the bottom of the word.
     const auto subnormal = hn::And(hn::BitCast(SignedWords(), (magnitude + 0.5).raw), word(0x7FF));
     const auto is_normal = hn::RebindMask(SignedWords(), (Vec<float>(0x1p-14) <= magnitude).raw);
     const auto is_number = hn::RebindMask(SignedWords(), (magnitude <= 65536).raw);
@@ -139,7 +142,7 @@ HWY_INLINE void narrow(const T* HWY_RESTRICT from, int count, Stored* HWY_RESTRI
   if constexpr (!kIsNarrow<Stored>) {
     for (int i = 0; i < count; ++i) to[i] = static_cast<Stored>(from[i]);
   } else if constexpr (std::is_same_v<T, double>) {
-    // Only the gradient of a 16-bit target beside f64 logits comes here.
+    // Scalar code is enough: this only serves the gradient of a 16-bit target with float64 logits.
     const DType dtype = std::is_same_v<Stored, Float16> ? DType::kF16 : DType::kBF16;
     for (int i = 0; i < count; ++i) store_element(to + i, dtype, from[i]);
   } else if (count >= kLanes) {

@@ -13,11 +13,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
-// Four vectors are first added in their own type, as widening each would cost more than the rest.
+// Each group of four vectors is added in its own type first, because converting every vector to
+// float64 would take longer than the additions.
 template <class T>
 HWY_INLINE double sum_of(const T* values, int count) {
   using Wide = Vec<double>;
-  constexpr int kWidth = 8;  // sums side by side, whatever a vector holds
+  constexpr int kWidth = 8;  // partial sums; fixed, so that the vector width does not change them
   static_assert(kWidth % Wide::kLanes == 0);
   const auto four_at = [](const T* at) OAR_LAMBDA -> Wide {
     const hn::Rebind<T, Wide::Tag> tag;

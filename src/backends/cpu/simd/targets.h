@@ -2,8 +2,9 @@
 // Highway header.
 #pragma once
 
-// Each target multiplies build time and size, so there are few: AVX-512, AVX2 or NEON, and whatever
-// the compiler's own flags allow. clang-tidy sets HWY_COMPILE_ONLY_STATIC and looks at that alone.
+// A "target" is an instruction set that Highway compiles the kernels for. Each adds to build time
+// and size, so there are few: AVX-512, AVX2 or NEON, and whatever the compiler's own flags allow.
+// clang-tidy sets HWY_COMPILE_ONLY_STATIC, and so checks only the last.
 #define HWY_DISABLED_TARGETS \
   (~(HWY_AVX3 | HWY_AVX2 | OAR_HWY_SSE2 | OAR_HWY_NEON | HWY_BASELINE_SCALAR))
 
@@ -31,7 +32,7 @@
 
 #include "runtime/backend.h"
 
-// A lambda does not inherit its function's instruction set.
+// Marks a lambda in vector code, since it does not inherit its function's instruction set.
 #define OAR_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 namespace oar::cpu {
@@ -47,7 +48,8 @@ inline constexpr std::array<Target, 4> kTargets = {{{"avx512", HWY_AVX3},
                                                     {"neon", OAR_HWY_NEON},
                                                     {"baseline", HWY_STATIC_TARGET}}};
 
-// A function that adds kernels, compiled for each of kTargets; null where that one is not built.
+// A function that adds a group of kernels to a provider. It is compiled once for each of kTargets,
+// and the entry is null where that target is not built.
 using KernelFamily = std::array<void (*)(std::vector<Kernel>&), kTargets.size()>;
 
 #define OAR_FOR_EACH_TARGET(function)                                                    \

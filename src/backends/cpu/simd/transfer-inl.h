@@ -1,6 +1,6 @@
 // Moves elements between a caller's tensor, of any dtype and strides, and dense lines of the
-// compute type T. Kernels see only the latter, so each exists twice and not once for every mix of
-// dtypes and layouts.
+// compute type T. Kernels see only the dense lines, so each is compiled for float and double, and
+// not for every mix of dtypes and layouts.
 #if defined(OAR_CPU_SIMD_TRANSFER_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_SIMD_TRANSFER_INL_H_
 #undef OAR_CPU_SIMD_TRANSFER_INL_H_
@@ -23,7 +23,7 @@ inline constexpr int kMaxTransfer = 4096 + 64;
 template <class T>
 inline constexpr DType kDTypeOf = sizeof(T) == 8 ? DType::kF64 : DType::kF32;
 
-// Left uninitialised.
+// An aligned array that is left uninitialised, because zeroing it on every call would be slow.
 template <class T, int kSize>
 struct alignas(64) Buffer : std::array<T, kSize> {
   Buffer() {}  // NOLINT(modernize-use-equals-default): `= default` would let Buffer{} zero it

@@ -55,7 +55,8 @@ void copy(Lines<const T> from, int lines, int length, Lines<T> to) {
         transpose(from.data, from.line_stride, lines, length, to.data, to.stride))
       return;
   }
-  // The inner loop takes the direction that is closer in memory, unless that is too short to pay.
+  // The inner loop runs along the dimension with the smaller stride. If either dimension is very
+  // short, it runs along the longer one instead, to save loop overhead.
   const bool lines_closer = std::max(std::abs(from.line_stride), std::abs(to.line_stride)) <
                             std::max(std::abs(from.stride), std::abs(to.stride));
   if (std::min(lines, length) < 8 ? lines > length : lines_closer) {

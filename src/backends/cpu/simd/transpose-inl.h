@@ -1,4 +1,4 @@
-// Transposes floats, which lets vectors run across short rows.
+// Transposes floats. Row ops use it on short rows, to put a different row in each vector lane.
 #if defined(OAR_CPU_SIMD_TRANSPOSE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_SIMD_TRANSPOSE_INL_H_
 #undef OAR_CPU_SIMD_TRANSPOSE_INL_H_
@@ -34,7 +34,8 @@ HWY_INLINE Block<Tag> shuffle(Tag tag, const Block<Tag>& in) {
           hn::InterleaveUpper(tag, high_even, high_odd)};
 }
 
-// A block is 4 x 4, 8 x 4 or 4 x 8. Where its side is 8 lines, a vector holds lines i and i + 4.
+// A block is 4 x 4, 8 x 4 or 4 x 8. Along a side of 8, the two halves of a vector hold lines i and
+// i + 4, so that two 4 x 4 blocks are transposed at once.
 template <int kRows, int kColumns>
 HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* to,
                                 int64_t to_stride) {
@@ -61,7 +62,8 @@ HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* t
   }
 }
 
-// The last blocks overlap their neighbours. The long side is the inner loop.
+// If a size is not a multiple of the block's, the last block overlaps the one before it. The inner
+// loop runs along the block's long side.
 template <int kRows, int kColumns>
 HWY_NOINLINE void transpose_in_blocks(const float* from, int64_t from_stride, int rows, int columns,
                                       float* to, int64_t to_stride) {
@@ -82,7 +84,8 @@ HWY_NOINLINE void transpose_in_blocks(const float* from, int64_t from_stride, in
   }
 }
 
-// For dense rows that are too short for a block. There are at least a vector's worth of them.
+// Transposes dense rows of 2 or 3 elements, which are too short for a block. There must be at least
+// as many rows as a vector has lanes.
 template <int kLength>
 HWY_NOINLINE void split_rows(const float* from, int rows, float* to, int64_t to_stride) {
   using V = Vec<float>;

@@ -85,7 +85,8 @@ OAR_FORMULA Vec<T> one_if(Mask<T> mask) {
   return hn::IfThenElseZero(mask.raw, Vec<T>(1).raw);
 }
 
-// These two keep a NaN in x. x86's max and min return their second operand for one.
+// max(x, bound) and min(x, bound), which return NaN if x is NaN. On x86, the instructions return
+// their second operand when either is NaN, so x goes second.
 template <class T>
 OAR_FORMULA Vec<T> at_least(Vec<T> x, Vec<T> bound) {
   if constexpr (kIsX86) return hn::Max(bound.raw, x.raw);
@@ -141,11 +142,13 @@ OAR_FORMULA Vec<T> negated_mul_add(Vec<T> a, Vec<T> b, Vec<T> c) {
   return hn::NegMulAdd(a.raw, b.raw, c.raw);
 }
 
-// a b + c for a c that cancels most of the product, which must therefore not be rounded first.
+// a b + c without rounding the product first. Use it where c cancels most of the product, since the
+// rounding error would then be a large part of the result.
 template <class T>
 OAR_FORMULA Vec<T> exact_mul_add(Vec<T> a, Vec<T> b, Vec<T> c) {
   if constexpr (kFusesMulAdd) return mul_add(a, b, c);
-  // Cut to half the bits, the leading parts multiply exactly.
+  // Without FMA, split each factor into a high and a low half. The high halves have so few bits
+  // that their product is exact.
   constexpr int kCut = sizeof(T) == 8 ? 27 : 12;
   const Vec<T> a_high = shift_bits_left<kCut>(shift_bits_right<kCut>(a));
   const Vec<T> b_high = shift_bits_left<kCut>(shift_bits_right<kCut>(b));
@@ -154,7 +157,7 @@ OAR_FORMULA Vec<T> exact_mul_add(Vec<T> a, Vec<T> b, Vec<T> c) {
 
 inline constexpr int kCacheLine = 64;
 
-// The address may lie past the tensor, as no pointer may.
+// The address is an integer because it may lie past the tensor, which is undefined for a pointer.
 template <int kLocality = 3>
 HWY_INLINE void prefetch(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -162,7 +165,8 @@ HWY_INLINE void prefetch(uintptr_t address) {
 }
 
 #include "formulas/elementary.inc"
-// The rest build on those before them. Formulas that one file alone uses are included there.
+// The order matters, as each of these uses the ones before it. A formula that only one file needs
+// is included in that file.
 #include "formulas/pointwise/activations.inc"
 #include "formulas/rows/logits.inc"
 

@@ -9,7 +9,8 @@
 
 namespace oar::cpu {
 
-// Elements in memory, in lines. Both strides count elements.
+// A two-dimensional block of elements. `line_stride` steps to the next line and `stride` along a
+// line; both count elements.
 struct Grid {
   std::byte* data;
   DType dtype;
@@ -17,11 +18,13 @@ struct Grid {
   int64_t stride;
 };
 
-// One operand, addressed by the loop's flat index. It merges the dimensions that only other
-// operands kept apart, so that a dense input stays one long run beside a broadcast weight.
+// One operand, addressed by the loop's flat index. The planner can only merge dimensions that are
+// contiguous in all operands. This merges further those that are contiguous in this one, so that a
+// dense input is still read as one long run when its weight is broadcast.
 class View {
  public:
-  // Points that are evenly spaced in memory, and how many more such runs follow at even steps.
+  // `length` elements that are stride() apart. There are `repeats` such runs, repeat_stride()
+  // apart.
   struct Run {
     std::byte* data;
     int64_t length;
@@ -50,7 +53,7 @@ class View {
   int64_t axis_stride() const { return axis_stride_; }
   bool is_constant() const { return rank_ == 1 && strides_[0] == 0; }
 
-  // The run that starts at point `index`, at `axis_index` along the axis.
+  // The run that starts at the loop's flat `index`, at position `axis_index` along a row op's axis.
   Run run_at(int64_t index, int64_t axis_index = 0) const {
     std::array<int64_t, kMaxLoopRank> position = {};
     int64_t offset = axis_index * axis_stride_;
@@ -64,7 +67,8 @@ class View {
             rank_ > 1 && position[0] == 0 ? sizes_[1] - position[1] : 1};
   }
 
-  // Covers `count` points from `first` with visit(grid, points before it, lines, line length).
+  // Splits the `count` elements from `first` on into grids, and calls visit(grid, how many elements
+  // came before it, lines, line length) for each.
   template <class Visit>
   void for_each_grid(int64_t first, int count, int64_t axis_index, Visit visit) const {
     for (int done = 0; done < count;) {
