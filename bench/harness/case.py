@@ -107,11 +107,11 @@ class FasterOrNearFloor(Faster):
         faster = super().judge(result)
         if faster is None or BYTES not in result.seconds:
             return faster
-        share = result.seconds[OURS] / result.seconds[BYTES]
+        fraction = result.seconds[OURS] / result.seconds[BYTES]
         return Verdict(
-            f"{faster.measured}, {share:.2f} of {BYTES}",
+            f"{faster.measured}, {fraction:.2f} of {BYTES}",
             f"{faster.target} or {self.slack:g}",
-            faster.met or share <= self.slack,
+            faster.met or fraction <= self.slack,
         )
 
 

@@ -1,4 +1,4 @@
-// Holds a device to the reference, over ops, dtypes, layouts, options and edge values.
+// Checks a device against the reference, over ops, dtypes, layouts, options and edge values.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ struct Request {
   std::string device;
   std::string provider = {};  // empty: the device's default
   std::string op = {};        // empty: all
-  int one_in = 1;             // of the cases: see is_sampled
+  int one_in = 1;             // runs one in this many cases: see is_sampled
 };
 
 struct OpReport {
@@ -20,7 +20,7 @@ struct OpReport {
   DType dtype;
   bool supported;
   int64_t cases;
-  double worst;                       // the largest error over its bound: above 1 is a failure
+  double worst;                       // the largest error / bound: above 1 is a failure
   std::vector<std::string> failures;  // one for each case that failed
   int64_t declined = 0;               // further cases, which a plug-in's `supports` turned down
 };

@@ -14,7 +14,8 @@ Real normal_cdf(Real x) {
   const Real t = -x * kSqrtHalf;
   const Real value = std::erfc(t) / 2;
   if (x > -8 || value == 0) return value;
-  // The tail magnifies the rounding of t by x², which float64 would see. `excess` is t² - x² / 2.
+  // In the tail, the rounding error of t grows by a factor of x², enough to show in float64. So it
+  // is corrected to first order: `excess` is t² - x² / 2.
   const Real square = t * t;
   const Real excess = std::fma(-x / 2, x, square) + std::fma(t, t, -square);
   return value + value * excess;
@@ -79,7 +80,8 @@ Real mish_grad(Real upstream, Real x) {
   return times(upstream, std::tanh(softplus(x)) + times(x, sigmoid(x) / (cosh * cosh)));
 }
 
-// Near 0, from the series of x cosh(x) - sinh(x), whose terms have one sign.
+// Near 0, x - tanh(x) cancels. There we use the series of x cosh(x) - sinh(x), whose terms all have
+// one sign.
 Real tanhshrink(Real x) {
   if (!(std::abs(x) < 1)) return x - std::tanh(x);
   Real sum = 0;

@@ -24,7 +24,7 @@ const Definitions& definitions() {
   return *ops;
 }
 
-// An empty tensor may have any number of rows, which are not worth counting through.
+// An empty tensor can still have a huge number of rows, which would take long to loop over.
 bool has_output_elements(const Arguments& arguments) {
   for (int i = arguments.op.input_count(); i < arguments.op.operand_count(); ++i) {
     if (arguments.has(i) && arguments[i].size() > 0) return true;

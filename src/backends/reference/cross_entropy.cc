@@ -141,7 +141,7 @@ Row softmax_upstream_of(const Call& call, int64_t row) {
   return call.has(kOperand) ? call.get_row(kOperand, row) : Row{};
 }
 
-// `stats` goes unread: it could only save time, and it has been rounded.
+// The saved `stats` are not used: they only save time, and they have been rounded.
 void backward(const Call& call) {
   const CrossEntropy problem(call);
   for (int64_t row = 0; row < call.rows(); ++row) {

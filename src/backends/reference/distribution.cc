@@ -13,7 +13,8 @@ Distribution::Distribution(const Row& logits) : p(logits.size(), kNaN), log_p(p)
     log_sum = kNaN;
     return;
   }
-  // The top class's 1 stays out of the sum, or a confident prediction's loss would round to 0.
+  // The largest logit adds exp(0) = 1, which we leave out of the sum and restore with log1p.
+  // Otherwise the loss of a confident prediction would round to 0.
   Real rest = 0;
   for (size_t j = 0; j < p.size(); ++j) {
     p[j] = std::exp(logits[j] - max);

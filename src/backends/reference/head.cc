@@ -1,4 +1,4 @@
-// `stats` goes unread: it could only save time, and it has been rounded.
+// The head's ops. Saved `stats` are not used: they only save time, and they have been rounded.
 #include "backends/reference/head.h"
 
 #include <numeric>

@@ -1,4 +1,4 @@
-// The activations that have corners.
+// The activations that have kinks.
 #include "backends/reference/activations.h"
 
 namespace oar::reference {
@@ -6,12 +6,12 @@ namespace {
 
 Real clamp(Real x, Real low, Real high) { return x < low ? low : (x > high ? high : x); }
 
-// The gradient of a function that is flat, or else has this slope.
+// The gradient where a function is either flat or has this slope. A NaN input gives NaN.
 Real unless_flat(bool is_flat, Real upstream, Real x, Real slope = 1) {
   return std::isnan(x) ? x : (is_flat ? 0 : times(upstream, slope));
 }
 
-// An option that is compared with x, or takes its place.
+// Rounds an option that is compared with x, or returned in its place, as the kernels round it.
 Real rounded(const Arguments& arguments, double option) {
   return rounded_to(compute_type(arguments.primary().dtype), option);
 }
@@ -51,7 +51,8 @@ Real hardtanh_grad(Real upstream, Real x, const Arguments& arguments) {
   return unless_flat(!inside, upstream, x);
 }
 
-// Measured from its root, the default ramp is exactly 0 at -3, though its alpha is not 1/6.
+// Computed as alpha (x - root), so that the default ramp is exactly 0 at -3, although its alpha is
+// a rounded 1/6.
 Real hardsigmoid(Real x, const Arguments& arguments) {
   const auto [size, alpha, beta] = arguments.options<oar_hardsigmoid_options>();
   const double root = -beta / alpha;

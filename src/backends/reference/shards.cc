@@ -12,7 +12,7 @@ using shards::Backward;
 using shards::Merge;
 using shards::Stats;
 
-// Of no classes, or of masked ones only.
+// The statistics of a shard that has no classes, or only masked ones.
 Row without_probability(Real target_weight, Real gap) {
   return {-kInfinity, -kInfinity, target_weight, gap, 0, 0, 0};
 }

@@ -53,7 +53,7 @@ void log_softmax_grad(const Call& call, int64_t row) {
   const Row y = call.get_row(kY, row);
   Row gradient(y.size());
   for (size_t j = 0; j < y.size(); ++j) {
-    // With expm1 for the class's own share, which cancels when its probability is near 1.
+    // The class's own term, 1 - p, uses expm1, since it would cancel when p is near 1.
     gradient[j] = -times(upstream[j], std::expm1(y[j])) - times(others[j], std::exp(y[j]));
   }
   call.set_row(kGradX, row, gradient);

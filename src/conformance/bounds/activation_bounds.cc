@@ -1,4 +1,5 @@
-// The activations whose results cancel, or magnify a rounding or a flush on the way to them.
+// Error bounds for the activations that need more than their declared ULPs: those whose terms
+// cancel, or that magnify an earlier rounding error or an intermediate value flushed to 0.
 #include <oarlock/activations.h>
 
 #include <numbers>
@@ -76,7 +77,7 @@ Real gated_slope(const Analysis& analysis, Real upstream, Real x, Real /*result*
   return analysis.declared(terms) + terms * gate.tail_error;
 }
 
-// Where exp(x) is flushed, before the options multiply it.
+// Allows for exp(x) being flushed to 0 before it is multiplied by alpha and the upstream gradient.
 Real elu_grad(const Analysis& analysis, Real upstream, Real /*x*/, Real result) {
   const Real alpha = std::abs(options_of<oar_elu_options>(analysis).alpha);
   return analysis.declared(result) + upstream * alpha * analysis.compute.smallest_normal;
@@ -88,7 +89,7 @@ Real selu_grad(const Analysis& analysis, Real upstream, Real /*x*/, Real result)
          upstream * std::abs(options.alpha * options.gamma) * analysis.compute.smallest_normal;
 }
 
-// The error in u, which is x times or over an option.
+// The rounding error in u, which is x multiplied or divided by an option.
 Real argument_error(const Analysis& analysis, Real u, double option) {
   if (std::abs(option) == 1) return 0;
   int exponent = 0;
@@ -117,7 +118,7 @@ Real softplus(const Analysis& analysis, Real upstream, Real x, Real result) {
          factor * (sigmoid(-std::abs(u)) * error + analysis.compute.smallest_normal);
 }
 
-// Its corners are rounded to the compute type.
+// Allows for the ends of the ramp being rounded to the compute type.
 Real hardsigmoid(const Analysis& analysis, Real /*upstream*/, Real x, Real result) {
   const auto [size, alpha, beta] = options_of<oar_hardsigmoid_options>(analysis);
   if (alpha == 0) return 0;
@@ -151,7 +152,7 @@ void prelu_grad(const Analysis& analysis) {
   analysis.bounds.set_elements(kGradWeight, sizes);
 }
 
-// The bound for factor * value, where `size` is the sum of the sizes of the value's terms.
+// The bound for factor * value. `size` is the sum of the absolute values of the terms of `value`.
 Real product_bound(const Analysis& analysis, Real factor, Real value, Real size, Real tail_error) {
   const Real error = analysis.declared(size) + size * tail_error + analysis.compute.smallest_normal;
   if (std::isinf(factor)) return std::abs(value) <= error ? kUnspecified : 0;
@@ -160,7 +161,7 @@ Real product_bound(const Analysis& analysis, Real factor, Real value, Real size,
          factor * (size * tail_error + analysis.compute.smallest_normal);
 }
 
-// A factor that is infinite, unless the upstream gradient makes the result NaN anyway.
+// upstream * up, except that it is infinite whenever `up` is, even for an upstream of 0.
 Real scaled_up(Real upstream, Real up) { return std::isinf(up) ? up : upstream * up; }
 
 template <GateOf kGate>

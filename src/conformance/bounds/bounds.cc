@@ -22,7 +22,8 @@ Rules all_rules() {
   return rules;
 }
 
-// A value that was flushed to 0 may then be multiplied by each other input, and summed.
+// The most by which the error of flushing a value to 0 can grow, as that value is multiplied by
+// each other input and then summed.
 double flush_gain(const Arguments& arguments) {
   double gain = 1;
   for (int i = 0; i < arguments.op.input_count(); ++i) {
@@ -52,7 +53,8 @@ double Format::ulp(double value) const {
 
 Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed)
     : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
-  // Filler is NaN, which stands for "no more than declared". A rule must bound every integer.
+  // The bounds start as NaN, which means that the op's declared bound applies. Integer outputs have
+  // no NaN, so a rule must bound each of their elements.
   for (auto& output : std::span(conditioned_.operands).subspan(exact.op.input_count())) {
     if (output) output = std::make_shared<Buffer>(output->dtype(), output->tensor().shape);
   }
@@ -77,7 +79,7 @@ double Bounds::error_ratio(int output, int64_t i, double got, DType stored) cons
   double bound = exact_.op.ulps * compute_.ulp(want);
   if (conditioned > bound) bound = conditioned;
   if (std::isinf(bound)) return 0;
-  // A lone input's result is either flushed or right.
+  // If nothing can magnify a flush, allow for one only where the result itself is that small.
   if (flush_gain_ > 1 || std::abs(want) < flushed) bound += flushed * flush_gain_;
   const double rounding =
       format.digits < compute_.digits ? format.ulp(std::abs(want) + bound) / 2 : 0;

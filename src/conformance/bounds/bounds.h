@@ -24,8 +24,8 @@ struct Format {
 
 Format format_of(DType dtype);
 
-// What a rule works with. An op needs a rule only where it is ill conditioned: without one, its
-// bound is OpDecl::ulps of the result.
+// A rule computes the error bounds of an op that is ill conditioned, and this is its argument. An
+// op without a rule must be within OpDecl::ulps of the exact result.
 struct Analysis {
   const reference::Call& exact;   // the inputs, and the exact outputs
   const reference::Call& bounds;  // a rule writes absolute bounds to these outputs
@@ -33,13 +33,14 @@ struct Analysis {
   std::optional<DType> narrowed = {};  // see narrowed_gradient
 
   Real epsilon() const { return std::ldexp(1.0, 1 - compute.digits); }
-  // The declared bound for a result of this size, or for a sum whose terms' sizes add up to it.
+  // The op's declared ULPs, as an absolute error at this magnitude. For a sum that may cancel, pass
+  // the sum of the terms' absolute values.
   Real declared(Real magnitude) const {
     return exact.arguments().op.ulps * compute.ulp(static_cast<double>(magnitude));
   }
 };
 
-// The bound of an element that docs/ops.md leaves open.
+// Marks an element whose value docs/ops.md leaves unspecified. Any value passes.
 inline constexpr Real kUnspecified = -1;
 
 using Rules = std::map<std::string_view, void (*)(const Analysis&)>;
@@ -59,10 +60,11 @@ std::optional<DType> narrowed_gradient(std::string_view device, const Problem& p
 
 class Bounds {
  public:
-  // `exact` is a widened problem that the reference has solved; `dtype` its primary's true type.
+  // `exact` is the problem in float64, with the reference's outputs. `dtype` is the type that its
+  // primary operand has in the call under test.
   Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed = {});
 
-  // The error of `got` over its bound, beyond what rounding it to `stored` accounts for.
+  // The error of `got` divided by its bound. The error of rounding to `stored` is not counted.
   double error_ratio(int output, int64_t i, double got, DType stored) const;
 
  private:

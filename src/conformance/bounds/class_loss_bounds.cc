@@ -1,4 +1,5 @@
-// The losses of rows, other than cross-entropy, where their terms cancel.
+// Error bounds for the losses with a class axis, other than cross-entropy, where their terms
+// cancel.
 #include <oarlock/loss_options.h>
 
 #include "backends/reference/cross_entropy.h"
@@ -18,7 +19,7 @@ Real upstream_of(const Call& call, int64_t row) {
   return is_mean ? upstream / call.rows() : upstream;
 }
 
-// Nothing keeps x from having both signs.
+// x may have both signs, so the sum over the rows can cancel.
 void nll_loss(const Analysis& analysis) {
   const Call& call = analysis.exact;
   if (call.arguments().reduction() == OAR_REDUCTION_NONE) return;

@@ -59,7 +59,8 @@ Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64
   const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error) +
                           sum_of_sizes(terms.softmax_upstream_error, terms.p);
   const Real cap = problem.options().softcap;
-  // p Σa - a is judged by its two terms. For a plain label, though, 1 - p must not cancel.
+  // The gradient p Σa - a can cancel, so its bound is relative to its two terms. For a label
+  // without smoothing we ask more: 1 - p must keep its precision even when p is near 1.
   const bool plain_label = !problem.is_soft() && problem.options().label_smoothing == 0;
   const auto bound = [&](size_t j) {
     const Real p = terms.p[j];
@@ -148,7 +149,8 @@ void backward(const Analysis& analysis) {
     const Row logits = call.get_row(Backward::kLogits, row);
     const Real factor = factor_of(call, problem, row);
     SoftmaxErrors errors = softmax_errors_of(analysis, problem, logits);
-    // The reference's maximum is not quite that of the device's own transformed logits.
+    // Saved statistics come from the reference, whose maximum may differ by rounding from that of
+    // the logits as the device scales and caps them.
     errors.add_saved_statistics(analysis, call.has(Backward::kStats) ? 1.5 * errors.max : 0);
     set_gradient(analysis, problem, Backward::kGradLogits, row,
                  terms_of(errors, logits, factor, call.get_row(Backward::kSoftmaxUpstream, row)));

@@ -1,4 +1,5 @@
-// The errors of one row of cross-entropy. The head's logits come with errors of their own.
+// Error bounds for one row of cross-entropy. The head uses them too, passing in the errors that its
+// matrix product leaves in the logits.
 #pragma once
 
 #include "backends/reference/cross_entropy.h"
@@ -9,7 +10,8 @@ namespace oar::conformance {
 SoftmaxErrors softmax_errors_of(const Analysis& analysis, const reference::CrossEntropy& problem,
                                 const Row& logits, const Row& logits_error = {});
 
-// A loss's terms are all positive, so only their errors add to the declared bound.
+// The error that the loss inherits from its terms. They are all positive, so nothing cancels, and
+// the declared bound covers their sum.
 Real loss_error(const reference::CrossEntropy& problem, int64_t row, const SoftmaxErrors& errors);
 
 Row stats_bounds(const Analysis& analysis, const SoftmaxErrors& errors);

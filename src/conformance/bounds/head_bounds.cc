@@ -1,4 +1,5 @@
-// The errors of the head's matrix products, carried through the row rules and back.
+// Error bounds for the head. The errors of the logits' matrix product are carried through the
+// cross-entropy's bounds, and then through the products of the backward pass.
 #include "backends/reference/head.h"
 #include "conformance/bounds/cross_entropy_bounds.h"
 
@@ -11,8 +12,9 @@ using reference::Distillation;
 using reference::Linear;
 using reference::times;
 
-// A sum in the compute type. It may lose as much as a plain loop can, which is half a ULP of each
-// partial sum, and two ULP of its terms' sizes for their own rounding and for any other order.
+// Bounds the error of a sum in the compute type. It allows what a plain loop can lose, which is
+// half a ULP of each partial sum. It adds two ULP of the terms' magnitudes, for their own rounding
+// and for any other order of summation.
 class Sum {
  public:
   void add(Real term, Real term_error = 0) {
@@ -83,8 +85,9 @@ class GradientBounds {
   };
   using Sums = std::vector<Product>;
 
-  // Rounding to nearest costs half a ULP. float16 is scaled first, so that the largest gradient is
-  // at least 2^14; half of its smallest step is then 2^-39 of that.
+  // Adds the error of rounding the logits' gradient to 16 bits, which is half a ULP. For float16,
+  // the device first scales the gradient so that its largest element is at least 2^14, so underflow
+  // costs at most 2^-39 of that element.
   void add_narrowing(const Row& gradient, Row& error) {
     if (!analysis_.narrowed) return;
     const Real half_ulp = std::ldexp(1.0, -format_of(*analysis_.narrowed).digits);
@@ -142,8 +145,8 @@ struct Labelled {
     }
   }
 
-  // Statistics that are given are the reference's. They are not quite those of the device's own
-  // logits, so no logit's error cancels against them.
+  // Statistics that are passed in come from the reference's logits, not the device's. So an error
+  // in one of the device's logits does not cancel against the same error in the statistics.
   GradientTerms terms(const Analysis& analysis, Real factor) {
     const int stats = analysis.exact.find("stats");
     const bool given =
@@ -179,7 +182,8 @@ void linear_cross_entropy(const Analysis& analysis) {
   gradients.write();
 }
 
-// The distance to the farthest class that rounding may put first.
+// How far the argmax may be off: the distance to the farthest class that rounding could make the
+// largest.
 Real argmax_error(const SoftmaxErrors& errors, Real argmax) {
   Real distance = 0;
   for (const size_t j : errors.leaders) distance = std::max(distance, std::abs(j - argmax));
@@ -217,7 +221,7 @@ void token_scores(const Analysis& analysis) {
   gradients.write();
 }
 
-// The temperature's reciprocal and the product are rounded.
+// The errors of the softmax at a temperature. Its reciprocal is rounded, and so is the product.
 SoftmaxErrors softened(const Analysis& analysis, const Distillation& problem, const Row& logits,
                        const Row& error) {
   const Row z = problem.softened(logits);
@@ -228,7 +232,7 @@ SoftmaxErrors softened(const Analysis& analysis, const Distillation& problem, co
   return {analysis, z, z_error};
 }
 
-// Σ q log q - Σ q log p is a difference, and is judged by its two terms.
+// Σ q log q - Σ q log p can cancel, so its bound is relative to its two terms.
 Real divergence_error(const Analysis& analysis, const Distillation& problem, int64_t token,
                       const SoftmaxErrors& student, const SoftmaxErrors& teacher) {
   Real size = 0;
@@ -243,7 +247,7 @@ Real divergence_error(const Analysis& analysis, const Distillation& problem, int
   return analysis.declared(size) + error;
 }
 
-// Of (p - q) factor / temperature.
+// The error of the gradient, (p - q) factor / temperature.
 Row divergence_gradient_error(const Analysis& analysis, const Distillation& problem, int64_t token,
                               const SoftmaxErrors& student, const SoftmaxErrors& teacher,
                               Real factor) {
@@ -291,7 +295,7 @@ void linear_kl_div(const Analysis& analysis) {
 
 }  // namespace
 
-// CUDA's tensor cores multiply two factors of one 16-bit type.
+// CUDA's tensor cores need both factors in one 16-bit type, so the gradient is rounded to that.
 std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem) {
   const std::string_view name = device.substr(0, device.find(':'));
   if (problem.op.projection < 0 || (name != "cuda" && name != "cuda-emulated")) return {};

@@ -1,5 +1,6 @@
-// The elementwise losses whose terms cancel, or magnify the rounding of an argument. Each gives the
-// sum of its terms' sizes, for the loss and for each slope, to take the declared bound of.
+// Error bounds for the elementwise losses whose terms cancel, or that magnify the rounding of an
+// argument. For the loss and for each slope, a function here returns a "size": the sum of the
+// absolute values of its terms. The op's declared ULPs then apply to that size.
 #include <oarlock/loss_options.h>
 
 #include "backends/reference/pointwise_losses.h"
@@ -17,8 +18,8 @@ using reference::times;
 using std::abs;
 using Inputs = reference::LossElements::Inputs;
 
-// As a size, it leaves a result open: one on a kink, to within rounding, or one that hangs on an
-// underflow. A size beyond the compute type's range does the same.
+// A size that accepts any result. It is for an input within rounding of a kink, or a result that
+// depends on whether something underflows. Any size beyond the compute type's range does the same.
 constexpr Real kOpen = std::numeric_limits<Real>::max();
 
 template <class Options>
@@ -26,7 +27,7 @@ Options options_of(const Analysis& analysis) {
   return analysis.exact.arguments().options<Options>();
 }
 
-// The size whose bound covers a factor that was flushed to 0.
+// A size whose ULP is large enough to cover a factor that was flushed to 0.
 Real flushed(const Analysis& analysis) {
   return analysis.compute.smallest_normal / analysis.epsilon();
 }
@@ -75,7 +76,7 @@ Term kl_div(const Inputs& inputs, const Analysis& analysis) {
   return {p * abs(y - x), {p, p * (abs(y - x) + 1)}};
 }
 
-// Of log(u) for u = x + epsilon, where the option has been rounded.
+// The size of log(u), for u = x + epsilon. The second term allows for the rounding of epsilon.
 Real log_terms(Real u, Real epsilon) {
   return abs(std::log(u)) + (epsilon == 0 ? 0 : epsilon / abs(u));
 }
@@ -142,7 +143,7 @@ Term sigmoid_focal_loss(const Inputs& inputs, const Analysis& analysis) {
   return {balance * focus * entropy, {balance * by_x, is_open ? kOpen : by_y}};
 }
 
-// `size` is infinite or NaN only where the result is, and that must match.
+// `size` is infinite or NaN only where the exact result is, and then the device's must equal it.
 Real bound_of(const Analysis& analysis, Real size, Real factor) {
   if (!std::isfinite(size)) return kNaN;
   return size > analysis.compute.largest ? kUnspecified : analysis.declared(size * abs(factor));
@@ -168,7 +169,7 @@ void elementwise(const Analysis& analysis) {
   if (reduced) analysis.bounds.set(loss, 0, bound_of(analysis, total, 1 / elements.divisor()));
 }
 
-// Every result has the error of the weights' sum on top of its own.
+// The divisor is a rounded sum of weights, and its error adds to that of every result.
 void mean_over_weights(const Analysis& analysis) {
   const Call& call = analysis.exact;
   const Arguments& arguments = call.arguments();

@@ -1,4 +1,4 @@
-// The pointwise losses whose results cancel.
+// Error bounds for the pointwise losses whose results cancel.
 #include "backends/reference/pointwise_losses.h"
 #include "conformance/bounds/bounds.h"
 

@@ -1,4 +1,4 @@
-// The errors of the ops on shards. Statistics that an op is given count as exact.
+// Error bounds for the ops on shards. Statistics that are inputs of an op are taken as exact.
 #include "backends/reference/shards.h"
 #include "conformance/bounds/cross_entropy_bounds.h"
 #include "ops/shards.h"
@@ -44,14 +44,15 @@ void merge_shard_stats(const Analysis& analysis) {
   for (int64_t row = 0; row < call.rows(); ++row) {
     const reference::MergedRow merged(call, row);
     const Row& stats = merged.stats;
-    // What a plain sum over the shards may lose, as a part of its result.
+    // The relative error of a plain loop that sums over the shards.
     const Real lost = analysis.epsilon() / 2 * merged.shards.size();
     Real log_sum = lost * stats[OAR_STAT_LOG_SUM];
     Real entropy = lost * stats[OAR_STAT_ENTROPY];
     for (size_t s = 0; s < merged.log_masses.size(); ++s) {
       const Real log_mass = merged.log_masses[s];
       if (std::isinf(log_mass)) continue;
-      // A mass is the exponential of a rounded sum, whose terms are no larger than these.
+      // A shard's probability mass is the exponential of a rounded sum. This bounds that sum's
+      // terms.
       const Real terms =
           2 * stats[OAR_STAT_LOG_SUM] - log_mass + merged.shards[s][OAR_STAT_LOG_SUM];
       const Real error = analysis.epsilon() * terms * std::exp(log_mass);
@@ -101,7 +102,8 @@ void shard_backward(const Analysis& analysis) {
           (log_p_error < 1 ? p * std::expm1(log_p_error) : std::exp(log_p + log_p_error)) + flushed;
       const Real of_entropy =
           flow == 0 || std::isinf(log_p) ? 0 : flow * (std::abs(log_p) + stat(OAR_STAT_ENTROPY));
-      // p Σa - a is judged by its two terms. For a plain label, though, 1 - p must not cancel.
+      // The gradient p Σa - a can cancel, so its bound is relative to its two terms. For a label
+      // without smoothing, 1 - p must keep its precision even when p is near 1.
       const Real own = plain_label ? std::abs(std::expm1(log_p)) - p : 1;
       const Real size = (of_p + of_entropy) * p + factor * a[j] * own;
       Real error = (of_p + of_entropy) * p_error + flow * (p + p_error) * log_p_error + flushed;

@@ -32,7 +32,7 @@ void softmin(const Analysis& analysis, int64_t row) {
           [&](size_t j) { return analysis.declared(errors.softmax.p[j]) + errors.p(j); });
 }
 
-// And softmin_grad, which has neither a scale nor a mask.
+// This also serves softmin_grad, which has neither a scale nor a mask.
 void softmax_grad(const Analysis& analysis, int64_t row) {
   enum { kUpstream, kY, kGradX, kGradMask };
   const Row upstream = analysis.exact.get_row(kUpstream, row);

@@ -13,9 +13,9 @@ inline Real sum_of_sizes(const Row& a, const Row& b) {
   return sum;
 }
 
-// A row's softmax, and the absolute errors that come of rounding what goes into exp.
+// A row's exact softmax, and bounds on the absolute errors caused by rounding the arguments of exp.
 struct SoftmaxErrors {
-  // `z_error` is that of the logits themselves, which may have been scaled, capped or masked.
+  // `z_error` bounds the errors of the logits themselves, from scaling, capping or masking them.
   SoftmaxErrors(const Analysis& analysis, const Row& z, const Row& z_error)
       : softmax(z),
         logit_error(z.size(), 0),
@@ -31,7 +31,8 @@ struct SoftmaxErrors {
       log_p[j] = z_error[j] + analysis.epsilon() * (softmax.max - z[j]);
       terms[j] = p(j);
     }
-    // A class's own error cancels between the numerator and the sum, as far as it fills the sum.
+    // An error in a class's logit changes both its numerator and the sum, so it cancels in
+    // proportion to that class's probability.
     const Row others = reference::sums_of_others(terms);
     const Row complement = reference::sums_of_others(softmax.p);
     for (size_t j = 0; j < z.size(); ++j) {
@@ -46,7 +47,7 @@ struct SoftmaxErrors {
   SoftmaxErrors(const Analysis& analysis, const Row& z)
       : SoftmaxErrors(analysis, z, Row(z.size(), 0)) {}
 
-  // For p taken as exp(z - max - log_sum), with both of those rounded.
+  // Adds the errors of computing p as exp(z - max - log_sum) from rounded statistics.
   void add_saved_statistics(const Analysis& analysis, Real max_error) {
     for (Real& error : log_p) error += analysis.epsilon() * softmax.log_sum + max_error;
   }
@@ -58,7 +59,7 @@ struct SoftmaxErrors {
   }
 
   reference::Distribution softmax;
-  std::vector<size_t> leaders;  // the classes that may come out largest
+  std::vector<size_t> leaders;  // the classes that rounding could make the largest
   Row logit_error;
   Row log_p;
   Real max = 0;
@@ -69,7 +70,7 @@ struct SoftmaxErrors {
   Real flushed_;
 };
 
-// Of Σ p log p.
+// The error of the entropy, -Σ p log p.
 inline Real entropy_error(const SoftmaxErrors& errors) {
   Real error = sum_of_sizes(errors.softmax.p, errors.log_p);
   for (size_t j = 0; j < errors.log_p.size(); ++j) {

@@ -50,7 +50,8 @@ Shapes row_shapes() {
   return shapes;
 }
 
-// Each size crosses its blocks' edges while the other two stay small, since the reference is slow.
+// The reference is slow, so only one of tokens, classes and width is large enough to cross the
+// kernels' block boundaries at a time.
 Shapes head_shapes() {
   const auto shape = [](const Dims& logits, int64_t width) { return Shape{logits, -1, width}; };
   return {.tiny = {shape({4, 5}, 3), shape({3, 19}, 2), shape({2, 3, 3}, 5)},
@@ -66,7 +67,7 @@ Shapes shapes_for(const OpDecl& op) {
   if (op.projection >= 0) return head_shapes();
   Shapes shapes = op.has_axis() ? row_shapes() : elementwise_shapes();
   if (std::ranges::count(op.inputs, Domain::kClassIndex, &OperandDecl::domain) > 0) {
-    // A row of no classes has no label that it could take.
+    // With no classes, there is no valid label to draw.
     std::erase_if(shapes.small,
                   [](const Shape& shape) { return shape.sizes.size() > 1 && shape.sizes[1] == 0; });
   }
@@ -101,7 +102,8 @@ class Plan {
              .seed = static_cast<uint64_t>(random_.below(INT64_MAX))});
   }
 
-  // A NaN anywhere would be all that a reduced loss shows.
+  // Leaves out NaN and infinities, since one of them would make a reduced loss NaN and hide every
+  // other error.
   Case& add_without_edges(const Shape& shape, std::optional<Layout> layout) {
     Case& added = add(shape, layout);
     if (added.values == Values::kEdges) added.values = Values::kWide;
@@ -113,7 +115,7 @@ class Plan {
   std::vector<Case> cases_;
 };
 
-// By name, so that a new op leaves the others' cases as they were.
+// Seeded by the op's name, so that adding an op does not change the other ops' cases.
 uint64_t seed_of(const OpDecl& op, DType dtype) {
   auto seed = static_cast<uint64_t>(dtype);
   for (const char letter : op.name) seed = seed * 131 + letter;

@@ -15,7 +15,7 @@ enum class Values : uint8_t {
   kEvery,  // each value of a 16-bit type once
 };
 
-// The outline of one call. The rest is drawn from the seed.
+// The fixed parts of one test call. The rest is drawn at random from the seed.
 struct Case {
   Dims shape;  // of the primary operand; for the head, of the logits
   int axis = 0;
@@ -26,14 +26,14 @@ struct Case {
   bool in_place = false;
   bool smallest_chunks = false;
   bool out_of_range = false;       // one value is outside its domain, so the call must fail
-  std::optional<int> choice = {};  // of every option that has choices, in place of a draw
+  std::optional<int> choice = {};  // fixes the value of every enum option
   uint64_t seed = 0;
 };
 
 std::vector<Case> cases_for(const OpDecl& op, DType dtype);
 
-// Picks one in so many of a list's cases. The dtypes take turns, so that with one in four each
-// place in the list still runs in one of them.
+// Whether a case runs when only one in `one_in` does. Each dtype gets a different subset, so with
+// one in four, every case still runs in some dtype.
 constexpr bool is_sampled(int64_t index, DType dtype, int one_in) {
   return (index + index / one_in + static_cast<int>(dtype)) % one_in == 0;
 }

@@ -9,10 +9,11 @@
 namespace oar::conformance {
 namespace {
 
-// A draw may break a rule that ties arguments together, which only the op's own check knows.
+// Random arguments may break a rule that relates several of them, which only the op's own check
+// knows. They are then drawn again, up to this many times.
 constexpr int kMostDraws = 1000;
 
-// A value may be spoiled in a token that a mask drops.
+// A bad value causes no error if it lands in a token that is masked out, so this checks.
 bool is_out_of_range(const Problem& problem) {
   try {
     check_domains(problem.bind());
@@ -28,9 +29,9 @@ bool is_full(const Arguments& arguments, int input) {
          (extent == Extent::kBroadcast && arguments[input].shape == arguments.primary().shape);
 }
 
-class Drawer {
+class ProblemGenerator {
  public:
-  Drawer(const OpDecl& op, DType dtype, const Case& spec)
+  ProblemGenerator(const OpDecl& op, DType dtype, const Case& spec)
       : op_(op), forward_(forward_of(op)), dtype_(dtype), spec_(spec), random_(spec.seed) {
     if (!op.halves_axis()) return;
     if (spec_.shape.size() == 0) spec_.shape.push_back(1);
@@ -54,7 +55,7 @@ class Drawer {
       add_outputs(problem);
       problem.bind();
       fill_inputs(registry, problem);
-      if (spec_.out_of_range && !spoil(problem)) return std::nullopt;
+      if (spec_.out_of_range && !put_out_of_range(problem)) return std::nullopt;
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -90,13 +91,14 @@ class Drawer {
   }
 
   double draw_real(const OptionDecl& field) {
-    // Exact in every type, since it must also match in the widened call.
+    // These are exact in every type, so the same elements match them in the reference's float64
+    // call.
     if (field.name == "ignore_value") return random_.pick({-100.0, 0.5, 1.0});
     if (std::isinf(field.highest) && random_.chance(0.15)) return random_.sign() * field.highest;
     for (;;) {
       const double value = random_.pick({0.0, 1e-4, 0.1, 0.3, 1.0, 2.7, 30.0, -0.7});
       if (value >= field.lowest && value <= field.highest) {
-        // The widened call must have its corners in the same places.
+        // Rounded, so that the reference's float64 call has its kinks at the same inputs.
         return is_corner(field) ? rounded_to(compute_type(dtype_), value) : value;
       }
     }
@@ -106,7 +108,7 @@ class Drawer {
     using Kind = OptionDecl::Kind;
     OptionValues values = op_.options.defaults();
     for (const OptionDecl& field : op_.options.fields()) {
-      // An estimate has no bound for each element; its own tests judge it by its mean.
+      // A sampled gradient has no bound for each element. Its own tests check its mean instead.
       if (field.name == "gradient_sampling" || field.name == "seed") continue;
       if (field.name == "axis") {
         values.set<int64_t>(field.offset, spec_.axis);
@@ -236,7 +238,7 @@ class Drawer {
     return candidates.empty() ? nullptr : random_.pick(candidates);
   }
 
-  // Inputs that share a name with an operand of the forward op are that operand.
+  // A _grad op's input that has the name of a forward operand gets that operand's values.
   void fill_inputs(const Registry& registry, const Problem& problem) {
     if (is_shard()) return fill_shard_inputs(registry, problem, spec_, random_);
     ValueSource source(forward_, problem.options, spec_, dtype_, random_);
@@ -268,13 +270,14 @@ class Drawer {
     forward.run_reference(registry);
   }
 
-  bool spoil(const Problem& problem) {
+  bool put_out_of_range(const Problem& problem) {
     ValueSource source(forward_, problem.options, spec_, dtype_, random_);
     const int64_t first = random_.below(60);
     for (int64_t turn = first; turn < first + op_.input_count(); ++turn) {
       const int64_t i = turn % op_.input_count();
       if (op_.inputs[i].domain == Domain::kAny || problem.operands[i] == nullptr) continue;
-      if (source.spoil(op_.inputs[i], *problem.operands[i])) return is_out_of_range(problem);
+      if (source.put_out_of_range(op_.inputs[i], *problem.operands[i]))
+        return is_out_of_range(problem);
     }
     return false;
   }
@@ -292,9 +295,9 @@ class Drawer {
 }  // namespace
 
 Problem draw_problem(const Registry& registry, const OpDecl& op, DType dtype, const Case& spec) {
-  Drawer drawer(op, dtype, spec);
+  ProblemGenerator generator(op, dtype, spec);
   for (int i = 0; i < kMostDraws; ++i) {
-    if (std::optional<Problem> problem = drawer.draw(registry)) return std::move(*problem);
+    if (std::optional<Problem> problem = generator.draw(registry)) return std::move(*problem);
   }
   fail(OAR_INTERNAL_ERROR, op.name, ": found no valid call of shape ", spec.shape);
 }

@@ -8,7 +8,7 @@ namespace {
 
 int64_t width_of(const Buffer& buffer) { return buffer.tensor().shape[buffer.tensor().rank() - 1]; }
 
-// Fills one token's vector, unless that would change other tokens too.
+// Fills one token's vector. It does nothing to a broadcast buffer, where tokens share their memory.
 void overwrite(Buffer* buffer, int64_t token, double value) {
   if (buffer == nullptr || overlaps_itself(buffer->layout())) return;
   const int64_t width = width_of(*buffer);
@@ -74,7 +74,7 @@ void ValueSource::fill_layer(Buffer& input, Buffer& weight) {
   }
 }
 
-// Rows along the last axis that are added to logits, or stand for them.
+// Fills a tensor that holds logits, or is added to them, in rows along its last axis.
 void ValueSource::fill_logits(Buffer& buffer) {
   const int64_t width = width_of(buffer);
   for (int64_t first = 0; first < buffer.size(); first += width) {

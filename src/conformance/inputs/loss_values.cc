@@ -1,4 +1,4 @@
-// The inputs of the losses that need more than any real x and a target in [0, 1].
+// Inputs for the losses to which the default (any real x, and a target in [0, 1]) is not suited.
 #include <oarlock/loss_options.h>
 
 #include <cmath>

@@ -18,7 +18,8 @@ int axis_of(const Case& spec) { return spec.axis < 0 ? spec.axis + spec.shape.si
 
 bool is_merge(const OpDecl& op) { return op.name == "merge_shard_stats"; }
 
-// Moves labels that were drawn within the shard to its place, or into another shard.
+// The labels were drawn from 0 up to the shard's size. This shifts them to the shard's range of
+// classes, and moves some into other shards.
 void spread_labels(const Arguments& arguments, Buffer& labels, Random& random) {
   const auto options = arguments.options<oar_shard_options>();
   const int64_t total = shards::total_classes(arguments);
@@ -32,7 +33,7 @@ void spread_labels(const Arguments& arguments, Buffer& labels, Random& random) {
   }
 }
 
-// The shard's own statistics, as merging may have changed them.
+// Makes plausible merged statistics: the shard's own, changed as other shards might change them.
 void fill_merged_stats(const Registry& registry, const Problem& problem, Random& random) {
   const Operands& given = problem.operands;
   Problem{find_op("shard_stats"),

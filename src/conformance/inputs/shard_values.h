@@ -1,4 +1,4 @@
-// The calls of the ops on shards, whose options and inputs must fit each other.
+// Draws calls of the ops on shards, whose options and inputs must be consistent with each other.
 #pragma once
 
 #include "conformance/inputs/cases.h"

@@ -7,7 +7,7 @@
 namespace oar::conformance {
 namespace {
 
-// Large, yet with room for weights and sums.
+// A large value that does not overflow when it is weighted and summed.
 double huge(DType dtype) {
   return dtype == DType::kF16 ? 6e4 : (dtype == DType::kF64 ? 1e300 : 1e30);
 }
@@ -78,7 +78,8 @@ double ValueSource::draw(const OperandDecl& operand, DType dtype) {
     return random_.chance(0.4) ? 0 : random_.uniform(0, 2) / static_cast<double>(classes_);
   }
   if (operand.name != "target") return element();
-  // Not so small that its product with a weight may be flushed, before a huge x multiplies it.
+  // Not too tiny: its product with a weight could be flushed to 0, and a huge x would then magnify
+  // that error.
   return ignore_value_ && random_.chance(0.2) ? *ignore_value_ : probability(70);
 }
 
@@ -175,7 +176,7 @@ void ValueSource::fill_labels(Buffer& buffer) {
   }
 }
 
-bool ValueSource::spoil(const OperandDecl& operand, Buffer& buffer) {
+bool ValueSource::put_out_of_range(const OperandDecl& operand, Buffer& buffer) {
   const DType dtype = buffer.dtype();
   double value = 2;
   if (operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex) {

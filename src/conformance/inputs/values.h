@@ -14,7 +14,8 @@ inline constexpr double kLargestFactor = 4;
 // A little beyond where exp underflows.
 inline double exp_range(DType dtype) { return dtype == DType::kF64 ? 760 : 110; }
 
-// An option that an activation compares with x, or gives in its place.
+// Whether the option is a threshold that an activation compares x with, or a value that it returns
+// in place of x.
 inline bool is_corner(const OptionDecl& field) {
   return field.name == "lambd" || field.name == "bias" || field.name == "threshold" ||
          field.name == "value" || field.name == "min_val" || field.name == "max_val";
@@ -28,12 +29,12 @@ class ValueSource {
   ValueSource(const OpDecl& forward, const OptionValues& options, const Case& spec, DType dtype,
               Random& random);
 
-  // The primary operand comes first: labels follow its largest values.
+  // Fill the primary operand first, since labels are often drawn at its largest values.
   void fill(const OperandDecl& operand, Buffer& buffer);
-  // Every input of one of the head's forward ops. Tokens that do not count may hold anything.
+  // Fills every input of one of the head's forward ops. Ignored tokens may get any values.
   void fill_head(const Operands& operands, int64_t tokens);
-  // Puts one value outside the operand's domain. False if its dtype has none.
-  bool spoil(const OperandDecl& operand, Buffer& buffer);
+  // Puts one value outside the operand's domain. Returns false if its dtype has no such value.
+  bool put_out_of_range(const OperandDecl& operand, Buffer& buffer);
 
  private:
   static constexpr double kInf = std::numeric_limits<double>::infinity();

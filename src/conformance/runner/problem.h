@@ -7,8 +7,8 @@
 
 namespace oar::conformance {
 
-// A whole call: its inputs hold values, and its outputs filler. An output that is in place shares
-// its input's buffer.
+// A complete call. Its inputs hold values, and its outputs the filler of a new Buffer. An output
+// that is in place shares its input's buffer.
 struct Problem {
   const OpDecl& op;
   OptionValues options;

@@ -14,10 +14,10 @@ namespace {
 
 using Bytes = std::span<std::byte>;
 
-// Host memory's copy on a device.
-class Mirror {
+// A copy of some host memory on a device.
+class DeviceCopy {
  public:
-  Mirror(const Device& device, void* stream, Bytes host)
+  DeviceCopy(const Device& device, void* stream, Bytes host)
       : host_(host),
         lead_(reinterpret_cast<uintptr_t>(host.data()) % kWorkspaceAlignment),
         memory_(device, lead_ + host.size()) {
@@ -34,7 +34,7 @@ class Mirror {
     if (!has_addresses(tensor.device)) tensor.handle = handle;
   }
 
-  // Inputs may be in read-only memory.
+  // Writes only what has changed, because inputs may be in read-only memory.
   void copy_changes_back(void* stream) const {
     std::vector<std::byte> now(host_.size());
     memory_.device().download(stream, memory_.handle(), lead_, now.size(), now.data());
@@ -135,24 +135,24 @@ void run_staged(const Target& target, const Arguments& arguments, std::vector<By
     }
   }
   const Stream stream(device);
-  std::deque<Mirror> mirrors;
+  std::deque<DeviceCopy> copies;
   for (const Bytes region : merged(std::move(surroundings))) {
-    mirrors.emplace_back(device, stream.handle(), region);
+    copies.emplace_back(device, stream.handle(), region);
   }
   Arguments staged = arguments;
   for (int i = 0; i < count; ++i) {
     Tensor& tensor = staged.tensors[i];
     tensor.device = device.memory();
     if (!arguments.has(i) || tensor.size() == 0) continue;
-    std::ranges::find_if(mirrors, [&](const Mirror& mirror) {
-      return mirror.holds(tensor.data);
+    std::ranges::find_if(copies, [&](const DeviceCopy& copy) {
+      return copy.holds(tensor.data);
     })->redirect(tensor);
   }
 
   const Launch launch(target.registry, staged, target.device, target.provider);
   const size_t bytes = launch.workspace_bytes();
   Workspace workspace(bytes, 0);
-  const Mirror& scratch = mirrors.emplace_back(device, stream.handle(), workspace.bytes());
+  const DeviceCopy& scratch = copies.emplace_back(device, stream.handle(), workspace.bytes());
   std::exception_ptr failure;
   try {
     launch.run(executor, stream.handle(), scratch.handle(), bytes);
@@ -160,7 +160,7 @@ void run_staged(const Target& target, const Arguments& arguments, std::vector<By
   } catch (const Error&) {
     failure = std::current_exception();
   }
-  for (const Mirror& mirror : mirrors) mirror.copy_changes_back(stream.handle());
+  for (const DeviceCopy& copy : copies) copy.copy_changes_back(stream.handle());
   workspace.check();
   if (failure) std::rethrow_exception(failure);
 }

@@ -13,9 +13,9 @@ struct Target {
   const char* provider;
 };
 
-// Runs a call whose tensors are in host memory. For any other device, their bytes and those in
-// `surroundings` go there first, keeping their alignment, and come back after, even if it fails.
-// Throws Error, and does so too for a write beyond the workspace.
+// Runs a call whose tensors are in host memory. For a device with its own memory, the tensors and
+// `surroundings` are copied there with the same alignment, and copied back afterwards, even if the
+// call fails. Throws Error if it fails, or writes beyond the workspace.
 void run_staged(const Target& target, const Arguments& arguments,
                 std::vector<std::span<std::byte>> surroundings = {},
                 const oar_executor* executor = nullptr);

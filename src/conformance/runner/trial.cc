@@ -16,7 +16,8 @@ bool is_output(const Problem& problem, int input) {
   return std::ranges::count(problem.operands, problem.operands[input]) > 1;
 }
 
-// What went wrong, other than in the outputs' values.
+// Runs the call, and checks everything but the outputs' values: its status, its inputs and the
+// guard zones.
 Verdict run_guarded(const Target& target, const Problem& problem, oar_status expected) {
   const OpDecl& op = problem.op;
   std::vector<std::vector<std::byte>> before(op.input_count());
@@ -49,7 +50,7 @@ Verdict run_guarded(const Target& target, const Problem& problem, oar_status exp
   return {};
 }
 
-// The inputs at a position, where they line up with the output.
+// For a failure's message: the values at this position of the inputs that have the output's shape.
 std::string inputs_at(const Problem& exact, const Dims& shape, int64_t position) {
   std::string text;
   for (int i = 0; i < exact.op.input_count(); ++i) {
