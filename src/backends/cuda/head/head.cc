@@ -1,5 +1,5 @@
-// The head's one algorithm. The host never learns which tokens are ignored, so they keep their
-// place in every product, as zeros.
+// The one algorithm behind the head's ops. Learning which tokens are ignored would make the host
+// wait for the device, so those tokens stay in every product, as rows of zeros.
 #include "backends/cuda/head/steps.h"
 #include "backends/cuda/ops/families.h"
 
@@ -7,8 +7,9 @@ namespace oar::cuda {
 namespace head {
 namespace {
 
-// cuBLAS may sum in one plain loop, which in float32 drifts over a whole vocabulary. Off the tensor
-// cores, a product this deep is still bound by its arithmetic.
+// The most classes that one float32 product sums over. cuBLAS may add them in a plain loop, whose
+// error would grow too large over a whole vocabulary. Without tensor cores, a product this deep is
+// still limited by arithmetic, so splitting costs little.
 constexpr int64_t kFloatSumClasses = 512;
 
 class Head {
@@ -29,14 +30,14 @@ class Head {
       in_parts(count, scratch_.chunk, [&](int64_t row, int64_t rows) {
         take_chunk({first + row, rows, scratch_.gradient.row_range(row, rows)}, row);
       });
-      if (problem_.wants_gradients()) multiply_out(first, count);
+      if (problem_.wants_gradients()) multiply_backward(first, count);
     });
     if (!scratch_.weight_sums.is_empty()) copy(call_, scratch_.weight_sums, problem_.grad_weight);
     copy(call_, scratch_.bias_sums, problem_.grad_bias.transposed());
   }
 
  private:
-  // A total of 0 is one empty part, which still writes the results' zeros.
+  // A total of 0 gives one empty part, so that the results are still set to zero.
   template <class Visit>
   static void in_parts(int64_t total, int64_t most, Visit visit) {
     for (int64_t first = 0; first == 0 || first < total; first += greater<int64_t>(most, 1)) {
@@ -44,7 +45,8 @@ class Head {
     }
   }
 
-  // The last few of an odd number of classes come apart, or all would miss the fastest kernels.
+  // cuBLAS's fastest kernels need aligned sizes. So if the number of classes is not aligned, the
+  // last few get a slab of their own.
   template <class Visit>
   void in_slabs(int64_t most, Visit visit) const {
     in_parts(problem_.classes, most, [&](int64_t first, int64_t count) {
@@ -97,7 +99,7 @@ class Head {
   }
 
   // Takes the gradient of a batch's logits back through the layer.
-  void multiply_out(int64_t first_token, int64_t tokens) const {
+  void multiply_backward(int64_t first_token, int64_t tokens) const {
     const Matrix gradient = scratch_.gradient.row_range(0, tokens);
     const Factors* factors = gradient.dtype == DType::kF16 ? &scratch_.totals->factors : nullptr;
     if (problem_.grad_input) {

@@ -30,7 +30,7 @@ struct Move {
   float value = 0;
 };
 
-// With the type known, all of a lane's loads are under way at once.
+// With the type known at compile time, all of a lane's loads can be in flight at once.
 template <class S, class T>
 OAR_DEVICE void read(const View& from, int64_t offset, int count, T (&values)[kLaneColumns]) {
   const S* source = reinterpret_cast<const S*>(from.data) + offset;

@@ -18,7 +18,7 @@ void checked(const Function& function, Arguments... arguments) {
               std::string(function.name) + " failed: " + api().describe.call(status));
 }
 
-// Handles last as long as the process: destroying one at exit can outlive the driver.
+// Handles are never destroyed, because at exit the driver may have shut down already.
 struct Shared {
   std::mutex mutex;
   cublas::Handle handle = nullptr;
@@ -28,7 +28,7 @@ cublas::Handle new_handle() {
   const SetupScope setup;
   cublas::Handle handle = nullptr;
   checked(api().create, &handle);
-  // Else a sum that is split among blocks may be finished in 16 bits. TF32 is off unless asked for.
+  // Without this, cuBLAS may add the parts of a split sum in 16 bits. TF32 is off by default.
   checked(api().set_math_mode, handle, cublas::kDisallowReducedPrecisionReduction);
   return handle;
 }
@@ -46,7 +46,7 @@ cublas::DataType type_of(const Matrix& matrix) {
   return kTypes.at(static_cast<size_t>(matrix.dtype));
 }
 
-// cuBLAS reads columns, so to it our rows are the transpose.
+// cuBLAS is column-major, so it sees a row-major matrix as its transpose.
 struct Operand {
   explicit Operand(const Matrix& matrix) : leading(leading_dimension(matrix)) {
     if (leading != 0) return;
@@ -70,7 +70,7 @@ Products::Products(const Call& call, void* workspace, size_t bytes) {
   lock_ = std::unique_lock(shared.mutex);
   if (shared.handle == nullptr) shared.handle = new_handle();
   handle_ = shared.handle;
-  // In this order: setting the stream goes back to cuBLAS's own workspace.
+  // The stream must be set first, because setting it resets the workspace to cuBLAS's own.
   checked(api().set_stream, handle_, call.stream());
   checked(api().set_workspace, handle_, workspace, bytes);
 }

@@ -12,7 +12,7 @@ namespace oar::cuda::head {
 // Whether cuBLAS can use a matrix, and any part of it, where it lies.
 bool suits_cublas(const Matrix& matrix);
 
-// On the device, for a product whose factor the host does not know.
+// A product's alpha and beta in device memory, for when a kernel computes alpha.
 struct Factors {
   float alpha;
   float zero;

@@ -149,8 +149,9 @@ Scratch reserve_scratch(Call& call, const Problem& problem) {
   int64_t chunk = balanced(tokens, capacity);
   int64_t batch = chunk;
 
-  // Adding each chunk's product to the weight's float32 sums costs more than all of our kernels.
-  // float16 cannot do without that: each chunk's gradient has a scale of its own.
+  // Adding each chunk's product to the weight's float32 sums takes longer than all of our own
+  // kernels, so in bfloat16 we try to multiply all tokens' gradients at once. That is not possible
+  // in float16, where each chunk's gradient has its own scale.
   if (chunk < tokens && tokens == most && !problem.grad_weight.is_empty() &&
       product_type(problem, problem.input, problem.weight) == DType::kBF16) {
     const int64_t within_all =

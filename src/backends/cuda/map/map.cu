@@ -5,7 +5,8 @@
 namespace oar::cuda {
 namespace {
 
-// Few enough for one block to finish, and enough for the last wave of blocks not to matter.
+// Few enough that one block can add up their partial sums, and enough that a partly filled last
+// wave of blocks costs little.
 constexpr int64_t kMostSummingBlocks = 16000;
 
 bool is_uniform(const View& view) {
@@ -20,7 +21,8 @@ bool is_one_run(const View& view, const Loop& loop) {
   return true;
 }
 
-// Such as half of a matrix, or a row that is broadcast.
+// Whether the operand is dense lines with gaps or repeats between them, such as half of a matrix or
+// a broadcast row.
 bool is_whole_lines(const View& view, const Loop& loop) {
   return loop.rank == 2 && view.strides[0] == 1 && loop.sizes[0] % kPerThread == 0 &&
          view.strides[1] % kPerThread == 0 && loop.count / kGroupSize <= UINT32_MAX;

@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kMapThreads, 2) map_packets(const __grid_const
     const Groups groups(map, first);
     Groups::Raw raw[F::kInputs];
     Groups::Values inputs[F::kInputs];
-    unsigned spoiled = 0;  // a bit for each element
+    unsigned invalid = 0;  // a bit for each element
 #pragma unroll
     for (int k = 0; k < F::kInputs; ++k) raw[k] = groups.request(map.inputs[k]);
 #pragma unroll
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kMapThreads, 2) map_packets(const __grid_const
 #pragma unroll
       for (int i = kPerThread - 1; i >= 0; --i) {
         if (F::accepts(k, inputs[k].at[i])) continue;
-        spoiled |= 1U << i;
+        invalid |= 1U << i;
         bad = {k, point_of(map, first, i), inputs[k].at[i]};
       }
     }
@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kMapThreads, 2) map_packets(const __grid_const
 #pragma unroll
       for (int i = 0; i < kPerThread; ++i) {
         results.at[i] = evaluate<F, kOutput, float>(map, [&](int j) { return inputs[j].at[i]; });
-        if ((spoiled >> i & 1) != 0) results.at[i] = static_cast<float>(kNaN);
+        if ((invalid >> i & 1) != 0) results.at[i] = static_cast<float>(kNaN);
       }
       if (summed) {
 #pragma unroll
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(kMapThreads, 2) map_elements(const __grid_cons
       }
 
       T results[Map::kMostOutputs] = {};
-      bool spoiled = false;
+      bool invalid = false;
       int formula = 0;
       Family::for_each([&]<class F>(F) {
         if (formula++ != map.formula) return;
@@ -166,14 +166,14 @@ __global__ void __launch_bounds__(kMapThreads, 2) map_elements(const __grid_cons
 #pragma unroll
         for (int k = 0; k < F::kInputs; ++k) {
           if (F::accepts(k, inputs[k])) continue;
-          spoiled = true;
+          invalid = true;
           bad = {k, point, inputs[k]};
         }
       });
 
 #pragma unroll
       for (int k = 0; k < Map::kMostOutputs; ++k) {
-        if (spoiled) results[k] = static_cast<T>(kNaN);
+        if (invalid) results[k] = static_cast<T>(kNaN);
         const View& output = map.outputs[k].view;
         if (output) store(output, output.offset(position), results[k]);
       }

@@ -1,5 +1,6 @@
-// Plans a pointwise launch. Dense, aligned operands of 16 or 32 bits go through a formula's own
-// kernel, in packets. All else, and the last few elements, go through its family's general kernel.
+// Plans a pointwise launch. If the operands are dense, aligned and of 16 or 32 bits, a kernel that
+// is compiled for the one formula reads them in packets. Any other operands, and the last few
+// elements, go to a general kernel that a whole family of formulas shares.
 #pragma once
 
 #include <tuple>

@@ -1,5 +1,6 @@
-// A thread's eight elements, read and written in packets. Dtypes are branches that the whole launch
-// takes alike, so a formula is compiled once for any mix of float32, float16 and bfloat16.
+// A thread's eight elements, read and written in packets. The dtype is a run-time branch, which is
+// cheap because all threads take it alike. So a formula is compiled once for any mix of float32,
+// float16 and bfloat16.
 #pragma once
 
 #include "backends/cuda/map/map.h"
@@ -18,7 +19,8 @@ class Groups {
     lines_[1] = static_cast<unsigned>((first + map.group_gap) / kGroupSize) / map.line_groups;
   }
 
-  // Reading has two steps, so that every input's loads are on their way before one is waited for.
+  // Loading is apart from converting, so that the loads of all inputs are issued before the thread
+  // waits for any.
   OAR_DEVICE Raw request(const MapOperand& input) const {
     Raw raw = {};
     const View& view = input.view;

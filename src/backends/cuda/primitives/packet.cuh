@@ -1,4 +1,4 @@
-// Values in and out of packets.
+// Converts between values and packets, the 128-bit units in which kernels load and store.
 #pragma once
 
 #include "backends/cuda/primitives/element.cuh"

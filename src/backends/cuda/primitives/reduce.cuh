@@ -1,4 +1,5 @@
-// Reductions among the threads of a block, in an order that the launch's shape alone decides.
+// Reductions among the threads of a block. The order depends only on the launch's shape, so results
+// are repeatable.
 #pragma once
 
 #include "backends/cuda/primitives/scalar.cuh"
@@ -12,7 +13,7 @@ struct Add {
   }
 };
 
-// Passes over a NaN.
+// The maximum, ignoring NaN.
 struct Max {
   template <class T>
   OAR_DEVICE T operator()(T a, T b) const {
@@ -57,7 +58,7 @@ struct Team {
       value = combine(value, shuffle_xor(value, lanes));
     }
     if (!spans_warps()) return value;
-    // Each warp leaves a value for each team that it has members of.
+    // Each warp writes one partial result for each team that has threads in it.
     const int teams = lesser(stride, kWarpSize);
     const int lane = static_cast<int>(threadIdx.x % kWarpSize);
     const int warp = static_cast<int>(threadIdx.x / kWarpSize);

@@ -25,7 +25,8 @@ struct Mask {
   friend OAR_DEVICE Mask operator|(Mask a, Mask b) { return {a.raw || b.raw}; }
 };
 
-// Unlike a bare float, it stays a float when it meets a double constant.
+// Wraps T so that arithmetic with a double constant stays in T, where a bare float would be
+// promoted to double.
 template <class T>
 struct Real {
   using Scalar = T;
@@ -78,7 +79,7 @@ OAR_DEVICE Real<T> one_if(Mask<T> mask) {
   return mask ? T{1} : T{0};
 }
 
-// These two keep a NaN in x.
+// max(x, bound) and min(x, bound), which return NaN if x is NaN.
 template <class T>
 OAR_DEVICE Real<T> at_least(Real<T> x, Real<T> bound) {
   return select(x < bound, bound, x);
@@ -135,7 +136,7 @@ OAR_DEVICE Real<T> exact_mul_add(Real<T> a, Real<T> b, Real<T> c) {
 }
 
 #include "formulas/elementary.inc"
-// The rest build on those before them.
+// The order matters, as each of these uses the ones before it.
 #include "formulas/pointwise/activations.inc"
 #include "formulas/rows/logits.inc"
 

@@ -11,7 +11,8 @@ namespace {
 constexpr int kMostThreads = 1024;
 constexpr int kBlockTerms = 16 * kMostThreads;
 
-// A sum and what rounding has taken from it. Equal float64 terms would all round the same way.
+// A compensated sum: `lost` is the rounding error so far. A plain sum of many equal float64 terms
+// rounds the same way each time, so its error grows with the count.
 struct Compensated {
   double sum;
   double lost;
@@ -25,8 +26,8 @@ struct Compensated {
   }
 };
 
-// Each block stores the sum of its terms, over the divisor. One that is given `as_divisor` fills
-// that instead.
+// Each block stores the sum of its terms, divided by `divisor`. If `as_divisor` is not null, the
+// sum is itself a mean's divisor, and is stored there instead.
 __global__ void __launch_bounds__(kMostThreads)
     sum_terms(Terms terms, Divisor divisor, View result, Divisor::Numbers* as_divisor) {
   const int64_t first = int64_t{blockIdx.x} * kBlockTerms;

@@ -1,5 +1,5 @@
-// The sums that reduce a loss, and what a mean divides by. They are in double, in an order that the
-// number of terms alone decides.
+// The sums that reduce a loss, and the divisor of a mean. They are in double, in an order that
+// depends only on the number of terms.
 #pragma once
 
 #include "backends/cuda/runtime/call.h"
@@ -35,7 +35,7 @@ struct Terms {
 Divisor sum_as_divisor(Call& call, const Terms& terms);
 void write_mean(Call& call, const Terms& terms, const Divisor& divisor, const View& result);
 
-// The threads of a block that has this many things to do at once: whole warps, a power of two.
+// The block size for this many parallel items: a power of two, and at least one warp.
 int threads_for(int64_t items, int most = 256);
 
 }  // namespace oar::cuda

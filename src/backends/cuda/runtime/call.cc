@@ -25,7 +25,8 @@ oar_status supports(void* /*self*/, const oar_plugin_call* call) {
   return guarded([&] { invoke(*call, true); });
 }
 
-// After a failure here, `run` meets the same one and reports it.
+// This function cannot report a failure. If the dry run fails, `run` will fail in the same way and
+// report it.
 size_t workspace_bytes(void* /*self*/, const oar_plugin_call* call) {
   size_t bytes = 0;
   guarded([&] { bytes = invoke(*call, true); });

@@ -13,8 +13,9 @@
 
 namespace oar::cuda {
 
-// An op's function runs twice. In the dry run its launches do nothing and its reservations are
-// added up, so the workspace's size needs no code of its own. Tensors may have no address then.
+// An op's function runs twice. The first time is a dry run, in which launches do nothing and calls
+// of reserve() are added up to give the workspace's size. Tensors may have no address in the dry
+// run.
 class Call {
  public:
   Call(const oar_plugin_call& call, bool dry_run) : raw(call), dry_run_(dry_run) {}
@@ -78,7 +79,7 @@ class Kernels {
     add(op, OAR_LOOP_COLUMNS, function);
   }
 
-  // Valid while this lasts, unchanged.
+  // The result points into this object, which must outlive it and get no more kernels.
   oar_plugin_provider provider(const char* name, oar_status (*open)(void*) = nullptr) const {
     return {sizeof(oar_plugin_provider), name, kernels_.data(), kernels_.size(), open};
   }

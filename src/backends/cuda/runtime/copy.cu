@@ -1,4 +1,5 @@
-// The copy that packs a layout which no loop can describe.
+// A copy with any strides. The host uses it to make a tensor dense when its layout has too many
+// dimensions for a kernel's loop.
 #include <cstdlib>
 
 #include "backends/cuda/primitives/element.cuh"

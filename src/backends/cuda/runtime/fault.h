@@ -1,4 +1,4 @@
-// How a kernel tells the host of a bad value, such as a label, without anybody waiting.
+// How a kernel tells the host of a bad value, such as a label out of range, without synchronising.
 #pragma once
 
 #include <oarlock/plugin.h>
@@ -26,8 +26,8 @@ int32_t take_fault(void* self, int32_t id, oar_plugin_fault* fault);
 
 #if defined(__CUDACC__) || defined(OAR_CUDA_EMULATED)
 
-// A thread that finds the lock taken has no need to wait: another fault is being reported. So a
-// tensor full of bad values does not queue up for the bus.
+// A thread that finds the lock taken just returns, since one fault is enough. So a tensor full of
+// bad values does not cause many slow writes to host memory.
 OAR_OUT_OF_LINE void report_fault(Faults faults, int operand, int64_t offset, int64_t integer,
                                   double real, int64_t classes) {
   if (atomicCAS(faults.lock, 0, 1) != 0) return;

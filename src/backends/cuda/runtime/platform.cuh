@@ -53,7 +53,8 @@ OAR_DEVICE void store_half_packet(void* to, HalfPacket half) {
   *static_cast<HalfPacket*>(to) = half;
 }
 
-// Starts a copy of 4, 8 or 16 aligned bytes to shared memory, which takes no register.
+// Starts an asynchronous copy of 4, 8 or 16 aligned bytes to shared memory. The data does not pass
+// through registers.
 template <int kBytes>
 OAR_DEVICE void copy_async(void* shared, const void* global) {
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
@@ -66,7 +67,7 @@ OAR_DEVICE void copy_async(void* shared, const void* global) {
   }
 }
 
-// For this thread's copies only.
+// Waits for the copies that this thread has started, and for no others.
 OAR_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Within 2 ULP, in one instruction. Subnormal results are flushed.

@@ -20,7 +20,7 @@ void check(cudaError_t result, const char* function);
 #define OAR_CUDA(function, ...) ::oar::cuda::check(function(__VA_ARGS__), #function)
 
 void set_host(const oar_plugin_host* host);
-// Hands the exception that is being handled to the host.
+// Call it in a catch block. It passes the exception's message to the host, and returns its status.
 oar_status report_exception() noexcept;
 
 // Wraps the body of each function that the host calls.
@@ -46,7 +46,7 @@ inline constexpr int kMaxDevices = 64;
 int open_devices();
 const DeviceInfo& device_info(int id);
 
-// Makes a device current, and then the caller's again.
+// Makes a device current for a scope, and restores the caller's afterwards.
 class DeviceGuard {
  public:
   explicit DeviceGuard(int id);
@@ -58,7 +58,8 @@ class DeviceGuard {
   int previous_ = -1;  // -1: it was current already
 };
 
-// Lets set-up that happens once, such as making a handle, allocate while a graph is being captured.
+// Relaxes this thread's stream capture mode, so that one-time set-up, such as making a cuBLAS
+// handle, may allocate while a CUDA graph is being captured.
 class SetupScope {
  public:
   SetupScope() { OAR_CUDA(cudaThreadExchangeStreamCaptureMode, &mode_); }
@@ -71,7 +72,7 @@ class SetupScope {
 };
 
 inline constexpr int64_t kMaxBlocks = INT32_MAX;
-// A kernel must ask for more than this.
+// A kernel that needs more shared memory than this must opt in with cudaFuncSetAttribute.
 inline constexpr int kDefaultSharedBytes = 48 << 10;
 
 struct Grid {
@@ -91,7 +92,8 @@ void launch(int id, void* stream, void (*kernel)(Parameters...), const Grid& gri
                 "expected work for fewer than 2^31 blocks, got " + std::to_string(grid.blocks));
   }
   if (grid.shared_bytes > kDefaultSharedBytes) {
-    // Always the most, so that two threads' launches cannot lower it for each other.
+    // The limit is shared by all host threads. Always asking for the maximum keeps one thread from
+    // lowering it just before another's launch.
     OAR_CUDA(cudaFuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
              device_info(id).shared_bytes);
   }

@@ -75,7 +75,7 @@ inline View dense_view(void* data, DType dtype) {
   return {static_cast<char*>(data), {}, 0, dtype, true};
 }
 
-// A constant, rounded on the host.
+// A constant in both float types, so that kernels need not convert it.
 struct Number {
   Number() = default;
   Number(double value) : wide(value), narrow(static_cast<float>(value)) {}
