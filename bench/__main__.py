@@ -8,7 +8,8 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 ROUNDS, QUICK_ROUNDS = 7, 3
-# What can be recorded alone: its suites, and how its chart's name ends, if it has one.
+# The groups that --record can rewrite one at a time: each one's suites, and the end of its chart's
+# file name, which is empty if it has no chart.
 PARTS = {
     "ops": (("forward", "small", "losses"), ".svg"),
     "pointwise": (("activations", "each-loss"), "-pointwise.svg"),

@@ -39,9 +39,9 @@ class Tolerance:
 class Problem:
     """A case's data, bound to the code that runs on it."""
 
-    # Each column's ways to do the work, of which the fastest counts. They are made on demand.
+    # For each column, a function that makes one or more calls that do the work. The fastest counts.
     contenders: Mapping[str, Callable[[], Sequence[Call]]]
-    # Drops or spoils the last results, so that a call that does nothing cannot pass.
+    # Drops or overwrites the last results, so that a call that does nothing cannot pass.
     reset: Callable[[], object] = lambda: None
     # The first result in float64, for cases with a target in ULP.
     exact: Callable[[], Tensor] | None = None
@@ -148,7 +148,8 @@ class Case:
     other_targets: Sequence[Target] = ()
     # For a peer that is known to round more coarsely than the rest.
     coarse_peers: Mapping[str, Tolerance] = field(default_factory=dict)
-    # For calls that take seconds: so many rounds, in which a turn is a single call.
+    # For calls that take seconds: the number of rounds, in each of which a contender runs only
+    # once.
     long_rounds: int | None = None
     # Columns that take part in the first round only.
     once: Collection[str] = ()

@@ -16,7 +16,8 @@ WARM_UP_SECONDS = 0.03
 BURST_SECONDS = 0.05
 # Shorter calls are timed in batches, so that reading the clock does not count.
 SHORTEST_SAMPLE_SECONDS = 2e-4
-# A pool that loses a core for a moment waits out a whole time slice: milliseconds on any call.
+# Other programs may use this much of a core before a result counts as disturbed. It is small,
+# because a thread that loses its core stalls its pool for a time slice, which is milliseconds.
 HARMLESS_CORES = 0.2
 CPU_CLOCK_ERROR_SECONDS = 0.05  # the system counts in ticks
 

@@ -55,7 +55,8 @@ def _problem(ours: Function, theirs: Function, inputs: list[Tensor]) -> Problem:
     def saving(*tensors: Tensor) -> Tensor:
         return theirs(*tensors)
 
-    # Left alone, Inductor saves a mask for the ops with corners, which is slower on a CPU.
+    # By default Inductor saves a mask for ops with kinks, which on a CPU is slower than recomputing
+    # it.
     def recomputing(*tensors: Tensor) -> Tensor:
         return checkpoint(theirs, *tensors, use_reentrant=False)
 

@@ -96,7 +96,8 @@ def _problem(
     def saving(*tensors: Tensor) -> Tensor:
         return compilable(*tensors)
 
-    # Left alone, Inductor saves a mask for the losses with corners, which is slower on a CPU.
+    # By default Inductor saves a mask for losses with kinks, which on a CPU is slower than
+    # recomputing it.
     def recomputing(*tensors: Tensor) -> Tensor:
         return checkpoint(compilable, *tensors, use_reentrant=False)
 

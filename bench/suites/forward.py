@@ -59,7 +59,8 @@ def _problem(op: Op, x: Tensor) -> Problem:
         def allocate(x: Tensor) -> Tensor:
             return op.functional(x)
 
-        # Inductor may spend a temporary on a given output, so it also gets to use its own.
+        # Inductor may use a temporary when it must write into a given output, so we also time it
+        # with an output of its own.
         allocating = torch.compile(allocate, fullgraph=True, dynamic=False)
         return [
             into_out(torch.compile(write, fullgraph=True, dynamic=False)),
@@ -97,7 +98,7 @@ def _activation(name: str, op: Op, speed: Faster, ulp: float | None = None) -> C
         # Two dimensions: OpenVINO runs a flat tensor on one thread.
         lambda: _problem(op, _normal(2048, 2048)()),
         speed,
-        # The peers' tails are accurate in absolute terms only. Ours answer to the ULP target.
+        # The peers' tails are accurate in absolute terms only. Ours are checked by the ULP target.
         Tolerance(relative=1e-5, of_largest=1e-6),
         [] if ulp is None else [WithinUlp(ulp)],
     )

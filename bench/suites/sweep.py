@@ -22,7 +22,8 @@ LENGTHS = (2, 3, 5, 8, 10, 16, 21, 32, 47, 64, 100, 256, 1000, 4096, 5000, 16384
 ROWS = (1, 4, 16, 64, 256, 1024, 4096)
 # PyTorch's sums over a long row drift, and a gradient is accurate in absolute terms only.
 TOLERANCE = Tolerance(relative=1e-3, of_largest=3e-7)
-# Of the logits' size: they, and what PyTorch's backward pass holds at its peak, with some to spare.
+# The memory that a shape needs, in multiples of the logits' size: the logits, the peak of PyTorch's
+# backward pass, and some to spare.
 COPIES_IN_MEMORY = 4.5
 TURN_SECONDS = 0.004
 LONG_CALL_SECONDS, LONG_CALL_ROUNDS = 0.1, 3
