@@ -191,8 +191,7 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
         operands.give(operand, out);
       } else {
         const DType dtype = arguments.expected_dtype(operand);
-        const bool widened = wide && (i == 0 || op.outputs[i].type == TypeRule::kLoss);
-        operands.allocate(operand, arguments, widened ? compute_type(dtype) : dtype);
+        operands.allocate(operand, arguments, wide && i == 0 ? compute_type(dtype) : dtype);
       }
     }
     arguments.bind_outputs(operands.outputs());

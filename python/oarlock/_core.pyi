@@ -88,8 +88,7 @@ class Op:
 
         `inputs` has None for an absent one. Options left out of the dict have their defaults, and
         outputs beyond the end of `wanted` are not wanted. The first output goes into `out`; if that
-        is None it is allocated. `wide` makes it, and any other typed as a loss, float32 in place of
-        a 16-bit type.
+        is None it is allocated. `wide` makes it float32 in place of a 16-bit type.
         `vetted` says that the caller has done the work of each input's `Framework.check_input`.
         """
 

@@ -118,7 +118,8 @@ def token_scores(
     """Return each token's `logprob` of its target, `entropy` and `argmax`, as a named tuple.
 
     The arguments are those of `linear_cross_entropy`. An ignored token gives 0, 0 and -1, and ties
-    take the lowest class. With `return_stats`, the result is a pair of the scores and the stats.
+    take the lowest class. The scores of a 16-bit input are float32, but `out` may have its type.
+    With `return_stats`, the result is a pair of the scores and the stats.
     """
     options = _score_options(ignore_index, logit_scale, softcap, scratch_bytes)
     inputs = (input, linear_weight, target, linear_bias)

@@ -146,6 +146,8 @@ DType Arguments::expected_dtype(int operand) const {
   switch (op.operand(operand).type) {
     case TypeRule::kCompute: return compute_type(own);
     case TypeRule::kLoss:
+      // Scores for each token get summed and subtracted, which 16 bits are too coarse for.
+      if (op.operand(operand).extent == Extent::kPerRow) return compute_type(own);
       for (int i = 0; i < op.input_count(); ++i) {
         const bool counts = has(i) && is_float(tensors[i].dtype) && extent(i) != Extent::kScalar;
         if (counts && tensors[i].dtype != own) return compute_type(own);

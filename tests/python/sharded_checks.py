@@ -184,6 +184,9 @@ def token_scores():
         hidden[:3] = 0
         hidden[5, 0], labels[5] = torch.nan, 2
         compare(head_with(ot.token_scores), [hidden, weight, bias, labels], HEAD_DIMS, split)
+        x, w, y = random(6, WIDTH).bfloat16(), random(CLASSES, WIDTH).bfloat16(), labels_for(6)
+        scores = ot.token_scores(x, own(w, split), y, group=dist.group.WORLD)
+        assert_close(scores, ot.token_scores(x.float(), w.float(), y))
 
 
 @check

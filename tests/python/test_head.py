@@ -108,7 +108,9 @@ def test_options_in_combination(op, dtype):
         exact_results, exact_gradients = differentiate(
             getattr(oracle, op), cast(given, torch.float64)
         )
-        assert_near(results + gradients, exact_results + exact_gradients, dtype)
+        wide = torch.promote_types(dtype, torch.float32)
+        assert_near(results, exact_results, wide if op == "token_scores" else dtype)
+        assert_near(gradients, exact_gradients, dtype)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
@@ -131,6 +133,18 @@ def test_numpy(op, device):
         gradients = getattr(oarlock, f"{op}_grad")(upstreams[0], **given)
         got = [torch.from_numpy(array) for array in (*results, *gradients)]
         assert_near(got, exact_results + exact_gradients, torch.float64)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_scores_are_float32_unless_out_has_16_bits(device, dtype):
+    x, w, labels = torch.randn(9, 8).to(dtype), torch.randn(50, 8).to(dtype), torch.arange(9)
+    exact = oracle.token_scores(x.double(), w.double(), labels)
+    scores = oarlock.token_scores(x, w, labels, device=device)
+    assert_near(scores, exact, torch.float32)
+    out = torch.empty(9, dtype=dtype)
+    assert oarlock.token_scores(x, w, labels, device=device, out=out).logprob is out
+    assert torch.equal(out, scores.logprob.to(dtype))
 
 
 def test_frozen_inputs_and_out():

@@ -171,13 +171,14 @@ def test_autocast(loss, calls, weight_dtype, compiled):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_scores_under_autocast(compiled):
+@pytest.mark.parametrize("autocast", [False, True])
+def test_scores_of_16_bits_are_float32(compiled, autocast):
     x, w = leaves(torch.bfloat16)
     torch.compiler.reset()
     function = torch.compile(
         ot.token_scores, fullgraph=True, backend="aot_eager", disable=not compiled
     )
-    with torch.autocast("cpu"):
+    with torch.autocast("cpu", enabled=autocast):
         scores = function(x, w, LABELS)
     assert_close(tuple(scores), oracle.token_scores(x.float(), w.float(), LABELS))
     assert not scores.argmax.requires_grad

@@ -133,6 +133,37 @@ def test_the_stored_file_keeps_opening():
         np.testing.assert_allclose(results["gradient"], x.grad, rtol=1e-5, atol=1e-6)
 
 
+def test_stored_scores_keep_the_16_bits_that_they_declare():
+    """It holds float16 token_scores: logprob, entropy * k, and the gradient of logprob for x."""
+    stored = STORED.with_name("scores-0.1.onnx")
+    x = torch.randn(4, 2).half().double().requires_grad_()
+    labels, k = torch.tensor([2, 1, 0, 1]), torch.tensor([1.0, -2.0, 0.5, 3.0]).double()
+    log_p = (x @ torch.arange(6.0).double().view(3, 2).T).log_softmax(1)
+    logprob = log_p[range(4), labels]
+    logprob.backward(k)
+    expected = {
+        "logprob": logprob,
+        "weighted": -(log_p.exp() * log_p).sum(1) * k,
+        "gradient": x.grad,
+    }
+    inputs = {"x": x.detach().half().numpy(), "labels": labels.numpy(), "k": k.half().numpy()}
+    for model in (stored, Graph.from_onnx(stored).to_onnx()):
+        results = onnx_backend.prepare(model).run(inputs)
+        for name, exact in expected.items():
+            assert results[name].dtype == np.float16
+            np.testing.assert_allclose(results[name], exact.detach(), rtol=2e-3, atol=1e-6)
+
+
+def test_new_scores_are_stored_as_float32():
+    graph = Graph()
+    x, labels = graph.input("x", [None, 2], "float16"), graph.input("labels", [None], "int64")
+    graph.output("logprob", graph.token_scores(x, np.eye(2, dtype=np.float16), labels))
+    inputs = {"x": np.float16([[0, 12]]), "labels": np.array([0])}
+    logprob = onnx_backend.prepare(graph.to_onnx()).run(inputs)["logprob"]
+    assert logprob.dtype == np.float32
+    np.testing.assert_allclose(logprob, -np.logaddexp(0, 12), rtol=2e-7)
+
+
 def test_files_keep_their_versions():
     model, stored = Graph.from_onnx(STORED).to_onnx(), onnx.load(STORED)
     assert (model.ir_version, model.opset_import) == (stored.ir_version, stored.opset_import)

@@ -269,6 +269,18 @@ def test_static_mode_is_refused():
         paddle.disable_static()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_scores_of_16_bits_are_float32(dtype):
+    x, w = (paddle.to_tensor(random(*shape)).astype(dtype) for shape in [(5, 8), (8, 40)])
+    x.stop_gradient = False
+    scores = op.token_scores(x, w, paddle.arange(5))
+    log_p = F.log_softmax(x.astype("float64") @ w.astype("float64")).numpy()
+    assert scores.logprob.dtype == scores.entropy.dtype == paddle.float32
+    assert_allclose(scores.logprob.numpy(), log_p.diagonal(), rtol=1e-6)
+    assert_allclose(scores.entropy.numpy(), -(np.exp(log_p) * log_p).sum(1), rtol=1e-6)
+    assert paddle.grad(scores.entropy.sum(), x)[0].dtype == x.dtype
+
+
 def test_the_plain_functions_return_paddle_tensors_in_the_inputs_memory_order():
     x = paddle.to_tensor(random(2, 3, 4) - 0.5).transpose([2, 0, 1])
     y = oarlock.relu(x)

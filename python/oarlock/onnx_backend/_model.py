@@ -101,6 +101,11 @@ class Model:
             for function in model.functions
             if function.domain == DOMAIN
         }
+        self._narrowed = {
+            function.name: _narrowed_outputs(function)
+            for function in model.functions
+            if function.domain == DOMAIN
+        }
         self._constants = {}
         for tensor in graph.initializer:
             with _naming(f"initializer {tensor.name!r}"):
@@ -239,8 +244,26 @@ class Model:
         tensors = {key: call.input(i) for i, key in enumerate(inputs) if call.has(i)}
         options = {k: v.item() if hasattr(v, "item") else v for k, v in call.attributes.items()}
         wanted = [key for key, name in zip(outputs, node.output, strict=False) if name]
-        results = iter(call.graph.op(op.name, outputs=wanted, **tensors, **options))
-        return [next(results) if name else None for name in node.output]
+        made = call.graph.op(op.name, outputs=wanted, **tensors, **options)
+        results = dict(zip(wanted, made, strict=True)) if wanted else {}
+        # A node keeps the types that its function declares, also where the op gives float32.
+        for key, dtype in self._narrowed.get(node.op_type, {}).items():
+            if key in results and results[key].dtype == "float32":
+                results[key] = call.graph.op("cast", results[key], dtype=dtype)
+        return [results.get(key) for key in outputs]
+
+
+def _narrowed_outputs(function: onnx.FunctionProto) -> dict[str, str]:
+    """Return the outputs that the body ends by casting to 16 bits, and the type of each."""
+    halves = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+    types: dict[str, str] = {}
+    for node in function.node:
+        if node.op_type == "Cast":
+            found = [dtype_of(a.i) for a in node.attribute if a.name == "to" and a.i in halves]
+        else:
+            found = [types[x] for x in node.input if node.op_type == "Identity" and x in types]
+        types.update(zip(node.output, found, strict=False))
+    return {name: types[name] for name in function.output if name in types}
 
 
 def _type_of(value: onnx.ValueInfoProto) -> tuple[str, list[int | str | None] | None]:

@@ -81,7 +81,8 @@ def token_scores(
 ) -> TokenScores:
     """Return each token's `logprob` of its label, `entropy` and `argmax`.
 
-    The first two are differentiable. An ignored token gives 0, 0 and -1.
+    The first two are differentiable, and float32 for a 16-bit input. An ignored token gives 0, 0
+    and -1.
     """
     options = {
         "ignore_index": ignore_index,
@@ -91,7 +92,7 @@ def token_scores(
     }
     matrix = _by_class("linear_weight", linear_weight, input)
     inputs = (input, matrix, _per_token(label, input), linear_bias)
-    return TokenScores(*_token_scores.run(inputs, options, (True, True, True), is_amp())[:3])
+    return TokenScores(*_token_scores.run(inputs, options, (True, True, True))[:3])
 
 
 @function()

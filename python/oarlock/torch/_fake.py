@@ -22,7 +22,7 @@ def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide:
             model = primary if output.extent is Extent.FULL else source
             return torch.empty_like(model, dtype=source.dtype)
         dtype = _dtype(op, output, given, primary)
-        if wide and (is_first or output.type is TypeRule.LOSS):
+        if wide and is_first:
             dtype = torch.promote_types(dtype, torch.float32)
         shape = _shape(op, output.extent, primary, options)
         if shape is None:
@@ -70,6 +70,7 @@ def _dtype(op: Op, output: Operand, given: dict[str, Tensor], primary: Tensor) -
         return torch.int64
     arrays = [given[o.name] for o in op.inputs if o.name in given and o.extent is not Extent.SCALAR]
     mixed = any(array.is_floating_point() and array.dtype != primary.dtype for array in arrays)
-    if output.type is TypeRule.COMPUTE or (output.type is TypeRule.LOSS and mixed):
+    is_wide_loss = output.type is TypeRule.LOSS and (mixed or output.extent is Extent.PER_ROW)
+    if output.type is TypeRule.COMPUTE or is_wide_loss:
         return torch.promote_types(primary.dtype, torch.float32)
     return primary.dtype

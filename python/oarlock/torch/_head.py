@@ -117,8 +117,8 @@ def token_scores(
 ) -> TokenScores:
     """Return each token's `logprob` of its target, `entropy` and `argmax`.
 
-    The arguments are those of `linear_cross_entropy`. The first two results are differentiable. An
-    ignored token gives 0, 0 and -1, and ties take the lowest class.
+    The arguments are those of `linear_cross_entropy`. The first two results are differentiable, and
+    float32 for a 16-bit input. An ignored token gives 0, 0 and -1, and ties take the lowest class.
     """
     options = {
         "ignore_index": ignore_index,
@@ -131,10 +131,9 @@ def token_scores(
 
         local = (input, linear_weight, target, linear_bias)
         return TokenScores(*_sharded.token_scores(local, options, group))
-    input = as_factor(input)
-    inputs = (input, as_factor(linear_weight), target, linear_bias)
+    inputs = (as_factor(input), as_factor(linear_weight), target, linear_bias)
     wanted = (True, True, True, False)
-    logprob, entropy, argmax, _ = TOKEN_SCORES.run(inputs, options, wanted, is_autocast(input))
+    logprob, entropy, argmax, _ = TOKEN_SCORES.run(inputs, options, wanted)
     return TokenScores(logprob, entropy, argmax)
 
 
