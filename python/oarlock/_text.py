@@ -23,6 +23,6 @@ def read_text(path: str, encoding: str | None) -> str:
         raise ValueError(f"{path} is not {encoding} text: {advice}") from error
     if "\0" in text:  # wider encodings are full of zero bytes, and those are valid UTF-8
         raise ValueError(f"{path} is not {encoding} text, as it holds NUL characters: {advice}")
-    if not text.strip():
+    if not text or text.isspace():
         raise ValueError(f"{path} is empty")
     return text

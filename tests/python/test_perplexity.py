@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import sys
+from array import array
 from pydoc_data.topics import topics
 
 import pytest
@@ -13,14 +14,19 @@ import transformers
 from language_models import real_folder, tiny
 
 from oarlock._command import main
+from oarlock.transformers._tokens import Tokens
+from oarlock.transformers._windows import windows
 
 TEXT = "Café oars\nrow the boat,\n\nand the boat moves on.\n"
+BOS, EOS = 90, 91
 
 
-def save(model, folder):
-    """With a tokenizer of one token a character."""
+def save(model, folder, template="$A"):
+    """With a tokenizer of one token a character. The template may add <s> and </s>."""
     vocabulary = {letter: index for index, letter in enumerate(sorted({*TEXT, "\r", "?"}))}
     letters = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], unk_token="?"))
+    special = [("<s>", BOS), ("</s>", EOS)]
+    letters.post_processor = tokenizers.processors.TemplateProcessing(template, None, special)
     transformers.PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(folder)
     model.save_pretrained(folder)
     return str(folder)
@@ -76,6 +82,34 @@ def test_the_real_model(run):
 @pytest.mark.parametrize(("context", "stride"), [(16, 5), (16, 16), (2, 1), (2, 2), (7, 6)])
 def test_windows(run, model, context, stride):
     assert_matches(run, model, TEXT + "a", context, stride)
+
+
+def test_each_window_starts_with_bos():
+    made = windows(Tokens([1], array("i", [3, 4, 5, 6, 7])), context=4, stride=2)
+    assert [(w.tokens, w.first_scored) for w in made] == [([1, 3, 4, 5], 1), ([1, 5, 6, 7], 2)]
+
+
+@pytest.mark.parametrize("template", ["<s> $A", "<s> <s> $A </s>"])
+def test_with_bos_every_token_of_the_text_is_scored_once(run, tmp_path, template):
+    torch.manual_seed(0)
+    stock = tiny(max_position_embeddings=16)
+    folder = save(stock, tmp_path / "model", template)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT).input_ids
+    prefix, text = tokens[: tokens.count(BOS)], tokens[tokens.count(BOS) :]
+    for context, stride in [(16, 5), (16, 16), (3, 1), (7, 6)]:
+        room = context - len(prefix)
+        step = min(stride, room)
+        losses = []
+        for i, token in enumerate(text):
+            begin = max(math.ceil((i + 1 - room) / step), 0) * step  # of the first window with it
+            with torch.no_grad():
+                logits = stock(torch.tensor([prefix + text[begin:i]])).logits[0, -1]
+            losses.append(-float(logits.log_softmax(-1)[token]))
+        result = json.loads(run(folder, f"--context={context}", f"--stride={stride}", "--json")[1])
+        assert (result["tokens"], result["stride"]) == (len(text), step)
+        assert result["loss"] == pytest.approx(sum(losses) / len(text), rel=1e-5)
+    assert run(folder, data=b"a")[0] == 0
+    assert_one_line(run(folder, f"--context={len(prefix)}"), "--context: expected")
 
 
 def test_by_default_every_token_but_the_first_is_scored(run, model):

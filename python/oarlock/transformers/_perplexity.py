@@ -11,9 +11,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from oarlock.transformers._logits import Deferred, Deferring, HeadError
-
-# Many models accept far more tokens than a CPU attends to in reasonable time.
-_LONGEST_DEFAULT_CONTEXT = 2048
+from oarlock.transformers._tokens import Tokens, tokenise
+from oarlock.transformers._windows import room_for_text, window_sizes, windows
 
 
 @dataclass
@@ -35,19 +34,22 @@ def perplexity(name: str, text: str, context: int | None, stride: int | None) ->
     config = _load(transformers.AutoConfig, name)
     if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ValueError(f"{name}: expected a causal language model, got a {config.model_type}")
-    context, stride = _window(config.get_text_config(), context, stride)
-    tokens = torch.tensor(_load(transformers.AutoTokenizer, name)(text)["input_ids"])
-    if len(tokens) < 2:
-        raise ValueError(f"expected at least 2 tokens, but {name}'s tokenizer made {len(tokens)}")
+    context, stride = window_sizes(config.get_text_config(), context, stride)
+    tokens = tokenise(_load(transformers.AutoTokenizer, name), text)
+    needed = 1 if tokens.prefix else 2
+    if len(tokens.body) < needed:
+        made = len(tokens.prefix) + len(tokens.body)
+        raise ValueError(f"expected at least 2 tokens, but {name}'s tokenizer made {made}")
+    stride = min(stride, room_for_text(tokens, context))
     try:
         with torch.inference_mode():
-            logprobs = _score(_load_model(name, tokens), tokens, context, stride)
+            total, count = _score(_load_model(name, tokens), tokens, context, stride)
     except HeadError as error:
         raise ValueError(f"{name} is not supported: {error}") from error
-    loss = -logprobs.double().mean()
+    loss = -total / count
     if not loss.exp().isfinite():
         raise ValueError(f"{name}: expected a finite perplexity, got a loss of {loss:.6g}")
-    return Result(float(loss.exp()), float(loss), len(logprobs), context, stride)
+    return Result(float(loss.exp()), float(loss), count, context, stride)
 
 
 def _load(auto_class: Any, name: str, **options: Any) -> Any:
@@ -58,7 +60,7 @@ def _load(auto_class: Any, name: str, **options: Any) -> Any:
         raise ValueError(f"cannot load the model {name!r}: {reason}") from error
 
 
-def _load_model(name: str, tokens: Tensor) -> Any:
+def _load_model(name: str, tokens: Tokens) -> Any:
     """Refuses the models that Transformers loads although their perplexity means nothing."""
     model, report = _load(
         transformers.AutoModelForCausalLM, name, dtype=torch.float32, output_loading_info=True
@@ -69,9 +71,9 @@ def _load_model(name: str, tokens: Tensor) -> Any:
             f"{name}: expected a causal language model's weights; {missing} is missing"
         )
     vocabulary = len(model.get_input_embeddings().weight)
-    if tokens.max() >= vocabulary:
-        raise ValueError(f"{name}: expected tokens below {vocabulary}, got {tokens.max()}")
-    first, second = tokens[:2].tolist()
+    if (highest := max([*tokens.prefix, max(tokens.body)])) >= vocabulary:
+        raise ValueError(f"{name}: expected tokens below {vocabulary}, got {highest}")
+    first, second, *_ = *tokens.prefix, *tokens.body[:2]
     one, other = (
         model(torch.tensor([[first, last]]), use_cache=False, return_dict=True).logits[0, 0]
         for last in (second, (second + vocabulary // 2) % vocabulary)
@@ -83,33 +85,22 @@ def _load_model(name: str, tokens: Tensor) -> Any:
     return model
 
 
-def _window(config: Any, context: int | None, stride: int | None) -> tuple[int, int]:
-    limit = getattr(config, "max_position_embeddings", None) or sys.maxsize
-    if context is None:
-        context = min(limit, _LONGEST_DEFAULT_CONTEXT)
-    if context > limit:
-        raise ValueError(f"--context: expected at most the model's {limit} tokens, got {context}")
-    if stride is None:
-        stride = context // 2
-    if stride > context:
-        raise ValueError(f"--stride: expected at most the context, {context}, got {stride}")
-    return context, stride
-
-
-def _score(model: Any, tokens: Tensor, context: int, stride: int) -> Tensor:
-    """Each window scores the tokens that are new to it and follow another of its tokens."""
-    scores = []
-    head = model.get_output_embeddings()
-    with tqdm(total=len(tokens), unit=" tokens", file=sys.stderr) as progress:
+def _score(model: Any, tokens: Tokens, context: int, stride: int) -> tuple[Tensor, int]:
+    """Return the sum of the scored tokens' log-probabilities, and their number."""
+    total, count = torch.zeros((), dtype=torch.float64), 0
+    with tqdm(total=len(tokens.body), unit=" tokens", file=sys.stderr) as progress:
         done = 0
-        for begin in range(0, len(tokens), stride):
-            window = tokens[begin : begin + context]
-            first = max(done - begin, 1)
-            output = Deferring(head).run(model, window[None], use_cache=False, return_dict=True)
-            logits: Deferred = output.logits
-            scores.append(logits[0, first - 1 : -1].logprob(window[first:]))
-            progress.update(begin + len(window) - done)
-            done = begin + len(window)
-            if done == len(tokens):
-                break
-    return torch.cat(scores)
+        for window in windows(tokens, context, stride):
+            logprobs = _logprobs(model, torch.tensor(window.tokens), window.first_scored)
+            total += logprobs.double().sum()
+            count += len(logprobs)
+            progress.update(window.end - done)
+            done = window.end
+    return total, count
+
+
+def _logprobs(model: Any, window: Tensor, first: int) -> Tensor:
+    """The log-probability of each token from `first` on, given those before it."""
+    deferring = Deferring(model.get_output_embeddings())
+    logits: Deferred = deferring.run(model, window[None], use_cache=False, return_dict=True).logits
+    return logits[0, first - 1 : -1].logprob(window[first:])

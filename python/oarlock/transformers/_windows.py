@@ -1,0 +1,57 @@
+"""The sliding windows over which a text is scored."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from oarlock.transformers._tokens import Tokens
+
+# Many models accept far more tokens than a CPU attends to in reasonable time.
+_LONGEST_DEFAULT_CONTEXT = 2048
+
+
+@dataclass(frozen=True)
+class Window:
+    tokens: list[int]
+    first_scored: int  # those before it are context: BOS, or tokens that earlier windows scored
+    end: int  # how many of the text's tokens this window and the earlier ones cover
+
+
+def window_sizes(config: Any, context: int | None, stride: int | None) -> tuple[int, int]:
+    """Check the context and the stride, and fill in their defaults."""
+    limit = getattr(config, "max_position_embeddings", None) or sys.maxsize
+    if context is None:
+        context = min(limit, _LONGEST_DEFAULT_CONTEXT)
+    if context > limit:
+        raise ValueError(f"--context: expected at most the model's {limit} tokens, got {context}")
+    if stride is None:
+        stride = context // 2
+    if stride > context:
+        raise ValueError(f"--stride: expected at most the context, {context}, got {stride}")
+    return context, stride
+
+
+def room_for_text(tokens: Tokens, context: int) -> int:
+    """How many of the text's tokens fit in a window. A longer stride would skip some."""
+    if context <= len(tokens.prefix):
+        raise ValueError(
+            f"--context: expected more than the {len(tokens.prefix)} special tokens that start "
+            f"each window, got {context}"
+        )
+    return context - len(tokens.prefix)
+
+
+def windows(tokens: Tokens, context: int, stride: int) -> Iterator[Window]:
+    """Each window scores the tokens that are new to it and follow another of its tokens.
+
+    Each starts with the tokenizer's prefix, since a model that was trained with BOS predicts badly
+    without it.
+    """
+    room = room_for_text(tokens, context)
+    begin = done = 0
+    while done < len(tokens.body):
+        end = min(begin + room, len(tokens.body))
+        first_new = len(tokens.prefix) + done - begin
+        yield Window([*tokens.prefix, *tokens.body[begin:end]], max(first_new, 1), end)
+        begin, done = begin + stride, end
