@@ -52,6 +52,7 @@ def same(a, b):
 )
 def test_the_error_of_a_mean_over_seeds_falls_as_their_square_root(options):
     inputs = problem()
+    inputs[1] += 0.2  # so that the correction for the weight's common row takes part
     exact = solve(inputs, **options)
     runs = [solve(inputs, gradient_sampling=T, seed=seed, **options) for seed in range(256)]
     assert all(torch.equal(run[0], exact[0]) for run in runs)
@@ -66,6 +67,48 @@ def test_the_error_of_a_mean_over_seeds_falls_as_their_square_root(options):
         for k in (4, 16, 64, 256):
             assert typical_error(k) * math.sqrt(k) == pytest.approx(typical_error(1), rel=0.15)
     assert error(runs[0][3], exact[3]) < 1e-5  # the bias's is exact
+
+
+def hidden_error(inputs, **options):
+    sampled = solve(inputs, gradient_sampling=2**-11, seed=0, **options)[1]
+    return error(sampled, solve([x.double() for x in inputs[:3]] + inputs[3:], **options)[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "mask"),
+    [
+        ({}, None),
+        ({"label_smoothing": 0.1, "z_loss": 1e-4, "scratch_bytes": 1}, None),
+        ({"softcap": 30.0, "label_smoothing": 0.1}, None),
+        ({}, -math.inf),
+        ({"logit_scale": -1.0}, 1e4),
+    ],
+    ids=["plain", "smoothing", "softcap", "masked", "masked by a number"],
+)
+def test_a_row_common_to_the_weight_adds_no_error(options, mask):
+    classes = 20000
+    generator = torch.Generator().manual_seed(0)
+    hidden = torch.randn(TOKENS, WIDTH, generator=generator)
+    weight, bias = torch.randn(classes, WIDTH, generator=generator) * 0.002, torch.zeros(classes)
+    labels = torch.randint(classes - 5000, classes, (TOKENS,), generator=generator)
+    shifted = weight + 0.05
+    if mask is not None:  # most classes are padding, whose rows tell nothing about the others
+        bias[:-5000], shifted[:-5000] = mask, -3
+    plain = hidden_error([hidden, weight, bias, labels], **options)
+    assert 0.01 < plain < 0.03
+    assert hidden_error([hidden, shifted, bias, labels], **options) < 1.05 * plain
+
+
+def test_odd_rows_of_the_weight_add_no_error():
+    hidden, weight, bias, labels = problem()
+    hidden[:, 0], labels = 1, labels.clamp_max(2000) | 1
+    labels[labels < 0] = -100
+    weight[::10, 0] = -60  # these classes have no probability, and are no token's label
+    before = solve([hidden, weight, bias, labels], gradient_sampling=T, seed=0)[1]
+    for value in (-1e30, -math.inf):
+        weight[::10, 0] = value
+        after = solve([hidden, weight, bias, labels], gradient_sampling=T, seed=0)[1]
+        assert error(after, before) < 0.01
 
 
 def test_a_small_probability_becomes_0_or_the_threshold():

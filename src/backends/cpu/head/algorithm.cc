@@ -39,6 +39,7 @@ class Head {
       if (!operands_.wants_gradients()) continue;
       if (sampler_) sampler_->begin_chunk(tokens_);
       for_each_slab([&](int64_t first) { differentiate(first, chunk == 0, chunk + 1 == chunks); });
+      if (sampler_) sampler_->end_chunk();
       scatter();
     }
     objective_.finish(sum.value());

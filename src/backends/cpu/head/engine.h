@@ -54,9 +54,10 @@ struct Engine {
   // For the sampled backward pass. A `strip` holds the logits' gradient for some classes, and
   // `sums` have dense rows of `dtype`. Terms are added in order, so tiling changes no bit.
 
-  // Adds each row's sum to `class_sums`, then samples all but the tokens' labels, in place.
+  // Adds each row's sum to `class_sums`, then samples all but the tokens' labels, in place. What
+  // that takes from each column's sum is added to the one row of `residuals`.
   void (*sample)(const MatrixView& strip, int64_t first_class, std::span<const Token>,
-                 const MatrixView& class_sums);
+                 const MatrixView& class_sums, const MatrixView& residuals);
   // sums += strip token_rows, where those are dense too; and sums += strip^T class_rows.
   void (*add_by_class)(const MatrixView& strip, const MatrixView& token_rows,
                        const MatrixView& sums);

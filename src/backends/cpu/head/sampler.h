@@ -21,10 +21,13 @@ class Sampler {
   // slab's rows of the sums for the weight and the bias.
   void add_slab(const MatrixView& gradient, int64_t first_class, const MatrixView& weight_sums,
                 bool first_chunk, bool last_chunk) const;
+  // Completes the chunk's rows of the sums for the input.
+  void end_chunk() const;
 
  private:
   void find_mean_input(const Objective& objective, int64_t kept) const;
   void sum_weight_rows() const;
+  void find_common_row() const;
   void finish_class(int64_t index, const MatrixView& weight_sum) const;
   double class_weight(int64_t index) const;
   void zero(const MatrixView& rows) const;
@@ -40,6 +43,7 @@ class Sampler {
   const MatrixView mean_input_;
   const MatrixView spread_input_;   // the inputs' sum, with those same factors
   const MatrixView spread_weight_;  // the sum of the weight's rows, times their class weights
+  const MatrixView common_row_;     // what the weight's rows have in common
   std::span<const Token> tokens_;
 };
 

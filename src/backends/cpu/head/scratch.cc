@@ -71,7 +71,8 @@ void carve_chunk(const Operands& operands, int64_t picks, Carver& carver, Scratc
         carver.dense(operands.grad_input != nullptr, tokens, operands.width());
     scratch.input_rows = carver.dense(operands.grad_weight.columns != 0, tokens, operands.width());
     scratch.class_sums = carver.dense(true, operands.classes(), 1);
-    scratch.exact_rows = carver.dense(true, 3, operands.width());
+    scratch.exact_rows = carver.dense(true, 4, operands.width());
+    scratch.residuals = carver.dense(true, kSlabClasses / kBlockClasses, tokens);
     return;
   }
   scratch.input_gradients = carver.strips(operands.grad_input != nullptr, operands.width(), tokens);

@@ -8,6 +8,9 @@ namespace oar::cpu::head {
 
 // The classes that are worked on together. A chunk's logits for them fit the last-level cache.
 inline constexpr int64_t kSlabClasses = 3072;
+// The classes that one task samples. Their sums for the weight stay in the second-level cache while
+// a chunk's strips pass.
+inline constexpr int64_t kBlockClasses = 96;
 
 // A matrix that the call does not need has no columns.
 struct Scratch {
@@ -39,9 +42,12 @@ struct Scratch {
   // Until the last chunk, a 16-bit gradient's own memory is free. The sums of some slabs, from the
   // second on, lodge there, and `weight_sums` leaves those out.
   MatrixView lodged_sums;
-  // For sampling: each class's gradient over all tokens, and three rows for the terms of rank one.
+  // For sampling: each class's gradient over all tokens, and four rows for the terms of rank one.
   MatrixView class_sums;
   MatrixView exact_rows;
+  // The sum of a token's exact terms less that of its sampled ones, in a column for each token.
+  // Each block of a slab adds to a row of its own, so that threads share no sum.
+  MatrixView residuals;
 };
 
 // `workspace` may be null, to learn the sizes alone. Throws Error if they overflow.

@@ -15,7 +15,8 @@ namespace oar::cpu::HWY_NAMESPACE {
 template <class T>
 struct Sparse {
   static void sample(const head::MatrixView& strip, int64_t first_class,
-                     std::span<const head::Token> tokens, const head::MatrixView& class_sums);
+                     std::span<const head::Token> tokens, const head::MatrixView& class_sums,
+                     const head::MatrixView& residuals);
   static void add_by_class(const head::MatrixView& strip, const head::MatrixView& token_rows,
                            const head::MatrixView& sums);
   static void add_by_token(const head::MatrixView& strip, const head::MatrixView& class_rows,

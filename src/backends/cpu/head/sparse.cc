@@ -6,6 +6,7 @@
 #include <hwy/foreach_target.h>
 
 #include <bit>
+#include <utility>
 
 #include "backends/cpu/head/product-inl.h"
 #include "backends/cpu/head/sparse-inl.h"
@@ -132,19 +133,24 @@ HWY_INLINE void for_each_survivor(const MatrixView& strip, const MatrixView& mat
 
 template <class T>
 void Sparse<T>::sample(const MatrixView& strip, int64_t first_class,
-                       std::span<const head::Token> tokens, const MatrixView& class_sums) {
+                       std::span<const head::Token> tokens, const MatrixView& class_sums,
+                       const MatrixView& residuals) {
   using V = Vec<T>;
   const int count = static_cast<int>(tokens.size());
   const Lottery<T> lottery(tokens);
   std::array<T, kStrip<T>> floors = {};
   std::array<T, kStrip<T>> at_labels = {};
+  std::array<T, kStrip<T>> taken = {};
   const auto label_of = [&](int i) -> T* {
     const int64_t row = tokens[i].picks[0].index - first_class;
     return row >= 0 && row < strip.rows ? row_at<T>(strip, row) + i : nullptr;
   };
   for (int i = 0; i < count; ++i) {
     floors[i] = static_cast<T>(tokens[i].sampling.floor);
-    if (const T* label = label_of(i)) at_labels[i] = *label;
+    if (T* label = label_of(i)) {
+      at_labels[i] = std::exchange(*label, 0);
+      *row_at<T>(class_sums, tokens[i].picks[0].index - first_class) += at_labels[i];
+    }
   }
   for (int64_t row = 0; row < strip.rows; ++row) {
     T* const values = row_at<T>(strip, row);
@@ -155,13 +161,18 @@ void Sparse<T>::sample(const MatrixView& strip, int64_t first_class,
       const V floor = V::load(floors.data() + lane);
       const V size = abs(exact);
       const V bar = floor * (lottery.draw(lane, first_class + row) * (1 / Lottery<T>::kRange));
-      zero_if(size <= bar, with_sign_of(exact, at_least(size, floor))).store(values + lane);
+      const V sampled = zero_if(size <= bar, with_sign_of(exact, at_least(size, floor)));
+      sampled.store(values + lane);
+      // An infinity is kept as it is, and must not leave inf - inf here.
+      const V change = select(size < floor, exact - sampled, V(0));
+      (V::load(taken.data() + lane) + change).store(taken.data() + lane);
       sum = sum + exact;
     }
     *row_at<T>(class_sums, row) += hn::GetLane(hn::SumOfLanes(typename V::Tag(), sum.raw));
   }
   for (int i = 0; i < count; ++i) {
     if (T* label = label_of(i)) *label = at_labels[i];
+    row_at<T>(residuals, 0)[i] += taken[i];
   }
 }
 
