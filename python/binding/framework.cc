@@ -98,6 +98,8 @@ Framework describe(nb::handle type) {
   Framework framework = {.library = nb::cast<std::string>(source.attr("library")),
                          .check_input = field("check_input"),
                          .check_output = field("check_output"),
+                         .check_dense = field("check_dense"),
+                         .to_capsule = field("to_capsule"),
                          .allocate = field("allocate"),
                          .mark_written = field("mark_written"),
                          .current_stream = field("current_stream"),

@@ -16,6 +16,8 @@ struct Framework {
   std::string library;
   nanobind::object check_input;
   nanobind::object check_output;
+  nanobind::object check_dense;
+  nanobind::object to_capsule;
   nanobind::object allocate;
   nanobind::object mark_written;
   nanobind::object current_stream;

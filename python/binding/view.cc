@@ -141,6 +141,7 @@ void View::read_array() {
     }
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    if (framework_->check_dense.is_valid()) framework_->check_dense(object_);
     fail(OAR_INVALID_DTYPE, "expected a dense array of numbers, got a ",
          nb::inst_name(object_).c_str(), " that cannot be shared: ", first_line(error));
   }
@@ -167,7 +168,8 @@ void View::read_buffer() {
 }
 
 void View::read_capsule() {
-  capsule_ = export_capsule(object_);
+  const nb::object& to_capsule = framework_->to_capsule;
+  capsule_ = to_capsule.is_valid() ? to_capsule(object_) : export_capsule(object_);
   const dlpack::Contents contents = dlpack::open_capsule(capsule_);
   tensor_ = *contents.tensor;
   // What is written to a copy would be lost.

@@ -26,6 +26,10 @@ class Framework:
     # Returns the array to read: the same one, unless its memory does not hold its values.
     check_input: Callable[[Any], Any] | None = None
     check_output: Callable[[Any], object] | None = None
+    # Called only when an array could not be read, to say why in better words than its library's.
+    check_dense: Callable[[Any], None] | None = None
+    # Makes an array's DLPack capsule, in place of `__dlpack__`, if its type has no exchange table.
+    to_capsule: Callable[[Any], object] | None = None
     mark_written: Callable[[Any], None] | None = None
     # The stream that the library is using for this array's device, as a number.
     current_stream: Callable[[Any], int] | None = None
@@ -71,6 +75,25 @@ def _refuse_masked(_masked: object) -> NoReturn:
     raise TypeError("expected a plain array, got a MaskedArray, whose mask would be ignored")
 
 
+def why_not_dense(torch: Any, tensor: Any) -> str | None:
+    """Return the complaint about a PyTorch tensor that is not a strided array, or else None."""
+    if tensor.is_nested:
+        kind = "nested"
+    elif tensor.layout is not torch.strided:
+        kind = str(tensor.layout).removeprefix("torch.").lstrip("_")
+    elif tensor.is_quantized:
+        kind = "quantized"
+    elif type(tensor) is torch.Tensor:
+        return None
+    elif isinstance(tensor, torch.masked.MaskedTensor):
+        kind = "masked"
+    elif isinstance(tensor, torch.sparse.SparseSemiStructuredTensor):
+        kind = "semi-structured sparse"
+    else:
+        return None
+    return f"expected a dense array of numbers, got a {kind} tensor"
+
+
 def _pytorch(torch: Any, kind: Any) -> Framework:
     dtypes = {name: getattr(torch, name) for name in _DTYPES}
     is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
@@ -87,6 +110,7 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
 
     def check_input(tensor: Any) -> Any:
         if is_wrapper or tensor.is_meta:
+            check_dense(tensor)
             what = kind.__name__ if is_wrapper else "meta tensor"
             raise TypeError(f"expected a tensor that holds its own data, got a {what}")
         if tensor.requires_grad and torch.is_grad_enabled():
@@ -97,6 +121,10 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         if tensor._is_zerotensor():  # a gradient of zeros without memory
             return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
         return tensor.resolve_neg() if tensor.is_neg() else tensor
+
+    def check_dense(tensor: Any) -> None:
+        if complaint := why_not_dense(torch, tensor):
+            raise TypeError(complaint)
 
     def check_output(tensor: Any) -> None:
         if check_input(tensor) is not tensor:
@@ -117,6 +145,9 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         allocate,
         check_input=check_input,
         check_output=check_output,
+        check_dense=check_dense,
+        # Unlike `__dlpack__`, it takes a tensor that requires grad, and leaves the streams alone.
+        to_capsule=torch.utils.dlpack.to_dlpack,
         mark_written=torch.autograd.graph.increment_version,
         current_stream=current_stream,
         constant=lambda like, value, dtype: like.new_full((), value, dtype=dtypes[dtype]),

@@ -7,14 +7,29 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from oarlock._errors import ArgumentTypeError
+from oarlock._frameworks import why_not_dense
+
 HALF_TYPES = (torch.float16, torch.bfloat16)
 
 _T = TypeVar("_T", Tensor, Tensor | None)
 
 
+def check_tensor(name: str, argument: str, value: object) -> None:
+    """Refuse what no kernel reads, before PyTorch fails on it in its own words."""
+    if not isinstance(value, Tensor):
+        raise ArgumentTypeError(
+            f"{name}: {argument}: expected a Tensor, got {type(value).__name__}"
+        )
+    if complaint := why_not_dense(torch, value):
+        raise ArgumentTypeError(f"{name}: {argument}: {complaint}")
+
+
 def as_float(value: _T, like: Tensor | None = None) -> _T:
     """Promote integers and booleans to the dtype of `like`, or else to the default one."""
     if not isinstance(value, Tensor) or value.is_floating_point() or value.is_complex():
+        return value
+    if value.is_quantized:  # for the op to refuse
         return value
     return value.to(like.dtype if isinstance(like, Tensor) else torch.get_default_dtype())
 

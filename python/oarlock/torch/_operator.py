@@ -21,7 +21,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from oarlock import _core
-from oarlock._errors import ArgumentTypeError
+from oarlock.torch._conventions import check_tensor
 from oarlock.torch._custom_op import CustomOp
 from oarlock.torch._direct import PYTORCH_NAMES, Options, Tensors, Wanted, only, run_directly
 from oarlock.torch._gradient import Gradient
@@ -96,10 +96,8 @@ class Operator:
 
     def check_types(self, inputs: Tensors) -> None:
         for (name, optional), value in zip(self._inputs, inputs, strict=True):
-            if not isinstance(value, Tensor) and not (optional and value is None):
-                raise ArgumentTypeError(
-                    f"{self._name}: {name}: expected a Tensor, got {type(value).__name__}"
-                )
+            if not (optional and value is None):
+                check_tensor(self._name, name, value)
 
 
 class _Eager(torch.autograd.Function):
