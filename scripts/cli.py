@@ -2,6 +2,7 @@
 
   ./dev demo           fine-tunes a language model, stock beside patched
   ./dev test [--full]  the tests; --full adds the slow, exhaustive ones
+  ./dev test oldest    the front ends' tests, on the oldest PyTorch, Transformers and Paddle
   ./dev test VARIANT   the C++ tests under another compiler, processor or sanitizer: docs/testing.md
   ./dev lint [--fix]   formatting, clang-tidy, ruff and mypy
   ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
@@ -17,11 +18,11 @@ import os
 import sys
 from typing import NoReturn
 
-from scripts import build, variants, venv
+from scripts import build, venv
 from scripts.gpu import gpu
 from scripts.lint import lint
 from scripts.shell import ROOT, DevError, say
-from scripts.test import test
+from scripts.test import test, test_named
 
 
 def main(arguments: list[str]) -> int:
@@ -44,7 +45,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["test"] | ["test", "--full"]:
             return _summarise(test(full="--full" in arguments))
         case ["test", *names] if not any(name.startswith("-") for name in names):
-            return _summarise(variants.check_named(names))
+            return _summarise(test_named(names))
         case ["lint"] | ["lint", "--fix"]:
             return _summarise(lint(fix="--fix" in arguments))
         case ["bench", *rest]:

@@ -1,16 +1,18 @@
 """`./dev test`: the C++ and Python tests, on every instruction set that this machine can run."""
 
 import platform
+import re
 import subprocess
 
 from scripts import build, system, variants, venv
-from scripts.shell import BUILD, JOBS, output_of, passes, say
+from scripts.shell import BUILD, JOBS, ROOT, DevError, output_of, passes, say
 
 # Best first. The first is the default, which the whole suite has already run on.
 LIST_INSTRUCTION_SETS = """
 import oarlock._core as core
 print(*next(device.providers for device in core.devices() if device.name == "cpu"))
 """
+USES_A_FRONT_END = re.compile(r"(import|from) oarlock\.(torch|transformers|paddle)\b")
 
 
 def test(full: bool) -> dict[str, bool]:
@@ -36,7 +38,33 @@ def test(full: bool) -> dict[str, bool]:
     ):
         results = _pytest(full, env)
     print(log.read_text(errors="replace"), end="", flush=True)
+    if full:
+        results["oldest"] = _pytest_on_oldest()
     return {"ctest": running.returncode == 0, **results, **variants.offer(full)}
+
+
+def test_named(names: list[str]) -> dict[str, bool]:
+    """Each name is a variant's, or "oldest"."""
+    results = variants.check_named([name for name in names if name != "oldest"])
+    if "oldest" in names:
+        build.build("python", plugins=True)
+        results["oldest"] = _pytest_on_oldest()
+    return results
+
+
+def _pytest_on_oldest() -> bool:
+    say("the front ends' tests, on the oldest frameworks")
+    try:
+        venv.install_oldest()
+    except DevError as error:
+        say(f"oldest: {error}")
+        return False
+    env = venv.environment(venv.OLDEST_VENV)
+    env.pop("OARLOCK_CPU_ISA", None)
+    files = sorted(ROOT.glob("tests/python/**/test_*.py"))
+    chosen = [file for file in files if USES_A_FRONT_END.search(file.read_text())]
+    python = venv.OLDEST_VENV / "bin" / "python"
+    return passes([python, "-m", "pytest", "--quiet", "-m", "not full", *chosen], env)
 
 
 def _pytest(full: bool, env: dict[str, str]) -> dict[str, bool]:

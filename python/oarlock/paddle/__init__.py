@@ -4,6 +4,12 @@ The functions have the names, signatures and defaults of `paddle.nn.functional`,
 those of `paddle.nn`. Options that Paddle lacks are keyword-only.
 """
 
+# ruff: noqa: E402
+from oarlock import _versions
+
+# First, since an old release could fail in the imports below with an obscure error.
+_versions.require(__name__, "paddle")
+
 from oarlock.paddle._activations import (
     celu,
     elu,

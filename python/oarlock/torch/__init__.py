@@ -4,6 +4,12 @@ The functions have the names, signatures and defaults of `torch.nn.functional`, 
 those of `torch.nn`. Options that PyTorch lacks are keyword-only.
 """
 
+# ruff: noqa: E402
+from oarlock import _versions
+
+# First, since an old release could fail in the imports below with an obscure error.
+_versions.require(__name__, "torch")
+
 from oarlock.torch._activations import (
     celu,
     elu,

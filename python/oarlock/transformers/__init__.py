@@ -1,5 +1,12 @@
 """Oarlock's language-model head for the causal language models of Hugging Face Transformers."""
 
+# ruff: noqa: E402
+from oarlock import _versions
+
+# First, since an old release could fail in the imports below with an obscure error.
+_versions.require(__name__, "torch")
+_versions.require(__name__, "transformers")
+
 from oarlock.transformers._patch import patch, unpatch
 
 __all__ = ["patch", "unpatch"]
