@@ -75,11 +75,13 @@ class Operands {
     if (!placement_.on_host()) check_stream(operand);
   }
 
-  void allocate(int operand, const Arguments& arguments, DType dtype) {
+  void allocate(int operand, const Arguments& arguments, DType dtype, bool contiguous) {
     const Dims shape = arguments.expected_shape(operand);
     const std::optional<int> model = model_for(arguments.extent(operand));
     std::optional<Dims> strides;
-    if (model) strides = dense_strides_like(arguments[*model]);
+    // A gradient always keeps its input's order, so that autograd can take it without a copy.
+    const bool keeps_order = !contiguous || op_.operand(operand).name.starts_with(kGradientPrefix);
+    if (model && keeps_order) strides = dense_strides_like(arguments[*model]);
     View& view = views_[operand];
     view.open_new(placement_.new_array(views_[model.value_or(op_.primary)], dtype, shape, strides),
                   op_.operand(operand));
@@ -170,7 +172,7 @@ void launch(const Registry::Table& table, const Arguments& arguments, Operands& 
 
 nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
                   const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,
-                  nb::handle provider, bool vetted) {
+                  nb::handle provider, bool vetted, bool contiguous) {
   try {
     if (inputs.size() != op.inputs.size() || wanted.size() > op.outputs.size()) {
       fail(OAR_INTERNAL_ERROR, "expected ", op.inputs.size(), " inputs and at most ",
@@ -191,7 +193,8 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
         operands.give(operand, out);
       } else {
         const DType dtype = arguments.expected_dtype(operand);
-        operands.allocate(operand, arguments, wide && i == 0 ? compute_type(dtype) : dtype);
+        operands.allocate(operand, arguments, wide && i == 0 ? compute_type(dtype) : dtype,
+                          contiguous);
       }
     }
     arguments.bind_outputs(operands.outputs());

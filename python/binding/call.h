@@ -10,6 +10,6 @@ namespace oar::python {
 nanobind::object run_op(const OpDecl& op, const nanobind::tuple& inputs,
                         const nanobind::dict& options, const nanobind::tuple& wanted, bool wide,
                         nanobind::handle out, nanobind::handle device, nanobind::handle provider,
-                        bool vetted);
+                        bool vetted, bool contiguous);
 
 }  // namespace oar::python

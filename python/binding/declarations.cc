@@ -112,7 +112,7 @@ void bind_declarations(nb::module_& module) {
       .def_prop_ro("links", links_of)
       .def("run", run_op, nb::arg("inputs"), nb::arg("options"), nb::arg("wanted"), nb::arg("wide"),
            nb::arg("out").none(), nb::arg("device").none(), nb::arg("provider").none(),
-           nb::arg("vetted"));
+           nb::arg("vetted"), nb::arg("contiguous") = false);
 
   nb::dict ops;
   for (const OpDecl& op : all_ops()) ops[op.name.c_str()] = nb::cast(&op, nb::rv_policy::reference);

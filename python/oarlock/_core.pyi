@@ -83,6 +83,7 @@ class Op:
         device: str | None,
         provider: str | None,
         vetted: bool,
+        contiguous: bool = False,
     ) -> tuple[Any, ...]:
         """Return every declared output, with None for those that are not `wanted`.
 
@@ -90,6 +91,7 @@ class Op:
         outputs beyond the end of `wanted` are not wanted. The first output goes into `out`; if that
         is None it is allocated. `wide` makes it float32 in place of a 16-bit type.
         `vetted` says that the caller has done the work of each input's `Framework.check_input`.
+        `contiguous` makes new outputs row-major whatever the input's order, gradients aside.
         """
 
 class Device:

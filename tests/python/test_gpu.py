@@ -60,8 +60,8 @@ class OnReference:
     def __init__(self, op):
         self.op, self.primary = op, op.primary
 
-    def run(self, inputs, options, wanted, wide, out, device, provider, vetted):
-        return self.op.run(inputs, options, wanted, wide, out, "reference", None, vetted)
+    def run(self, inputs, options, wanted, wide, out, device, provider, *rest):
+        return self.op.run(inputs, options, wanted, wide, out, "reference", None, *rest)
 
 
 @contextmanager

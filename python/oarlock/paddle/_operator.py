@@ -159,7 +159,7 @@ def _run(
     out: Tensor | None = None,
 ) -> tuple[Any, ...]:
     try:
-        return op.run(inputs, options, wanted, wide, out, None, None, True)
+        return op.run(inputs, options, wanted, wide, out, None, None, True, contiguous=True)
     except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
         error.args = (str(error).removeprefix(f"{op.name}: "),)  # `function` names the function
         raise

@@ -10,6 +10,7 @@ from torch import Tensor
 from oarlock._core import Extent, Op, Operand, TypeRule
 from oarlock._errors import RangeError
 from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._layout import gives_contiguous
 
 
 def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide: bool) -> Tensors:
@@ -25,9 +26,11 @@ def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide:
         if wide and is_first:
             dtype = torch.promote_types(dtype, torch.float32)
         shape = _shape(op, output.extent, primary, options)
-        if shape is None:
-            return torch.empty_like(primary, dtype=dtype)
-        return primary.new_empty(shape, dtype=dtype)
+        if shape is not None:
+            return primary.new_empty(shape, dtype=dtype)
+        if gives_contiguous(op, primary) and not output.name.startswith("grad_"):
+            return primary.new_empty(primary.shape, dtype=dtype)
+        return torch.empty_like(primary, dtype=dtype)
 
     return tuple(new(o, i == 0) if wanted[i] else None for i, o in enumerate(op.outputs))
 
@@ -43,7 +46,7 @@ def resolve_dim(name: str, dim: int, input: Tensor) -> int:
 
 
 def _shape(op: Op, extent: Extent, primary: Tensor, options: Options) -> list[int] | None:
-    """Return None for the primary's shape and memory order."""
+    """Return None for the primary's shape."""
     axis = resolve_dim(op.name, options["axis"], primary) if "axis" in options else None
     if op.projection >= 0:
         axis = primary.dim() - 1

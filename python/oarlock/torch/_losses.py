@@ -6,6 +6,7 @@ from torch import Tensor
 
 from oarlock.torch._conventions import as_float, is_autocast, is_dtensor, legacy_reduction
 from oarlock.torch._early import EarlyOperator
+from oarlock.torch._layout import laid_out
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -140,7 +141,8 @@ def binary_cross_entropy_with_logits(
     inputs = (input, target, as_float(weight, input), as_float(pos_weight, input))
     reduction = legacy_reduction(size_average, reduce, reduction)
     options = {"reduction": reduction, "ignore_value": ignore_value}
-    return run_loss(BINARY_CROSS_ENTROPY_WITH_LOGITS, inputs, options)
+    loss = run_loss(BINARY_CROSS_ENTROPY_WITH_LOGITS, inputs, options)
+    return laid_out(loss, (input, target), (1,))
 
 
 def hinge_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
