@@ -66,8 +66,10 @@ def cross_entropy(
 
     # The kernel's class weights are Paddle's for plain labels only, and have no gradient.
     weighs_rows = weight is not None and (is_soft or smoothed or needs_gradient(weight))
+    # Widened once, so that its gradients from the rows and from the divisor add up in float32.
+    wide_weight = None if weight is None else widened(weight)
     if reduction == "mean" and divisor is None and 0 not in input.shape:
-        divisor = labels.mean_divisor(weight, counts_ignored=ignore_index < 0)
+        divisor = labels.mean_divisor(wide_weight, counts_ignored=ignore_index < 0)
     if use_softmax and not weighs_rows:
         count = divisor.detach() if isinstance(divisor, Tensor) else None
         options |= {"reduction": reduction, "divisor": divisor if count is None else None}
@@ -80,8 +82,8 @@ def cross_entropy(
             require(logit_scale == 1, "logit_scale", "1 for probabilities", logit_scale)
             require(softcap is None, "softcap", "None for probabilities", softcap)
             loss = labels.loss_of_probabilities(widened(input))
-        if weight is not None:
-            loss = loss * cast(labels.row_weights(weight), loss.dtype)
+        if wide_weight is not None:
+            loss = loss * cast(labels.row_weights(wide_weight), loss.dtype)
         loss = reduced(loss, reduction) if divisor is None else _divided(loss.sum(), divisor)
         loss = as_loss(loss, input, weight, labels.values)
     return loss.unsqueeze(labels.axis) if keeps_axis and reduction == "none" else loss

@@ -1,6 +1,7 @@
 """Paddle's rules for dtypes, axes and reductions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,10 @@ def amp_widens(x: Tensor, paddle_op: str) -> bool:
 
 def as_loss(loss: Tensor, input: Tensor, *others: Tensor | None) -> Tensor:
     """Round a loss that was finished in Paddle to the dtype that a kernel would have given it."""
+    if input.dtype not in HALF_TYPES or loss.dtype == paddle.float64 or is_amp():
+        return loss
     floats = [t.dtype for t in others if t is not None and t.dtype in FLOAT_TYPES]
-    is_wide = input.dtype in HALF_TYPES and (is_amp() or any(d != input.dtype for d in floats))
-    return cast(loss, paddle.float32 if is_wide else input.dtype)
+    return loss if any(dtype != input.dtype for dtype in floats) else cast(loss, input.dtype)
 
 
 def check_reduction(reduction: str) -> None:
@@ -82,7 +84,10 @@ def resolve_axis(axis: int, x: Tensor) -> int:
 
 
 def broadcast(**operands: Tensor) -> tuple[Tensor, ...]:
-    """Return the operands in their common shape, and the first in float64 if any is."""
+    """Return the operands in their common shape, and the first in float64 if any is.
+
+    One may be `widened_if_summed`, so a loss of them must go through `as_loss`.
+    """
     first, *others = tensors = list(operands.values())
     if first.dtype in FLOAT_TYPES and any(other.dtype == paddle.float64 for other in others):
         tensors[0] = cast(first, paddle.float64)
@@ -94,7 +99,20 @@ def broadcast(**operands: Tensor) -> tuple[Tensor, ...]:
         fits = all(a == b or 1 in (a, b) for a, b in pairs)
         require(fits, name, f"a shape that broadcasts with {list(shape)}", list(tensor.shape))
         shape = np.broadcast_shapes(shape, tuple(tensor.shape))
-    return tuple(t if tuple(t.shape) == shape else t.expand(list(shape)) for t in tensors)
+    return tuple(
+        t if tuple(t.shape) == shape else widened_if_summed(t, shape).expand(list(shape))
+        for t in tensors
+    )
+
+
+def widened_if_summed(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The gradient of a tensor that is broadcast to `shape` is a sum, which needs float32 terms.
+
+    In 16 bits each could overflow or be flushed to 0, and its rounding error could be larger than a
+    sum that cancels.
+    """
+    is_summed = needs_gradient(tensor) and size_of(tensor) < math.prod(shape)
+    return widened(tensor) if is_summed else tensor
 
 
 def deliver(result: Tensor, out: Tensor | None) -> Tensor:

@@ -14,6 +14,7 @@ from oarlock.paddle._conventions import (
     reduced,
     size_of,
     widened,
+    widened_if_summed,
 )
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator, Options
@@ -27,6 +28,9 @@ class _Loss(Operator):
 
     def of(self, *inputs: Tensor | None, **options: object) -> Tensor:
         return self(inputs, options, is_amp())
+
+    def of_broadcast(self, options: Options, **operands: Tensor) -> Tensor:
+        return as_loss(self(broadcast(**operands), options, is_amp()), *operands.values())
 
     def weighed_in_paddle(
         self, inputs: tuple[Tensor | None, ...], options: Options, weight: Tensor
@@ -163,13 +167,13 @@ def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Return (input - label)**2. The two broadcast."""
-    return _mse_loss.of(*broadcast(input=input, label=label), reduction=reduction)
+    return _mse_loss.of_broadcast({"reduction": reduction}, input=input, label=label)
 
 
 @function()
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     """Return (input - label)**2, unreduced. The two broadcast."""
-    return _mse_loss.of(*broadcast(input=input, label=label), reduction="none")
+    return _mse_loss.of_broadcast({"reduction": "none"}, input=input, label=label)
 
 
 @function()
@@ -177,7 +181,7 @@ def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Return abs(input - label). The two broadcast."""
-    return _l1_loss.of(*broadcast(input=input, label=label), reduction=reduction)
+    return _l1_loss.of_broadcast({"reduction": reduction}, input=input, label=label)
 
 
 @function(beta="delta")
@@ -213,10 +217,11 @@ def hinge_embedding_loss(
     x, label = broadcast(input=input, label=label.detach())
     counts = widened(label).abs() == 1
     if counts.all():
-        return _hinge_embedding_loss.of(x, label, margin=margin, reduction=reduction)
+        loss = _hinge_embedding_loss.of(x, label, margin=margin, reduction=reduction)
+        return as_loss(loss, input, label)
     losses = _hinge_embedding_loss((x, label), {"margin": margin, "reduction": "none"}, True)
     losses = paddle.where(counts, losses, paddle.zeros_like(losses))
-    return as_loss(reduced(losses, reduction), x, label)
+    return as_loss(reduced(losses, reduction), input, label)
 
 
 @function()
@@ -229,8 +234,8 @@ def margin_ranking_loss(
     name: str | None = None,
 ) -> Tensor:
     """Return max(0, margin - label * (input - other)). The three broadcast."""
-    inputs = broadcast(input=input, other=other, label=label)
-    return _margin_ranking_loss.of(*inputs, margin=margin, reduction=reduction)
+    options = {"margin": margin, "reduction": reduction}
+    return _margin_ranking_loss.of_broadcast(options, input=input, other=other, label=label)
 
 
 @function()
@@ -275,8 +280,10 @@ def gaussian_nll_loss(
     fits = given in (shape, shape[:-1], [*shape[:-1], 1])
     require(fits, "variance", f"shape {shape}, or that with a last size of 1 or none", given)
     variance = variance.unsqueeze(-1) if len(given) < len(shape) else variance
-    inputs = (*broadcast(input=input, label=label), variance)
-    return _gaussian_nll_loss.of(*inputs, full=full, eps=epsilon, reduction=reduction)
+    x, target = broadcast(input=input, label=label)
+    inputs = (x, target, widened_if_summed(variance, x.shape))
+    loss = _gaussian_nll_loss.of(*inputs, full=full, eps=epsilon, reduction=reduction)
+    return as_loss(loss, input, label, variance)
 
 
 def _suits_the_kernel(weight: Tensor, input: Tensor) -> bool:

@@ -5,7 +5,7 @@ from torch import Tensor
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import as_float, legacy_reduction
 from oarlock.torch._losses import BINARY_CROSS_ENTROPY_WITH_LOGITS, loss_operator, run_loss
-from oarlock.torch._operands import aligned, needs_gradient, reduced
+from oarlock.torch._operands import aligned, needs_gradient, reduced, rounded
 
 _nll_loss = loss_operator("nll_loss")
 _multi_margin_loss = loss_operator("multi_margin_loss")
@@ -86,13 +86,15 @@ def multilabel_soft_margin_loss(
     """Return the mean of `binary_cross_entropy_with_logits` over the last dimension."""
     name = "multilabel_soft_margin_loss"
     reduction = legacy_reduction(size_average, reduce, reduction)
+    given = [input, target] if weight is None else [input, target, weight]
     if weight is None:
         input, target = aligned(name, input=input, target=target)
     else:
         input, target, weight = aligned(name, input=input, target=target, weight=weight)
     if weight is None or not needs_gradient(weight):
         options = {"axis": -1, "reduction": reduction}
-        return run_loss(_multilabel_soft_margin_loss, (input, target, weight), options)
+        loss = run_loss(_multilabel_soft_margin_loss, (input, target, weight), options)
+        return rounded(loss, given)
     inputs = (input, as_float(target, input), None, None)
     losses = BINARY_CROSS_ENTROPY_WITH_LOGITS.loss(inputs, {"reduction": "none"}, True)
-    return reduced(name, (losses * weight).mean(-1), reduction, [input, target, weight])
+    return rounded(reduced(name, (losses * weight).mean(-1), reduction), given)

@@ -6,8 +6,18 @@ from torch import Tensor
 from oarlock._errors import ArgumentError, RangeError
 from oarlock.torch._conventions import legacy_reduction
 from oarlock.torch._direct import Options
+from oarlock.torch._layout import Steps, laid_out
 from oarlock.torch._losses import loss_operator, run_loss
-from oarlock.torch._operands import aligned, needs_gradient, promoted, reduced, warn
+from oarlock.torch._operands import (
+    aligned,
+    has_summed_gradient,
+    needs_gradient,
+    promoted,
+    reduced,
+    rounded,
+    warn,
+    widened,
+)
 
 _OPERATORS = {
     name: loss_operator(name)
@@ -84,7 +94,7 @@ def soft_margin_loss(
             f"soft_margin_loss: target: expected a shape that broadcasts to {list(input.shape)}, "
             f"got {list(target.shape)}"
         )
-    return _run("soft_margin_loss", inputs, options)
+    return _finished(_run("soft_margin_loss", inputs, options), (input, target), (0,))
 
 
 def hinge_embedding_loss(
@@ -97,13 +107,13 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """Return the input where the target is 1, and max(0, margin - input) where it is -1."""
     options = {"reduction": legacy_reduction(size_average, reduce, reduction), "margin": margin}
-    if isinstance(input, Tensor) and isinstance(target, Tensor):
-        # The target is only compared, so it has neither a gradient nor a say in the type.
-        target = target.detach()
-        if target.is_floating_point() and input.is_floating_point():
-            target = target.to(input.dtype)
+    _OPERATORS["hinge_embedding_loss"].check_types((input, target))
+    # The target is only compared, so it has neither a gradient nor a say in the type.
+    target = target.detach()
+    if target.is_floating_point() and input.is_floating_point():
+        target = target.to(input.dtype)
     inputs = aligned("hinge_embedding_loss", input=input, target=target)
-    return _run("hinge_embedding_loss", inputs, options)
+    return _finished(_run("hinge_embedding_loss", inputs, options), (input, target), ((1,), (0,)))
 
 
 def margin_ranking_loss(
@@ -123,7 +133,8 @@ def margin_ranking_loss(
             "margin_ranking_loss: input1, input2, target: expected equal numbers of dimensions, "
             f"got {input1.dim()}, {input2.dim()} and {target.dim()}"
         )
-    return _run("margin_ranking_loss", inputs, options)
+    loss = _run("margin_ranking_loss", inputs, options)
+    return _finished(loss, (input1, input2, target), ((2,), (0, 1)))
 
 
 def kl_div(
@@ -141,9 +152,9 @@ def kl_div(
     options = {"reduction": reduction, "log_target": bool(log_target)}
     inputs = aligned("kl_div", input=input, target=target)
     if reduction == "batchmean" and inputs[0].shape != input.shape:
-        total = _run("kl_div", inputs, {**options, "reduction": "sum"})
-        return total / input.shape[0] if input.dim() > 0 else total
-    return _run("kl_div", inputs, options)
+        total = _OPERATORS["kl_div"].loss(tuple(inputs), {**options, "reduction": "sum"}, True)
+        return rounded(total / input.shape[0] if input.dim() > 0 else total, (input, target))
+    return _finished(_run("kl_div", inputs, options), (input, target), ((1,), (1, 0)))
 
 
 def poisson_nll_loss(
@@ -160,7 +171,8 @@ def poisson_nll_loss(
     reduction = legacy_reduction(size_average, reduce, reduction)
     options = {"reduction": reduction, "log_input": bool(log_input), "full": bool(full), "eps": eps}
     inputs = aligned("poisson_nll_loss", input=input, target=target)
-    return _run("poisson_nll_loss", inputs, options)
+    steps: Steps = ((0,), (1, 0)) if log_input else (0, (1, (0,)))
+    return _finished(_run("poisson_nll_loss", inputs, options), (input, target), steps)
 
 
 def gaussian_nll_loss(
@@ -181,11 +193,15 @@ def gaussian_nll_loss(
             raise RangeError(f"{name}: var: expected values of 0 or more, got {var}")
         input, target = promoted(name, input=input, target=target)
         var = input.new_full((), var)
+        steps: Steps = ((0,), (0, 1))
     else:
         input, target, var = promoted(name, input=input, target=target, var=var)
         var = _lined_up(var, input)
-    inputs = [*aligned(name, input=input, target=target), var]
-    return _run(name, inputs, {"reduction": reduction, "full": bool(full), "eps": eps})
+        steps = ((2,), ((0, 1), (2,)))
+    inputs = aligned(name, input=input, target=target)
+    inputs.append(widened(var) if has_summed_gradient(var, inputs[0].shape) else var)
+    loss = _run(name, inputs, {"reduction": reduction, "full": bool(full), "eps": eps})
+    return _finished(loss, (input, target, var), steps)
 
 
 def sigmoid_focal_loss(
@@ -194,7 +210,7 @@ def sigmoid_focal_loss(
     """Return the focal loss of logits, as torchvision's does. A negative alpha weighs nothing."""
     tensors = [*promoted("sigmoid_focal_loss", input=inputs, target=targets), None]
     options = {"reduction": reduction, "alpha": alpha, "gamma": gamma}
-    return _run("sigmoid_focal_loss", tensors, options)
+    return laid_out(_run("sigmoid_focal_loss", tensors, options), (inputs, targets), (1,))
 
 
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
@@ -205,6 +221,11 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
 
 def _run(name: str, inputs: list[Tensor] | list[Tensor | None], options: Options) -> Tensor:
     return run_loss(_OPERATORS[name], tuple(inputs), options)
+
+
+def _finished(loss: Tensor, arguments: tuple[Tensor, ...], steps: Steps) -> Tensor:
+    """Return the loss in its arguments' type, and in the layout of PyTorch's `steps` for it."""
+    return laid_out(rounded(loss, arguments), arguments, steps)
 
 
 def _distance(
@@ -224,14 +245,22 @@ def _distance(
             f"shape {list(input.shape)}, which is likely a mistake",
             stacklevel=4,
         )
-    if name == "smooth_l1_loss":
-        return _run(name, pair, options)
-    if weight is None or not (needs_gradient(weight) or pair[0].shape != weight.shape):
-        return _run(name, [*pair, weight], options)
-    # A kernel has no gradient for the weight, and would count a broadcast one more than once.
+    steps: Steps = (0,) if name == "huber_loss" else (0, 1)
+    if weight is None:
+        loss = _run(name, pair if name == "smooth_l1_loss" else [*pair, None], options)
+        return _finished(loss, (input, target), steps)
+    if needs_gradient(weight) or pair[0].shape != weight.shape:
+        loss = _weighted_outside(name, pair, widened(weight), options)
+    else:
+        loss = _run(name, [*pair, weight], options)
+    return _finished(loss, (input, target, weight), (steps, 2))
+
+
+def _weighted_outside(name: str, pair: list[Tensor], weight: Tensor, options: Options) -> Tensor:
+    """A kernel has no gradient for the weight, and would count a broadcast one more than once."""
     losses = _OPERATORS[name].loss((*pair, None), {**options, "reduction": "none"}, True) * weight
     divisor = None if name == "huber_loss" else torch.sum(weight, dtype=losses.dtype)
-    return reduced(name, losses, options["reduction"], [*pair, weight], divisor)
+    return reduced(name, losses, options["reduction"], divisor)
 
 
 def _lined_up(var: Tensor, input: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ from torch import Tensor
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import on_one_device
 from oarlock.torch._direct import Options
+from oarlock.torch._layout import laid_out, memory_order, unpermuted
+from oarlock.torch._operands import has_summed_gradient, widened
 from oarlock.torch._operator import Operator
 
 _glu = Operator("glu")
@@ -15,7 +17,14 @@ _geglu = Operator("geglu")
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half of input along a dimension, times the sigmoid of the second half."""
-    return _glu.activate(input, {"axis": dim})
+    _glu.check_types((input,))
+    fits = isinstance(dim, int) and -input.dim() <= dim < input.dim() and input.shape[dim] % 2 == 0
+    if not fits or input.is_contiguous():
+        return _glu.activate(input, {"axis": dim})
+    # The op's result is contiguous, so it gets the dimensions in the order of the input's memory.
+    order = memory_order((input,), (0,), input.shape)
+    result = _glu.activate(input.permute(order), {"axis": order.index(dim % input.dim())})
+    return unpermuted(result, order)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
@@ -30,6 +39,7 @@ def geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
 
 def _gated(name: str, operator: Operator, gate: Tensor, up: Tensor, options: Options) -> Tensor:
     operator.check_types((gate, up))
+    given = (gate, up)
     if gate.dtype != up.dtype and gate.is_floating_point():
         dtype = _product_dtype(gate, up)
         gate, up = gate.to(dtype), up.to(dtype)
@@ -42,9 +52,13 @@ def _gated(name: str, operator: Operator, gate: Tensor, up: Tensor, options: Opt
                 )
         gate, up = on_one_device([gate, up])
         shape = torch.broadcast_shapes(gate.shape, up.shape)  # type: ignore[no-untyped-call]
-        gate = gate.expand(shape)
-    result: Tensor = operator.run((gate, up), options)[0]
-    return result
+        dtype = gate.dtype
+        if has_summed_gradient(gate, shape) or has_summed_gradient(up, shape):
+            gate, up = widened(gate), widened(up)
+        result = operator.run((gate.expand(shape), up), options)[0].to(dtype)
+    else:
+        result = operator.run((gate, up), options)[0]
+    return laid_out(result, given, ((0,), 1))
 
 
 def _product_dtype(gate: Tensor, up: Tensor) -> torch.dtype:

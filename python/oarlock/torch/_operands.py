@@ -1,14 +1,22 @@
-"""PyTorch's broadcasting and type promotion for the arguments of a loss."""
+"""PyTorch's broadcasting and type promotion, for a function of several tensors."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import as_float, is_autocast, on_one_device
+from oarlock._errors import ArgumentError
+from oarlock.torch._conventions import (
+    HALF_TYPES,
+    as_float,
+    check_tensor,
+    is_autocast,
+    on_one_device,
+)
 
 _UNREAD_TYPES = (torch.int8, torch.int16)
 
@@ -19,10 +27,7 @@ def promoted(name: str, **tensors: Tensor) -> list[Tensor]:
     Kernels read the others as they are. A "target" may stay an integer.
     """
     for argument, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise ArgumentTypeError(
-                f"{name}: {argument}: expected a Tensor, got {type(tensor).__name__}"
-            )
+        check_tensor(name, argument, tensor)
     first, *others = tensors.values()
     if first.is_floating_point() and all(other.dtype == first.dtype for other in others):
         return [first, *others]
@@ -36,7 +41,10 @@ def promoted(name: str, **tensors: Tensor) -> list[Tensor]:
 
 
 def aligned(name: str, **tensors: Tensor) -> list[Tensor]:
-    """Return the `promoted` tensors as views of one shape."""
+    """Return the `promoted` tensors as views of one shape.
+
+    One whose gradient is summed becomes float32, so the loss must then be `rounded`.
+    """
     result = promoted(name, **tensors)
     if all(tensor.shape == result[0].shape for tensor in result[1:]):
         return result
@@ -47,7 +55,11 @@ def aligned(name: str, **tensors: Tensor) -> list[Tensor]:
             raise ArgumentError(
                 f"{name}: {', '.join(tensors)}: expected shapes that broadcast, got {shapes}"
             )
-    return list(torch.broadcast_tensors(*on_one_device(result)))  # type: ignore[no-untyped-call]
+    result = on_one_device(result)
+    if any(tensor.dtype in HALF_TYPES for tensor in result):
+        shape = torch.broadcast_shapes(*[t.shape for t in result])  # type: ignore[no-untyped-call]
+        result = [widened(t) if has_summed_gradient(t, shape) else t for t in result]
+    return list(torch.broadcast_tensors(*result))  # type: ignore[no-untyped-call]
 
 
 def warn(message: str, stacklevel: int = 3) -> None:
@@ -60,10 +72,21 @@ def needs_gradient(weight: Tensor | None) -> bool:
     return isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
 
 
-def reduced(
-    name: str, losses: Tensor, reduction: str, inputs: list[Tensor], divisor: Any = None
-) -> Tensor:
-    """Finish a loss that was weighted outside its kernel, in the type that the kernel gives."""
+def has_summed_gradient(tensor: Tensor, shape: Sequence[int]) -> bool:
+    """Tell whether autograd will sum this tensor's gradient, once it is broadcast to `shape`.
+
+    The kernel must then give the terms in float32. In 16 bits each could overflow or be flushed to
+    0, and its rounding error could be larger than a sum that cancels.
+    """
+    return needs_gradient(tensor) and tensor.numel() < math.prod(shape)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in HALF_TYPES else tensor
+
+
+def reduced(name: str, losses: Tensor, reduction: str, divisor: Any = None) -> Tensor:
+    """Reduce losses that were weighted outside their kernel, in float32 or float64."""
     if reduction == "mean":
         losses = losses.mean() if divisor is None else losses.sum() / divisor
     elif reduction == "sum":
@@ -72,8 +95,14 @@ def reduced(
         raise ArgumentError(
             f"{name}: reduction: expected 'none', 'sum' or 'mean', got {reduction!r}"
         )
-    dtype = inputs[0].dtype
-    mixed = any(tensor.is_floating_point() and tensor.dtype != dtype for tensor in inputs)
-    if mixed or is_autocast(inputs[0]):
-        dtype = torch.promote_types(dtype, torch.float32)
-    return losses.to(dtype)
+    return losses
+
+
+def rounded(loss: Tensor, arguments: Sequence[Tensor]) -> Tensor:
+    """Give a loss that was finished in float32 the 16-bit type that all float arguments share."""
+    if arguments[0].dtype is torch.float32 or loss.dtype is not torch.float32:
+        return loss
+    floats = [tensor for tensor in arguments if tensor.is_floating_point()]
+    if not floats or is_autocast(floats[0]) or any(t.dtype != floats[0].dtype for t in floats):
+        return loss
+    return loss.to(floats[0].dtype)

@@ -6,8 +6,16 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import HALF_TYPES, as_float, implicit_dim, is_cuda_autocast
+from oarlock.torch._conventions import (
+    HALF_TYPES,
+    as_float,
+    check_tensor,
+    implicit_dim,
+    is_cuda_autocast,
+    on_one_device,
+)
 from oarlock.torch._fake import resolve_dim
+from oarlock.torch._operands import has_summed_gradient, needs_gradient, widened
 from oarlock.torch._operator import Operator
 
 _softmax = Operator("softmax")
@@ -37,6 +45,8 @@ def softmax(
         wide = is_cuda_autocast(input)
     else:
         input, wide = _convert("softmax", input, dtype)
+    if mask is not None and needs_gradient(mask):
+        mask = _with_wide_sum(mask, input)
     options = {"axis": dim, "scale": scale, "masked_rows": masked_rows}
     result: Tensor = _softmax.run((input, mask), options, (True,), wide)[0]
     return result
@@ -76,6 +86,7 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) ->
         options, wide = {"axis": dim, "keepdims": keepdim}, is_cuda_autocast(input)
         result: Tensor = _logsumexp.run((as_float(input),), options, (True,), wide)[0]
         return result
+    _logsumexp.check_types((input,))
     dims = sorted({resolve_dim("logsumexp", d, input) for d in dim})
     if not dims or len(dims) != len(dim):
         raise ArgumentError(f"logsumexp: dim: expected one or more distinct dimensions, got {dim}")
@@ -90,10 +101,21 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) ->
     return result
 
 
+def _with_wide_sum(mask: Tensor, input: Tensor) -> Tensor:
+    """Autograd would sum a broadcast mask's gradient in the 16 bits of the input's."""
+    _softmax.check_types((input, mask))
+    sizes = zip(reversed(mask.shape), reversed(input.shape), strict=False)
+    fits = mask.dim() <= input.dim() and all(size == 1 or size == full for size, full in sizes)
+    if fits and input.dtype in HALF_TYPES and has_summed_gradient(mask, input.shape):
+        return widened(on_one_device([input, mask])[1]).expand(input.shape)
+    return mask
+
+
 def _convert(name: str, input: Tensor, dtype: torch.dtype) -> tuple[Tensor, bool]:
     """Return the input to use, and whether the kernel widens it, which needs no copy."""
     if not isinstance(dtype, torch.dtype):
         raise ArgumentTypeError(f"{name}: dtype: expected a torch.dtype, got {dtype!r}")
-    if not isinstance(input, Tensor) or (dtype == torch.float32 and input.dtype in HALF_TYPES):
+    check_tensor(name, "input", input)
+    if dtype == torch.float32 and input.dtype in HALF_TYPES:
         return input, True
     return input.to(dtype), False
