@@ -23,8 +23,6 @@ _SCHEMA_TYPES = {
     OptionKind.REAL: "float",
     OptionKind.OPTIONAL_REAL: "float?",
 }
-# A program exported by an earlier release does not pass these.
-_LATER_OPTIONS = ("gradient_sampling", "seed")
 
 
 class CustomOp:
@@ -67,11 +65,7 @@ class CustomOp:
     def _schema(self) -> str:
         op = self._op
         inputs = [f"Tensor{'?' if o.optional else ''} {o.name}" for o in op.inputs]
-        options = [
-            f"{_SCHEMA_TYPES[o.kind]} {self._keywords[o.name]}"
-            + (f"={self._defaults[o.name]}" if o.name in _LATER_OPTIONS else "")
-            for o in op.options
-        ]
+        options = [f"{_SCHEMA_TYPES[o.kind]} {self._keywords[o.name]}" for o in op.options]
         parameters = ", ".join([*inputs, "*", "bool[] wanted", "bool wide", *options])
         return f"{op.name}({parameters}) -> ({', '.join('Tensor' for _ in op.outputs)})"
 
@@ -91,7 +85,7 @@ class CustomOp:
         self.save(ctx, tuple(inputs), outputs, options, tuple(wanted))
 
     def _options(self, keywords: Options) -> Options:
-        return {o: keywords.get(key, self._defaults[o]) for o, key in self._keywords.items()}
+        return {o: keywords[key] for o, key in self._keywords.items()}
 
     def _filled(self, outputs: Tensors, inputs: tuple[Tensor, ...]) -> Any:
         filled = tuple(inputs[self._op.primary].new_empty(0) if o is None else o for o in outputs)

@@ -51,8 +51,6 @@ class LinearCrossEntropyLoss(nn.Module):
 
     weight: Tensor | None
 
-    gradient_sampling: float | None = None  # for a module that an earlier release pickled
-
     def __init__(
         self,
         in_features: int,
