@@ -1,5 +1,7 @@
-// The cpu head's matrix product, for the sharded head, which Python drives between collectives.
+// The cpu head's matrix product, for the forms of the head that Python drives step by step.
 #include "binding/product.h"
+
+#include <algorithm>
 
 #include "api/builtin.h"
 #include "backends/cpu/glue.h"
@@ -15,7 +17,21 @@ namespace nb = nanobind;
 namespace oar::python {
 namespace {
 
-void check(const Tensor& left, const Tensor& right, const Tensor& result) {
+// A result that cannot hold its own sums is made so many rows at a time, to keep the sums small.
+constexpr int64_t kSlabRows = 1024;
+
+bool holds_sums(const Tensor& result) {
+  const bool dense_rows = result.size() == 0 || result.shape[1] == 1 || result.strides[1] == 1;
+  return dense_rows && result.dtype == compute_type(result.dtype);
+}
+
+Tensor rows_of(Tensor matrix, int64_t first, int64_t most) {
+  if (matrix.size() > 0) matrix.data += first * matrix.strides[0] * size_of(matrix.dtype);
+  matrix.shape[0] = std::min(most, matrix.shape[0] - first);
+  return matrix;
+}
+
+void check(const Tensor& left, const Tensor& right, const Tensor& result, bool add) {
   for (const Tensor* matrix : {&left, &right, &result}) {
     if (matrix->rank() != 2 || !is_float(matrix->dtype) || !is_host_memory(matrix->device)) {
       fail(OAR_INVALID_ARGUMENT, "multiply: expected matrices of floats in host memory");
@@ -25,11 +41,12 @@ void check(const Tensor& left, const Tensor& right, const Tensor& result) {
     fail(OAR_INVALID_ARGUMENT, "multiply: expected shapes [m, k], [k, n] and [m, n], got ",
          left.shape, ", ", right.shape, " and ", result.shape);
   }
-  const bool dense_rows = result.size() == 0 || result.shape[1] == 1 || result.strides[1] == 1;
-  if (result.dtype != compute_type(result.dtype) || !dense_rows || may_overlap_itself(result) ||
-      may_overlap(result, left) || may_overlap(result, right)) {
+  if (may_overlap_itself(result) || may_overlap(result, left) || may_overlap(result, right)) {
+    fail(OAR_INVALID_ARGUMENT, "multiply: result: expected memory of its own");
+  }
+  if (add && !holds_sums(result)) {
     fail(OAR_INVALID_ARGUMENT,
-         "multiply: result: expected dense rows of float32 or float64, in memory of its own");
+         "multiply: result: expected dense rows of float32 or float64 to add to");
   }
 }
 
@@ -44,17 +61,24 @@ void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
   import_tensor(*views[0].tensor(), "left", a);
   import_tensor(*views[1].tensor(), "right", b);
   import_tensor(*views[2].tensor(), "result", y);
-  check(a, b, y);
+  check(a, b, y, add);
   const std::string& provider =
       builtin_registry().select("cpu", nullptr, {OAR_DEVICE_CPU, 0}).provider().name;
   const oar_executor executor = views[2].framework().executor.value_or(pool_executor());
 
   const nb::gil_scoped_release released;
   const std::unique_ptr<Glue> glue = cpu::glue(provider);
-  Workspace workspace(glue->product_bytes(b, y) + kWorkspaceAlignment);
+  const int64_t step = holds_sums(y) ? y.shape[0] : kSlabRows;
+  Workspace workspace(glue->product_bytes(b, rows_of(y, 0, step)) + kWorkspaceAlignment);
   std::byte* aligned = aligned_for_kernels(workspace.data());
   if (add) return cpu::add_product(provider, executor, a, b, y, aligned);
-  glue->multiply(executor, a, b, y, aligned);
+  // A result is usually new, and faulting in small pages can take longer than the product.
+  if (y.strides[0] == y.shape[1] && y.strides[1] == 1) {
+    advise_huge_pages(y.data, y.size() * size_of(y.dtype));
+  }
+  for (int64_t first = 0; first < y.shape[0]; first += step) {
+    glue->multiply(executor, rows_of(a, first, step), b, rows_of(y, first, step), aligned);
+  }
 }
 
 }  // namespace
