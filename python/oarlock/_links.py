@@ -29,6 +29,8 @@ class Links:
             for operand in op.inputs
         ]
         self._is_saved = [i in saved for i in outputs]
+        # Those gradients, from (*the outputs but the first, None).
+        self.pick_early = _picker([-1 if place is None else place - 1 for place in self.early])
         # What to save, from (*inputs, *outputs).
         self.pick_saved = _picker(saved)
         # Which outputs of the gradient op are wanted, from which inputs need a gradient.

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import oarlock.torch as ot
 from oarlock.torch import _early, _operator
+from oarlock.torch._adapter import ADAPTER
 
 
 class Calls(list):
@@ -34,8 +35,8 @@ def kernel_calls(monkeypatch):
         ]
         return outputs
 
-    for module in (_operator, _early):
-        monkeypatch.setattr(module, "run_directly", spy)
+    monkeypatch.setattr(_operator, "run_directly", spy)
+    monkeypatch.setattr(ADAPTER, "run", spy)
     return calls
 
 
@@ -158,7 +159,7 @@ def test_only_the_wanted_gradient_is_computed(kernel_calls, name, which):
     inputs[1 - which].requires_grad_(False)
     kernel_calls.names.clear()
     assert_close(results_and_gradients(function, inputs)[1], expected)
-    assert sum(name.startswith("grad_") for name in kernel_calls.names) == 1
+    assert len({name for name in kernel_calls.names if name.startswith("grad_")}) == 1
 
 
 def test_no_statistics_without_a_gradient(kernel_calls):

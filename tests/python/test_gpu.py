@@ -18,7 +18,8 @@ from torch.testing import assert_close
 
 import oarlock
 import oarlock.torch as ot
-from oarlock.torch import _conventions, _custom_op, _direct, _early, _operator
+from oarlock.torch import _conventions, _custom_op, _direct, _operator
+from oarlock.torch._adapter import ADAPTER
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -70,8 +71,9 @@ def on_reference():
         return _direct.run_directly(OnReference(op), *rest, **keywords)
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in (_operator, _early, _custom_op):
+        for module in (_operator, _custom_op):
             patch.setattr(module, "run_directly", run)
+        patch.setattr(ADAPTER, "run", run)
         yield
 
 

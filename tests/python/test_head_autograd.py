@@ -9,11 +9,13 @@ import torch
 from torch.testing import assert_close
 
 import oarlock.torch as ot
-from oarlock.torch import _early, _operator
+from oarlock.torch import _operator
+from oarlock.torch._adapter import ADAPTER
 
 LABELS = torch.tensor([0, 4, -100, 2, 2, 1])
 TEACHER = torch.linspace(-2, 2, 12).cos().view(6, 2).bfloat16()  # exact in every dtype
 INDICES = torch.arange(12).view(6, 2) % 5
+WORTH_SCALING = 3000  # classes; a smaller gradient is made again instead
 
 
 @pytest.fixture(params=["linear_cross_entropy", "linear_kl_div"])
@@ -39,13 +41,13 @@ def calls(monkeypatch):
         found.append({o.name: tensor.data_ptr() for o, tensor in operands if tensor is not None})
         return outputs
 
-    for module in (_operator, _early):
-        monkeypatch.setattr(module, "run_directly", spy)
+    monkeypatch.setattr(_operator, "run_directly", spy)
+    monkeypatch.setattr(ADAPTER, "run", spy)
     return found
 
 
-def leaves(dtype=torch.float32, weight_dtype=None):
-    x, w = torch.randn(6, 3).to(dtype), torch.randn(5, 3).to(weight_dtype or dtype)
+def leaves(dtype=torch.float32, weight_dtype=None, classes=5):
+    x, w = torch.randn(6, 3).to(dtype), torch.randn(classes, 3).to(weight_dtype or dtype)
     return x.requires_grad_(), w.requires_grad_()
 
 
@@ -62,7 +64,7 @@ def gradients_made(call):
 @pytest.mark.parametrize("scale", [1.0, -0.3])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_grad_takes_the_forward_calls_buffers(loss, calls, scale, transposed):
-    x, w = leaves()
+    x, w = leaves(classes=WORTH_SCALING)
     if transposed:
         w = w.detach().T.contiguous().T.requires_grad_()
     (scale * loss(x, w)).backward()
@@ -80,12 +82,12 @@ def test_the_modules_grad_takes_the_buffer(calls):
     assert module.linear.weight.grad.data_ptr() == calls[0]["grad_linear_weight"]
 
 
-def test_a_second_backward_recomputes(loss, calls):
-    x, w = leaves()
+def test_a_second_backward_makes_no_product(loss, calls):
+    x, w = leaves(classes=WORTH_SCALING)
     value = loss(x, w)
     first = torch.autograd.grad(2 * value, (x, w), retain_graph=True)
     second = torch.autograd.grad(3 * value, (x, w))
-    assert len(calls) == 2
+    assert len(calls) == 1
     assert_close(first, exact_gradients(loss, x, w, 2))
     assert_close(second, exact_gradients(loss, x, w, 3))
     with pytest.raises(RuntimeError, match="a second time"):
@@ -121,12 +123,12 @@ def test_loss_scaling_rescues_float16_gradients(loss, weight_dtype):
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """The route for an upstream gradient that cannot be read without waiting."""
-    monkeypatch.setattr(_early, "_is_free_to_read", lambda _: False)
+    monkeypatch.setattr(ADAPTER, "is_on_host", lambda _: False)
     monkeypatch.setattr(torch.Tensor, "item", None)
 
 
 def test_a_gpus_route_scales_in_place_by_the_unrounded_upstream(loss, calls, request):
-    x, w = leaves(torch.bfloat16)
+    x, w = leaves(torch.bfloat16, classes=WORTH_SCALING)
 
     def gradients():
         with torch.autocast("cpu"):
@@ -201,7 +203,8 @@ def test_a_dropped_loss_frees_its_gradients_without_the_collector(loss):
     gc.disable()
     try:
         value = loss(*leaves())
-        gradient = weakref.ref(value.grad_fn.early[1])
+        gradient = weakref.ref([t for t in value.grad_fn.saved_tensors if t is not None][-1])
+        assert gradient().shape == (5, 3) and not gradient().requires_grad
         del value
         assert gradient() is None
     finally:

@@ -30,7 +30,8 @@ def test_either_route_gives_the_gradient_twice(shape, dtype, early, scale):
     (F.cross_entropy(exact, labels) * scale).backward()
 
     loss = ot.cross_entropy(x, labels)
-    assert (getattr(loss.grad_fn, "early", None) is not None) == early
+    saved = [t for t in loss.grad_fn.saved_tensors if t is not None and t is not x]
+    assert any(tensor.shape == shape for tensor in saved) == early
     for _ in range(2):
         (gradient,) = torch.autograd.grad(loss * scale, x, retain_graph=True)
         tolerance = 2**-8 if dtype == torch.bfloat16 else 3e-6

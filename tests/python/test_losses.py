@@ -275,8 +275,8 @@ def test_promotion(name, dtypes):
 @pytest.mark.parametrize("name", ["margin_ranking_loss", "gaussian_nll_loss"])
 def test_both_predictions_get_their_gradient_in_the_forward_pass(name):
     second, third = (X(), signs()) if name.startswith("margin") else (reals(), learned(positives)())
-    early = getattr(ot, name)(X(), second, third).grad_fn.early
-    assert [tensor.shape for tensor in early] == [SHAPE] * 2
+    loss = getattr(ot, name)(X(), second, third)
+    assert [tensor.shape for tensor in loss.grad_fn.saved_tensors[3:]] == [SHAPE] * 2
 
 
 def test_large_gradients_match_those_of_their_parts():

@@ -53,6 +53,19 @@ def test_the_layers_product(multiply, sizes, dtype):
     assert result[:, n:].isnan().all()
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("multiply", [layer.multiply, layer.multiply_with_torch])
+@pytest.mark.parametrize("sizes", [(1030, 7, 520), (3, 1030, 2), (1030, 0, 4)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_product_is_rounded_once_into_any_result(multiply, sizes, transposed):
+    m, k, n = sizes
+    left, right = torch.randint(9, (m, k)).float(), torch.randint(9, (k, n)).float()
+    result = torch.empty((n, m) if transposed else (m, n), dtype=torch.bfloat16)
+    result = result.T if transposed else result
+    multiply(left, right, result, add=False)
+    assert torch.equal(result, (left @ right).bfloat16())
+
+
 def test_a_chunk_stays_within_scratch_bytes():
     for count in (2048, 100_000):
         hidden, labels = torch.zeros(()).expand(count, 768), torch.zeros(count, dtype=torch.long)

@@ -4,13 +4,13 @@ from typing import Any
 
 from paddle import Tensor
 
+from oarlock._early import EarlyLoss
 from oarlock.paddle._conventions import (
     FLOAT_TYPES,
     as_loss,
     cast,
     check_reduction,
     is_amp,
-    is_worth_an_early_gradient,
     needs_gradient,
     reduced,
     size_of,
@@ -20,7 +20,7 @@ from oarlock.paddle._function import function, require
 from oarlock.paddle._labels import NLL_LOSS, Labels
 from oarlock.paddle._operator import Operator
 
-_cross_entropy = Operator("cross_entropy", is_worth_an_early_gradient)
+_cross_entropy = Operator("cross_entropy", EarlyLoss)
 _multi_margin_loss = Operator("multi_margin_loss")
 
 

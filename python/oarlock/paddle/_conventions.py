@@ -121,9 +121,3 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
         return result
     _C_ops.assign_out_(result, out)
     return out
-
-
-def is_worth_an_early_gradient(input: Tensor) -> bool:
-    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice."""
-    size = input.element_size()
-    return bool(size >= 4 and size_of(input) * size <= 32 * 2**20 and input.place.is_cpu_place())

@@ -2,22 +2,16 @@
 
 from typing import NamedTuple
 
-import paddle
 from paddle import Tensor
 
+from oarlock._early import EarlyHead
 from oarlock.paddle._conventions import is_amp
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator
 
-
-def _survives_loss_scaling(tensor: Tensor) -> bool:
-    """The scale comes too late for a gradient that float16 has already flushed to 0."""
-    return bool(tensor.dtype != paddle.float16)
-
-
-_linear_cross_entropy = Operator("linear_cross_entropy", _survives_loss_scaling)
+_linear_cross_entropy = Operator("linear_cross_entropy", EarlyHead)
 _token_scores = Operator("token_scores")
-_linear_kl_div = Operator("linear_kl_div", _survives_loss_scaling)
+_linear_kl_div = Operator("linear_kl_div", EarlyHead)
 
 
 class TokenScores(NamedTuple):

@@ -3,13 +3,13 @@
 import paddle
 from paddle import Tensor
 
+from oarlock._early import EarlyLoss
 from oarlock.paddle._conventions import (
     as_loss,
     broadcast,
     cast,
     check_reduction,
     is_amp,
-    is_worth_an_early_gradient,
     needs_gradient,
     reduced,
     size_of,
@@ -24,7 +24,7 @@ _IGNORED_LABEL = -100.0  # of binary_cross_entropy_with_logits
 
 class _Loss(Operator):
     def __init__(self, name: str) -> None:
-        super().__init__(name, is_worth_an_early_gradient)
+        super().__init__(name, EarlyLoss)
 
     def of(self, *inputs: Tensor | None, **options: object) -> Tensor:
         return self(inputs, options, is_amp())

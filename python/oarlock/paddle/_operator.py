@@ -1,19 +1,21 @@
 """Runs any declared op on Paddle's tensors, with autograd."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from paddle import Tensor, _C_ops, is_grad_enabled
 
 from oarlock import _core
-from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from oarlock._early import EarlyLoss
 from oarlock._links import Links
+from oarlock.paddle._adapter import ADAPTER
+from oarlock.paddle._adapter import run as _run
 from oarlock.paddle._conventions import cast, needs_gradient, widened
 from oarlock.paddle._function import require
+from oarlock.paddle._saved import Held, Packed, Tensors, has_hooks
 from oarlock.paddle._tape import record
 
-Tensors = tuple[Tensor | None, ...]
 Options = dict[str, Any]
 Wanted = tuple[bool, ...]  # for each of an op's outputs
 
@@ -21,12 +23,12 @@ Wanted = tuple[bool, ...]  # for each of an op's outputs
 class Operator:
     """One declared op and its gradient op."""
 
-    def __init__(self, name: str, early: Callable[[Tensor], bool] | None = None) -> None:
-        """`early` tells whether a reduced loss should make an input's gradient at once."""
+    def __init__(self, name: str, early: type[EarlyLoss] | None = None) -> None:
+        """With `early`, a reduced loss may make its gradients in the forward pass."""
         self.op = _core.ops[name]
         self.gradient_op = _core.ops[self.op.gradient]
         self.links = Links(self.op)
-        self._early = early
+        self.early = early(ADAPTER, self.op) if early else None
 
     def __call__(self, inputs: Tensors, options: Options, wide: bool = False) -> Tensor:
         """Return the first output."""
@@ -43,14 +45,15 @@ class Operator:
         for place, name in links.constants:
             require(not needed[place], name, "a tensor that needs no gradient", "one that does")
         wanted += (False,) * (len(op.outputs) - len(wanted))
-        early = self._early_outputs(inputs, needed, options, wanted)
-        computed = tuple(keep or i in early for i, keep in enumerate(links.with_saved(wanted)))
-        outputs = list(_run(op, inputs, options, computed, wide))
-
         places = [i for i, keep in enumerate(wanted) if keep and links.has_upstream[i]]
         sources = [t for t, need in zip(inputs, needed, strict=True) if need and t is not None]
-        backward = _Backward(self, (*inputs, *outputs), options, needed, places, early)
-        results = record(op.name, sources, [outputs[i] for i in places], backward)
+        backward = _Backward(self, inputs, options, needed, places)
+        early = None if any(wanted[1:]) else self.early
+        if early and (computed := early.plan(inputs, options)):
+            outputs = backward.forward_early(early, inputs, computed, wide)
+        else:
+            outputs = backward.forward(inputs, links.with_saved(wanted), wide)
+        results = record(op.name, sources, [outputs[i] for i in places], backward, backward.hooked)
         for place, result in zip(places, results, strict=True):
             outputs[place] = result
         return outputs
@@ -64,71 +67,76 @@ class Operator:
         _C_ops.assign_out_(self((x.clone() if self.links.saves_primary else x,), options), x)
         return x
 
-    def _early_outputs(
-        self, inputs: Tensors, needed: list[bool], options: Options, wanted: Wanted
-    ) -> list[int]:
-        """Return the output that holds each needed gradient, or none at all."""
-        if self._early is None or options["reduction"] == "none" or any(wanted[1:]):
-            return []
-        places = []
-        for tensor, need, place in zip(inputs, needed, self.links.early, strict=True):
-            if need and tensor is not None:
-                if place is None or not self._early(tensor):
-                    return []
-                places.append(place)
-        return places
-
 
 class _Backward:
-    """What one call saves, and its backward pass."""
+    """What one call saves in its forward pass, and its backward pass."""
 
     def __init__(
         self,
         operator: Operator,
-        operands: Tensors,
+        inputs: Tensors,
         options: Options,
         needed: list[bool],
         places: list[int],
-        early: list[int],
     ) -> None:
-        outputs: Sequence[Any] = operands[len(needed) :]
-        saved = operator.links.pick_saved(operands)
+        self.hooked = has_hooks()
         self._operator = operator
         self._options = options
         self._needed = needed
         self._places = places
-        self._saved = tuple(None if t is None else t.detach() for t in saved)
-        self._versions = self._saved_versions()
-        self._early = [outputs[place] for place in early]
+        self._forms = [(t.shape, t.dtype) for t in compress(inputs, needed) if t is not None]
+        self._early: tuple[EarlyLoss, Wanted, bool] | None = None
+
+    def forward(self, inputs: Tensors, computed: Wanted, wide: bool) -> list[Any]:
+        operator = self._operator
+        outputs = _run(operator.op, inputs, self._options, computed, wide)
+        self._saved = self._save(operator.links.pick_saved((*inputs, *outputs)))
         self._first = (outputs[0].shape, outputs[0].dtype)
-        self._forms = [
-            (i, t.shape, t.dtype) for i, t in enumerate(operands[: len(needed)]) if t is not None
-        ]
+        return list(outputs)
+
+    def forward_early(
+        self, early: EarlyLoss, inputs: Tensors, computed: Wanted, wide: bool
+    ) -> list[Any]:
+        inputs = tuple(None if t is None else t.detach() for t in inputs)
+        outputs = early.forward(inputs, self._options, computed, wide)
+        self._early = (early, computed, wide)
+        self._saved = self._save(inputs + outputs[1:] if self.hooked else inputs)
+        self._made = None if self.hooked else outputs[1:]
+        return [outputs[0], *[None] * (len(computed) - 1)]
 
     def __call__(self, upstreams: Sequence[Tensor | None]) -> list[Tensor]:
-        if self._saved_versions() != self._versions:
-            raise RuntimeError(
-                f"{self._operator.op.name}: a tensor that the backward pass needs has been changed "
-                "in place"
-            )
-        gradients = self._take_early(upstreams[0]) or self._compute(upstreams)
-        forms = [form[1:] for form in self._forms if self._needed[form[0]]]
-        return [_fit(gradient, *form) for gradient, form in zip(gradients, forms, strict=True)]
+        saved = self._saved.unpack()
+        if self._early is None:
+            gradients = self._compute(saved, upstreams)
+        else:
+            gradients = self._from_early(*self._early, saved, upstreams[0])
+        present = [gradient for gradient in gradients if gradient is not None]
+        return [_fit(gradient, *form) for gradient, form in zip(present, self._forms, strict=True)]
 
-    def _saved_versions(self) -> list[int]:
-        return [tensor.inplace_version for tensor in self._saved if tensor is not None]
+    def _save(self, tensors: Tensors) -> Held | Packed:
+        return Packed(tensors) if self.hooked else Held(self._operator.op.name, tensors)
 
-    def _take_early(self, upstream: Tensor | None) -> list[Tensor]:
-        """They serve one pass, since Paddle may then add to them."""
-        early, self._early = self._early, []
-        if not early or upstream is None or not math.isfinite(scale := upstream.item()):
-            return []  # and under an infinite scale, an ignored row's 0 must stay 0
-        if scale != 1:
-            for gradient in early:
-                _C_ops.scale_(gradient, scale, 0.0, True)
-        return early
+    def _from_early(
+        self,
+        early: EarlyLoss,
+        computed: Wanted,
+        wide: bool,
+        saved: Tensors,
+        upstream: Tensor | None,
+    ) -> Tensors:
+        inputs, made = saved[: len(self._needed)], saved[len(self._needed) :]
+        if not self.hooked:
+            # Paddle does not tell whether another pass will follow. So the first one takes the
+            # gradients, and a later one makes them again in the same way, for the same bits.
+            made = self._made or early.forward(inputs, self._options, computed, wide)[1:]
+            self._made = None
+        owned = not self.hooked  # a hook may keep or share what it was given
+        gradients = early.backward(inputs, self._options, computed, made, upstream, owned)
+        if gradients is not None:
+            return gradients
+        return self._compute(self._operator.links.pick_saved((*inputs, None, *made)), [upstream])
 
-    def _compute(self, upstreams: Sequence[Tensor | None]) -> list[Tensor]:
+    def _compute(self, saved: Tensors, upstreams: Sequence[Tensor | None]) -> Tensors:
         operator, links = self._operator, self._operator.links
         by_output: list[Tensor | None] = [None] * len(links.has_upstream)
         for place, upstream in zip(self._places, upstreams, strict=True):
@@ -136,9 +144,9 @@ class _Backward:
         if by_output[0] is None:
             other = next(upstream for upstream in upstreams if upstream is not None)
             by_output[0] = _C_ops.full(self._first[0], 0.0, self._first[1], other.place)
-        inputs = links.pick_inputs((*self._saved, *by_output))
+        inputs = links.pick_inputs((*saved, *by_output))
         outputs = _run(operator.gradient_op, inputs, self._options, links.pick_wanted(self._needed))
-        return [g for g in links.pick_gradients((*outputs, None)) if g is not None]
+        return links.pick_gradients((*outputs, None))
 
 
 def _fit(gradient: Tensor, shape: list[int], dtype: Any) -> Tensor:
@@ -148,18 +156,3 @@ def _fit(gradient: Tensor, shape: list[int], dtype: Any) -> Tensor:
         axes = [axis for axis, size in enumerate(padded) if size != gradient.shape[axis]]
         gradient = (widened(gradient).sum(axes) if axes else gradient).reshape(shape)
     return cast(gradient, dtype)
-
-
-def _run(
-    op: _core.Op,
-    inputs: Tensors,
-    options: Options,
-    wanted: Wanted,
-    wide: bool = False,
-    out: Tensor | None = None,
-) -> tuple[Any, ...]:
-    try:
-        return op.run(inputs, options, wanted, wide, out, None, None, True, contiguous=True)
-    except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
-        error.args = (str(error).removeprefix(f"{op.name}: "),)  # `function` names the function
-        raise

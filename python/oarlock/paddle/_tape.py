@@ -18,24 +18,26 @@ import numpy as np
 from paddle import Tensor, _C_ops, float32
 from paddle.base import core
 
+from oarlock.paddle._saved import has_hooks
+
 Backward = Callable[[Sequence[Tensor | None]], Sequence[Tensor]]
 
 _CPU = core.CPUPlace()
 
 
 def record(
-    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, hooked: bool
 ) -> list[Tensor]:
     """Return views of the outputs that depend on the inputs, all of which need a gradient.
 
     `backward` takes a gradient or None for each output. It returns one for each input, in that
-    input's shape and dtype.
+    input's shape and dtype. `hooked` says that saved-tensor hooks are on.
     """
     amp = core._get_amp_attrs()
     level, amp._amp_level = amp._amp_level, core.AmpLevel.O0  # AMP could cast even a view
     try:
         number = _C_ops.full([], 0.0, float32, inputs[0].place)
-        hooks = _Hooks(name, _tie(backward, number), len(outputs))
+        hooks = _Hooks(name, _tie(backward, number, hooked), len(outputs))
         inlets = [_inlet(t, number, partial(hooks.at_inlet, i)) for i, t in enumerate(inputs)]
         total = reduce(_C_ops.add, inlets)
         number._share_underline_tensor_to(total)
@@ -73,13 +75,14 @@ class _Memory(np.ndarray[Any, Any]):
     backward: Backward
 
 
-def _tie(backward: Backward, number: Tensor) -> Callable[[], Any]:
+def _tie(backward: Backward, number: Tensor, hooked: bool) -> Callable[[], Any]:
     """Make `backward`, and so its saved tensors, live just as long as the number's memory.
 
     Paddle frees that with what its own ops saved: in a backward pass that does not retain the
-    graph. On another device they live as long as the graph. Returns a reference to `backward`.
+    graph. On another device they live as long as the graph. So they do under saved-tensor hooks,
+    which may drop the number's memory at once. Returns a reference to `backward`.
     """
-    if not number.place.is_cpu_place():
+    if hooked or not number.place.is_cpu_place():
         return lambda: backward
     memory = _Memory((), np.float32)  # a view would be skipped as the owner
     memory.fill(0)
@@ -113,7 +116,7 @@ class _Hooks:
             return gradient
         # This is create_graph=True, and the number leads back to the inputs.
         sources = [number, *(u for u in upstreams if u is not None and not u.stop_gradient)]
-        return record(self._name, sources, [gradient], partial(_refuse, self._name))[0]
+        return record(self._name, sources, [gradient], partial(_refuse, self._name), has_hooks())[0]
 
 
 def _refuse(name: str, _: object) -> Sequence[Tensor]:

@@ -4,12 +4,13 @@ from torch import Tensor
 
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import as_float, legacy_reduction
-from oarlock.torch._losses import BINARY_CROSS_ENTROPY_WITH_LOGITS, loss_operator, run_loss
+from oarlock.torch._early import EarlyOperator
+from oarlock.torch._losses import BINARY_CROSS_ENTROPY_WITH_LOGITS, run_loss
 from oarlock.torch._operands import aligned, needs_gradient, reduced, rounded
 
-_nll_loss = loss_operator("nll_loss")
-_multi_margin_loss = loss_operator("multi_margin_loss")
-_multilabel_soft_margin_loss = loss_operator("multilabel_soft_margin_loss")
+_nll_loss = EarlyOperator("nll_loss")
+_multi_margin_loss = EarlyOperator("multi_margin_loss")
+_multilabel_soft_margin_loss = EarlyOperator("multilabel_soft_margin_loss")
 
 
 def nll_loss(

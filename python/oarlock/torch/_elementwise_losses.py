@@ -6,8 +6,9 @@ from torch import Tensor
 from oarlock._errors import ArgumentError, RangeError
 from oarlock.torch._conventions import legacy_reduction
 from oarlock.torch._direct import Options
+from oarlock.torch._early import EarlyOperator
 from oarlock.torch._layout import Steps, laid_out
-from oarlock.torch._losses import loss_operator, run_loss
+from oarlock.torch._losses import run_loss
 from oarlock.torch._operands import (
     aligned,
     has_summed_gradient,
@@ -20,7 +21,7 @@ from oarlock.torch._operands import (
 )
 
 _OPERATORS = {
-    name: loss_operator(name)
+    name: EarlyOperator(name)
     for name in [
         *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
         *("soft_margin_loss", "hinge_embedding_loss", "margin_ranking_loss"),

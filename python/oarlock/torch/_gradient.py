@@ -7,6 +7,7 @@ from oarlock._core import Op
 from oarlock._errors import ArgumentError
 from oarlock._links import Links
 from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._saved import saveable
 
 Run = Callable[[Tensors, Options, Wanted], Tensors]
 
@@ -37,7 +38,7 @@ class Gradient:
         return self.links.with_saved(wanted)
 
     def save(self, ctx: Any, inputs: Tensors, outputs: Tensors, options: Options) -> None:
-        ctx.save_for_backward(*self.links.pick_saved(inputs + outputs))
+        ctx.save_for_backward(*saveable(self.links.pick_saved(inputs + outputs)))
         ctx.set_materialize_grads(False)
         ctx.gradient = self
         ctx.options = options

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from oarlock._early import EarlyHead
 from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from oarlock.torch._conventions import as_factor, is_autocast, is_dtensor
 from oarlock.torch._direct import Options
@@ -16,9 +17,9 @@ from oarlock.torch._operator import Operator
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-LINEAR_CROSS_ENTROPY = EarlyOperator("linear_cross_entropy")
+LINEAR_CROSS_ENTROPY = EarlyOperator("linear_cross_entropy", EarlyHead)
 TOKEN_SCORES = Operator("token_scores")
-_linear_kl_div = EarlyOperator("linear_kl_div")
+_linear_kl_div = EarlyOperator("linear_kl_div", EarlyHead)
 
 
 class TokenScores(NamedTuple):

@@ -12,22 +12,10 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 
-def _is_worth_an_early_gradient(input: Tensor) -> bool:
-    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice.
-
-    A GPU is bound by memory, and scaling the gradient later moves more than making it then.
-    """
-    return input.is_cpu and input.element_size() >= 4 and input.nbytes <= 32 * 2**20
-
-
-def loss_operator(name: str) -> EarlyOperator:
-    return EarlyOperator(name, _is_worth_an_early_gradient)
-
-
-CROSS_ENTROPY = loss_operator("cross_entropy")
-BINARY_CROSS_ENTROPY_WITH_LOGITS = loss_operator("binary_cross_entropy_with_logits")
-_binary_cross_entropy = loss_operator("binary_cross_entropy")
-_hinge_loss = loss_operator("hinge_loss")
+CROSS_ENTROPY = EarlyOperator("cross_entropy")
+BINARY_CROSS_ENTROPY_WITH_LOGITS = EarlyOperator("binary_cross_entropy_with_logits")
+_binary_cross_entropy = EarlyOperator("binary_cross_entropy")
+_hinge_loss = EarlyOperator("hinge_loss")
 
 
 @overload

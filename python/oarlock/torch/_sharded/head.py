@@ -12,15 +12,17 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from oarlock import _core
+from oarlock import _core, _early, _few_tokens
 from oarlock._errors import ArgumentError
 from oarlock.torch import _head
+from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._conventions import as_factor, is_autocast
 from oarlock.torch._direct import Options
 from oarlock.torch._operands import needs_gradient
+from oarlock.torch._saved import active_hooks, is_owned, saveable
 from oarlock.torch._sharded import loss
 from oarlock.torch._sharded.group import add_up, agree, sharing_failure
-from oarlock.torch._sharded.layer import Layer, Tokens
+from oarlock.torch._sharded.layer import Layer, Tokens, gradient_bytes
 from oarlock.torch._sharded.rows import (
     ARGMAX_HIGH,
     ARGMAX_LOW,
@@ -45,8 +47,8 @@ def linear_cross_entropy(inputs: tuple[Any, ...], options: Options, group: Proce
     _, _, target, _, weight, divisor = inputs
     reduction = Reduction(target.shape, target, weight, divisor, options, call.dtype)
     trained = [t for t in factors if t is not None and needs_gradient(t)]
-    # A loss scale would come too late for a gradient that float16 has already flushed to 0.
-    early = reduction.reduces and bool(trained) and all(t.dtype is not torch.half for t in trained)
+    survive = all(_early.survives_loss_scaling(ADAPTER, tensor) for tensor in trained)
+    early = reduction.reduces and bool(trained) and survive
     result: Tensor = _Loss.apply(*factors, call, reduction, early)
     return result
 
@@ -113,23 +115,56 @@ class _Call:
 
     def measure_and_differentiate(
         self, factors: Factors, wanted: tuple[bool, ...], upstream: Tensor
-    ) -> tuple[Tensor, Tensor, Gradients]:
-        layer = Layer(self.tokens, *factors, wanted)
+    ) -> tuple[Tensor, Tensor, Gradients, Tensor | None]:
+        """Also return the factors' gradients, and the logits' where that waits in their place."""
+        tokens, (input, weight, _) = self.tokens, factors
+        waiting = gradient_bytes(tokens, weight, wanted)
+        dtype = _few_tokens.kept_type(ADAPTER, tokens.count, input, weight, wanted, waiting)
+        of_logits = None
+        if dtype is not None:
+            of_logits = input.new_empty((tokens.count, len(weight)), dtype=dtype)
+            wanted = _few_tokens.wanted_at_once(wanted, dtype != tokens.compute)
+        layer = Layer(tokens, *factors, wanted)
         merged = []
-        for chunk in self.tokens.chunks():
-            logits, labels = layer.logits(chunk), self.tokens.labels[chunk]
+        for chunk in tokens.chunks():
+            logits, labels = layer.logits(chunk), tokens.labels[chunk]
             merged.append(self.rows.merge(self.rows.measure(logits, labels), labels))
             self.rows.differentiate(upstream[chunk], logits, labels, merged[-1][0], out=logits)
             layer.pass_back(chunk, logits)
+            if of_logits is not None:
+                of_logits[chunk] = logits
         stats, losses = zip(*merged, strict=True)
-        return torch.cat(stats, 1), torch.cat(losses), layer.gradients
+        return torch.cat(stats, 1), torch.cat(losses), layer.gradients, of_logits
+
+    def from_early(
+        self,
+        factors: Factors,
+        wanted: tuple[bool, ...],
+        pending: _early.Pending,
+        upstream: Tensor,
+        owned: bool,
+    ) -> Gradients | None:
+        """Return None if they cannot serve. No collective depends on that, so ranks may differ."""
+        none_ignored = self.tokens.labels.new_zeros(self.tokens.count, dtype=torch.bool)
+        if (found := _early.scaled(ADAPTER, pending, none_ignored, upstream, owned)) is None:
+            return None
+        early, of_logits = found
+        if of_logits is None:
+            return list(early)
+        hidden, wanted = self.tokens.kept(factors[0]), _few_tokens.still_wanted(wanted, early)
+        late = _few_tokens.pass_back(ADAPTER, of_logits, hidden, factors[1], wanted)
+        return [b if a is None else a for a, b in zip(early, late, strict=True)]
 
     def differentiate(
-        self, ctx: Any, upstream: Tensor, entropy_upstream: Tensor | None = None
+        self,
+        factors: Factors,
+        wanted: tuple[bool, ...],
+        stats: Tensor,
+        upstream: Tensor,
+        entropy_upstream: Tensor | None = None,
     ) -> Gradients:
         """The upstream gradients are those of the kept tokens."""
-        input, linear_weight, linear_bias, stats, _ = ctx.saved_tensors
-        layer = Layer(self.tokens, input, linear_weight, linear_bias, ctx.needs_input_grad[:3])
+        layer = Layer(self.tokens, *factors, wanted)
         for chunk in self.tokens.chunks():
             logits, labels = layer.logits(chunk), self.tokens.labels[chunk]
             of_entropy = None if entropy_upstream is None else entropy_upstream[chunk]
@@ -153,30 +188,34 @@ class _Loss(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         factors, (call, reduction, early) = arguments[:3], arguments[3:]
         tokens = call.tokens
-        ctx.call, ctx.early = (call, reduction), None
+        ctx.call = (call, reduction, active_hooks())
+        made: tuple[Tensor | None, ...] = ()
         if early:
             upstream = tokens.kept(reduction.upstream(1.0, tokens.compute))
-            wanted = ctx.needs_input_grad[:3]
-            stats, losses, ctx.early = call.measure_and_differentiate(factors, wanted, upstream)
+            stats, losses, gradients, of_logits = call.measure_and_differentiate(
+                factors, ctx.needs_input_grad[:3], upstream
+            )
         else:
             stats, losses = call.measure(factors)
-        ctx.save_for_backward(*factors, stats, call.rows.weight)
         result: Tensor = reduction.result(tokens.spread(losses)).clone()  # not a view
+        if early:
+            made = (*gradients, of_logits, _early.nan_flag(ADAPTER, result))
+        ctx.save_for_backward(*saveable(factors), stats, call.rows.weight, *made)
         return result
 
     @staticmethod
     def backward(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
-        call, reduction = ctx.call
+        call, reduction, hooks = ctx.call
         refuse_second_derivative(call.op)
-        # `.grad` takes a buffer without a copy only if nothing else refers to it.
-        gradients, ctx.early = ctx.early, None
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        factors, stats, made = saved[:3], saved[3], saved[5:]
+        gradients = None
+        if made:
+            pending, owned = (made[:3], *made[3:]), is_owned(made, hooks)
+            gradients = call.from_early(factors, wanted, pending, given, owned)
         if gradients is None:
             upstream = call.tokens.kept(reduction.upstream(given, call.tokens.compute))
-            gradients = call.differentiate(ctx, upstream)
-        elif ctx.saved_tensors and not (given.is_cpu and given == 1):  # raises if one was changed
-            for gradient in gradients:
-                if gradient is not None:
-                    gradient.mul_(given)
+            gradients = call.differentiate(factors, wanted, stats, upstream)
         return (*call.finish(gradients), None, None, None)
 
 
@@ -185,7 +224,7 @@ class _Scores(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
         factors, call = arguments[:3], arguments[3]
         stats, losses = call.measure(factors)
-        ctx.save_for_backward(*factors, stats, None)
+        ctx.save_for_backward(*saveable(factors), stats)
         ctx.set_materialize_grads(False)
         ctx.call = call
         undefined = losses.isnan()
@@ -210,7 +249,9 @@ class _Scores(torch.autograd.Function):
         else:
             upstream = -tokens.kept(of_logprob)
         entropy_upstream = None if of_entropy is None else tokens.kept(of_entropy)
-        return (*call.finish(call.differentiate(ctx, upstream, entropy_upstream)), None)
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        gradients = call.differentiate(saved[:3], wanted, saved[3], upstream, entropy_upstream)
+        return (*call.finish(gradients), None)
 
 
 def _through_logits(inputs: tuple[Any, ...], options: Options, group: ProcessGroup) -> Tensor:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from oarlock import _core
+from oarlock.torch._adapter import multiply_with_torch
 from oarlock.torch._conventions import HALF_TYPES
 
 _CPU_SCRATCH_BYTES = 64 * 2**20
@@ -72,14 +74,12 @@ class Layer:
         wanted: tuple[bool, ...] = (False, False, False),
     ) -> None:
         self._tokens, self._input, self._weight, self._bias = tokens, input, weight, bias
-        classes, width = weight.shape
 
         def new(*shape: int) -> Tensor:
             return input.new_empty(shape, dtype=tokens.compute)
 
-        self._logits = new(min(tokens.chunk_size, tokens.count), classes)
-        # For the kept tokens, the weight and the bias.
-        shapes = ((tokens.count, width), (classes, width), (classes,))
+        self._logits = new(min(tokens.chunk_size, tokens.count), len(weight))
+        shapes = _gradient_shapes(tokens, weight)
         self.gradients = [
             new(*shape) if want else None for shape, want in zip(shapes, wanted, strict=True)
         ]
@@ -105,16 +105,21 @@ class Layer:
             multiply(gradient.new_ones(1, len(gradient)), gradient, of_bias[None], add=later)
 
 
+def gradient_bytes(tokens: Tokens, weight: Tensor, wanted: tuple[bool, ...]) -> int:
+    """Return the memory that a `Layer`'s gradients take."""
+    shapes = compress(_gradient_shapes(tokens, weight), wanted)
+    return sum(map(math.prod, shapes)) * tokens.compute.itemsize
+
+
+def _gradient_shapes(tokens: Tokens, weight: Tensor) -> list[tuple[int, ...]]:
+    """For the kept tokens, the weight and the bias."""
+    classes, width = weight.shape
+    return [(tokens.count, width), (classes, width), (classes,)]
+
+
 def multiply(left: Tensor, right: Tensor, result: Tensor, add: bool) -> None:
     """Summed in the result's type."""
     if result.is_cpu:
         _core.multiply(left.detach(), right.detach(), result, add)
     else:
         multiply_with_torch(left, right, result, add)
-
-
-def multiply_with_torch(left: Tensor, right: Tensor, result: Tensor, add: bool) -> None:
-    if left.is_cuda and left.dtype == right.dtype and left.dtype in HALF_TYPES:
-        torch.addmm(result, left, right, result.dtype, beta=int(add), out=result)
-    else:
-        result.addmm_(left.to(result.dtype), right.to(result.dtype), beta=int(add))

@@ -10,6 +10,7 @@ from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import is_autocast
 from oarlock.torch._direct import Options
 from oarlock.torch._losses import CROSS_ENTROPY
+from oarlock.torch._saved import saveable
 from oarlock.torch._sharded.group import agree, gather, sharing_failure
 from oarlock.torch._sharded.rows import (
     LOG_SUM,
@@ -58,7 +59,7 @@ class _CrossEntropy(torch.autograd.Function):
         ctx: Any, logits: Tensor, target: Tensor, rows: Rows, reduction: Reduction, options: Options
     ) -> tuple[Tensor, Tensor]:
         stats, losses = rows.merge(rows.measure(logits, target), target)
-        ctx.save_for_backward(logits, target, stats, rows.weight)
+        ctx.save_for_backward(*saveable((logits, target)), stats, rows.weight)
         ctx.mark_non_differentiable(stats)
         ctx.call = (rows, reduction, options)
         return reduction.result(losses), stats

@@ -9,6 +9,7 @@ from oarlock import _core
 from oarlock._errors import ArgumentError
 from oarlock.torch._direct import Options, run_directly
 from oarlock.torch._operands import needs_gradient
+from oarlock.torch._saved import saveable
 from oarlock.torch._sharded.group import Shards, gather
 
 # <oarlock/shards.h> explains them.
@@ -30,7 +31,7 @@ class Rows:
                 f"ranks, got {list(weight.shape)}"
             )
         self.group = shards.group
-        self.weight = None if weight is None else weight[shards.own_classes]
+        (self.weight,) = saveable((None if weight is None else weight[shards.own_classes],))
         place = {"first_class": shards.own_classes.start, "total_classes": shards.total_classes}
         self._options = {o: options[o] for o in _STATS.defaults if o in options} | place
         self._merging = {o: options[o] for o in _MERGE.defaults if o in options} | {"axis": 0}

@@ -1,0 +1,49 @@
+"""What the code that is shared by PyTorch and Paddle needs from either.
+
+That code also calls the tensor methods that both spell alike, such as `reshape` and `masked_fill`.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from oarlock._core import Op
+
+Tensor = Any
+DType = Any
+Tensors = tuple[Tensor | None, ...]
+Options = dict[str, Any]
+Wanted = tuple[bool, ...]  # for each of an op's outputs
+
+
+@dataclass
+class Adapter:
+    float16: DType
+    float32: DType
+    float64: DType
+    int64: DType
+    # As `Op.run`, up to its argument `wide`.
+    run: Callable[[Op, Tensors, Options, Wanted, bool], Tensors]
+    needs_gradient: Callable[[Tensor], bool]
+    is_on_host: Callable[[Tensor], bool]
+    nbytes: Callable[[Tensor], int]
+    strides: Callable[[Tensor], Sequence[int]]
+    # Takes a tensor on the device that is meant, a shape and a dtype.
+    empty: Callable[[Tensor, list[int], DType], Tensor]
+    # Returns the tensor itself if it has that dtype.
+    cast: Callable[[Tensor, DType], Tensor]
+    concatenate: Callable[[list[Tensor]], Tensor]
+    # Takes a matrix and indices into each of its rows.
+    gather: Callable[[Tensor, Tensor], Tensor]
+    # Takes the same and values, and returns the matrix with those added.
+    scatter_add: Callable[[Tensor, Tensor, Tensor], Tensor]
+    # Takes a tensor, a 0-d factor that is not to be rounded first, and whether to work in place.
+    scale: Callable[[Tensor, Tensor, bool], Tensor]
+    # Takes two matrices on a device, and writes their product into a third.
+    multiply: Callable[[Tensor, Tensor, Tensor], None]
+    # Inside it, the framework casts no operand on its own.
+    without_autocast: Callable[[], AbstractContextManager[object]]
+
+    def compute_type(self, tensor: Tensor) -> DType:
+        return self.float64 if tensor.dtype == self.float64 else self.float32

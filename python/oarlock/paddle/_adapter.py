@@ -1,0 +1,77 @@
+"""Paddle, for the code that it shares with PyTorch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import paddle
+from paddle import Tensor, _C_ops
+from paddle.base import core
+
+from oarlock import _core
+from oarlock._adapter import Adapter, Options, Tensors, Wanted
+from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from oarlock.paddle._conventions import cast, needs_gradient, size_of, widened
+
+
+def run(
+    op: _core.Op,
+    inputs: Tensors,
+    options: Options,
+    wanted: Wanted,
+    wide: bool = False,
+    out: Tensor | None = None,
+) -> tuple[Any, ...]:
+    try:
+        return op.run(inputs, options, wanted, wide, out, None, None, True, contiguous=True)
+    except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
+        error.args = (str(error).removeprefix(f"{op.name}: "),)  # `function` names the function
+        raise
+
+
+def _scale(tensor: Tensor, factor: Tensor, in_place: bool) -> Tensor:
+    if ADAPTER.is_on_host(factor):
+        return (_C_ops.scale_ if in_place else _C_ops.scale)(tensor, factor.item(), 0.0, True)
+    wide = widened(tensor)  # `scale` would read the factor, and `multiply` takes one dtype
+    multiply = _C_ops.multiply_ if in_place or wide is not tensor else _C_ops.multiply
+    return cast(multiply(wide, cast(factor, wide.dtype)), tensor.dtype)
+
+
+def _multiply(left: Tensor, right: Tensor, result: Tensor) -> None:
+    if not left.dtype == right.dtype == result.dtype:  # Paddle's product has one dtype
+        compute = ADAPTER.compute_type(result)
+        left, right = cast(left, compute), cast(right, compute)
+    cast(_C_ops.matmul(left, right, False, False), result.dtype)._share_underline_tensor_to(result)
+
+
+@contextmanager
+def _without_amp() -> Iterator[None]:
+    amp = core._get_amp_attrs()
+    level, amp._amp_level = amp._amp_level, core.AmpLevel.O0
+    try:
+        yield
+    finally:
+        amp._amp_level = level
+
+
+ADAPTER = Adapter(
+    float16=paddle.float16,
+    float32=paddle.float32,
+    float64=paddle.float64,
+    int64=paddle.int64,
+    run=run,
+    needs_gradient=needs_gradient,
+    is_on_host=lambda tensor: tensor.place.is_cpu_place(),
+    nbytes=lambda tensor: size_of(tensor) * tensor.element_size(),
+    strides=lambda tensor: tensor.strides,
+    empty=lambda like, shape, dtype: _C_ops.empty(shape, dtype, like.place),
+    cast=cast,
+    concatenate=lambda tensors: _C_ops.concat(tensors, 0),
+    gather=lambda matrix, indices: _C_ops.take_along_axis(matrix, indices, 1),
+    scatter_add=lambda matrix, indices, values: _C_ops.put_along_axis(
+        matrix, indices, values, 1, "add", True
+    ),
+    scale=_scale,
+    multiply=_multiply,
+    without_autocast=_without_amp,
+)
