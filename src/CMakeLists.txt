@@ -33,6 +33,7 @@ add_library(oarlock_core OBJECT
   runtime/device.cc
   runtime/dispatch.cc
   runtime/driver.cc
+  runtime/empty_calls.cc
   runtime/interrupter.cc
   runtime/memory_type.cc
   runtime/packing.cc

@@ -154,7 +154,10 @@ class Derivation {
     for (int i = 0; i < backward.input_count(); ++i) {
       const Value source = node.operand(op.operand(links[i].forward_operand).name);
       const bool saved = links[i].kind == GradientLink::Kind::kSaved;
-      inputs.push_back(saved ? source : gradient(source));
+      // Rows without elements have no gradient to speed up, and may be too many to keep numbers
+      // for.
+      const bool useless = backward.inputs[i].name == "stats" && has_empty_rows(node);
+      inputs.push_back(useless ? kAbsent : (saved ? source : gradient(source)));
       if (inputs[i] == kAbsent && !backward.inputs[i].optional) inputs[i] = filled(0, source);
     }
     const Value first = graph_.add(backward.name, inputs, graph_.options_of(node));
@@ -163,6 +166,10 @@ class Derivation {
       if (!wants(node, input)) continue;
       contribute(node.inputs[input], graph_.result(first, backward.operand(i).name));
     }
+  }
+
+  bool has_empty_rows(const Node& node) const {
+    return std::ranges::count(shape(node.inputs[node.op->primary]), 0) > 0;
   }
 
   // A path without a rule is an error, never a silent zero.
@@ -203,6 +210,7 @@ class Derivation {
   // A softmax of 16 bits is too coarse, and a cap's slope and a target's gradient need the logits.
   bool saves_softmax(const Node& node) const {
     if (style_ != Backward::kFromSoftmax || node.op->name != "cross_entropy") return false;
+    if (has_empty_rows(node)) return false;
     return size_of(graph_.type(node.inputs[0]).dtype) > 2 &&
            node.options.get<oar_cross_entropy_options>(0).softcap == 0 &&
            !wants(node, node.op->find_operand("target"));

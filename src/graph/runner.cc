@@ -31,6 +31,17 @@ double count_of(const Node& node, const Dims& shape) {
   return count;
 }
 
+// A sum over [2^40, 0] has no terms, as one over [1, 0] has, and no kernel should count its rows.
+Tensor without_empty_repeats(Tensor terms, const Node& node) {
+  if (terms.size() > 0) return terms;
+  for (const int64_t d : node.integers) {
+    int64_t& size = terms.shape[static_cast<int>(d)];
+    size = std::min<int64_t>(size, 1);
+  }
+  terms.strides = dense_strides(terms.shape);
+  return terms;
+}
+
 int64_t integer_at(const Tensor& from, int64_t i, DType to) {
   const double real = load_element(from.element(i), from.dtype);
   if (to == DType::kBool) return real != 0 ? 1 : 0;
@@ -130,7 +141,9 @@ class Runner final : public Program {
       case Kind::kMean: {
         const double divisor = node.kind == Kind::kMean ? count_of(node, a.shape) : 1;
         const Tensor& y = place(result);
-        return glue_->sum(executor, a, node.integers, divisor, spread(y, node, a.shape));
+        if (y.size() == 0) return;
+        const Tensor terms = without_empty_repeats(a, node);
+        return glue_->sum(executor, terms, node.integers, divisor, spread(y, node, terms.shape));
       }
       case Kind::kMeanGrad: {
         const double count = count_of(node, b.shape);

@@ -4,6 +4,7 @@
 #include "layout/overlap.h"
 #include "ops/domain.h"
 #include "runtime/driver.h"
+#include "runtime/empty_calls.h"
 #include "runtime/packing.h"
 #include "runtime/plugin_call.h"
 #include "runtime/thread_pool.h"
@@ -46,14 +47,10 @@ bool plan(const Arguments& arguments, Loop& loop) {
   return plan_loop(arguments.primary(), arguments.axis, used, loop);
 }
 
-// Nothing to write, and no value to check. Kernels would still count the rows of [2^50, 0].
-bool has_no_effect(const Arguments& arguments) {
-  const OpDecl& op = arguments.op;
-  for (int i = 0; i < op.operand_count(); ++i) {
-    const bool matters = i >= op.input_count() || op.operand(i).domain != Domain::kAny;
-    if (matters && arguments.has(i) && arguments[i].size() > 0) return false;
-  }
-  return true;
+const Arguments& collapsed_if_empty(const Arguments& arguments, std::optional<Arguments>& copy) {
+  if (!is_empty(arguments)) return arguments;
+  collapse_repeats(copy.emplace(arguments));
+  return *copy;
 }
 
 // Returns the aligned start of the caller's workspace, of which some bytes are needed.
@@ -107,8 +104,8 @@ oar_executor import_executor(const oar_executor* given) {
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
 Launch::Launch(const Registry::Table& table, const Arguments& arguments)
-    : arguments_(arguments), table_(table) {
-  std::string refusal = choose_kernel(arguments);
+    : arguments_(collapsed_if_empty(arguments, collapsed_)), table_(table) {
+  std::string refusal = choose_kernel(arguments_);
   if (refusal.empty()) return;
   const auto refuse = [&](const auto&... why) {
     fail(OAR_UNSUPPORTED, "device \"", table.backend().device, "\" (provider \"",
@@ -117,8 +114,8 @@ Launch::Launch(const Registry::Table& table, const Arguments& arguments)
   const DType dtype = arguments.primary().dtype;
   if (!table.supports(arguments.op, dtype)) refuse("has no kernel for this op in ", name_of(dtype));
   if (device().copies_tensors()) {
-    packing_bytes_ = packed_bytes(arguments);
-    refusal = choose_kernel(packed_arguments(arguments, nullptr));
+    packing_bytes_ = packed_bytes(arguments_);
+    refusal = choose_kernel(packed_arguments(arguments_, nullptr));
   }
   if (!refusal.empty()) refuse("cannot do this call: ", refusal);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "runtime/registry.h"
@@ -18,6 +19,8 @@ class Launch {
   Launch(const Registry& registry, const Arguments& arguments, const char* device,
          const char* provider)
       : Launch(registry.select(device, provider, common_memory(arguments)), arguments) {}
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
 
   size_t workspace_bytes() const;
 
@@ -31,7 +34,8 @@ class Launch {
   void run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
                   void* stream, std::byte* workspace) const;
 
-  const Arguments& arguments_;
+  std::optional<Arguments> collapsed_;  // only for an empty call
+  const Arguments& arguments_;          // that, or else the caller's
   const Registry::Table& table_;
   const Kernel* kernel_ = nullptr;
   size_t packing_bytes_ = 0;  // not 0 if no kernel takes the layout as it is

@@ -33,6 +33,28 @@ TEST_P(SizeSemantics, HalfOverflow) {
   EXPECT_NEAR(mean_loss(*logits.view(), target, 1), 1.386294, 0x1p-10);
 }
 
+// A kernel that visited each of these rows would never return.
+TEST_P(SizeSemantics, LossesOfAnyNumberOfEmptyRows) {
+  const auto loss = [](std::string_view name, const Dims& shape, int64_t reduction) {
+    const OpDecl& op = find_op(name);
+    Problem problem = {op, op.options.defaults(), conformance::Operands(op.operand_count())};
+    const auto field = std::ranges::find(op.options.fields(), "reduction", &OptionDecl::name);
+    problem.options.set(field->offset, reduction);
+    problem.operands[0] = problem.operands[1] = std::make_shared<Buffer>(DType::kF32, shape);
+    problem.operands[op.input_count()] = std::make_shared<Buffer>(DType::kF32, Dims());
+    run(GetParam(), problem.bind());
+    return problem.operands[op.input_count()]->get(0);
+  };
+  constexpr int64_t kMany = int64_t{1} << 50;
+  EXPECT_EQ(loss("cross_entropy", {kMany, 0}, OAR_REDUCTION_MEAN), 0);
+  EXPECT_TRUE(std::isnan(loss("multilabel_soft_margin_loss", {kMany, 0}, OAR_REDUCTION_MEAN)));
+  EXPECT_TRUE(std::isnan(loss("mse_loss", {kMany, 0}, OAR_REDUCTION_MEAN)));
+  for (const char* name : {"cross_entropy", "multilabel_soft_margin_loss", "mse_loss"}) {
+    EXPECT_EQ(loss(name, {0, kMany}, OAR_REDUCTION_SUM), 0) << name;
+    EXPECT_TRUE(std::isnan(loss(name, {0, kMany}, OAR_REDUCTION_MEAN))) << name;
+  }
+}
+
 TEST_P(SizeSemantics, EverySecondEntry) {
   const std::vector<float> memory = {0, 9, 1, 9, 2, 9};
   const int64_t size = 3;

@@ -147,10 +147,13 @@ def _reduce(op: str) -> Callable[[Call], Any]:
 
 
 def _reduce_log_sum_exp(call: Call) -> Any:
-    x, axes = call.input(0), sorted(set(_reduced_axes(call)), reverse=True)
+    x, keepdims = call.input(0), call.attributes["keepdims"]
+    # The longest axis goes first. An empty one would turn [2**40, 0] into 2**40 elements.
+    axes = sorted(set(_reduced_axes(call)), key=lambda axis: (x._sizes[axis], axis), reverse=True)
     y = x if len(axes) < 2 or x.dtype == "float64" else call.graph.cast(x, dtype="float32")
-    for axis in axes:
-        y = call.graph.logsumexp(y, axis=axis, keepdims=call.attributes["keepdims"])
+    for i, axis in enumerate(axes):
+        removed = 0 if keepdims else sum(earlier < axis for earlier in axes[:i])
+        y = call.graph.logsumexp(y, axis=axis - removed, keepdims=keepdims)
     return y if y.dtype == x.dtype else call.graph.cast(y, dtype=x.dtype)
 
 
