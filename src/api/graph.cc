@@ -77,13 +77,7 @@ void hand_over(std::string text, const char** to) {
 }
 
 size_t port_named(const graph::Graph& graph, std::string_view name) {
-  size_t index = 0;
-  for (const std::vector<graph::Port>* ports : {&graph.inputs(), &graph.outputs()}) {
-    for (const graph::Port& port : *ports) {
-      if (port.name == name) return index;
-      ++index;
-    }
-  }
+  if (const std::optional<size_t> port = graph.port_named(name)) return *port;
   fail(OAR_INVALID_ARGUMENT, "run: names: expected an input's or an output's, got \"", name, '"');
 }
 

@@ -1,7 +1,8 @@
 #include "graph/buffers.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <map>
+#include <set>
 
 namespace oar::graph {
 namespace {
@@ -28,12 +29,41 @@ std::vector<int> last_reads(const Graph& graph) {
   return last;
 }
 
+// Hands out buffers by number, and takes each back after the node that last reads it.
+class Pool {
+ public:
+  // The free buffer that is nearest in size, or else a new one. Nodes come in order.
+  int take(int64_t bytes, int node, int last_read) {
+    for (; !busy_.empty() && busy_.begin()->first < node; busy_.erase(busy_.begin())) {
+      free_.insert(busy_.begin()->second);
+    }
+    auto nearest = free_.lower_bound({bytes, 0});
+    if (nearest != free_.begin() &&
+        (nearest == free_.end() || bytes - std::prev(nearest)->first < nearest->first - bytes)) {
+      --nearest;
+    }
+    const auto [size, number] = free_.empty() ? Entry{0, count_++} : free_.extract(nearest).value();
+    busy_.emplace(last_read, Entry{std::max(size, bytes), number});
+    return number;
+  }
+
+  int count() const { return count_; }
+
+ private:
+  using Entry = std::pair<int64_t, int>;  // a buffer's size, and its number
+
+  std::set<Entry> free_;
+  std::multimap<int, Entry> busy_;  // by the node that last reads it
+  int count_ = 0;
+};
+
 }  // namespace
 
 Buffers::Buffers(const Graph& graph)
     : graph_(graph), buffer_of_(graph.value_count(), -1), output_of_(graph.value_count(), -1) {
   for (int i = 0; i < std::ssize(graph.outputs()); ++i) output_of_[graph.outputs()[i].value] = i;
   const std::vector<int> last = last_reads(graph);
+  Pool pool;
   for (int n = 0; n < std::ssize(graph.nodes()); ++n) {
     const Node& node = graph.nodes()[n];
     if (node.op == nullptr || (is_view(node) && node.kind != Kind::kReshape)) continue;
@@ -41,28 +71,13 @@ Buffers::Buffers(const Graph& graph)
     if (node.kind == Kind::kReshape && buffer_of_[node.inputs[0]] >= 0) continue;
     for (const Value value : node.outputs) {
       if (value == kAbsent || (output_of_[value] >= 0 && !is_view(node))) continue;
-      assign(value, n, std::max(last[value], n));
+      constexpr int64_t kTypicalBatch = 64;
+      const int64_t bytes = bytes_at(graph.type(value), kTypicalBatch);
+      buffer_of_[value] = pool.take(bytes, n, std::max(last[value], n));
+      buffers_.resize(pool.count());
+      buffers_[buffer_of_[value]].values.push_back(value);
     }
   }
-}
-
-// Takes the free buffer that is nearest in size.
-void Buffers::assign(Value value, int node, int last_read) {
-  constexpr int64_t kTypicalBatch = 64;
-  const int64_t bytes = bytes_at(graph_.type(value), kTypicalBatch);
-  const auto distance = [&](const Buffer& buffer) {
-    return std::abs(buffer.typical_bytes - bytes);
-  };
-  Buffer* best = nullptr;
-  for (Buffer& buffer : buffers_) {
-    if (buffer.last_read >= node) continue;
-    if (best == nullptr || distance(buffer) < distance(*best)) best = &buffer;
-  }
-  if (best == nullptr) best = &buffers_.emplace_back();
-  best->values.push_back(value);
-  best->typical_bytes = std::max(best->typical_bytes, bytes);
-  best->last_read = last_read;
-  buffer_of_[value] = static_cast<int>(best - buffers_.data());
 }
 
 void Buffers::prepare(int64_t batch, std::span<const Tensor> outputs) {

@@ -22,12 +22,8 @@ class Buffers {
  private:
   struct Buffer {
     std::vector<Value> values;
-    int64_t typical_bytes = 0;
-    int last_read = -1;  // the node
     size_t offset = 0;
   };
-
-  void assign(Value value, int node, int last_read);
 
   const Graph& graph_;
   std::vector<Buffer> buffers_;

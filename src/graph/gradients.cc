@@ -1,5 +1,7 @@
 // Reverse-mode differentiation. A declared op's rule is read from its links; the glue's are here.
 #include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "graph/passes.h"
@@ -9,19 +11,15 @@ namespace {
 
 class Derivation {
  public:
-  Derivation(Graph& graph, Backward style)
-      : graph_(graph),
-        style_(style),
-        varies_(graph.value_count()),
-        gradient_(graph.value_count(), kAbsent) {}
+  Derivation(Graph& graph, Backward style) : graph_(graph), style_(style) {}
 
   std::vector<Value> run(Value of, Value upstream, std::span<const Value> wrt) {
-    const std::vector<Node> forward = graph_.nodes();  // a copy, since the graph grows
-    for (const Value value : wrt) varies_[value] = true;
+    const std::vector<Node> forward = graph_.nodes_between(wrt, of);
+    varies_.insert(wrt.begin(), wrt.end());
     for (const Node& node : forward) {
       if (!has_varying_input(node)) continue;
       for (const Value output : node.outputs) {
-        if (output != kAbsent && is_float(graph_.type(output).dtype)) varies_[output] = true;
+        if (output != kAbsent && is_float(graph_.type(output).dtype)) varies_.insert(output);
       }
     }
     gradient_[of] = upstream != kAbsent ? upstream : (one_ = filled(1, of));
@@ -43,12 +41,15 @@ class Derivation {
   }
 
  private:
-  Value gradient(Value value) const { return value == kAbsent ? kAbsent : gradient_[value]; }
+  Value gradient(Value value) const {
+    const auto found = gradient_.find(value);
+    return found != gradient_.end() ? found->second : kAbsent;
+  }
   Shape shape(Value value) const { return graph_.type(value).shape; }
 
   // A teacher is frozen by definition, and the gradient of a sum reads only the shape of x.
   bool wants(const Node& node, int input) const {
-    if (node.inputs[input] == kAbsent || !varies_[node.inputs[input]]) return false;
+    if (!varies_.contains(node.inputs[input])) return false;
     if (node.kind == Kind::kSumGrad || node.kind == Kind::kMeanGrad) return input == 0;
     return !node.op->inputs[input].name.starts_with("teacher_");
   }
@@ -88,8 +89,8 @@ class Derivation {
     if (graph_.type(term).dtype != type.dtype) {
       term = graph_.add("cast", {term}, {{"dtype", std::string(name_of(type.dtype))}});
     }
-    Value& total = gradient_[value];
-    total = total == kAbsent ? term : graph_.add("add", {total, term});
+    const Value total = gradient(value);
+    gradient_[value] = total == kAbsent ? term : graph_.add("add", {total, term});
   }
 
   void through_glue(const Node& node) {
@@ -218,20 +219,39 @@ class Derivation {
 
   Graph& graph_;
   Backward style_;
-  std::vector<bool> varies_;  // with any of `wrt`
-  std::vector<Value> gradient_;
+  std::unordered_set<Value> varies_;  // with any of `wrt`
+  std::unordered_map<Value, Value> gradient_;
   Value one_ = kAbsent;  // the upstream gradient, if none was given
 };
+
+// One kGradients node for each value and upstream, that asks for all that the graph's nodes for
+// them do. Gradients that were asked for one at a time then share one backward pass.
+std::map<std::pair<Value, Value>, Node> merged_requests(const Graph& graph) {
+  std::map<std::pair<Value, Value>, Node> requests;
+  for (const Node& node : graph.nodes()) {
+    if (node.kind != Kind::kGradients) continue;
+    const auto [request, is_new] = requests.try_emplace({node.inputs[0], node.inputs[1]}, node);
+    if (is_new) continue;
+    Node& merged = request->second;
+    merged.inputs.insert(merged.inputs.end(), node.inputs.begin() + 2, node.inputs.end());
+    merged.outputs.insert(merged.outputs.end(), node.outputs.begin(), node.outputs.end());
+  }
+  return requests;
+}
 
 }  // namespace
 
 Graph with_gradients(const Graph& graph, Backward style) {
+  auto requests = merged_requests(graph);
   Graph result = graph.without_nodes();
   for (Node node : graph.nodes()) {
     if (node.kind != Kind::kGradients) {
       result.append(std::move(node));
       continue;
     }
+    auto request = requests.extract({node.inputs[0], node.inputs[1]});
+    if (request.empty()) continue;  // an earlier node has derived these too
+    node = std::move(request.mapped());
     for (Value& input : node.inputs) input = result.current(input);
     try {
       const std::vector<Value> gradients =

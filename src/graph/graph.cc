@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
+#include <set>
+#include <unordered_map>
+#include <utility>
 
 #include "base/error.h"
 #include "graph/passes.h"
@@ -13,11 +17,15 @@ void check_name(const Graph& graph, std::string_view what, std::string_view name
   if (name.empty() || name.find('\0') != std::string_view::npos) {
     fail(OAR_INVALID_ARGUMENT, what, ": name: expected some text, without a null character");
   }
-  for (const std::vector<Port>* ports : {&graph.inputs(), &graph.outputs()}) {
-    if (std::ranges::find(*ports, name, &Port::name) == ports->end()) continue;
+  if (const std::optional<size_t> port = graph.port_named(name)) {
     fail(OAR_INVALID_ARGUMENT, what, ": name: expected a new one, got \"", name, "\", which an ",
-         ports == &graph.inputs() ? "input" : "output", " has");
+         *port < graph.inputs().size() ? "input" : "output", " has");
   }
+}
+
+// The values that a kGradients node differentiates for.
+std::span<const Value> wrt_of(const Node& gradients) {
+  return std::span(gradients.inputs).subspan(2);
 }
 
 Node node_for(std::string_view name) {
@@ -54,10 +62,11 @@ Value Graph::input(std::string_view name, const Type& type) {
     fail(OAR_INVALID_ARGUMENT, "input: ", name, ": expected at most ", kMaxRank,
          " sizes, each the batch or 0 or more, got ", text_of(Option{"", type.shape}));
   }
-  inputs_.push_back({std::string(name), value_count()});
+  add_port(true, name, value_count());
   try {
     return add_node({Kind::kInput}, {type});
   } catch (...) {
+    ports_.erase(ports_.find(name));
     inputs_.pop_back();
     throw;
   }
@@ -139,18 +148,81 @@ std::vector<Value> Graph::gradients(Value of, Value upstream, std::span<const Va
   }
   if (wrt.empty()) return {};
   // Derives them once, so that what cannot be differentiated is an error now.
-  Graph extended = *this;
-  extended.add_node(std::move(node), types);
-  with_gradients(extended, Backward::kPlain);
-  std::vector<Value> gradients = extended.nodes_.back().outputs;
-  *this = std::move(extended);
+  with_gradients(excerpt_for(node, types), Backward::kPlain);
+  std::vector<Value> gradients(wrt.size());
+  std::iota(gradients.begin(), gradients.end(), add_node(std::move(node), types));
   return gradients;
+}
+
+Graph Graph::excerpt_for(const Node& gradients,
+                         const std::vector<std::optional<Type>>& types) const {
+  Graph excerpt;
+  std::unordered_map<Value, Value> renamed = {{kAbsent, kAbsent}};
+  const auto copy = [&](Node node, const std::vector<std::optional<Type>>& output_types) {
+    for (Value& input : node.inputs) {
+      if (!renamed.contains(input))
+        renamed[input] = excerpt.add_node({Kind::kInput}, {type(input)});
+      input = renamed[input];
+    }
+    const std::vector<Value> outputs = std::exchange(node.outputs, {});
+    excerpt.add_node(std::move(node), output_types);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      renamed[outputs[i]] = excerpt.nodes_.back().outputs[i];
+    }
+  };
+  for (Node& node : nodes_between(wrt_of(gradients), gradients.inputs[0])) {
+    std::vector<std::optional<Type>> output_types;
+    for (const Value output : node.outputs) {
+      output_types.push_back(output != kAbsent ? std::optional(type(output)) : std::nullopt);
+    }
+    copy(std::move(node), output_types);
+  }
+  copy(gradients, types);
+  return excerpt;
+}
+
+std::vector<Node> Graph::nodes_between(std::span<const Value> wrt, Value of) const {
+  int first = kNoReader;  // no node before it depends on `wrt`
+  const auto reach_back_to = [&](std::span<const Value> values) {
+    for (const Value value : values) first = std::min(first, values_[value].first_reader);
+  };
+  reach_back_to(wrt);
+  std::vector<Node> found;
+  std::set<int, std::greater<>> pending = {values_[of].node};
+  while (!pending.empty() && *pending.begin() >= first) {
+    const Node& node = found.emplace_back(nodes_[*pending.begin()]);
+    pending.erase(pending.begin());
+    // A gradient on the way has to be derived itself, from the nodes that it spans.
+    if (node.kind == Kind::kGradients) reach_back_to(wrt_of(node));
+    for (const Value input : node.inputs) {
+      if (input != kAbsent) pending.insert(values_[input].node);
+    }
+  }
+  std::ranges::reverse(found);
+  return found;
 }
 
 void Graph::output(std::string_view name, Value value) {
   check_name(*this, "output", name);
   check_value("output: value", value);
-  outputs_.push_back({std::string(name), value});
+  add_port(false, name, value);
+}
+
+void Graph::add_port(bool is_input, std::string_view name, Value value) {
+  std::vector<Port>& ports = is_input ? inputs_ : outputs_;
+  ports.push_back({std::string(name), value});
+  try {
+    ports_.emplace(name, PortPlace{is_input, ports.size() - 1});
+  } catch (...) {
+    ports.pop_back();
+    throw;
+  }
+}
+
+std::optional<size_t> Graph::port_named(std::string_view name) const {
+  const auto port = ports_.find(name);
+  if (port == ports_.end()) return std::nullopt;
+  return port->second.index + (port->second.is_input ? 0 : inputs_.size());
 }
 
 Options Graph::options_of(const Node& node) const {
@@ -179,6 +251,8 @@ void Graph::check_value(std::string_view argument, Value value) const {
 Graph Graph::without_nodes() const {
   Graph graph;
   graph.values_ = values_;
+  for (ValueInfo& value : graph.values_) value.first_reader = kNoReader;
+  graph.ports_ = ports_;
   graph.inputs_ = inputs_;
   graph.outputs_ = outputs_;
   return graph;
@@ -186,10 +260,15 @@ Graph Graph::without_nodes() const {
 
 void Graph::append(Node node) {
   for (Value& input : node.inputs) input = current(input);
-  for (const Value output : node.outputs) {
-    if (output != kAbsent) values_[output].node = static_cast<int>(nodes_.size());
+  const int index = static_cast<int>(nodes_.size());
+  const Node& added = nodes_.emplace_back(std::move(node));
+  for (const Value input : added.inputs) {
+    if (input == kAbsent) continue;
+    values_[input].first_reader = std::min(values_[input].first_reader, index);
   }
-  nodes_.push_back(std::move(node));
+  for (const Value output : added.outputs) {
+    if (output != kAbsent) values_[output].node = index;
+  }
 }
 
 Value Graph::current(Value value) const {

@@ -1,7 +1,10 @@
 // A graph of declared ops, and of the little glue that a head needs around them.
 #pragma once
 
+#include <limits>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -75,11 +78,17 @@ class Graph {
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
+  // Counting the inputs first, then the outputs.
+  std::optional<size_t> port_named(std::string_view name) const;
   int value_count() const { return static_cast<int>(values_.size()); }
   const Type& type(Value value) const { return values_[value].type; }
   const Node& producer(Value value) const { return nodes_[values_[value].node]; }
   Options options_of(const Node& node) const;
   void check_value(std::string_view argument, Value value) const;
+
+  // The nodes, in order, that may lie on a path from one of `wrt` to `of`. Finding them takes time
+  // for those alone, so that many small gradients in one large graph stay cheap.
+  std::vector<Node> nodes_between(std::span<const Value> wrt, Value of) const;
 
   // For passes, which copy the nodes that they keep into a graph with the same values and ports.
   Graph without_nodes() const;
@@ -94,14 +103,24 @@ class Graph {
     Type type;
     int node;
     Value replacement = kAbsent;
+    int first_reader = kNoReader;  // a node
   };
+  struct PortPlace {
+    bool is_input;
+    size_t index;
+  };
+  static constexpr int kNoReader = std::numeric_limits<int>::max();
 
+  void add_port(bool is_input, std::string_view name, Value value);
+  // A graph that ends in this kGradients node, and has only what deriving it reads.
+  Graph excerpt_for(const Node& gradients, const std::vector<std::optional<Type>>& types) const;
   Value add_node(Node node, const std::vector<std::optional<Type>>& types);
 
   std::vector<Node> nodes_;
   std::vector<ValueInfo> values_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  std::map<std::string, PortPlace, std::less<>> ports_;
 };
 
 // The glue has no kernels in the registry, so it stays out of all_ops(). Only names are filled in.

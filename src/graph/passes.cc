@@ -17,13 +17,16 @@ Graph prune(const Graph& graph, bool keep_optional) {
   for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
     if (node->kind != Kind::kInput && std::ranges::none_of(node->outputs, is_live)) continue;
     Node& copy = kept.emplace_back(*node);
-    for (auto i = std::ssize(copy.outputs) - 1; i >= 0; --i) {
-      if (is_live(copy.outputs[i])) continue;
-      if (copy.kind == Kind::kGradients) {
-        copy.outputs.erase(copy.outputs.begin() + i);
-        copy.inputs.erase(copy.inputs.begin() + 2 + i);
-      } else if (copy.kind == Kind::kDeclared && !keep_optional && copy.op->outputs[i].optional) {
-        copy.outputs[i] = kAbsent;
+    if (copy.kind == Kind::kGradients) {
+      copy.inputs.resize(2);
+      copy.outputs.clear();
+    }
+    for (size_t i = 0; i < node->outputs.size(); ++i) {
+      if (copy.kind == Kind::kGradients && is_live(node->outputs[i])) {
+        copy.inputs.push_back(node->inputs[2 + i]);
+        copy.outputs.push_back(node->outputs[i]);
+      } else if (copy.kind == Kind::kDeclared && !is_live(node->outputs[i])) {
+        if (!keep_optional && copy.op->outputs[i].optional) copy.outputs[i] = kAbsent;
       }
     }
     for (const Value input : copy.inputs) {

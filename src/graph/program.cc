@@ -47,13 +47,9 @@ void import_port(const Graph& graph, const Port& port, const oar_tensor* source,
   }
 }
 
-void check_apart(const Port& port, const Tensor& output, const std::vector<Port>& ports,
-                 std::span<const Tensor> others) {
-  for (size_t i = 0; i < others.size(); ++i) {
-    if (!may_overlap(output, others[i])) continue;
-    fail(OAR_INVALID_ARGUMENT, port.name, ": expected memory of its own, got an overlap with ",
-         ports[i].name);
-  }
+[[noreturn]] void refuse_overlap(const Port& output, const Port& other) {
+  fail(OAR_INVALID_ARGUMENT, output.name, ": expected memory of its own, got an overlap with ",
+       other.name);
 }
 
 // Asking for more would succeed where memory is overcommitted, and end with the process killed.
@@ -86,7 +82,8 @@ class Program::Turn {
 Program::Program(Graph graph)
     : graph_(std::move(graph)),
       inputs_(graph_.inputs().size()),
-      outputs_(graph_.outputs().size()) {}
+      outputs_(graph_.outputs().size()),
+      ranges_(outputs_.size()) {}
 
 int64_t Program::batch_of(std::span<const oar_tensor* const> inputs) const {
   try {
@@ -119,12 +116,38 @@ void Program::run(std::span<const oar_tensor* const> inputs,
         fail(OAR_INVALID_ARGUMENT, port.name, ": expected elements that do not overlap, got shape ",
              outputs_[i].shape, " with strides ", outputs_[i].strides);
       }
-      check_apart(port, outputs_[i], graph_.inputs(), inputs_);
-      check_apart(port, outputs_[i], graph_.outputs(), std::span(outputs_).first(i));
     }
+    check_outputs_apart();
     execute(inputs_, outputs_, batch, import_executor(executor));
   } catch (const Error& error) {
     fail(error.status(), "run: ", error.what());
+  }
+}
+
+// With the outputs sorted by address, a tensor need only be compared with those near it.
+void Program::check_outputs_apart() {
+  const auto range_of = [](const Tensor& tensor, size_t port) {
+    const std::span<std::byte> bytes = bytes_touched(tensor);
+    const auto begin = reinterpret_cast<uintptr_t>(bytes.data());
+    return Range{begin, begin + bytes.size(), port};
+  };
+  for (size_t i = 0; i < outputs_.size(); ++i) ranges_[i] = range_of(outputs_[i], i);
+  std::ranges::sort(ranges_, {}, &Range::begin);
+  for (size_t i = 1; i < ranges_.size(); ++i) {
+    for (size_t j = i; j-- > 0 && ranges_[j].end > ranges_[i].begin;) {
+      const auto [earlier, later] = std::minmax(ranges_[i].port, ranges_[j].port);
+      if (!may_overlap(outputs_[later], outputs_[earlier])) continue;
+      refuse_overlap(graph_.outputs()[later], graph_.outputs()[earlier]);
+    }
+    ranges_[i].end = std::max(ranges_[i].end, ranges_[i - 1].end);
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Range input = range_of(inputs_[i], i);
+    auto j = std::ranges::lower_bound(ranges_, input.end, {}, &Range::begin) - ranges_.begin();
+    while (j-- > 0 && ranges_[j].end > input.begin) {
+      if (!may_overlap(outputs_[ranges_[j].port], inputs_[i])) continue;
+      refuse_overlap(graph_.outputs()[ranges_[j].port], graph_.inputs()[i]);
+    }
   }
 }
 

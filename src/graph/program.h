@@ -31,10 +31,19 @@ class Program {
 
  private:
   class Turn;
+  // A tensor's addresses. Once these are sorted, `end` becomes the highest end so far.
+  struct Range {
+    uintptr_t begin;
+    uintptr_t end;
+    size_t port;
+  };
+
+  void check_outputs_apart();
 
   Graph graph_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
+  std::vector<Range> ranges_;  // of the outputs; a member, so that a run allocates nothing
   std::recursive_mutex turns_;
   bool running_ = false;
 };

@@ -52,6 +52,40 @@ TEST(Graph, EveryOpHasALoweringRule) {
   EXPECT_FALSE(oar::graph::lowering::has_rule("no such op"));
 }
 
+// Each layer has a loss of its own, with its gradient. A pass that copied or walked the whole graph
+// for each would allocate as the square of their number.
+TEST(Graph, BuildingAndCompilingAllocateInProportionToTheNodes) {
+  const auto allocations_for = [](int layers) {
+    const int64_t before = allocations;
+    Graph graph;
+    std::vector<Value> weights;
+    for (int i = 0; i < layers; ++i) weights.push_back(graph.input("w" + std::to_string(i), {2}));
+    Value x = graph.input("x", {2});
+    for (int i = 0; i < layers; ++i) {
+      x = graph.op("tanh", {x});
+      const Value loss = graph.op("mse_loss", {weights[i], x});
+      graph.output("dw" + std::to_string(i), graph.gradients(loss, {weights[i]})[0]);
+    }
+    graph.compile();
+    return allocations - before;
+  };
+  allocations_for(1);  // fills the registry
+  EXPECT_LT(allocations_for(400), 4.1 * static_cast<double>(allocations_for(100)));
+}
+
+// The backward pass keeps a buffer busy for every node of the chain.
+TEST(Graph, DifferentiatesALongChain) {
+  Graph graph;
+  const Value x = graph.input("x", {2});
+  Value y = x;
+  for (int i = 0; i < 20000; ++i) y = graph.op("relu", {y});
+  graph.output("dx", graph.gradients(graph.op("sum", {y}), {x})[0]);
+  const std::vector<float> given = {-1, 2};
+  std::vector<float> dx(2);
+  graph.compile().run({{"x", given}}, {{"dx", dx}});
+  EXPECT_EQ(dx, std::vector<float>({0, 1}));
+}
+
 TEST(Graph, GivesALossAndItsGradient) {
   Graph graph;
   const Value x = graph.input("x", {kBatch, 3});

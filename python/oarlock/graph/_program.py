@@ -22,7 +22,7 @@ class Program:
 
     _core: Compiled
     _inputs: dict[str, str]  # their dtypes
-    _outputs: list[str]
+    _outputs: dict[str, int]
 
     def __init__(self) -> None:
         raise TypeError("a Program is made by Graph.compile, not by calling the class")
@@ -33,7 +33,7 @@ class Program:
         graph = compiled.graph
         program._core = compiled
         program._inputs = {name: graph.type(value)[0] for name, value in graph.inputs.items()}
-        program._outputs = list(graph.outputs)
+        program._outputs = graph.outputs
         return program
 
     def run(
