@@ -14,7 +14,7 @@ else()
   endif()
 endif()
 
-add_library(oarlock_openvino MODULE emitter.cc library.cc)
+add_library(oarlock_openvino MODULE emitter.cc library.cc sum.cc)
 target_link_libraries(oarlock_openvino PRIVATE oarlock::plugin openvino::runtime)
 target_compile_features(oarlock_openvino PRIVATE cxx_std_20)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

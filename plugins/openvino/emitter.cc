@@ -18,7 +18,6 @@
 #include <openvino/op/multiply.hpp>
 #include <openvino/op/range.hpp>
 #include <openvino/op/reduce_max.hpp>
-#include <openvino/op/reduce_sum.hpp>
 #include <openvino/op/reshape.hpp>
 #include <openvino/op/scatter_elements_update.hpp>
 #include <openvino/op/select.hpp>
@@ -31,22 +30,10 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "sum.h"
+
 namespace oar::openvino {
 namespace {
-
-namespace op = ov::op;
-using Value = ov::Output<ov::Node>;
-
-template <class Op, class... Arguments>
-Value make(const Arguments&... arguments) {
-  return std::make_shared<Op>(arguments...)->output(0);
-}
-
-Value integer(int64_t value) { return op::v0::Constant::create(ov::element::i64, {}, {value}); }
-
-Value integers(const std::vector<int64_t>& values) {
-  return op::v0::Constant::create(ov::element::i64, {values.size()}, values);
-}
 
 ov::PartialShape shape_of(const oar_tensor& tensor) {
   std::vector<ov::Dimension> sizes;
@@ -84,7 +71,7 @@ Value emit_step(const oar_openvino_step& step, const std::vector<Value>& in) {
   if (name == "equal") return make<op::v1::Equal>(in[0], in[1]);
   if (name == "select") return make<op::v1::Select>(in[0], in[1], in[2]);
   const bool keepdims = step.result.ndim == rank(in[0]);
-  if (name == "sum") return make<op::v1::ReduceSum>(in[0], integers(given), keepdims);
+  if (name == "sum") return accurate_sum(in[0], given, keepdims);
   if (name == "max") return make<op::v1::ReduceMax>(in[0], integers(given), keepdims);
   if (name == "matmul") return make<op::v0::MatMul>(in[0], in[1]);
   if (name == "transpose") return make<op::v1::Transpose>(in[0], integers({1, 0}));

@@ -1,5 +1,7 @@
 """Writes a graph as an ONNX model. Each op is a function whose body is the op's lowering."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ DOMAIN = "ai.oarlock"
 DOMAIN_VERSION = 1
 # A body is for one choice of options, dtypes and ranks. Further ones are NAME__2, NAME__3, ...
 VARIANT = "__"
+# A runtime may add a sum's terms one after another, which in float32 loses 1% of a million of them.
+_MOST_FLOAT32_TERMS = 256
 
 ELEMENT_TYPES = {
     "float64": TensorProto.DOUBLE,
@@ -76,6 +80,7 @@ def write(source: _core.Graph) -> onnx.ModelProto:
         for value, data in constants.items()
     ]
     functions: dict[bytes, onnx.FunctionProto] = {}
+    variants: Counter[str] = Counter()
     nodes = []
     for op, inputs, outputs, options, steps, results in lowered:
         body = _Body([Step(*step) for step in steps], inputs).finish(results, outputs)
@@ -84,8 +89,8 @@ def write(source: _core.Graph) -> onnx.ModelProto:
             DOMAIN, op, list(inputs), list(outputs), body, opsets, list(options)
         )
         if functions.setdefault(key := function.SerializeToString(), function) is function:
-            count = sum(known.name.partition(VARIANT)[0] == op for known in functions.values())
-            function.name = op if count == 1 else f"{op}{VARIANT}{count}"
+            variants[op] += 1
+            function.name = op if variants[op] == 1 else f"{op}{VARIANT}{variants[op]}"
         node = helper.make_node(
             functions[key].name,
             [name_of(value) for value in inputs.values()],
@@ -159,6 +164,12 @@ class _Body:
     def _integers(self, values: int | list[int]) -> str:
         return self._add("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
 
+    def _is_long_sum(self, step: Step) -> bool:
+        if (step.primitive, step.dtype) != ("sum", "float32"):
+            return False
+        sizes = [self._steps[step.inputs[0]].shape[axis] for axis in step.integers]
+        return min(sizes) < 0 or math.prod(sizes) > _MOST_FLOAT32_TERMS
+
     def _emit(self, step: Step, inputs: list[str]) -> str:
         add: Callable[..., str] = self._add
         integers = step.integers
@@ -171,7 +182,11 @@ class _Body:
             case "sum" | "max":
                 op = "ReduceSum" if step.primitive == "sum" else "ReduceMax"
                 keepdims = int(len(step.shape) == rank)
-                return add(op, *inputs, self._integers(integers), keepdims=keepdims)
+                if not self._is_long_sum(step):
+                    return add(op, *inputs, self._integers(integers), keepdims=keepdims)
+                terms = add("Cast", *inputs, to=TensorProto.DOUBLE)
+                total = add(op, terms, self._integers(integers), keepdims=keepdims)
+                return add("Cast", total, to=TensorProto.FLOAT)
             case "reshape":
                 return add("Reshape", *inputs, self._integers(integers), allowzero=1)
             case "unsqueeze":

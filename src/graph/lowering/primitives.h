@@ -24,8 +24,10 @@ enum class Primitive : uint8_t {
   kLess,
   kEqual,
   kSelect,
-  kSum,        // over the axes in `integers`; it keeps them if its rank is the input's
-  kMax,        // the same. It may pass over a NaN, and give the lowest finite number for -inf.
+  // Over the axes in `integers`, which it keeps if its rank is the input's. There may be billions
+  // of terms, so an emitter must not add them one after another in float32.
+  kSum,
+  kMax,  // over axes, as kSum. It may pass over a NaN, and give the lowest finite number for -inf.
   kMatmul,     // [..., m, k] by [k, n]
   kTranspose,  // of a matrix
   kReshape,    // to `integers`, in which -1 follows from the rest
