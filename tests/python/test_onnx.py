@@ -199,6 +199,11 @@ REFUSED = {
     "bad axis": (one("Softmax", axis=7), r"\(Softmax\): axis: .* got 7"),
     "bad option": (one("gelu", domain="ai.oarlock", approximate=3), "gelu: approximate"),
     "future opset": (model_of(one("Relu").graph.node, opset=9999), "got 9999"),
+    "an op newer than its opset": (
+        model_of(one("Gelu").graph.node, opset=17),
+        r"\(Gelu\): expected an opset that has Gelu, got opset 17",
+    ),
+    "a negative opset": (model_of(one("Relu").graph.node, opset=-1), "got opset -1"),
     "external initializer": (adding(external()), "initializer 'w': .* external data"),
     "external constant": (one("Constant", [], value=external()), r"\(Constant\): .* external data"),
     "sizes without data": (
@@ -218,6 +223,32 @@ def test_what_cannot_run_is_named(name):
     with pytest.raises((ValueError, TypeError), match=message):
         onnx_backend.prepare(model)
     assert not onnx_backend.is_compatible(model)
+
+
+@pytest.mark.parametrize("shape", [("n", 3, 4), ("n", "m", None)])
+@pytest.mark.parametrize("name", ["undefined input", "a cycle", "bad axis", "bad option"])
+def test_open_sizes_do_not_hide_what_cannot_run(name, shape):
+    model, message = REFUSED[name]
+    model = model_of(model.graph.node, shape)
+    with pytest.raises((ValueError, TypeError), match=message):
+        onnx_backend.prepare(model)
+    assert not onnx_backend.is_compatible(model)
+
+
+def test_a_model_that_runs_for_some_sizes_is_compatible():
+    model = adding(numpy_helper.from_array(np.ones((5, 3), "f4")))
+    model = model_of(model.graph.node, ("n", "m"), initializers=model.graph.initializer)
+    assert onnx_backend.is_compatible(model)
+    shape = numpy_helper.from_array(np.array([21]), "shape")
+    model = model_of(one("Reshape", ["x", "shape"]).graph.node, ("n", 3), initializers=[shape])
+    assert onnx_backend.is_compatible(model)
+    assert onnx_backend.run_model(model, [np.ones((7, 3), "f4")])[0].shape == (21,)
+
+
+def test_is_compatible_never_raises(tmp_path):
+    for model in (tmp_path / "nonesuch.onnx", tmp_path, "\0", None, 7):
+        assert onnx_backend.is_compatible(model) is False
+    assert onnx_backend.is_compatible(one("Relu"), "CUDA") is False
 
 
 def test_an_oversized_file_is_not_read(tmp_path):

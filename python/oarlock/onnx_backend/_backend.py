@@ -1,6 +1,5 @@
 """ONNX's `Backend` interface."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,8 +29,10 @@ class BackendRep(base.BackendRep):
             self._general = self._model.graph().compile()
         else:
             # One open size is the graph's batch. Anything more is compiled as the inputs come.
-            with contextlib.suppress(ArgumentError):
+            try:
                 self._general = self._model.graph().compile()
+            except ArgumentError:
+                self._model.check_for_any_sizes()
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take arrays in the model's order or by name, and return its outputs as NumPy arrays."""
@@ -75,9 +76,10 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether `prepare` takes the model. It never raises: `prepare` says what is wrong."""
         try:
             cls.prepare(model, device)
-        except (ValueError, TypeError):
+        except Exception:  # ONNX, Protocol Buffers and the file system each have their own kinds
             return False
         return True
 

@@ -3,15 +3,16 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from oarlock import _core
-from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from oarlock._errors import ArgumentError, ArgumentTypeError, RangeError, UnsupportedError
 from oarlock.graph import Graph, Value
 from oarlock.graph._onnx import DOMAIN, DOMAIN_VERSION, VARIANT
 from oarlock.onnx_backend._operators import OPERATORS, SETTINGS, Call
@@ -121,6 +122,7 @@ class Model:
                 self.declared[value.name] = _type_of(value)
         self.inputs = {k: v for k, v in self.declared.items() if k not in self._constants}
         self.outputs = [value.name for value in graph.output]
+        self._check_names()
         # Inputs, such as a shape, whose values a graph needs as it is built.
         self.settings = {
             name
@@ -129,6 +131,25 @@ class Model:
             for name in node.input[1:]
             if name in self.declared
         }
+
+    def _check_names(self) -> None:
+        """Each name is defined once, before it is read."""
+        defined = self.declared.keys() | self._constants.keys()
+
+        def check_defined(names: Iterable[str]) -> None:
+            for name in names:
+                if name not in defined:
+                    raise ArgumentError(f"expected {name!r} to be defined, got a damaged model")
+
+        for node, _ in self._nodes:
+            with _naming(_title(node)):
+                check_defined(filter(None, node.input))
+                for name in filter(None, node.output):
+                    if name in defined:
+                        raise ArgumentError(f"expected a new name, got {name!r} again")
+                    defined.add(name)
+        with _naming("outputs"):
+            check_defined(self.outputs)
 
     def _check_node(self, node: onnx.NodeProto) -> dict[str, Any]:
         """Return its attributes."""
@@ -146,7 +167,12 @@ class Model:
         if "" not in self._opsets:
             raise ArgumentError("expected an opset for it, got a damaged model without one")
         attributes = {attribute.name: _attribute(attribute) for attribute in node.attribute}
-        schema = onnx.defs.get_schema(node.op_type, min(max(self._opsets[""], 0), 2**31 - 1))
+        try:
+            schema = onnx.defs.get_schema(node.op_type, min(max(self._opsets[""], 0), 2**31 - 1))
+        except onnx.defs.SchemaError:
+            raise UnsupportedError(
+                f"expected an opset that has {node.op_type}, got opset {self._opsets['']}"
+            ) from None
         if self._opsets[""] > onnx.defs.onnx_opset_version() or schema.since_version > NEWEST_OPSET:
             newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
             raise UnsupportedError(f"expected opset {newest} or earlier, got {self._opsets['']}")
@@ -169,6 +195,27 @@ class Model:
         )
         return known and not self.settings & self.inputs.keys()
 
+    def check_for_any_sizes(self) -> None:
+        """Raise an error that no choice of the open sizes would avoid, where trials show one."""
+        if self.settings & self.inputs.keys() or any(s is None for _, s in self.inputs.values()):
+            return
+        errors = []
+        for size in (1, 2):
+            arrays = {
+                name: np.broadcast_to(0, [n if isinstance(n, int) else size for n in shape or ()])
+                for name, (_, shape) in self.inputs.items()
+            }
+            try:
+                self.graph(arrays)
+                return
+            except RangeError:  # of an axis, and ranks do not depend on sizes
+                raise
+            except ArgumentError as error:
+                errors.append(error)
+        # A message gives the shapes that are at fault, so an equal one is about something else.
+        if str(errors[0]) == str(errors[1]):
+            raise errors[0]
+
     def graph(self, arrays: Mapping[str, NDArray[Any]] | None = None) -> Graph:
         """Build it for inputs like these, or else for the declared ones."""
         with _naming(self._name):
@@ -183,8 +230,6 @@ class Model:
                     known[name] = arrays[name]
 
             def value_of(name: str) -> Value:
-                if name not in values and name not in known:
-                    raise ArgumentError(f"expected {name!r} to be defined, got a damaged model")
                 if name not in values:
                     values[name] = graph.constant(to_oarlock(known[name]))
                 return values[name]
@@ -193,15 +238,13 @@ class Model:
                 with _naming(_title(node)):
                     call = Call(graph, node, attributes, self._opsets.get("", 0), value_of, known)
                     for name, result in zip(node.output, self._convert(call), strict=False):
-                        if name and (name in values or name in known):
-                            raise ArgumentError(f"expected a new name, got {name!r} again")
                         (values if isinstance(result, Value) else known)[name] = result
             taken = set(graph._core.inputs)
-            for name in self.outputs:
+            for place, name in enumerate(self.outputs):
                 with _naming(f"output {name!r}"):
-                    port = name
-                    while port in taken:  # an input may be an output too
-                        port += "'"
+                    port = f"{name}'" if name in taken else name  # an input may be an output too
+                    while port in taken:
+                        port += str(place)
                     taken.add(port)
                     graph.output(port, value_of(name))
             return graph

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from oarlock._errors import ArgumentError, UnsupportedError
+from oarlock._errors import ArgumentError, RangeError, UnsupportedError
 from oarlock.graph import Graph, Value
 from oarlock.onnx_backend._tensors import dtype_of
 
@@ -47,7 +47,7 @@ class Call:
 def _axis(axis: int, x: Value, past_the_end: bool = False) -> int:
     rank = len(x.shape)
     if not -rank <= axis < rank + past_the_end:
-        raise ArgumentError(f"axis: expected a dimension of shape {list(x.shape)}, got {axis}")
+        raise RangeError(f"axis: expected a dimension of shape {list(x.shape)}, got {axis}")
     return axis + rank if axis < 0 else axis
 
 
