@@ -15,6 +15,7 @@ set(sources
   lowering/primitives.cc
   lowering/shards.cc
   lowering/softmax.cc
+  narrowing.cc
   openvino.cc
   options.cc
   passes.cc

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/lowering/lowering.h"
+#include "graph/narrowing.h"
 #include "graph/passes.h"
 #include "graph/program.h"
 #include "layout/copy.h"
@@ -50,6 +51,7 @@ void check(oar_status status) {
 
 void check_type(const Type& type) {
   if (std::ranges::count(type.shape, 0) > 0) refuse_empty(text_of(type));
+  check_sizes_fit(type, 1);
   if (type.dtype != DType::kF64) return;
   fail(OAR_UNSUPPORTED, "openvino: expected no float64, which it would compute in float32, got ",
        text_of(type));
@@ -61,11 +63,21 @@ class OpenVino final : public Program {
       : Program(prepared_for_lowering(source)),
         function_(lowering::lower(graph())),
         ports_(graph().inputs().size() + graph().outputs().size()),
-        views_(ports_.size()) {
+        views_(ports_.size()),
+        input_of_(graph().value_count()) {
+    for (int i = 0; i < std::ssize(graph().inputs()); ++i) input_of_[graph().inputs()[i].value] = i;
+    add_cast_checks(function_);
+    cast_checks_.resize(function_.results.size() - graph().outputs().size());
+    for (float& result : cast_checks_) {
+      views_.push_back(oar_host_tensor(&result, OAR_F32, 0, nullptr));
+    }
     std::vector<oar_openvino_step> steps;
     for (const lowering::Step& step : function_.steps) {
       const Type& type = step.type;
       check_type(type);
+      for (const int64_t size : type.shape) {
+        if (size < longest_open_.shape[0]) longest_open_.shape[0] = size;
+      }
       steps.push_back({name_of(step.primitive), step.inputs.data(), step.inputs.size(),
                        step.integers.data(), step.integers.size(),
                        oar_host_tensor(step.data ? step.data->data() : nullptr,
@@ -88,9 +100,11 @@ class OpenVino final : public Program {
   void execute(std::span<const Tensor> inputs, std::span<const Tensor> outputs, int64_t batch,
                const oar_executor& /*executor*/) override {
     if (batch == 0) refuse_empty("a batch of 0");
+    check_sizes_fit(longest_open_, batch);
     for (const Node& node : graph().nodes()) {
       if (node.kind == Kind::kDeclared) check_labels(node, inputs, batch);
     }
+    if (!has_run_) check_constants();
     for (size_t i = 0; i < ports_.size(); ++i) {
       const bool is_input = i < inputs.size();
       const Tensor& given = is_input ? inputs[i] : outputs[i - inputs.size()];
@@ -100,16 +114,28 @@ class OpenVino final : public Program {
         tensor.strides = dense_strides(given.shape);
         if (is_input) copy_on_host(given, tensor);
       }
+      if (is_input) check_values_fit(graph().inputs()[i].name, tensor);
       views_[i] = export_tensor(tensor);
     }
     check(library().run(model_, views_.data()));
+    has_run_ = true;
+    for (const float result : cast_checks_) check_cast_fits(result);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!is_dense(outputs[i])) copy_on_host(ports_[inputs.size() + i].tensor, outputs[i]);
     }
   }
 
-  // A lowered op can only turn a bad label's row into NaN, and OpenVINO narrows labels to 32 bits.
-  // Those that the caller gave are at hand here, so they raise as on the kernels.
+  // This waits for a run, so that a constant label out of range raises what it does on the kernels.
+  // An `ignore_index` needs no check: OpenVINO clamps a constant, and no class has the result.
+  void check_constants() const {
+    for (const Node& node : graph().nodes()) {
+      if (node.kind != Kind::kConstant) continue;
+      check_values_fit("constant", tensor_at(node.data->data(), graph().type(node.outputs[0]), 0));
+    }
+  }
+
+  // A lowered op can only turn a bad label's row into NaN. Labels that the caller gave are at hand
+  // here, so they raise as on the kernels.
   void check_labels(const Node& node, std::span<const Tensor> inputs, int64_t batch) const {
     const OpDecl& op = *node.op;
     static const double kNeverRead = 0;
@@ -117,6 +143,7 @@ class OpenVino final : public Program {
     std::array<oar_tensor, kMaxOperands> views;
     std::array<const oar_tensor*, kMaxOperands> operands = {};
     bool has_labels = false;
+    bool at_hand = true;
     for (int i = 0; i < op.input_count(); ++i) {
       const Value value = node.inputs[i];
       if (value == kAbsent) continue;
@@ -127,13 +154,11 @@ class OpenVino final : public Program {
                             (domain == Domain::kClassLabel || domain == Domain::kClassIndex);
       has_labels |= is_label;
       if (producer.kind == Kind::kInput) {
-        const auto port = std::ranges::find(graph().inputs(), value, &Port::value);
-        tensors[i] = inputs[port - graph().inputs().begin()];
+        tensors[i] = inputs[input_of_[value]];
       } else if (producer.kind == Kind::kConstant) {
         tensors[i] = tensor_at(producer.data->data(), type, batch);
-      } else if (is_label || type.dtype == DType::kBool) {
-        return;
       } else {
+        if (is_label || type.dtype == DType::kBool) at_hand = false;
         tensors[i] = tensor_at(reinterpret_cast<const std::byte*>(&kNeverRead), type, batch);
       }
       views[i] = export_tensor(tensors[i]);
@@ -141,7 +166,10 @@ class OpenVino final : public Program {
     }
     if (!has_labels) return;
     try {
-      check_domains({op, std::span(operands).first(op.inputs.size()), node.options.bytes.data()});
+      const Arguments arguments(op, std::span(operands).first(op.inputs.size()),
+                                node.options.bytes.data());
+      check_classes_fit(arguments);
+      if (at_hand) check_domains(arguments);
     } catch (const Error& error) {
       fail(error.status(), op.name, ": ", error.what());
     }
@@ -149,7 +177,11 @@ class OpenVino final : public Program {
 
   lowering::Function function_;  // the model shares its constants
   std::vector<Staged> ports_;
-  std::vector<oar_tensor> views_;
+  std::vector<oar_tensor> views_;  // of the ports, then of `cast_checks_`
+  std::vector<int> input_of_;      // by value
+  std::vector<float> cast_checks_;
+  Type longest_open_ = {DType::kU8, {0}};  // a vector of the largest multiple of the batch
+  bool has_run_ = false;
   oar_openvino_model* model_ = nullptr;
 };
 
