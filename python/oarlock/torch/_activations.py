@@ -100,7 +100,9 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def logsigmoid(input: Tensor) -> Tensor:
     """Return log(sigmoid(input))."""
-    return _logsigmoid.activate(input, {})
+    result = _logsigmoid.activate(input, {})
+    # As PyTorch's is. The copy is faster than a kernel that reads one order and writes another.
+    return result.contiguous() if result.is_cpu else result
 
 
 def hardtanh(
@@ -128,7 +130,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Return 0 where |input| <= lambd, else input moved toward 0 by lambd."""
     is_half = isinstance(input, Tensor) and input.dtype == torch.float16
-    if is_half and isinstance(lambd, int | float) and lambd > torch.finfo(torch.float16).max:
+    if is_half and isinstance(lambd, (int, float)) and lambd > torch.finfo(torch.float16).max:
         raise ArgumentError(f"softshrink: lambd: expected a number in float16's range, got {lambd}")
     return _softshrink.activate(input, {"lambd": lambd})
 

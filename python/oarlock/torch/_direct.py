@@ -8,7 +8,7 @@ from torch import Tensor
 from oarlock._core import Op
 from oarlock._errors import ArgumentError, ArgumentTypeError
 from oarlock.torch._conventions import on_one_device
-from oarlock.torch._layout import gives_contiguous
+from oarlock.torch._layout import CONTIGUOUS_OPS
 
 Tensors = tuple[Tensor | None, ...]
 Options = dict[str, Any]
@@ -27,12 +27,10 @@ def run_directly(
     vetted: bool = True,
 ) -> tuple[Any, ...]:
     """As `Op.run`, with PyTorch's names for the arguments in its errors."""
-    primary: Any = inputs[op.primary]
-    if getattr(primary, "is_cuda", False):
+    if getattr(inputs[op.primary], "is_cuda", False):
         inputs = tuple(on_one_device(inputs))
-    contiguous = gives_contiguous(op, primary)
     try:
-        return op.run(inputs, options, wanted, wide, out, None, None, vetted, contiguous)
+        return op.run(inputs, options, wanted, wide, out, None, None, vetted, op in CONTIGUOUS_OPS)
     except (ArgumentError, ArgumentTypeError) as error:
         error.args = (re.sub(r"\w+", lambda word: PYTORCH_NAMES.get(word[0], word[0]), str(error)),)
         raise

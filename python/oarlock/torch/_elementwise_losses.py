@@ -189,7 +189,7 @@ def gaussian_nll_loss(
     `var` is a number, or has the input's shape, but may lack the last size or have one size of 1.
     """
     name = "gaussian_nll_loss"
-    if isinstance(var, int | float):
+    if isinstance(var, (int, float)):
         if var < 0:
             raise RangeError(f"{name}: var: expected values of 0 or more, got {var}")
         input, target = promoted(name, input=input, target=target)

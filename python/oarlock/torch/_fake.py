@@ -10,7 +10,7 @@ from torch import Tensor
 from oarlock._core import Extent, Op, Operand, TypeRule
 from oarlock._errors import RangeError
 from oarlock.torch._direct import Options, Tensors, Wanted
-from oarlock.torch._layout import gives_contiguous
+from oarlock.torch._layout import CONTIGUOUS_OPS
 
 
 def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide: bool) -> Tensors:
@@ -28,7 +28,7 @@ def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide:
         shape = _shape(op, output.extent, primary, options)
         if shape is not None:
             return primary.new_empty(shape, dtype=dtype)
-        if gives_contiguous(op, primary) and not output.name.startswith("grad_"):
+        if op in CONTIGUOUS_OPS and not output.name.startswith("grad_"):
             return primary.new_empty(primary.shape, dtype=dtype)
         return torch.empty_like(primary, dtype=dtype)
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError
-from oarlock.torch._conventions import on_one_device
+from oarlock.torch._conventions import check_tensor, on_one_device
 from oarlock.torch._direct import Options
 from oarlock.torch._layout import laid_out, memory_order, unpermuted
-from oarlock.torch._operands import has_summed_gradient, widened
+from oarlock.torch._operands import has_summed_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
 _glu = Operator("glu")
@@ -17,9 +17,8 @@ _geglu = Operator("geglu")
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half of input along a dimension, times the sigmoid of the second half."""
-    _glu.check_types((input,))
-    fits = isinstance(dim, int) and -input.dim() <= dim < input.dim() and input.shape[dim] % 2 == 0
-    if not fits or input.is_contiguous():
+    check_tensor("glu", "input", input)
+    if input.is_contiguous() or not _can_halve(input, dim):
         return _glu.activate(input, {"axis": dim})
     # The op's result is contiguous, so it gets the dimensions in the order of the input's memory.
     order = memory_order((input,), (0,), input.shape)
@@ -37,14 +36,19 @@ def geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
     return _gated("geglu", _geglu, gate, up, {"approximate": approximate})
 
 
+def _can_halve(input: Tensor, dim: int) -> bool:
+    return isinstance(dim, int) and -input.dim() <= dim < input.dim() and input.shape[dim] % 2 == 0
+
+
 def _gated(name: str, operator: Operator, gate: Tensor, up: Tensor, options: Options) -> Tensor:
-    operator.check_types((gate, up))
+    check_tensor(name, "gate", gate)
+    check_tensor(name, "up", up)
     given = (gate, up)
     if gate.dtype != up.dtype and gate.is_floating_point():
         dtype = _product_dtype(gate, up)
         gate, up = gate.to(dtype), up.to(dtype)
     if gate.shape != up.shape:
-        for size, other in zip(reversed(gate.shape), reversed(up.shape), strict=False):
+        for size, other in paired(gate, up):
             if size != other and size != 1 and other != 1:
                 raise ArgumentError(
                     f"{name}: up: expected a shape that broadcasts with {list(gate.shape)}, "

@@ -15,17 +15,19 @@ from oarlock import _core
 # among the arguments: exp(a) - b * a is ((0,), (1, 0)).
 Steps: TypeAlias = tuple["int | Steps", ...]
 
-_CONTIGUOUS = {_core.ops[name] for name in ("softmax", "softmin", "log_softmax", "cross_entropy")}
-_LOGSIGMOID = _core.ops["logsigmoid"]
-
-
-def gives_contiguous(op: _core.Op, input: Tensor) -> bool:
-    return op in _CONTIGUOUS or (op is _LOGSIGMOID and getattr(input, "is_cpu", False))
+CONTIGUOUS_OPS = {
+    _core.ops[name] for name in ("softmax", "softmin", "log_softmax", "cross_entropy")
+}
 
 
 def laid_out(result: Tensor, inputs: Sequence[Tensor], steps: Steps) -> Tensor:
     """Return the result in these steps' order, which takes a copy only if inputs disagree."""
-    if result.dim() < 2 or all(tensor.is_contiguous() for tensor in inputs):
+    if result.dim() < 2:
+        return result
+    for tensor in inputs:  # `all` would show in a small call
+        if not tensor.is_contiguous():
+            break
+    else:
         return result
     order = memory_order(inputs, steps, result.shape)
     permuted = result.permute(order)

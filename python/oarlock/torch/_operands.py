@@ -31,7 +31,8 @@ def promoted(name: str, **tensors: Tensor) -> list[Tensor]:
     first, *others = tensors.values()
     if first.is_floating_point() and all(other.dtype == first.dtype for other in others):
         return [first, *others]
-    first = as_float(first, next((t for t in others if t.is_floating_point()), None))
+    floats = [t for t in others if t.is_floating_point()]
+    first = as_float(first, floats[0] if floats else None)
     if any(t.dtype == torch.float64 and (t.dim() > 0 or first.dim() == 0) for t in others):
         first = first.double() if first.is_floating_point() else first
     return [first] + [
@@ -60,6 +61,13 @@ def aligned(name: str, **tensors: Tensor) -> list[Tensor]:
         shape = torch.broadcast_shapes(*[t.shape for t in result])  # type: ignore[no-untyped-call]
         result = [widened(t) if has_summed_gradient(t, shape) else t for t in result]
     return list(torch.broadcast_tensors(*result))  # type: ignore[no-untyped-call]
+
+
+def paired(first: Tensor, second: Tensor) -> list[tuple[int, int]]:
+    """Return the sizes that meet in broadcasting. PyTorch 2.8 cannot compile an uneven `zip`."""
+    return [
+        (first.shape[-d], second.shape[-d]) for d in range(1, 1 + min(first.dim(), second.dim()))
+    ]
 
 
 def warn(message: str, stacklevel: int = 3) -> None:

@@ -15,7 +15,7 @@ from oarlock.torch._conventions import (
     on_one_device,
 )
 from oarlock.torch._fake import resolve_dim
-from oarlock.torch._operands import has_summed_gradient, needs_gradient, widened
+from oarlock.torch._operands import has_summed_gradient, needs_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
 _softmax = Operator("softmax")
@@ -82,7 +82,7 @@ def log_softmax(
 
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
     """Return log(sum(exp(input))) over one dimension or several, as `torch.logsumexp` does."""
-    if not isinstance(dim, tuple | list) or not isinstance(input, Tensor):
+    if not isinstance(dim, (tuple, list)) or not isinstance(input, Tensor):
         options, wide = {"axis": dim, "keepdims": keepdim}, is_cuda_autocast(input)
         result: Tensor = _logsumexp.run((as_float(input),), options, (True,), wide)[0]
         return result
@@ -104,11 +104,13 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) ->
 def _with_wide_sum(mask: Tensor, input: Tensor) -> Tensor:
     """Autograd would sum a broadcast mask's gradient in the 16 bits of the input's."""
     _softmax.check_types((input, mask))
-    sizes = zip(reversed(mask.shape), reversed(input.shape), strict=False)
-    fits = mask.dim() <= input.dim() and all(size == 1 or size == full for size, full in sizes)
-    if fits and input.dtype in HALF_TYPES and has_summed_gradient(mask, input.shape):
-        return widened(on_one_device([input, mask])[1]).expand(input.shape)
-    return mask
+    if input.dtype not in HALF_TYPES or not has_summed_gradient(mask, input.shape):
+        return mask
+    if mask.dim() > input.dim() or any(
+        own != 1 and own != full for own, full in paired(mask, input)
+    ):
+        return mask  # for the op to refuse
+    return widened(on_one_device([input, mask])[1]).expand(input.shape)
 
 
 def _convert(name: str, input: Tensor, dtype: torch.dtype) -> tuple[Tensor, bool]:
