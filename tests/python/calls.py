@@ -69,7 +69,8 @@ def head_loss(x, w, y, b, weight, **options):
 
 
 def scores(x, w, y, b):
-    return ot.token_scores(x, w, y, linear_bias=b, logit_scale=0.7, softcap=2.0)[:2]
+    logprob, entropy, _ = ot.token_scores(x, w, y, linear_bias=b, logit_scale=0.7, softcap=2.0)
+    return logprob, entropy
 
 
 def from_teacher(x, w, tx, tw, mask):

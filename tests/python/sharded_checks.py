@@ -478,8 +478,12 @@ def a_lazy_negation_is_read_as_its_values():
 
 @check
 def a_silent_rank_ends_in_the_time_out():
-    group = dist.new_group()
-    group.set_timeout(timedelta(seconds=0.3))
+    if hasattr(dist.ProcessGroup, "set_timeout"):
+        group = dist.new_group()
+        group.set_timeout(timedelta(seconds=0.3))
+    else:  # PyTorch 2.8 has one limit, which must leave the ranks time to connect
+        dist.barrier()
+        group = dist.new_group(timeout=timedelta(seconds=5))
     if rank() == 0:
         with pytest.raises(RuntimeError, match="Timed out"):
             ot.cross_entropy(random(2, 3), torch.tensor([0, 1]), group=group)

@@ -242,7 +242,6 @@ ONES = torch.ones(2, 3)
         ("hardtanh", (ONES, 2, 1), "min_val: expected at most max_val, 1, got 2"),
         ("celu", (ONES, 0), "alpha: expected a number that is not 0"),
         ("softshrink", (ONES, -1), "lambd: expected a number of 0 or more"),
-        ("softshrink", (ONES.half(), 1e5), "lambd: expected a number in float16's range"),
         ("prelu", (ONES, torch.ones(2)), r"weight: expected shape \[\], \[1\] or \[3\]"),
         ("prelu", (ONES, torch.ones(1, 3)), "weight: expected shape"),
         ("prelu", (ONES, torch.ones(3).double()), "weight: expected torch.float32"),
@@ -261,6 +260,12 @@ def test_errors_have_pytorchs_type(name, arguments, message):
         getattr(THEIRS, name)(*arguments)
     with pytest.raises(theirs.type, match=f"{name}: {message}"):
         getattr(ot, name)(*arguments)
+
+
+def test_a_threshold_beyond_float16_is_refused():
+    """With the type that PyTorch raises, in the releases that check it."""
+    with pytest.raises(RuntimeError, match="softshrink: lambd: expected a number in float16's"):
+        ot.softshrink(ONES.half(), 1e5)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import peers
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -49,6 +50,7 @@ def test_one_wrong_element_is_caught(name):
         assert "element 7007" in found
 
 
+@peers.needs_linear_cross_entropy
 @pytest.mark.parametrize("case", head.suite(32, 16, 100).cases, ids=lambda case: case.name)
 def test_each_head_case_checks_the_result_that_it_timed(case):
     def spoil(call):

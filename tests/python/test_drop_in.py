@@ -2,6 +2,7 @@
 
 import inspect
 
+import peers
 import pytest
 import torch
 import torch.nn.functional as F
@@ -28,7 +29,7 @@ def ordinary_parameters(function):
     return [(p.name, p.default, p.kind) for p in parameters if p.kind is not p.KEYWORD_ONLY]
 
 
-@pytest.mark.parametrize("name", sorted(set(ot.__all__) - OUR_OWN))
+@pytest.mark.parametrize("name", peers.cases(sorted(set(ot.__all__) - OUR_OWN)))
 def test_signature(name):
     theirs = BUILT_IN.get(name) or getattr(F if name.islower() else torch.nn, name)
     assert ordinary_parameters(getattr(ot, name)) == ordinary_parameters(theirs)
@@ -110,7 +111,7 @@ def test_autocast_reads_16_bit_logits_without_a_copy():
 
 def test_an_unbatched_label_may_have_shape_1():
     x, label = torch.randn(4), torch.tensor([2])
-    assert_close(*(module.cross_entropy(x, label, reduction="none") for module in (ot, F)))
+    assert_close(ot.cross_entropy(x, label, reduction="none"), F.cross_entropy(x, label[0]))
 
 
 def test_integers_are_promoted_where_pytorch_does():

@@ -9,6 +9,7 @@ import oracle
 import pytest
 import torch
 import torch.nn.functional as F
+from peers import needs_linear_cross_entropy
 from torch.testing import assert_close
 
 import oarlock
@@ -222,6 +223,7 @@ def test_the_mean_of_no_tokens(labels):
     assert loss.isnan() and not x.grad.any() and not w.grad.any()
 
 
+@needs_linear_cross_entropy
 @pytest.mark.parametrize("name", ["linear_cross_entropy", "LinearCrossEntropyLoss"])
 def test_pytorchs_parameters_come_first(name):
     ours, theirs = (
@@ -231,6 +233,7 @@ def test_pytorchs_parameters_come_first(name):
     assert ours[: len(theirs)] == theirs
 
 
+@needs_linear_cross_entropy
 @pytest.mark.parametrize("reduction", ["none", "mean"])
 @pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize(("tokens", "extra"), [((), ()), ((6,), ()), ((6,), (2, 3))])
@@ -260,6 +263,7 @@ def test_one_hot_targets_give_what_labels_do(weight_dtype, autocast):
         assert_close(soft, ot.linear_cross_entropy(x, w, labels, **options))
 
 
+@needs_linear_cross_entropy
 def test_one_label_may_have_a_dimension():
     given = (torch.randn(3), torch.randn(4, 3), torch.tensor([2]))
     assert_close(ot.linear_cross_entropy(*given), F.linear_cross_entropy(*given))

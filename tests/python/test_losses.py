@@ -216,13 +216,18 @@ def test_distances_warn_when_they_broadcast(name, reduction):
         ("kl_div", [(X, ()), (probabilities, ())], {"reduction": "batchmean"}),
         ("poisson_nll_loss", [(X, (3, 1)), (learned(positives), (4,))], {}),
         ("gaussian_nll_loss", [(X, (3, 4)), (X, (4,)), (learned(positives), (3,))], {}),
-        ("gaussian_nll_loss", [(X, (3, 4)), (reals, (3, 4)), (learned(positives), (1, 4))], {}),
         ("gaussian_nll_loss", [(X, (3, 4)), (X, (3, 4))], {"var": 0.3}),
         ("multilabel_soft_margin_loss", [(X, (2, 3, 4)), (X, (4,))], {"reduction": "none"}),
     ],
 )
 def test_broadcasting(name, inputs, options):
     mirrors(name, [make(shape) for make, shape in inputs], **options)
+
+
+def test_a_variance_may_have_any_one_size_of_1():
+    """PyTorch 2.8 allows only the last, so it gets the variance expanded."""
+    inputs = [X((3, 4)), reals((3, 4)), learned(positives)((1, 4))]
+    agree(ot.gaussian_nll_loss, lambda x, y, v: F.gaussian_nll_loss(x, y, v.expand(3, 4)), inputs)
 
 
 @each_reduction
@@ -244,7 +249,7 @@ def test_label_shapes(name, shape, label_shape, reduction):
 
 def test_an_unbatched_label_may_have_shape_1():
     x, label = reals((4,)), torch.tensor([2])
-    assert_close(*(module.nll_loss(x, label, reduction="none") for module in (ot, F)))
+    assert_close(ot.nll_loss(x, label, reduction="none"), F.nll_loss(x, label[0]))
 
 
 def test_nll_loss_takes_a_divisor():

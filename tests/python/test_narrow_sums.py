@@ -67,17 +67,31 @@ def assert_rounded_once(narrow, wide, dtype):
         assert_close(got, exact.to(dtype), rtol=0, atol=0)
 
 
+def differentiated(function, row, x):
+    result = function(ot, row.requires_grad_(), x)
+    return result.detach(), torch.autograd.grad(result, row, torch.full_like(result, UPSTREAM))[0]
+
+
 @each_type
 @pytest.mark.parametrize("name", PYTORCH)
 def test_pytorch(name, dtype):
-    def run(row, x):
-        result = PYTORCH[name](ot, row.requires_grad_(), x)
-        upstream = torch.full_like(result, UPSTREAM)
-        return result.detach(), torch.autograd.grad(result, row, upstream)[0]
-
     row, x = operands(dtype)
-    wide = run(row.float(), x.float())
-    assert_rounded_once(run(row, x), wide, dtype)
+    wide = differentiated(PYTORCH[name], row.float(), x.float())
+    assert_rounded_once(differentiated(PYTORCH[name], row, x), wide, dtype)
+
+
+COMPILED = PYTORCH | {"softmax mask": lambda m, row, x: m.softmax(x, 1, mask=row) * x}
+QUICK = ("kl_div", "swiglu gate", "softmax mask")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n in QUICK else pytest.mark.full) for n in COMPILED]
+)
+def test_compiled(name):
+    torch.compiler.reset()
+    compiled = torch.compile(COMPILED[name], fullgraph=True, dynamic=True, backend="aot_eager")
+    row, x = operands(torch.float16)
+    assert_close(differentiated(compiled, row, x), differentiated(COMPILED[name], row, x))
 
 
 @each_type

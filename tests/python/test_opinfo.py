@@ -7,6 +7,7 @@ import inspect
 from collections import Counter
 
 import differences
+import peers
 import pytest
 import torch
 from torch.testing import assert_close
@@ -101,7 +102,7 @@ def exact_results(name, info, sample):
     """Return PyTorch's result, an upstream gradient, and PyTorch's gradients for that."""
 
     def theirs(*arguments, options=None, **keywords):  # `options` name a narrower accumulator
-        return info.op(*arguments, **keywords)
+        return peers.with_flat_corner(name, info.op)(*arguments, **keywords)
 
     exact, leaves = run(theirs, sample, torch.Tensor.double)
     upstream = torch.rand(exact.shape).add_(0.5).bfloat16().double()  # exact in every dtype
@@ -137,11 +138,12 @@ def check(function, info, sample, dtype):
 
 
 def test_no_function_with_an_opinfo_is_left_out(opinfos):
-    assert set(opinfos) == set(MIRRORED)
+    lacking = set() if peers.HAS_LINEAR_CROSS_ENTROPY else {"linear_cross_entropy"}
+    assert set(opinfos) == set(MIRRORED) - lacking
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("name", MIRRORED)
+@pytest.mark.parametrize("name", peers.cases(MIRRORED))
 def test_samples(opinfos, name, dtype):
     for info, sample in samples(opinfos[name], dtype):
         check(getattr(ot, name), info, sample, dtype)
@@ -151,7 +153,7 @@ def why_taken(name, error):
     return next((row for row, applies in TAKEN.items() if applies(name, error.sample_input)), None)
 
 
-@pytest.mark.parametrize("name", MIRRORED)
+@pytest.mark.parametrize("name", peers.cases(MIRRORED))
 def test_error_inputs(opinfos, name):
     function = getattr(ot, name)
     for error in error_inputs(opinfos[name]):
@@ -166,6 +168,7 @@ def test_error_inputs(opinfos, name):
         pytest.fail(f"expected {error.error_type.__name__}({error.error_regex}) for {sample}")
 
 
+@peers.needs_linear_cross_entropy
 def test_the_docs_give_the_counts_and_every_exception(opinfos):
     every = [info for infos in opinfos.values() for info in infos]
     errors = [why_taken(name, e) for name, infos in opinfos.items() for e in error_inputs(infos)]

@@ -3,6 +3,7 @@
 import types
 
 import differences
+import peers
 import pytest
 import torch
 import torch.nn.functional as F
@@ -253,7 +254,7 @@ def test_every_function_is_drawn():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of broadcast targets
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", peers.cases(CASES))
 @seeded(EXAMPLES)
 @given(data=st.data())
 def test_values_and_gradients(name, data):
@@ -263,7 +264,8 @@ def test_values_and_gradients(name, data):
     arguments, options, leaves = realize(drawn, lambda a: tensor_of(a, a.values))
     # Dense copies, since some of PyTorch's own backward passes refuse strides.
     dense, dense_options, their_leaves = realize(drawn, lambda a: tensor_of(a, a.values.copy()))
-    expected = (getattr(PLAIN, name, None) or getattr(F, name))(*dense, **dense_options)
+    theirs = peers.with_flat_corner(name, getattr(PLAIN, name, None) or getattr(F, name))
+    expected = theirs(*dense, **dense_options)
     result = getattr(ot, name)(*arguments, **options)
     assert_close(result, expected, rtol=1e-11, atol=1e-12, equal_nan=True)
 
