@@ -18,7 +18,7 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from oarlock import _core
 from oarlock.torch._conventions import check_tensor
@@ -37,6 +37,8 @@ class Operator:
         self._op = op = _core.ops[name]
         self._name = name
         self._inputs = [(PYTORCH_NAMES.get(o.name, o.name), o.optional) for o in op.inputs]
+        weights = (_core.Extent.PROJECTION, _core.Extent.CLASS_VECTORS)
+        self._is_weight = [operand.extent in weights for operand in op.inputs]
         self._gradient = Gradient(op, Operator(op.gradient).run if op.gradient else None)
         self._custom_op = CustomOp(op, self._gradient)
         self._eager = applier(name, _Eager)
@@ -90,6 +92,10 @@ class Operator:
         if is_compiling():
             if has_duals:
                 raise NotImplementedError(f"{self._name}: forward-mode autograd is not supported")
+            if is_dynamo_compiling() and _needs_gradient(inputs):
+                from oarlock.torch import _compiled_inference
+
+                inputs = _compiled_inference.saveable(inputs, self._is_weight)
         elif has_duals or _are_functorch_transforms_active():
             return only(wanted, self._custom_op.run_transformed(inputs, options, computed, wide))
         return only(wanted, self._custom_op.run(inputs, options, computed, wide))
