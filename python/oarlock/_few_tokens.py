@@ -15,7 +15,7 @@ from oarlock._adapter import Adapter, DType, Options, Tensor, Tensors, Wanted
 from oarlock._errors import ArgumentError, ArgumentTypeError
 
 # Smaller gradients wait as they are: the extra calls would cost more than their memory is worth.
-LEAST_BYTES = 256 * 2**10
+LEAST_BYTES = 2**20
 _SCRATCH_BYTES = 64 * 2**20
 _TOKEN_STEP = 16
 

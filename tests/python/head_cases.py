@@ -1,9 +1,12 @@
 """Losses of the head on each of its routes, for the tests of saved state in both frameworks."""
 
+from unittest import mock
+
 import pytest
 import torch
 
-# A weight of 256 KiB in 16 bits, which is the least for which the logits' gradient is kept.
+from oarlock import _few_tokens
+
 CLASSES, WIDTH = 4100, 32
 TOKENS = {"few tokens": (2, 10), "many tokens": (2, 20)}
 KINDS = ["labels", "teacher", "top k"]
@@ -11,6 +14,11 @@ TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-5, torch.bfloat16: 2**-6}
 
 each_route = pytest.mark.parametrize("tokens", TOKENS.values(), ids=TOKENS)
 each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+def small_weights_count():
+    """Has these cases keep the logits' gradient, which takes a larger weight outside the tests."""
+    return mock.patch.object(_few_tokens, "LEAST_BYTES", 2 * CLASSES * WIDTH)
 
 
 def head_case(kind, tokens, dtype=torch.float32):

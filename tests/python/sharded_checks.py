@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from head_cases import TOLERANCES, assert_near
+from head_cases import TOLERANCES, assert_near, small_weights_count
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -257,7 +257,8 @@ def large_head(tokens, dtype=torch.float32):
         return [of_input, *(own(gradient, split) for gradient in rest)]
 
     def loss(*leaves, **options):
-        return head_with(scratch_bytes=1, **options)(*leaves, labels, group=dist.group.WORLD)
+        with small_weights_count():
+            return head_with(scratch_bytes=1, **options)(*leaves, labels, group=dist.group.WORLD)
 
     return loss, leaves, exact
 

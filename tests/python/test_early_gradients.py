@@ -17,6 +17,7 @@ from head_cases import (
     each_route,
     head_case,
     in_float64,
+    small_weights_count,
     trained,
 )
 from torch.testing import assert_close
@@ -26,6 +27,12 @@ from oarlock import _core, _early
 from oarlock.torch._adapter import ADAPTER
 
 FEW = TOKENS["few tokens"]
+
+
+@pytest.fixture(autouse=True)
+def small_weights():
+    with small_weights_count():
+        yield
 
 
 @pytest.fixture(params=["on the cpu", "as on a gpu"])

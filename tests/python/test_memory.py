@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import mmap
 import resource
@@ -12,6 +13,7 @@ import numpy as np
 import paddle
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import oarlock
 import oarlock.graph
@@ -68,6 +70,20 @@ def test_no_room_for_the_heads_workspace(convert):
     assert np.isclose(
         float(oarlock.linear_cross_entropy(hidden[:2], weight[:4], labels[:2])), np.log(4)
     )
+
+
+@pytest.mark.usefixtures("steady_memory")
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_pending_losses_of_few_tokens_hold_no_gradient_of_the_weight(checkpointed):
+    weight = torch.zeros(2**13, 2**11, requires_grad=True)  # 64 MiB
+    hidden, labels = torch.ones(8, 2**11), torch.arange(8)
+    loss = functools.partial(O.linear_cross_entropy, hidden, weight, labels)
+    if checkpointed:
+        loss = functools.partial(checkpoint, loss, use_reentrant=False)
+    pending = [loss()]
+    before = mapped_and_resident_bytes()[1]
+    pending += [loss() for _ in range(4)]
+    assert mapped_and_resident_bytes()[1] - before < weight.nbytes / 8
 
 
 # Each of these makes a call, and then lists the objects whose references must not pile up.

@@ -17,6 +17,7 @@ from head_cases import (
     each_route,
     head_case,
     in_float64,
+    small_weights_count,
     trained,
 )
 from numpy.testing import assert_array_equal
@@ -152,6 +153,12 @@ def test_no_more_waits_than_the_logits(kind, dtype):
     given = {tensor.data_ptr() for tensor in head.tensors.values()}
     waiting = sum(size for address, size in sizes.items() if address not in given)
     assert 6 * CLASSES <= waiting / dtype.itemsize <= 8 * CLASSES  # two tokens are ignored
+
+
+@pytest.fixture(autouse=True)
+def small_weights():
+    with small_weights_count():
+        yield
 
 
 @pytest.fixture(params=["on the cpu", "as on a gpu"])

@@ -7,7 +7,16 @@ from functools import partial
 import pytest
 import torch
 from calls import CALLS, arguments, each_call, results_and_gradients
-from head_cases import CLASSES, TOKENS, WIDTH, assert_near, each_kind, head_case, trained
+from head_cases import (
+    CLASSES,
+    TOKENS,
+    WIDTH,
+    assert_near,
+    each_kind,
+    head_case,
+    small_weights_count,
+    trained,
+)
 from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,6 +24,12 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import oarlock.torch as ot
 from oarlock.torch._adapter import ADAPTER
+
+
+@pytest.fixture(autouse=True)
+def small_weights():
+    with small_weights_count():
+        yield
 
 
 @pytest.fixture(params=["a plain loss", *TOKENS])
@@ -219,3 +234,18 @@ def test_a_teachers_weight_from_inference_mode_is_not_copied(tokens):
     loss = ot.linear_kl_div(**tensors | teacher)
     assert loss.grad_fn.saved_tensors[3].data_ptr() == teacher["teacher_weight"].data_ptr()
     assert_close(accumulated(loss, trained(tensors), 0.3), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["mse", "labels", "teacher", "top-k teacher"])
+def test_compiled_code_takes_inputs_from_inference_mode(name):
+    function, (x, *rest) = CALLS[name][0], arguments(name)
+    rest = [tensor.detach() for tensor in rest]
+    with torch.inference_mode():
+        frozen = [tensor.clone() for tensor in rest]
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda x, *rest: function(x, *[t[:] for t in rest]), fullgraph=True, backend="aot_eager"
+    )
+    expected = results_and_gradients(function, [x, *rest])
+    for others in (rest, frozen):
+        assert_close(results_and_gradients(compiled, [x, *others]), expected)

@@ -1,10 +1,9 @@
 """What autograd can save, and when a saved tensor is ours to change."""
 
-
 from torch import Tensor
 from torch._C._autograd import _get_current_graph_task_keep_graph, _top_saved_tensors_default_hooks
 
-from oarlock._few_tokens import LEAST_BYTES
+from oarlock import _few_tokens
 from oarlock.torch._direct import Tensors
 
 
@@ -22,7 +21,7 @@ def saveable_weight(weight: Tensor) -> Tensor:
     A copy would be as large as a gradient, and the weight is read again only if those cannot be
     scaled. So a large one is saved as an ordinary tensor on the same memory.
     """
-    if weight.nbytes < LEAST_BYTES:
+    if weight.nbytes < _few_tokens.LEAST_BYTES:
         return weight.clone()
     layout = (weight.storage_offset(), weight.shape, weight.stride())
     return weight.new_empty(0).set_(weight.untyped_storage(), *layout)
