@@ -226,3 +226,30 @@ def test_few_tokens_raise_the_fused_ops_errors(kind, fault):
             getattr(ot, name)(**tensors | fault)
         errors.append(repr(error.value))
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize("kind", ["labels", "teacher"])
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        (torch.bfloat16, torch.float32),
+        (torch.float32, torch.bfloat16),
+        (torch.float64, torch.float32),
+        (torch.float32, torch.float64),
+    ],
+    ids=str,
+)
+def test_one_token_without_a_batch_in_mixed_types(kind, dtypes, anywhere):
+    name, tensors = head_case(kind, ())
+    tensors.pop("mask", None)
+    for factor, dtype in zip(("input", "linear_weight"), dtypes, strict=True):
+        tensors[factor] = tensors[factor].detach().to(dtype).requires_grad_()
+
+    def run():
+        with torch.autocast("cpu"):
+            loss = getattr(ot, name)(**tensors)
+        return loss, *gradients(loss, trained(tensors), 0.5)
+
+    for got, expected in zip(anywhere(run), made_late(run), strict=True):
+        assert got.dtype == expected.dtype
+        assert_near([got], [expected], max(TOLERANCES[got.dtype], 1e-5))

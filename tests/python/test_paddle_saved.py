@@ -207,3 +207,18 @@ def test_zero_times_infinity_is_zero(tokens, anywhere):
     )
     of_input = accumulated(head(), head.leaves, math.inf)[0]
     assert not of_input[0, 1].any() and not of_input[0, 0].isfinite().any()
+
+
+@each_way
+@pytest.mark.parametrize("function", [op.relu_, partial(op.silu, inplace=True)])
+def test_in_place_forms(way, function):
+    x = logits()
+    expected = accumulated(function(2 * x), [x], 1.0)
+    assert_near(accumulated(way(lambda x: function(2 * x), x), [x], 1.0), expected, 0)
+
+
+@pytest.mark.parametrize("kind", ["labels", "teacher"])
+def test_one_token_without_a_batch_or_a_mask(kind):
+    head = Head(kind, ())
+    head.tensors.pop("mask", None)
+    assert_near(accumulated(head(), head.leaves, 1.0), head.exact(1.0)[1:], 1e-5)
