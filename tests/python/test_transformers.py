@@ -1,56 +1,25 @@
-"""A patched model trains, generates and copies as the stock one does, or is refused."""
+"""A patched model trains, evaluates and generates as the stock one does, without its logits."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import pickle
 
-import peft
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import transformers
 from language_models import FAMILIES, VOCABULARY, real_folder, tiny
+from patched_steps import Shapes, assert_same_step, batch, is_patched, lora, pair, step
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 import oarlock.torch
 from oarlock.transformers import patch, unpatch
 
-
-def batch():
-    tokens = torch.randint(3, VOCABULARY, (3, 12), generator=torch.Generator().manual_seed(1))
-    mask = torch.ones_like(tokens)
-    mask[1, 8:] = 0
-    return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.where(mask > 0, -100)}
-
-
-def step(model, inputs):
-    model.zero_grad()
-    torch.manual_seed(2)
-    output = model(**inputs)
-    output.loss.backward()
-    return output, {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
-
-
-def assert_same_step(patched, stock, inputs=None, tolerance=2e-5):
-    (output, got), (expected, wanted) = (step(m, inputs or batch()) for m in (patched, stock))
-    assert output.logits is None
-    assert_close(output.loss, expected.loss, rtol=tolerance, atol=0)
-    assert got.keys() == wanted.keys()
-    largest = {name: gradient.abs().max() for name, gradient in wanted.items()}
-    # A key's bias has no true gradient, only rounding noise.
-    floor = 1e-2 * max(largest.values())
-    for name, gradient in wanted.items():
-        assert (got[name] - gradient).abs_().max() <= tolerance * max(largest[name], floor), name
-
-
-def pair(model):
-    return patch(copy.deepcopy(model)), model
-
-
-def is_patched(model):
-    return model(**batch()).logits is None
+pytestmark = pytest.mark.filterwarnings("error:patch")  # the warning that logits are computed
 
 
 def test_the_real_model():
@@ -94,17 +63,10 @@ def test_loss_arguments(extra):
 
 
 def test_no_tensor_has_the_logits_shape():
-    class Shapes(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), options=None):
-            result = function(*arguments, **(options or {}))
-            shapes.add(getattr(result, "shape", None))
-            return result
-
     for model, expected in zip(pair(tiny("gemma2")), (False, True), strict=True):
-        shapes = set()
-        with Shapes():
+        with Shapes() as shapes:
             step(model, batch())
-        assert bool(shapes & {(3, 12, VOCABULARY), (36, VOCABULARY)}) == expected
+        assert shapes.has_logits(3, 12, VOCABULARY) == expected
 
 
 def test_the_loss_of_a_bfloat16_model_is_float32():
@@ -115,14 +77,7 @@ def test_the_loss_of_a_bfloat16_model_is_float32():
 
 def test_gradient_checkpointing():
     patched, stock = pair(tiny().train())
-    patched.activation_checkpointing_enable()
-    assert_same_step(patched, stock)
-
-
-@pytest.mark.full
-def test_compiled():
-    patched, stock = pair(tiny("gemma2"))
-    patched.compile(backend="aot_eager")
+    patched.gradient_checkpointing_enable()
     assert_same_step(patched, stock)
 
 
@@ -197,30 +152,6 @@ def test_patching_leaves_no_other_trace():
     assert set(vars(model)) == attributes
 
 
-def test_a_deep_copy_is_patched_and_independent():
-    original = patch(tiny())
-    twin = copy.deepcopy(original)
-    unpatch(original)
-    assert_same_step(twin, original)
-
-
-def test_a_pickle_loads_unpatched():
-    model = pickle.loads(pickle.dumps(patch(tiny())))
-    assert not is_patched(model)
-    assert is_patched(patch(model))
-
-
-def test_another_wrapper_of_forward_is_kept():
-    model, calls = tiny(), []
-    stock = model.forward
-    model.forward = theirs = functools.wraps(stock)(lambda **x: calls.append(1) or stock(**x))
-    patch(model)
-    calls.clear()
-    assert is_patched(model)
-    assert calls == [1]
-    assert unpatch(model).forward is theirs
-
-
 def test_weights_mapped_from_an_odd_offset():
     patched, stock = pair(tiny("gpt2"))
     weight = patched.lm_head.weight
@@ -237,12 +168,6 @@ def test_a_resized_vocabulary():
     assert_same_step(patched, stock)
 
 
-def lora(model, *targets, **settings):
-    torch.manual_seed(3)
-    config = peft.LoraConfig(target_modules=list(targets), init_lora_weights=False, **settings)
-    return peft.get_peft_model(model, config)
-
-
 @pytest.mark.parametrize("saved", [None, ["lm_head"]])
 def test_lora_elsewhere(saved):
     stock = tiny()
@@ -253,72 +178,125 @@ def test_lora_elsewhere(saved):
     assert_same_step(after, stock)
 
 
-def hook(change):
-    return lambda model: model.lm_head.register_forward_hook(lambda _, __, logits: change(logits))
+def test_a_step_never_gives_another_value_for_the_logits():
+    patched, stock = pair(tiny())
+    output, expected = (m(**batch(), output_hidden_states=True) for m in (patched, stock))
+    # Accelerate, FSDP and DDP rebuild an output in these ways.
+    rebuilt = [
+        type(output)(dict(output)),
+        dataclasses.replace(output),
+        tree_map(lambda x: x, output),
+    ]
+    for each in (output, *rebuilt):
+        assert isinstance(each, type(expected))
+        assert each.logits is None
+        assert each.to_tuple()[1] is None
+        assert_close((each[0], each[3], each[-1]), (expected[0], expected[3], expected[-1]))
+        for key in (1, -3, "logits", slice(2)):
+            with pytest.raises(ValueError, match="keep_logits"):
+                each[key]
+    output = patched(**batch(), use_cache=False)
+    assert_close(pickle.loads(pickle.dumps(output)).loss, expected.loss)
 
 
-def loss(function):
-    def install(model):
-        model.loss_function = lambda logits, labels, **_: function(logits, labels)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("family", ["gemma2", "phi"])
+def test_evaluation_computes_the_logits_when_they_are_read(family, mode):
+    patched, stock = pair(tiny(family))
+    with mode():
+        expected = stock(**batch())
+        with Shapes() as shapes:
+            outputs = [patched(**batch(), return_dict=kind) for kind in (True, False)]
+    assert not shapes.has_logits(3, 12, VOCABULARY)
+    for output in outputs:
+        assert_close(output[0], expected.loss)
+        assert torch.equal(output[1], expected.logits)
 
-    return install
+
+READERS = {
+    "numpy": lambda z: torch.from_numpy(z.numpy()),
+    "asarray": lambda z: torch.from_numpy(np.asarray(z)),
+    "tolist": lambda z: torch.tensor(z.tolist()),
+    "dlpack": torch.from_dlpack,
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda z: pickle.loads(pickle.dumps(z)),
+    "repr": lambda z: torch.tensor(list(repr(z).encode())),
+    "cat": lambda z: torch.cat([z, z]),
+    "float": lambda z: z.float(),
+    "in place": lambda z: z.transpose_(0, 1)[1:],
+    "oarlock": lambda z: oarlock.torch.softmax(z, -1),
+}
 
 
-def smoothed(logits, labels):
-    logits = logits[..., :-1, :].reshape(-1, logits.size(-1))
-    weight = torch.linspace(1, 2, VOCABULARY)
-    return F.cross_entropy(logits, labels[:, 1:].flatten(), weight, label_smoothing=0.2)
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_ways_to_read_the_logits(read):
+    with torch.no_grad():
+        got, expected = (read(model(**batch()).logits) for model in pair(tiny()))
+    assert torch.equal(got, expected)
 
 
 @pytest.mark.parametrize(
     "change",
-    [hook(lambda z: 3 * (z / 5).tanh() / 2), loss(smoothed)],
-    ids=["scale and cap", "custom loss"],
+    [lambda w: w[7, 3].add_(1), lambda w: w.data.mul_(2), lambda w: w.untyped_storage().resize_(0)],
+    ids=["in place", "through data", "freed"],
 )
-def test_honoured(change):
-    stock = tiny()
-    change(stock)
-    assert_same_step(*pair(stock))
+def test_logits_that_are_read_too_late(change):
+    model = patch(tiny())
+    with torch.no_grad():
+        output = model(**batch())
+        change(model.lm_head.weight)
+    with pytest.raises(ValueError, match="keep_logits"):
+        output.logits.argmax(-1)
 
 
-class Quantised(torch.nn.Module):
-    def __init__(self, weight):
-        super().__init__()
-        self.weight = (64 * weight.detach()).to(torch.int8)
-
-    def forward(self, hidden):
-        return F.linear(hidden, self.weight / 64)
-
-
-REFUSED = {
-    "lora": lambda model: lora(model, "lm_head"),
-    "quantised": lambda model: model.set_output_embeddings(Quantised(model.lm_head.weight)),
-    "sequential": lambda model: model.set_output_embeddings(torch.nn.Sequential(model.lm_head)),
-    "backward hook": lambda model: model.lm_head.register_full_backward_hook(lambda *_: None),
-    "clamp": hook(lambda z: z.clamp(max=1e4)),
-    "sigmoid": hook(torch.sigmoid),
-    "offset": hook(lambda z: z + 1e-6),
-    "negative scale": hook(lambda z: z * -1),
-    "scale per class": hook(lambda z: torch.linspace(1, 2, VOCABULARY) * z),
-    "two caps": hook(lambda z: z.tanh().tanh()),
-    "fewer classes": loss(lambda z, y: F.cross_entropy(z[0, :, :50], y[0] % 50)),
-    "classes second": loss(lambda z, y: F.cross_entropy(z.transpose(1, 2), y)),
-    "z-loss": loss(lambda z, y: smoothed(z, y) + z.logsumexp(-1).square().mean()),
-}
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_trainers_metrics_and_predictions(tmp_path, bf16):
+    data = [{"input_ids": row, "labels": row} for row in batch()["input_ids"]]
+    settings = transformers.TrainingArguments(
+        str(tmp_path), bf16=bf16, use_cpu=True, disable_tqdm=True, report_to="none"
+    )
+    results = []
+    for model in pair(tiny(output_hidden_states=True)):
+        trainer = transformers.Trainer(model, settings, eval_dataset=data)
+        with Shapes() as shapes:
+            trainer.evaluate()
+        trainer.compute_metrics = lambda seen: {"largest": seen.predictions[0].max()}
+        largest = trainer.evaluate()["eval_largest"]
+        held = shapes.has_logits(3, 12, VOCABULARY)
+        results.append((held, largest, trainer.predict(data).predictions))
+    assert [result[0] for result in results] == [False, True]
+    assert_close(results[0][1:], results[1][1:], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("change", REFUSED.values(), ids=REFUSED)
-def test_refused(change):
-    early, late = tiny(), patch(tiny())
-    change(early)
-    change(late)
-    message = r"patch: LlamaForCausalLM needs its logits: .*keep_logits=True"
-    with pytest.raises(ValueError, match=message):
-        patch(early)
-    with pytest.raises(ValueError, match=message):
-        late(**batch())
-    expected = early(**batch()).loss
-    assert_close(patch(early, keep_logits=True)(**batch()).loss, expected)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_check_takes_a_model_whose_loss_is_near_0(dtype):
+    sizes = {
+        "d_model": 32,
+        "decoder_layers": 1,
+        "decoder_attention_heads": 2,
+        "decoder_ffn_dim": 32,
+    }
+    config = transformers.BartConfig(vocab_size=VOCABULARY, **sizes)
+    assert is_patched(patch(transformers.BartForCausalLM(config).to(dtype)))
+
+
+def test_a_model_on_meta_is_patched_for_when_it_has_weights():
+    stock = tiny("gpt2")
+    with torch.device("meta"):
+        model = patch(tiny("gpt2"))
+    model.to_empty(device="cpu").tie_weights()
+    model.load_state_dict(stock.state_dict())
+    assert_same_step(model, stock)
+    assert is_patched(model)
+
+
+def test_a_model_that_the_check_cannot_call():
+    def needs_a_mask(_, __, options):
+        assert options["attention_mask"] is not None
+
+    model = tiny()
+    model.model.register_forward_pre_hook(needs_a_mask, with_kwargs=True)
+    assert is_patched(patch(model))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ import transformers
 from torch import Tensor
 from tqdm import tqdm
 
-from oarlock.transformers._logits import Deferred, Deferring, HeadError
+import oarlock.torch
+from oarlock.transformers._fusion import Fusing
 from oarlock.transformers._tokens import Tokens, tokenise
 from oarlock.transformers._windows import room_for_text, window_sizes, windows
 
@@ -41,11 +42,8 @@ def perplexity(name: str, text: str, context: int | None, stride: int | None) ->
         made = len(tokens.prefix) + len(tokens.body)
         raise ValueError(f"expected at least 2 tokens, but {name}'s tokenizer made {made}")
     stride = min(stride, room_for_text(tokens, context))
-    try:
-        with torch.inference_mode():
-            total, count = _score(_load_model(name, tokens), tokens, context, stride)
-    except HeadError as error:
-        raise ValueError(f"{name} is not supported: {error}") from error
+    with torch.inference_mode():
+        total, count = _score(_load_model(name, tokens), tokens, context, stride)
     loss = -total / count
     if not loss.exp().isfinite():
         raise ValueError(f"{name}: expected a finite perplexity, got a loss of {loss:.6g}")
@@ -101,6 +99,9 @@ def _score(model: Any, tokens: Tokens, context: int, stride: int) -> tuple[Tenso
 
 def _logprobs(model: Any, window: Tensor, first: int) -> Tensor:
     """The log-probability of each token from `first` on, given those before it."""
-    deferring = Deferring(model.get_output_embeddings())
-    logits: Deferred = deferring.run(model, window[None], use_cache=False, return_dict=True).logits
-    return logits[0, first - 1 : -1].logprob(window[first:])
+    fusing = Fusing(model)
+    logits = fusing.run(model, window[None], use_cache=False, return_dict=True).logits
+    scored, labels = (0, slice(first - 1, -1)), window[first:]
+    if (formula := fusing.formula_of(logits)) is not None:
+        return replace(formula, hidden=formula.hidden[scored]).logprob(labels)
+    return -oarlock.torch.cross_entropy(logits[scored], labels, reduction="none")

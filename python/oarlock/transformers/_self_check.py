@@ -1,0 +1,86 @@
+"""Compares the fused loss with PyTorch's on a small batch, before a model is patched."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oarlock._errors import UnsupportedError
+from oarlock.transformers._formula import Formula, is_plain
+from oarlock.transformers._fusion import Fusing, classes_of
+
+_SPREAD = 16.0  # of the logits: enough for the usual soft caps, 15 to 50, to move the loss
+
+
+def check(model: Any) -> None:
+    """Raises if the two losses differ. Does nothing where the model cannot be run now."""
+    # A call would start a sharded model's collectives, and fix its layout before it is complete.
+    if not all(map(is_plain, model.parameters())) or any(
+        hasattr(module, "_is_fsdp_managed_module") for module in model.modules()
+    ):
+        return
+    generator = torch.Generator().manual_seed(0)
+    classes = min(classes_of(model), model.config.get_text_config().vocab_size)
+    tokens, labels = torch.randint(classes, (2, 2, 8), generator=generator, device="cpu")
+    labels[0, :3] = -100
+    inputs = {"input_ids": tokens.to(model.device), "labels": labels.to(model.device)}
+    modes = {module: module.training for module in model.modules()}
+    # Layer drop draws a number even in evaluation.
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        trial = _Trial(model)
+        try:
+            model.eval()
+            trial.run(type(model).forward, model, **inputs, use_cache=False)
+        except Exception:
+            pass  # the model needs other inputs, such as an image; its real calls will tell
+        finally:
+            for module, training in modes.items():
+                module.training = training
+        for formula, logits, arguments, options in trial.losses:
+            _compare(type(model).__name__, formula, logits, trial.rounding, arguments, options)
+
+
+def _compare(
+    model: str, formula: Formula, logits: Tensor, rounding: float, arguments: Any, options: Any
+) -> None:
+    wide = {k: v.double() if k == "weight" and v is not None else v for k, v in options.items()}
+    expected = F.cross_entropy(logits.double(), *arguments, **wide).sum().item()
+    got = formula.cross_entropy(None, *arguments, **options).sum().item()
+    # Rounding moves a loss in proportion to the logits, however near 0 the loss itself is.
+    count = 1 if options["reduction"] == "mean" else len(logits)
+    size = max(abs(expected), count * logits.nan_to_num(0, 0, 0).abs().max().item())
+    if math.isfinite(expected) and not abs(got - expected) <= rounding * size:
+        raise UnsupportedError(
+            f"patch: {model}: expected the stock model's loss on a small batch, "
+            f"{expected:.6g}, got {got:.6g}"
+        )
+
+
+class _Trial(Fusing):
+    """Collects the losses that would be fused, each with its logits."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.losses: list[tuple[Formula, Tensor, Any, Any]] = []
+        self.rounding = 1e-4
+
+    def _multiply(self, formula: Formula) -> Tensor:
+        # An untrained model's logits are so near 0 that a wrong scale or cap would not show.
+        spread = F.linear(formula.hidden, formula.weight).float().std().item()
+        gain = max(1.0, _SPREAD / spread) if spread > 0 else 1.0
+        hidden = gain * formula.hidden
+        # PyTorch may have been told to make float32 products in TF32 or bfloat16.
+        rows = formula.weight[:256]
+        exact = F.linear(hidden.double(), rows.double())
+        error = (F.linear(hidden, rows) - exact).abs().max() / exact.abs().max()
+        self.rounding = max(self.rounding, 2 * error.item())
+        return super()._multiply(replace(formula, hidden=hidden))
+
+    def _cross_entropy(self, logits: Any, formula: Formula, arguments: Any, options: Any) -> Tensor:
+        for step in self.logits:
+            self.rounding = max(self.rounding, 2 * torch.finfo(step.tensor.dtype).eps)
+        self.losses.append((formula, logits.tensor, arguments, options))
+        return F.cross_entropy(logits.tensor, *arguments, **options)
