@@ -50,7 +50,6 @@ class LinearCrossEntropyLoss(nn.Module):
     """`linear_cross_entropy` as a module, which holds the output layer as `linear`."""
 
     weight: Tensor | None
-    gradient_sampling: float | None = None
 
     def __init__(
         self,
