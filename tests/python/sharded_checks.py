@@ -193,6 +193,17 @@ def token_scores():
 
 
 @check
+def gradients_of_loss_and_softmax_are_rounded_once():
+    x, y, flow = random(6, CLASSES).bfloat16(), labels_for(6), random(6, CLASSES).bfloat16()
+    split, gradients = splits()[0], []
+    for dtype in (torch.bfloat16, torch.float32):
+        shard = own(x, split, 1).to(dtype).requires_grad_()
+        results = ot.cross_entropy(shard, y, return_softmax=True, group=dist.group.WORLD)
+        gradients += torch.autograd.grad(results, shard, [None, own(flow, split, 1).to(dtype)])
+    assert torch.equal(gradients[0], gradients[1].bfloat16())
+
+
+@check
 def narrow_and_mixed_types():
     split = splits()[0]
     for dtype in (torch.float32, torch.bfloat16, torch.float16):

@@ -10,6 +10,7 @@ from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import is_autocast
 from oarlock.torch._direct import Options
 from oarlock.torch._losses import CROSS_ENTROPY
+from oarlock.torch._operands import widened
 from oarlock.torch._saved import saveable
 from oarlock.torch._sharded.group import agree, gather, sharing_failure
 from oarlock.torch._sharded.rows import (
@@ -46,10 +47,12 @@ def cross_entropy(
     )
     rows = Rows(op, shards, weight, options)
     reduction = Reduction(shape, target, weight, divisor, options, dtype)
-    loss, stats = _CrossEntropy.apply(logits, target, rows, reduction, options)
+    # With the softmax there are two gradients, which must add up before they are rounded.
+    source = widened(logits) if return_softmax else logits
+    loss, stats = _CrossEntropy.apply(source, target, rows, reduction, options)
     if not return_softmax:
         return loss, None
-    softmax = _Softmax.apply(_transformed(logits, options), stats, axis, group)
+    softmax = _Softmax.apply(_transformed(source, options), stats, axis, group)
     return loss, softmax.to(logits.dtype)
 
 
