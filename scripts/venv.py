@@ -39,7 +39,7 @@ def install_oldest() -> None:
     replaced = tuple(re.findall(r"^[\w-]+==", oldest, re.MULTILINE))
     lines = CONSTRAINTS.read_text().splitlines(keepends=True)
     pins = "".join(line for line in lines if not line.startswith(replaced)) + oldest
-    _install(OLDEST_VENV, [*FRAMEWORKS, *TESTERS], pins)
+    _install(OLDEST_VENV, [*FRAMEWORKS, *TESTERS, "onnx"], pins)
 
 
 def environment(folder: Path = VENV) -> dict[str, str]:
