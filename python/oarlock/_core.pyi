@@ -83,14 +83,15 @@ class Op:
         device: str | None,
         provider: str | None,
         vetted: bool,
+        contiguous: bool = False,
     ) -> tuple[Any, ...]:
         """Return every declared output, with None for those that are not `wanted`.
 
         `inputs` has None for an absent one. Options left out of the dict have their defaults, and
         outputs beyond the end of `wanted` are not wanted. The first output goes into `out`; if that
-        is None it is allocated. `wide` makes it, and any other typed as a loss, float32 in place of
-        a 16-bit type.
+        is None it is allocated. `wide` makes it float32 in place of a 16-bit type.
         `vetted` says that the caller has done the work of each input's `Framework.check_input`.
+        `contiguous` makes new outputs row-major whatever the input's order, gradients aside.
         """
 
 class Device:
@@ -125,7 +126,7 @@ def check(device: str, provider: str, op: str, /) -> list[Report]: ...
 def devices() -> list[Device]: ...
 def load_plugin(path: bytes, /) -> None: ...
 def multiply(left: object, right: object, result: object, add: bool, /) -> None:
-    """The cpu head's matrix product, into dense rows of float32 or float64."""
+    """The cpu head's matrix product. It can `add` only to dense rows of float32 or float64."""
 
 def synchronize(device: str | None) -> None: ...
 def to_device(array: object, device: str) -> DeviceTensor: ...

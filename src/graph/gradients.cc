@@ -1,5 +1,7 @@
 // Reverse-mode differentiation. A declared op's rule is read from its links; the glue's are here.
 #include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "graph/passes.h"
@@ -9,19 +11,15 @@ namespace {
 
 class Derivation {
  public:
-  Derivation(Graph& graph, Backward style)
-      : graph_(graph),
-        style_(style),
-        varies_(graph.value_count()),
-        gradient_(graph.value_count(), kAbsent) {}
+  Derivation(Graph& graph, Backward style) : graph_(graph), style_(style) {}
 
   std::vector<Value> run(Value of, Value upstream, std::span<const Value> wrt) {
-    const std::vector<Node> forward = graph_.nodes();  // a copy, since the graph grows
-    for (const Value value : wrt) varies_[value] = true;
+    const std::vector<Node> forward = graph_.nodes_between(wrt, of);
+    varies_.insert(wrt.begin(), wrt.end());
     for (const Node& node : forward) {
       if (!has_varying_input(node)) continue;
       for (const Value output : node.outputs) {
-        if (output != kAbsent && is_float(graph_.type(output).dtype)) varies_[output] = true;
+        if (output != kAbsent && is_float(graph_.type(output).dtype)) varies_.insert(output);
       }
     }
     gradient_[of] = upstream != kAbsent ? upstream : (one_ = filled(1, of));
@@ -43,12 +41,15 @@ class Derivation {
   }
 
  private:
-  Value gradient(Value value) const { return value == kAbsent ? kAbsent : gradient_[value]; }
+  Value gradient(Value value) const {
+    const auto found = gradient_.find(value);
+    return found != gradient_.end() ? found->second : kAbsent;
+  }
   Shape shape(Value value) const { return graph_.type(value).shape; }
 
   // A teacher is frozen by definition, and the gradient of a sum reads only the shape of x.
   bool wants(const Node& node, int input) const {
-    if (node.inputs[input] == kAbsent || !varies_[node.inputs[input]]) return false;
+    if (!varies_.contains(node.inputs[input])) return false;
     if (node.kind == Kind::kSumGrad || node.kind == Kind::kMeanGrad) return input == 0;
     return !node.op->inputs[input].name.starts_with("teacher_");
   }
@@ -88,8 +89,8 @@ class Derivation {
     if (graph_.type(term).dtype != type.dtype) {
       term = graph_.add("cast", {term}, {{"dtype", std::string(name_of(type.dtype))}});
     }
-    Value& total = gradient_[value];
-    total = total == kAbsent ? term : graph_.add("add", {total, term});
+    const Value total = gradient(value);
+    gradient_[value] = total == kAbsent ? term : graph_.add("add", {total, term});
   }
 
   void through_glue(const Node& node) {
@@ -154,7 +155,10 @@ class Derivation {
     for (int i = 0; i < backward.input_count(); ++i) {
       const Value source = node.operand(op.operand(links[i].forward_operand).name);
       const bool saved = links[i].kind == GradientLink::Kind::kSaved;
-      inputs.push_back(saved ? source : gradient(source));
+      // Rows without elements have no gradient to speed up, and may be too many to keep numbers
+      // for.
+      const bool useless = backward.inputs[i].name == "stats" && has_empty_rows(node);
+      inputs.push_back(useless ? kAbsent : (saved ? source : gradient(source)));
       if (inputs[i] == kAbsent && !backward.inputs[i].optional) inputs[i] = filled(0, source);
     }
     const Value first = graph_.add(backward.name, inputs, graph_.options_of(node));
@@ -163,6 +167,10 @@ class Derivation {
       if (!wants(node, input)) continue;
       contribute(node.inputs[input], graph_.result(first, backward.operand(i).name));
     }
+  }
+
+  bool has_empty_rows(const Node& node) const {
+    return std::ranges::count(shape(node.inputs[node.op->primary]), 0) > 0;
   }
 
   // A path without a rule is an error, never a silent zero.
@@ -203,6 +211,7 @@ class Derivation {
   // A softmax of 16 bits is too coarse, and a cap's slope and a target's gradient need the logits.
   bool saves_softmax(const Node& node) const {
     if (style_ != Backward::kFromSoftmax || node.op->name != "cross_entropy") return false;
+    if (has_empty_rows(node)) return false;
     return size_of(graph_.type(node.inputs[0]).dtype) > 2 &&
            node.options.get<oar_cross_entropy_options>(0).softcap == 0 &&
            !wants(node, node.op->find_operand("target"));
@@ -210,20 +219,39 @@ class Derivation {
 
   Graph& graph_;
   Backward style_;
-  std::vector<bool> varies_;  // with any of `wrt`
-  std::vector<Value> gradient_;
+  std::unordered_set<Value> varies_;  // with any of `wrt`
+  std::unordered_map<Value, Value> gradient_;
   Value one_ = kAbsent;  // the upstream gradient, if none was given
 };
+
+// One kGradients node for each value and upstream, that asks for all that the graph's nodes for
+// them do. Gradients that were asked for one at a time then share one backward pass.
+std::map<std::pair<Value, Value>, Node> merged_requests(const Graph& graph) {
+  std::map<std::pair<Value, Value>, Node> requests;
+  for (const Node& node : graph.nodes()) {
+    if (node.kind != Kind::kGradients) continue;
+    const auto [request, is_new] = requests.try_emplace({node.inputs[0], node.inputs[1]}, node);
+    if (is_new) continue;
+    Node& merged = request->second;
+    merged.inputs.insert(merged.inputs.end(), node.inputs.begin() + 2, node.inputs.end());
+    merged.outputs.insert(merged.outputs.end(), node.outputs.begin(), node.outputs.end());
+  }
+  return requests;
+}
 
 }  // namespace
 
 Graph with_gradients(const Graph& graph, Backward style) {
+  auto requests = merged_requests(graph);
   Graph result = graph.without_nodes();
   for (Node node : graph.nodes()) {
     if (node.kind != Kind::kGradients) {
       result.append(std::move(node));
       continue;
     }
+    auto request = requests.extract({node.inputs[0], node.inputs[1]});
+    if (request.empty()) continue;  // an earlier node has derived these too
+    node = std::move(request.mapped());
     for (Value& input : node.inputs) input = result.current(input);
     try {
       const std::vector<Value> gradients =

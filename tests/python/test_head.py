@@ -9,6 +9,7 @@ import oracle
 import pytest
 import torch
 import torch.nn.functional as F
+from peers import needs_linear_cross_entropy
 from torch.testing import assert_close
 
 import oarlock
@@ -108,7 +109,9 @@ def test_options_in_combination(op, dtype):
         exact_results, exact_gradients = differentiate(
             getattr(oracle, op), cast(given, torch.float64)
         )
-        assert_near(results + gradients, exact_results + exact_gradients, dtype)
+        wide = torch.promote_types(dtype, torch.float32)
+        assert_near(results, exact_results, wide if op == "token_scores" else dtype)
+        assert_near(gradients, exact_gradients, dtype)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])
@@ -131,6 +134,18 @@ def test_numpy(op, device):
         gradients = getattr(oarlock, f"{op}_grad")(upstreams[0], **given)
         got = [torch.from_numpy(array) for array in (*results, *gradients)]
         assert_near(got, exact_results + exact_gradients, torch.float64)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_scores_are_float32_unless_out_has_16_bits(device, dtype):
+    x, w, labels = torch.randn(9, 8).to(dtype), torch.randn(50, 8).to(dtype), torch.arange(9)
+    exact = oracle.token_scores(x.double(), w.double(), labels)
+    scores = oarlock.token_scores(x, w, labels, device=device)
+    assert_near(scores, exact, torch.float32)
+    out = torch.empty(9, dtype=dtype)
+    assert oarlock.token_scores(x, w, labels, device=device, out=out).logprob is out
+    assert torch.equal(out, scores.logprob.to(dtype))
 
 
 def test_frozen_inputs_and_out():
@@ -208,6 +223,7 @@ def test_the_mean_of_no_tokens(labels):
     assert loss.isnan() and not x.grad.any() and not w.grad.any()
 
 
+@needs_linear_cross_entropy
 @pytest.mark.parametrize("name", ["linear_cross_entropy", "LinearCrossEntropyLoss"])
 def test_pytorchs_parameters_come_first(name):
     ours, theirs = (
@@ -217,6 +233,7 @@ def test_pytorchs_parameters_come_first(name):
     assert ours[: len(theirs)] == theirs
 
 
+@needs_linear_cross_entropy
 @pytest.mark.parametrize("reduction", ["none", "mean"])
 @pytest.mark.parametrize("soft", [False, True])
 @pytest.mark.parametrize(("tokens", "extra"), [((), ()), ((6,), ()), ((6,), (2, 3))])
@@ -246,6 +263,7 @@ def test_one_hot_targets_give_what_labels_do(weight_dtype, autocast):
         assert_close(soft, ot.linear_cross_entropy(x, w, labels, **options))
 
 
+@needs_linear_cross_entropy
 def test_one_label_may_have_a_dimension():
     given = (torch.randn(3), torch.randn(4, 3), torch.tensor([2]))
     assert_close(ot.linear_cross_entropy(*given), F.linear_cross_entropy(*given))

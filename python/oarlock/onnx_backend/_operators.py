@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from oarlock._errors import ArgumentError, UnsupportedError
+from oarlock._errors import ArgumentError, RangeError, UnsupportedError
 from oarlock.graph import Graph, Value
 from oarlock.onnx_backend._tensors import dtype_of
 
@@ -47,7 +47,7 @@ class Call:
 def _axis(axis: int, x: Value, past_the_end: bool = False) -> int:
     rank = len(x.shape)
     if not -rank <= axis < rank + past_the_end:
-        raise ArgumentError(f"axis: expected a dimension of shape {list(x.shape)}, got {axis}")
+        raise RangeError(f"axis: expected a dimension of shape {list(x.shape)}, got {axis}")
     return axis + rank if axis < 0 else axis
 
 
@@ -147,10 +147,13 @@ def _reduce(op: str) -> Callable[[Call], Any]:
 
 
 def _reduce_log_sum_exp(call: Call) -> Any:
-    x, axes = call.input(0), sorted(set(_reduced_axes(call)), reverse=True)
+    x, keepdims = call.input(0), call.attributes["keepdims"]
+    # The longest axis goes first. An empty one would turn [2**40, 0] into 2**40 elements.
+    axes = sorted(set(_reduced_axes(call)), key=lambda axis: (x._sizes[axis], axis), reverse=True)
     y = x if len(axes) < 2 or x.dtype == "float64" else call.graph.cast(x, dtype="float32")
-    for axis in axes:
-        y = call.graph.logsumexp(y, axis=axis, keepdims=call.attributes["keepdims"])
+    for i, axis in enumerate(axes):
+        removed = 0 if keepdims else sum(earlier < axis for earlier in axes[:i])
+        y = call.graph.logsumexp(y, axis=axis - removed, keepdims=keepdims)
     return y if y.dtype == x.dtype else call.graph.cast(y, dtype=x.dtype)
 
 

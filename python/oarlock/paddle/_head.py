@@ -2,22 +2,16 @@
 
 from typing import NamedTuple
 
-import paddle
 from paddle import Tensor
 
+from oarlock._early import EarlyHead
 from oarlock.paddle._conventions import is_amp
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator
 
-
-def _survives_loss_scaling(tensor: Tensor) -> bool:
-    """The scale comes too late for a gradient that float16 has already flushed to 0."""
-    return bool(tensor.dtype != paddle.float16)
-
-
-_linear_cross_entropy = Operator("linear_cross_entropy", _survives_loss_scaling)
+_linear_cross_entropy = Operator("linear_cross_entropy", EarlyHead)
 _token_scores = Operator("token_scores")
-_linear_kl_div = Operator("linear_kl_div", _survives_loss_scaling)
+_linear_kl_div = Operator("linear_kl_div", EarlyHead)
 
 
 class TokenScores(NamedTuple):
@@ -81,7 +75,8 @@ def token_scores(
 ) -> TokenScores:
     """Return each token's `logprob` of its label, `entropy` and `argmax`.
 
-    The first two are differentiable. An ignored token gives 0, 0 and -1.
+    The first two are differentiable, and float32 for a 16-bit input. An ignored token gives 0, 0
+    and -1.
     """
     options = {
         "ignore_index": ignore_index,
@@ -91,7 +86,7 @@ def token_scores(
     }
     matrix = _by_class("linear_weight", linear_weight, input)
     inputs = (input, matrix, _per_token(label, input), linear_bias)
-    return TokenScores(*_token_scores.run(inputs, options, (True, True, True), is_amp())[:3])
+    return TokenScores(*_token_scores.run(inputs, options, (True, True, True))[:3])
 
 
 @function()

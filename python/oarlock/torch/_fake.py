@@ -10,6 +10,7 @@ from torch import Tensor
 from oarlock._core import Extent, Op, Operand, TypeRule
 from oarlock._errors import RangeError
 from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._layout import CONTIGUOUS_OPS
 
 
 def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide: bool) -> Tensors:
@@ -22,12 +23,14 @@ def new_outputs(op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide:
             model = primary if output.extent is Extent.FULL else source
             return torch.empty_like(model, dtype=source.dtype)
         dtype = _dtype(op, output, given, primary)
-        if wide and (is_first or output.type is TypeRule.LOSS):
+        if wide and is_first:
             dtype = torch.promote_types(dtype, torch.float32)
         shape = _shape(op, output.extent, primary, options)
-        if shape is None:
-            return torch.empty_like(primary, dtype=dtype)
-        return primary.new_empty(shape, dtype=dtype)
+        if shape is not None:
+            return primary.new_empty(shape, dtype=dtype)
+        if op in CONTIGUOUS_OPS and not output.name.startswith("grad_"):
+            return primary.new_empty(primary.shape, dtype=dtype)
+        return torch.empty_like(primary, dtype=dtype)
 
     return tuple(new(o, i == 0) if wanted[i] else None for i, o in enumerate(op.outputs))
 
@@ -43,7 +46,7 @@ def resolve_dim(name: str, dim: int, input: Tensor) -> int:
 
 
 def _shape(op: Op, extent: Extent, primary: Tensor, options: Options) -> list[int] | None:
-    """Return None for the primary's shape and memory order."""
+    """Return None for the primary's shape."""
     axis = resolve_dim(op.name, options["axis"], primary) if "axis" in options else None
     if op.projection >= 0:
         axis = primary.dim() - 1
@@ -70,6 +73,7 @@ def _dtype(op: Op, output: Operand, given: dict[str, Tensor], primary: Tensor) -
         return torch.int64
     arrays = [given[o.name] for o in op.inputs if o.name in given and o.extent is not Extent.SCALAR]
     mixed = any(array.is_floating_point() and array.dtype != primary.dtype for array in arrays)
-    if output.type is TypeRule.COMPUTE or (output.type is TypeRule.LOSS and mixed):
+    is_wide_loss = output.type is TypeRule.LOSS and (mixed or output.extent is Extent.PER_ROW)
+    if output.type is TypeRule.COMPUTE or is_wide_loss:
         return torch.promote_types(primary.dtype, torch.float32)
     return primary.dtype

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from oarlock._early import EarlyHead
 from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from oarlock.torch._conventions import as_factor, is_autocast, is_dtensor
 from oarlock.torch._direct import Options
@@ -16,9 +17,9 @@ from oarlock.torch._operator import Operator
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-LINEAR_CROSS_ENTROPY = EarlyOperator("linear_cross_entropy")
+LINEAR_CROSS_ENTROPY = EarlyOperator("linear_cross_entropy", EarlyHead)
 TOKEN_SCORES = Operator("token_scores")
-_linear_kl_div = EarlyOperator("linear_kl_div")
+_linear_kl_div = EarlyOperator("linear_kl_div", EarlyHead)
 
 
 class TokenScores(NamedTuple):
@@ -117,8 +118,8 @@ def token_scores(
 ) -> TokenScores:
     """Return each token's `logprob` of its target, `entropy` and `argmax`.
 
-    The arguments are those of `linear_cross_entropy`. The first two results are differentiable. An
-    ignored token gives 0, 0 and -1, and ties take the lowest class.
+    The arguments are those of `linear_cross_entropy`. The first two results are differentiable, and
+    float32 for a 16-bit input. An ignored token gives 0, 0 and -1, and ties take the lowest class.
     """
     options = {
         "ignore_index": ignore_index,
@@ -131,10 +132,9 @@ def token_scores(
 
         local = (input, linear_weight, target, linear_bias)
         return TokenScores(*_sharded.token_scores(local, options, group))
-    input = as_factor(input)
-    inputs = (input, as_factor(linear_weight), target, linear_bias)
+    inputs = (as_factor(input), as_factor(linear_weight), target, linear_bias)
     wanted = (True, True, True, False)
-    logprob, entropy, argmax, _ = TOKEN_SCORES.run(inputs, options, wanted, is_autocast(input))
+    logprob, entropy, argmax, _ = TOKEN_SCORES.run(inputs, options, wanted)
     return TokenScores(logprob, entropy, argmax)
 
 

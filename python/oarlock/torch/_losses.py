@@ -6,27 +6,16 @@ from torch import Tensor
 
 from oarlock.torch._conventions import as_float, is_autocast, is_dtensor, legacy_reduction
 from oarlock.torch._early import EarlyOperator
+from oarlock.torch._layout import laid_out
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 
-def _is_worth_an_early_gradient(input: Tensor) -> bool:
-    """A large gradient should not wait in memory, and a 16-bit one would be rounded twice.
-
-    A GPU is bound by memory, and scaling the gradient later moves more than making it then.
-    """
-    return input.is_cpu and input.element_size() >= 4 and input.nbytes <= 32 * 2**20
-
-
-def loss_operator(name: str) -> EarlyOperator:
-    return EarlyOperator(name, _is_worth_an_early_gradient)
-
-
-CROSS_ENTROPY = loss_operator("cross_entropy")
-BINARY_CROSS_ENTROPY_WITH_LOGITS = loss_operator("binary_cross_entropy_with_logits")
-_binary_cross_entropy = loss_operator("binary_cross_entropy")
-_hinge_loss = loss_operator("hinge_loss")
+CROSS_ENTROPY = EarlyOperator("cross_entropy")
+BINARY_CROSS_ENTROPY_WITH_LOGITS = EarlyOperator("binary_cross_entropy_with_logits")
+_binary_cross_entropy = EarlyOperator("binary_cross_entropy")
+_hinge_loss = EarlyOperator("hinge_loss")
 
 
 @overload
@@ -140,7 +129,8 @@ def binary_cross_entropy_with_logits(
     inputs = (input, target, as_float(weight, input), as_float(pos_weight, input))
     reduction = legacy_reduction(size_average, reduce, reduction)
     options = {"reduction": reduction, "ignore_value": ignore_value}
-    return run_loss(BINARY_CROSS_ENTROPY_WITH_LOGITS, inputs, options)
+    loss = run_loss(BINARY_CROSS_ENTROPY_WITH_LOGITS, inputs, options)
+    return laid_out(loss, (input, target), (1,))
 
 
 def hinge_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:

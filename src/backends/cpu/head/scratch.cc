@@ -82,7 +82,8 @@ void allocate_chunk(const Operands& operands, int64_t picks, Arena& arena, Scrat
     scratch.input_gradients = arena.dense(operands.grad_input != nullptr, tokens, operands.width());
     scratch.input_rows = arena.dense(operands.grad_weight.columns != 0, tokens, operands.width());
     scratch.class_sums = arena.dense(true, operands.classes(), 1);
-    scratch.exact_rows = arena.dense(true, 3, operands.width());
+    scratch.exact_rows = arena.dense(true, 4, operands.width());
+    scratch.residuals = arena.dense(true, kSlabClasses / kBlockClasses, tokens);
     return;
   }
   scratch.input_gradients = arena.strips(operands.grad_input != nullptr, operands.width(), tokens);
