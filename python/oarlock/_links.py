@@ -29,6 +29,8 @@ class Links:
             for operand in op.inputs
         ]
         self._is_saved = [i in saved for i in outputs]
+        # Whether the only outputs that are saved are statistics, which spare the gradient a pass.
+        self._saves_stats = [names[i - len(inputs)] for i in saved if i in outputs] == ["stats"]
         # Those gradients, from (*the outputs but the first, None).
         self.pick_early = _picker([-1 if place is None else place - 1 for place in self.early])
         # What to save, from (*inputs, *outputs).
@@ -49,6 +51,10 @@ class Links:
         self.pick_gradients = _picker(
             [differentiated.index(i) if i in differentiated else -1 for i in inputs]
         )
+
+    def needs_no_stats(self, inputs: Sequence[Any]) -> bool:
+        """Rows without elements have no pass to spare, and may be too many to keep numbers for."""
+        return self._saves_stats and 0 in inputs[0].shape
 
     def with_saved(self, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
         """Return the outputs that the caller or the backward pass needs."""

@@ -81,7 +81,9 @@ def test_what_does_vary_is_still_checked_and_written(device):
     labels = np.broadcast_to(np.array([-100, -100, 7]), (HUGE, 3))
     with pytest.raises(IndexError, match=r"got 7 at position \[0, 2\]"):
         oarlock.cross_entropy(x, labels, device=device)
-    _, of_weight = oarlock.prelu_grad(x, x, np.ones((3, 1), "f4"), return_weight_grad=True, device=device)
+    _, of_weight = oarlock.prelu_grad(
+        x, x, np.ones((3, 1), "f4"), return_weight_grad=True, device=device
+    )
     assert of_weight.tolist() == [[0], [0], [0]]
     assert oarlock.logsumexp(empty(2, 3, 0), device=device).tolist() == [[-math.inf] * 3] * 2
 
@@ -134,8 +136,12 @@ def test_a_tiny_onnx_file(op, expected, shape):
     np.testing.assert_equal(oarlock.onnx_backend.run_model(data, [])[0], np.float32(expected))
 
 
-def test_with_autograd():
-    x = torch.empty(HUGE, 0, requires_grad=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_with_autograd(dtype):
+    x = torch.empty(HUGE, 0, dtype=dtype, requires_grad=True)
     loss = ok.cross_entropy(x, x.detach())
+    assert loss == 0
+    assert torch.autograd.grad(loss, x)[0].shape == x.shape
+    loss = ok.linear_cross_entropy(x[:0], x, torch.empty(0, dtype=torch.int64), reduction="sum")
     assert loss == 0
     assert torch.autograd.grad(loss, x)[0].shape == x.shape

@@ -52,7 +52,8 @@ class Operator:
         if early and (computed := early.plan(inputs, options)):
             outputs = backward.forward_early(early, inputs, computed, wide)
         else:
-            outputs = backward.forward(inputs, links.with_saved(wanted), wide)
+            computed = wanted if links.needs_no_stats(inputs) else links.with_saved(wanted)
+            outputs = backward.forward(inputs, computed, wide)
         results = record(op.name, sources, [outputs[i] for i in places], backward, backward.hooked)
         for place, result in zip(places, results, strict=True):
             outputs[place] = result

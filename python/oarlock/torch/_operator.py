@@ -114,6 +114,8 @@ class _Eager(torch.autograd.Function):
         inputs = arguments[:-1]
         op, gradient, options, wanted, wide, inplace = arguments[-1]
         computed = gradient.prepare(inputs, wanted)
+        if gradient.links.needs_no_stats(inputs):
+            computed = wanted
         outputs = run_directly(op, inputs, options, computed, wide, inputs[0] if inplace else None)
         if inplace:
             ctx.mark_dirty(inputs[0])
