@@ -133,8 +133,8 @@ void Program::check_outputs_apart() {
   };
   for (size_t i = 0; i < outputs_.size(); ++i) ranges_[i] = range_of(outputs_[i], i);
   std::ranges::sort(ranges_, {}, &Range::begin);
-  for (size_t i = 1; i < ranges_.size(); ++i) {
-    for (size_t j = i; j-- > 0 && ranges_[j].end > ranges_[i].begin;) {
+  for (ptrdiff_t i = 1; i < std::ssize(ranges_); ++i) {
+    for (ptrdiff_t j = i - 1; j >= 0 && ranges_[j].end > ranges_[i].begin; --j) {
       const auto [earlier, later] = std::minmax(ranges_[i].port, ranges_[j].port);
       if (!may_overlap(outputs_[later], outputs_[earlier])) continue;
       refuse_overlap(graph_.outputs()[later], graph_.outputs()[earlier]);
@@ -143,8 +143,8 @@ void Program::check_outputs_apart() {
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Range input = range_of(inputs_[i], i);
-    auto j = std::ranges::lower_bound(ranges_, input.end, {}, &Range::begin) - ranges_.begin();
-    while (j-- > 0 && ranges_[j].end > input.begin) {
+    const auto beyond = std::ranges::lower_bound(ranges_, input.end, {}, &Range::begin);
+    for (ptrdiff_t j = beyond - ranges_.begin() - 1; j >= 0 && ranges_[j].end > input.begin; --j) {
       if (!may_overlap(outputs_[ranges_[j].port], inputs_[i])) continue;
       refuse_overlap(graph_.outputs()[ranges_[j].port], graph_.inputs()[i]);
     }

@@ -47,10 +47,10 @@ bool plan(const Arguments& arguments, Loop& loop) {
   return plan_loop(arguments.primary(), arguments.axis, used, loop);
 }
 
-const Arguments& collapsed_if_empty(const Arguments& arguments, std::optional<Arguments>& copy) {
-  if (!is_empty(arguments)) return arguments;
-  collapse_repeats(copy.emplace(arguments));
-  return *copy;
+std::optional<Arguments> collapsed_if_empty(const Arguments& arguments) {
+  std::optional<Arguments> copy;
+  if (is_empty(arguments)) collapse_repeats(copy.emplace(arguments));
+  return copy;
 }
 
 // Returns the aligned start of the caller's workspace, of which some bytes are needed.
@@ -104,7 +104,9 @@ oar_executor import_executor(const oar_executor* given) {
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
 Launch::Launch(const Registry::Table& table, const Arguments& arguments)
-    : arguments_(collapsed_if_empty(arguments, collapsed_)), table_(table) {
+    : collapsed_(collapsed_if_empty(arguments)),
+      arguments_(collapsed_ ? *collapsed_ : arguments),
+      table_(table) {
   std::string refusal = choose_kernel(arguments_);
   if (refusal.empty()) return;
   const auto refuse = [&](const auto&... why) {
