@@ -1,5 +1,7 @@
 #include "runtime/dispatch.h"
 
+#include <memory>
+
 #include "base/error.h"
 #include "layout/overlap.h"
 #include "ops/domain.h"
@@ -47,10 +49,10 @@ bool plan(const Arguments& arguments, Loop& loop) {
   return plan_loop(arguments.primary(), arguments.axis, used, loop);
 }
 
-std::optional<Arguments> collapsed_if_empty(const Arguments& arguments) {
-  std::optional<Arguments> copy;
-  if (is_empty(arguments)) collapse_repeats(copy.emplace(arguments));
-  return copy;
+const Arguments& collapsed_copy(const Arguments& arguments, Arguments* room) {
+  static_assert(std::is_trivially_destructible_v<Arguments>);
+  collapse_repeats(*std::construct_at(room, arguments));
+  return *room;
 }
 
 // Returns the aligned start of the caller's workspace, of which some bytes are needed.
@@ -104,8 +106,7 @@ oar_executor import_executor(const oar_executor* given) {
 
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
 Launch::Launch(const Registry::Table& table, const Arguments& arguments)
-    : collapsed_(collapsed_if_empty(arguments)),
-      arguments_(collapsed_ ? *collapsed_ : arguments),
+    : arguments_(is_empty(arguments) ? collapsed_copy(arguments, &collapsed_) : arguments),
       table_(table) {
   std::string refusal = choose_kernel(arguments_);
   if (refusal.empty()) return;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "runtime/registry.h"
@@ -34,8 +33,11 @@ class Launch {
   void run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
                   void* stream, std::byte* workspace) const;
 
-  std::optional<Arguments> collapsed_;  // only for an empty call
-  const Arguments& arguments_;          // that, or else the caller's
+  // Only an empty call constructs this. GCC would zero a std::optional's 17 KB in every call.
+  union {
+    Arguments collapsed_;
+  };
+  const Arguments& arguments_;  // that, or else the caller's
   const Registry::Table& table_;
   const Kernel* kernel_ = nullptr;
   size_t packing_bytes_ = 0;  // not 0 if no kernel takes the layout as it is
