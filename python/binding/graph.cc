@@ -43,7 +43,7 @@ nb::dict describe(const std::vector<Port>& ports) {
   return values;
 }
 
-// As oarlock/graph/_onnx.py reads it.
+// As oarlock/graph/_onnx/writer.py reads it.
 nb::tuple describe(const Graph& graph, const Node& node) {
   nb::dict inputs;
   nb::dict outputs;

@@ -2,7 +2,8 @@
 kernels, on OpenVINO, or as an ONNX model. docs/graphs.md is the manual.
 """
 
-from oarlock.graph._graph import Graph, Value
+from oarlock.graph._graph import Graph
 from oarlock.graph._program import Program
+from oarlock.graph._value import Value
 
 __all__ = ["Graph", "Program", "Value"]

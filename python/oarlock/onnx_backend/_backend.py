@@ -10,9 +10,9 @@ from onnx import helper
 from onnx.backend import base
 
 from oarlock._errors import ArgumentError, UnsupportedError
-from oarlock.graph import Program
-from oarlock.onnx_backend._model import Model, Source
-from oarlock.onnx_backend._tensors import from_oarlock, to_oarlock
+from oarlock.graph import Graph, Program
+from oarlock.graph._onnx.reader import Model, Source
+from oarlock.graph._onnx.tensors import from_oarlock, to_oarlock
 
 
 class BackendRep(base.BackendRep):
@@ -21,7 +21,7 @@ class BackendRep(base.BackendRep):
     __module__ = "oarlock.onnx_backend"
 
     def __init__(self, model: Source) -> None:
-        self._model = Model(model)
+        self._model = Model(model, Graph)
         self._results = base.namedtupledict("Outputs", self._model.outputs)
         self._general: Program | None = None
         self._latest: tuple[object, Program] | None = None

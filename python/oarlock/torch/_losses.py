@@ -7,12 +7,12 @@ from torch import Tensor
 from oarlock.torch._conventions import as_float, is_autocast, is_dtensor, legacy_reduction
 from oarlock.torch._early import EarlyOperator
 from oarlock.torch._layout import laid_out
+from oarlock.torch._shardable import CROSS_ENTROPY
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 
-CROSS_ENTROPY = EarlyOperator("cross_entropy")
 BINARY_CROSS_ENTROPY_WITH_LOGITS = EarlyOperator("binary_cross_entropy_with_logits")
 _binary_cross_entropy = EarlyOperator("binary_cross_entropy")
 _hinge_loss = EarlyOperator("hinge_loss")

@@ -14,12 +14,19 @@ from torch.distributed import ProcessGroup
 
 from oarlock import _core, _early, _few_tokens
 from oarlock._errors import ArgumentError
-from oarlock.torch import _head
 from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._conventions import as_factor, is_autocast
 from oarlock.torch._direct import Options
 from oarlock.torch._operands import needs_gradient
 from oarlock.torch._saved import active_hooks, is_owned, saveable
+from oarlock.torch._shardable import (
+    LINEAR_CROSS_ENTROPY,
+    TOKEN_SCORES,
+    check_product,
+    full_logits,
+    narrowed,
+    needs_logits,
+)
 from oarlock.torch._sharded import loss
 from oarlock.torch._sharded.group import add_up, agree, sharing_failure
 from oarlock.torch._sharded.layer import Layer, Tokens, gradient_bytes
@@ -41,7 +48,7 @@ Gradients = list[Tensor | None]
 
 
 def linear_cross_entropy(inputs: tuple[Any, ...], options: Options, group: ProcessGroup) -> Tensor:
-    if _head.needs_logits(inputs):
+    if needs_logits(inputs):
         return _through_logits(inputs, options, group)
     call, factors = _Call.open("linear_cross_entropy", inputs, options, group)
     _, _, target, _, weight, divisor = inputs
@@ -70,12 +77,12 @@ class _Call:
         cls, op: str, inputs: tuple[Any, ...], options: Options, group: ProcessGroup
     ) -> tuple["_Call", Factors]:
         scores = op == "token_scores"
-        operator = _head.TOKEN_SCORES if scores else _head.LINEAR_CROSS_ENTROPY
+        operator = TOKEN_SCORES if scores else LINEAR_CROSS_ENTROPY
         input, linear_weight, target, linear_bias = inputs[:4]
         weight, divisor = inputs[4:] or (None, None)
         with sharing_failure(group, input):
             operator.check_types(inputs)
-            _head.check_product(op, input, linear_weight, linear_bias)
+            check_product(op, input, linear_weight, linear_bias)
             if linear_weight.dim() != 2:
                 raise ArgumentError(
                     f"{op}: linear_weight: expected a matrix, got shape {list(linear_weight.shape)}"
@@ -258,15 +265,15 @@ def _through_logits(inputs: tuple[Any, ...], options: Options, group: ProcessGro
     """This rank's logits in full."""
     input, linear_weight, target, linear_bias, weight, divisor = inputs
     with sharing_failure(group, input):
-        _head.LINEAR_CROSS_ENTROPY.check_types(inputs)
-        _head.check_product("linear_cross_entropy", input, linear_weight, linear_bias)
+        LINEAR_CROSS_ENTROPY.check_types(inputs)
+        check_product("linear_cross_entropy", input, linear_weight, linear_bias)
         wide = input.to(torch.promote_types(input.dtype, torch.float32))
-        logits = _head.full_logits(_Replicated.apply(wide, group), linear_weight, linear_bias)
+        logits = full_logits(_Replicated.apply(wide, group), linear_weight, linear_bias)
     options = {o: value for o, value in options.items() if o != "scratch_bytes"}
     options["axis"] = input.dim() - 1
     others = (target, weight, divisor)
     result, _ = loss.cross_entropy("linear_cross_entropy", (logits, *others), options, False, group)
-    return _head.narrowed(result, inputs)
+    return narrowed(result, inputs)
 
 
 class _Replicated(torch.autograd.Function):

@@ -9,9 +9,9 @@ from torch.distributed import ProcessGroup
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import is_autocast
 from oarlock.torch._direct import Options
-from oarlock.torch._losses import CROSS_ENTROPY
 from oarlock.torch._operands import widened
 from oarlock.torch._saved import saveable
+from oarlock.torch._shardable import CROSS_ENTROPY
 from oarlock.torch._sharded.group import agree, gather, sharing_failure
 from oarlock.torch._sharded.rows import (
     LOG_SUM,

@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._errors import ArgumentError, ArgumentTypeError, RangeError, UnsupportedError
-from oarlock.graph import Graph, Value
-from oarlock.graph._onnx import DOMAIN, DOMAIN_VERSION, VARIANT
-from oarlock.onnx_backend._operators import OPERATORS, SETTINGS, Call
-from oarlock.onnx_backend._tensors import dtype_of, read_tensor, to_oarlock
+from oarlock.graph._onnx.operators import OPERATORS, SETTINGS, Call
+from oarlock.graph._onnx.tensors import dtype_of, read_tensor, to_oarlock
+from oarlock.graph._onnx.writer import DOMAIN, DOMAIN_VERSION, VARIANT
+from oarlock.graph._value import Value
+
+if TYPE_CHECKING:
+    from oarlock.graph._graph import Graph
 
 Source: TypeAlias = "onnx.ModelProto | bytes | str | os.PathLike[str]"
 MAX_BYTES = 2**31 - 1  # Protocol Buffers' limit
@@ -81,7 +84,9 @@ def _attribute(attribute: onnx.AttributeProto) -> Any:
 class Model:
     """A model whose operators and tensors have been checked. Shapes are checked by `graph`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, new_graph: type["Graph"]) -> None:
+        """`new_graph` is passed in because the module that defines it imports this one."""
+        self._new_graph = new_graph
         is_file = isinstance(source, str | os.PathLike)
         self._name = repr(os.fspath(source)) if is_file else "ONNX model"
         with _naming(self._name):
@@ -216,10 +221,10 @@ class Model:
         if str(errors[0]) == str(errors[1]):
             raise errors[0]
 
-    def graph(self, arrays: Mapping[str, NDArray[Any]] | None = None) -> Graph:
+    def graph(self, arrays: Mapping[str, NDArray[Any]] | None = None) -> "Graph":
         """Build it for inputs like these, or else for the declared ones."""
         with _naming(self._name):
-            graph = Graph()
+            graph = self._new_graph()
             known = dict(self._constants)  # the tensors whose elements are known
             values: dict[str, Value] = {}
             for name, shape in self._shapes(arrays).items():

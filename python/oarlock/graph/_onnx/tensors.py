@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from oarlock import _array
 from oarlock._errors import ArgumentError, UnsupportedError
-from oarlock.graph._onnx import ELEMENT_TYPES
+from oarlock.graph._onnx.writer import ELEMENT_TYPES
 
 _NAMES = {int(code): name for name, code in ELEMENT_TYPES.items()}
 

@@ -3,22 +3,25 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
 from oarlock._errors import ArgumentError, RangeError, UnsupportedError
-from oarlock.graph import Graph, Value
-from oarlock.onnx_backend._tensors import dtype_of
+from oarlock.graph._onnx.tensors import dtype_of
+from oarlock.graph._value import Value
+
+if TYPE_CHECKING:
+    from oarlock.graph._graph import Graph
 
 _NO_LABEL = -(2**63)
 
 
 @dataclass(frozen=True)
 class Call:
-    graph: Graph
+    graph: "Graph"
     node: onnx.NodeProto
     attributes: Mapping[str, Any]  # with ONNX's defaults
     opset: int
