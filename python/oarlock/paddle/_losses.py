@@ -96,12 +96,12 @@ def binary_cross_entropy_with_logits(
         return as_loss(reduced(losses, reduction), logit, label, weight, pos_weight)
     if reduction != "mean" or 0 in logit.shape:
         return _with_logits.of(logit, label, weight, pos_weight, reduction=reduction, **options)
-    # The core's mean would leave the ignored elements out. A sum of shares does not.
+    # The core's mean would leave the ignored elements out. A sum weighted by 1 / n does not.
     real = paddle.float64 if logit.dtype == paddle.float64 else paddle.float32
-    share = 1 / size_of(logit)
-    shares = paddle._C_ops.full([], share, real, logit.place)
-    shares = shares if weight is None else cast(weight, real) * shares
-    loss = _with_logits.of(logit, label, shares, pos_weight, reduction="sum", **options)
+    reciprocal = 1 / size_of(logit)
+    factors = paddle._C_ops.full([], reciprocal, real, logit.place)
+    factors = factors if weight is None else cast(weight, real) * factors
+    loss = _with_logits.of(logit, label, factors, pos_weight, reduction="sum", **options)
     return as_loss(loss, logit, label, weight, pos_weight)
 
 

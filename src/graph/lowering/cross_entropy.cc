@@ -46,7 +46,7 @@ Expr Target::reduce(const Expr& losses) const {
 }
 
 Expr Target::factor() const {
-  return share_of(rows_.per_row(call_.get_or("upstream", 1)), divisor());
+  return divide_upstream(rows_.per_row(call_.get_or("upstream", 1)), divisor());
 }
 
 CrossEntropy::CrossEntropy(const Call& call, const Expr& x)

@@ -28,7 +28,7 @@ Expr times(const Expr& a, const Expr& b) {
   return select(equal(product, product), product, keeping_nan(a + b, 0));
 }
 
-Expr share_of(const Expr& upstream, const Expr& divisor) {
+Expr divide_upstream(const Expr& upstream, const Expr& divisor) {
   if (!divisor.is_number()) return select(equal(divisor, 0), 0, upstream / divisor);
   return divisor.is(0) ? 0 : upstream / divisor;
 }

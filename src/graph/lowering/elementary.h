@@ -15,7 +15,7 @@ Expr keeping_nan(const Expr& x, const Expr& value);
 // A product in which 0 times an infinity is 0.
 Expr times(const Expr& a, const Expr& b);
 // upstream / divisor, or 0 for a divisor of 0.
-Expr share_of(const Expr& upstream, const Expr& divisor);
+Expr divide_upstream(const Expr& upstream, const Expr& divisor);
 
 Expr abs(const Expr& x);
 Expr at_least(const Expr& x, const Expr& floor);

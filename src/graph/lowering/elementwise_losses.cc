@@ -167,12 +167,13 @@ void lower_loss(Call& call, Formula formula, Mean mean) {
   if (call.reduction() == OAR_REDUCTION_BATCHMEAN) {
     divisor = count(x, axes_from(0, std::min(x.rank(), 1)));
   } else if (call.reduction() == OAR_REDUCTION_MEAN) {
-    const Expr shares = kept(mean == Mean::kOverWeights ? weight : 1);
-    divisor = shares.is_number() ? count(x, axes_from(0, x.rank())) : sum_all(broadcast(shares, x));
+    const Expr divisor_terms = kept(mean == Mean::kOverWeights ? weight : 1);
+    divisor = divisor_terms.is_number() ? count(x, axes_from(0, x.rank()))
+                                        : sum_all(broadcast(divisor_terms, x));
   }
   const Expr losses = kept(times(weight, term.loss));
   call.set("loss", call.reduction() == OAR_REDUCTION_NONE ? losses : sum_all(losses) / divisor);
-  const Expr factor = share_of(call.get_or("upstream", 1), divisor);
+  const Expr factor = divide_upstream(call.get_or("upstream", 1), divisor);
   const auto gradient = [&](const Expr& slope) {
     return kept(times(factor, times(weight, slope)));
   };
@@ -190,7 +191,8 @@ void multilabel_soft_margin_loss(Call& call) {
   const Expr losses = rows.sum(times(weight, term.loss)) / rows.classes();
   call.set("loss", call.reduction() == OAR_REDUCTION_NONE ? rows.squeezed(losses)
                                                           : sum_all(losses) / divisor);
-  const Expr factor = share_of(rows.per_row(call.get_or("upstream", 1)), divisor) / rows.classes();
+  const Expr factor =
+      divide_upstream(rows.per_row(call.get_or("upstream", 1)), divisor) / rows.classes();
   call.set("grad_x", times(factor, times(weight, term.by_x)));
   call.set("grad_target", times(factor, times(weight, term.by_target)));
 }

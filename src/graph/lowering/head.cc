@@ -111,7 +111,8 @@ void linear_kl_div(Call& call) {
   }
   call.set("loss", call.reduction() == OAR_REDUCTION_NONE ? rows.squeezed(losses)
                                                           : sum_all(losses) / divisor);
-  const Expr factor = share_of(rows.per_row(call.get_or("upstream", 1)), divisor) / temperature;
+  const Expr factor =
+      divide_upstream(rows.per_row(call.get_or("upstream", 1)), divisor) / temperature;
   layer.set_gradients(residual(rows, q, student.p) * factor);
 }
 

@@ -10,7 +10,7 @@ namespace {
 struct Stats {
   Expr max;
   Expr log_sum;
-  Expr share;
+  Expr target_weight;
   Expr gap;
   Expr entropy;
   Expr argmax_high;
@@ -52,13 +52,11 @@ void set_stats(Call& call, const Rows& rows, const Stats& stats, const Expr& poi
   const auto settled = [&](const Expr& value, double if_masked) {
     return select(equal(stats.max, -kInfinity), if_masked, value) + poison;
   };
-  const std::array<Expr, OAR_STATS_FOR_SCORES> layers = {stats.max + poison,
-                                                         settled(stats.log_sum, -kInfinity),
-                                                         stats.share,
-                                                         stats.gap + poison,
-                                                         settled(stats.entropy, 0),
-                                                         settled(stats.argmax_high, 0),
-                                                         settled(stats.argmax_low, 0)};
+  const std::array<Expr, OAR_STATS_FOR_SCORES> layers = {
+      stats.max + poison,          settled(stats.log_sum, -kInfinity),
+      stats.target_weight,         stats.gap + poison,
+      settled(stats.entropy, 0),   settled(stats.argmax_high, 0),
+      settled(stats.argmax_low, 0)};
   const auto layer = [&](int64_t i) { return unsqueeze(rows.squeezed(layers[i]), {0}); };
   Expr all = layer(0);
   for (int64_t i = 1; i < stat_count(call); ++i) all = concatenate(all, layer(i), 0);
@@ -72,7 +70,7 @@ Expr unless_ignored(const Call& call, const Rows& rows, const Expr& x) {
 }
 
 // Of the target, for each class of the shard. A bad label makes its row's NaN.
-Expr shares_of(const Call& call, const Rows& rows) {
+Expr target_weights_of(const Call& call, const Rows& rows) {
   const int64_t first = call.integer("first_class");
   const auto given = static_cast<double>(call.integer("total_classes"));
   const Expr total = given != 0 ? given : rows.classes() + static_cast<double>(first);
@@ -94,7 +92,7 @@ void shard_stats(Call& call) {
   const Expr z = transformed(call, Rows::full(call.get("logits")));
   const Rows rows(call, z);
   const Distribution softmax(rows, z);
-  const Expr shares = shares_of(call, rows);
+  const Expr target_weights = target_weights_of(call, rows);
   const auto [high, low] = std::div(call.integer("first_class"), int64_t{OAR_ARGMAX_RADIX});
   const Expr place = first_place_of(rows, softmax.max, z);
   const Expr carry =
@@ -102,8 +100,8 @@ void shard_stats(Call& call) {
   set_stats(call, rows,
             {.max = largest_of(rows, z),
              .log_sum = softmax.log_sum,
-             .share = rows.sum(shares),
-             .gap = rows.sum(times(shares, distance_below(softmax.max, z))),
+             .target_weight = rows.sum(target_weights),
+             .gap = rows.sum(times(target_weights, distance_below(softmax.max, z))),
              .entropy = 0 - rows.sum(times(softmax.p, softmax.log_p())),
              .argmax_high = carry + static_cast<double>(high),
              .argmax_low = place + (static_cast<double>(low) - carry * OAR_ARGMAX_RADIX)},
@@ -129,7 +127,7 @@ void merge_shard_stats(Call& call) {
   const Stats stats = {
       .max = largest,
       .log_sum = masses.logsumexp(),
-      .share = rows.sum(stat(OAR_STAT_SHARE)),
+      .target_weight = rows.sum(stat(OAR_STAT_SHARE)),
       .gap = rows.sum(stat(OAR_STAT_GAP) + times(stat(OAR_STAT_SHARE), below)),
       .entropy = rows.sum(times(masses.p, stat(OAR_STAT_ENTROPY) - masses.log_p())),
       .argmax_high = rows.sum(select(leads, stat(OAR_STAT_ARGMAX_HIGH), 0)),
@@ -138,7 +136,8 @@ void merge_shard_stats(Call& call) {
   set_stats(call, rows, stats, poison);
 
   const Expr logsumexp = stats.max + stats.log_sum;
-  Expr loss = select(largest > -kInfinity, stats.gap + stats.share * stats.log_sum, kNaN) + poison;
+  Expr loss =
+      select(largest > -kInfinity, stats.gap + stats.target_weight * stats.log_sum, kNaN) + poison;
   if (const double z_loss = call.real("z_loss"); z_loss != 0) {
     loss = loss + z_loss * logsumexp * logsumexp;
   }
@@ -151,13 +150,13 @@ void shard_backward(Call& call) {
   const auto stat = [&](int which) { return rows.per_row(slice(call.get("stats"), 0, which)); };
   const Expr log_p = (transformed(call, x) - stat(OAR_STAT_MAX)) - stat(OAR_STAT_LOG_SUM);
   const Expr p = exp(log_p);
-  const Expr shares = shares_of(call, rows);
-  Expr others = stat(OAR_STAT_SHARE) - shares;
+  const Expr target_weights = target_weights_of(call, rows);
+  Expr others = stat(OAR_STAT_SHARE) - target_weights;
   if (const double z_loss = call.real("z_loss"); z_loss != 0) {
     others = others + (2 * z_loss) * (stat(OAR_STAT_MAX) + stat(OAR_STAT_LOG_SUM));
   }
   // With p - 1 taken whole, so that a confident row's tiny gradient keeps its precision.
-  Expr gradient = rows.per_row(call.get("upstream")) * (p * others + shares * expm1(log_p));
+  Expr gradient = rows.per_row(call.get("upstream")) * (p * others + target_weights * expm1(log_p));
   if (call.has("entropy_upstream")) {
     const Expr slope = times(p, log_p + stat(OAR_STAT_ENTROPY));
     gradient = gradient - rows.per_row(call.get("entropy_upstream")) * slope;

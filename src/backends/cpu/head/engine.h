@@ -8,8 +8,6 @@
 
 namespace oar::cpu::head {
 
-using cpu::MatrixView;
-
 // How an objective wants its logits read.
 struct Reading {
   double scale = 1;

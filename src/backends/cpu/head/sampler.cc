@@ -204,13 +204,13 @@ void Sampler::end_chunk() const {
 
 void Sampler::finish_class(int64_t index, const MatrixView& weight_sum) const {
   const double sum = load_element(scratch_.class_sums.at(index, 0), engine_.dtype);
-  const double share = spread_ != 0 ? class_weight(index) : 0;
+  const double smoothing_weight = spread_ != 0 ? class_weight(index) : 0;
   if (weight_sum.columns != 0) {
     engine_.add_multiple(sum, mean_input_, weight_sum);
-    if (share != 0) engine_.add_multiple(-share, spread_input_, weight_sum);
+    if (smoothing_weight != 0) engine_.add_multiple(-smoothing_weight, spread_input_, weight_sum);
   }
   if (const MatrixView& bias = operands_.grad_bias; bias.columns != 0) {
-    store_element(bias.at(index, 0), bias.dtype, sum - times(share, spread_upstream_));
+    store_element(bias.at(index, 0), bias.dtype, sum - times(smoothing_weight, spread_upstream_));
   }
 }
 

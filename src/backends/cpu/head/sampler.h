@@ -38,7 +38,7 @@ class Sampler {
   const Scratch& scratch_;
   const Sampling sampling_;
   Reading reading_;
-  double spread_ = 0;           // each class's share under smoothing, times the logit scale
+  double spread_ = 0;           // smoothing's target weight for each class, times the logit scale
   double spread_upstream_ = 0;  // its sum over the tokens so far, times their upstream
   const MatrixView mean_input_;
   const MatrixView spread_input_;   // the inputs' sum, with those same factors

@@ -14,14 +14,14 @@ namespace oar::cpu::HWY_NAMESPACE {
 
 template <class T>
 struct Sparse {
-  static void sample(const head::MatrixView& strip, int64_t first_class,
-                     std::span<const head::Token> tokens, const head::MatrixView& class_sums,
-                     const head::MatrixView& residuals);
-  static void add_by_class(const head::MatrixView& strip, const head::MatrixView& token_rows,
-                           const head::MatrixView& sums);
-  static void add_by_token(const head::MatrixView& strip, const head::MatrixView& class_rows,
-                           const head::MatrixView& sums);
-  static void add_multiple(double factor, const head::MatrixView& row, const head::MatrixView& sum);
+  static void sample(const MatrixView& strip, int64_t first_class,
+                     std::span<const head::Token> tokens, const MatrixView& class_sums,
+                     const MatrixView& residuals);
+  static void add_by_class(const MatrixView& strip, const MatrixView& token_rows,
+                           const MatrixView& sums);
+  static void add_by_token(const MatrixView& strip, const MatrixView& class_rows,
+                           const MatrixView& sums);
+  static void add_multiple(double factor, const MatrixView& row, const MatrixView& sum);
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

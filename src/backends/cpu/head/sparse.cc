@@ -18,12 +18,12 @@ namespace {
 // A counter-based generator, with a token in each lane. Its number for a class depends on the
 // token's key and the class alone, and is uniform over keys, since the last steps are one to one.
 template <class T>
-class Lottery {
+class RandomGenerator {
  public:
   using Tag = typename Vec<T>::Tag;
   using Words = hn::Rebind<uint32_t, Tag>;
 
-  explicit Lottery(std::span<const head::Token> tokens) {
+  explicit RandomGenerator(std::span<const head::Token> tokens) {
     for (size_t i = 0; i < tokens.size(); ++i) {
       low_[i] = static_cast<uint32_t>(tokens[i].sampling.key);
       high_[i] = static_cast<uint32_t>(tokens[i].sampling.key >> 32);
@@ -137,7 +137,7 @@ void Sparse<T>::sample(const MatrixView& strip, int64_t first_class,
                        const MatrixView& residuals) {
   using V = Vec<T>;
   const int count = static_cast<int>(tokens.size());
-  const Lottery<T> lottery(tokens);
+  const RandomGenerator<T> random(tokens);
   std::array<T, kStrip<T>> floors = {};
   std::array<T, kStrip<T>> at_labels = {};
   std::array<T, kStrip<T>> taken = {};
@@ -160,8 +160,9 @@ void Sparse<T>::sample(const MatrixView& strip, int64_t first_class,
       const V exact = select(V::first_lanes(count - lane), V::load(values + lane), V(0));
       const V floor = V::load(floors.data() + lane);
       const V size = abs(exact);
-      const V bar = floor * (lottery.draw(lane, first_class + row) * (1 / Lottery<T>::kRange));
-      const V sampled = zero_if(size <= bar, with_sign_of(exact, at_least(size, floor)));
+      const V threshold =
+          floor * (random.draw(lane, first_class + row) * (1 / RandomGenerator<T>::kRange));
+      const V sampled = zero_if(size <= threshold, with_sign_of(exact, at_least(size, floor)));
       sampled.store(values + lane);
       // An infinity is kept as it is, and must not leave inf - inf here.
       const V change = select(size < floor, exact - sampled, V(0));
