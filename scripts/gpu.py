@@ -45,7 +45,7 @@ PYTEST = (
     "-q",
     "-p",
     "no:cacheprovider",
-    "tests/python/test_gpu.py",
+    "tests/python/pytorch/test_gpu.py",
 )
 FIND_GPU = """
 import torch

@@ -20,6 +20,7 @@ def launch(ranks: int, folder: Path, *program: str, timeout: float | None = None
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
         "OMP_NUM_THREADS": "1",
         "MKL_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),  # the ranks can import what the caller can
         "RANKS_FOLDER": str(folder),
     }
     command = [sys.executable, "-m", __name__, f"--nproc-per-node={ranks}"]

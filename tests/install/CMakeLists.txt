@@ -1,4 +1,4 @@
-# A user's project in one language, which tests/python/test_install.py builds.
+# A user's project in one language, which tests/python/project/test_install.py builds.
 cmake_minimum_required(VERSION 3.24)
 project(user LANGUAGES ${LANGUAGE})
 

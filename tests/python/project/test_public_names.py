@@ -14,8 +14,8 @@ from pathlib import Path
 import oarlock
 from oarlock import _command
 
-ROOT = Path(__file__).parents[2]
-LISTED = Path(__file__).with_name("public_names.txt")
+ROOT = Path(__file__).parents[3]
+LISTED = ROOT / "tests" / "python" / "public_names.txt"
 
 
 def c_declarations():

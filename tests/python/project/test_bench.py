@@ -1,6 +1,5 @@
 """The benchmark's checks can fail. Nothing here depends on how fast anything is."""
 
-import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,17 +8,12 @@ import peers
 import pytest
 
 torch = pytest.importorskip("torch")
-sys.path.append(str(Path(__file__).parents[2]))
 
 import oarlock.torch as ot  # noqa: E402
 from bench.harness import compare, memory, report  # noqa: E402
 from bench.harness.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
 from bench.harness.runner import Contest, contest_for  # noqa: E402
-from bench.suites import (  # noqa: E402
-    SUITES,
-    head,
-    sweep,
-)
+from bench.suites import SUITES, head, sweep  # noqa: E402
 
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 
@@ -142,7 +136,7 @@ def test_the_sweep_checks_results_and_allows_the_call_overhead_alone():
 
 def test_recording_replaces_only_the_marked_part(tmp_path):
     page = tmp_path / "performance.md"
-    page.write_text((Path(__file__).parents[2] / "docs" / "performance.md").read_text())
+    page.write_text((Path(__file__).parents[3] / "docs" / "performance.md").read_text())
     report.rewrite(page, "ops", "first run")
     report.rewrite(page, "head", "second run")
     report.rewrite(page, "ops", "third run")

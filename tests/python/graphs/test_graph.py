@@ -17,7 +17,7 @@ import torch.nn.functional as F
 
 from oarlock.graph import Graph
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def ops_of(graph):

@@ -292,7 +292,7 @@ def test_the_plain_functions_return_paddle_tensors_in_the_inputs_memory_order():
 
 
 def test_the_digits_example_learns_as_stock_paddle_does():
-    train = runpy.run_path(Path(__file__).parents[2] / "examples" / "paddle_digits.py")["train"]
+    train = runpy.run_path(Path(__file__).parents[3] / "examples" / "paddle_digits.py")["train"]
     (accuracy, loss), (their_accuracy, their_loss) = train(op), train(F)
     assert accuracy == their_accuracy > 0.95
     assert loss == pytest.approx(their_loss, rel=1e-3)

@@ -10,7 +10,7 @@ import pytest
 
 from oarlock import _core
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 BUILD = ROOT / "build" / "dev"
 HAS_OPENCL = any(device.name == "opencl" and not device.unavailable for device in _core.devices())
 

@@ -2,12 +2,9 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
-
-sys.path.append(str(Path(__file__).parents[2]))
 
 from bench.gpu import cases, runner
 from bench.harness.case import COMPILED, EAGER, OURS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oarlock import _core
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 BUILD = ROOT / "build" / "dev"
 PROVIDERS = next(device.providers for device in _core.devices() if device.name == "cpu")
 LOSS = "0.407606"  # of the logits [0, 1, 2] and the label 2

@@ -116,7 +116,7 @@ CHECKS = {
 
 
 def main(real_folder):
-    from bench import torchrun
+    from bench.harness import torchrun
 
     folder = torchrun.join(timeout=300)
     warnings.filterwarnings("error", "patch")
@@ -135,5 +135,4 @@ def main(real_folder):
 
 
 if __name__ == "__main__":
-    sys.path.append(os.getcwd())
     main("".join(sys.argv[1:]))

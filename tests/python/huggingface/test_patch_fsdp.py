@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,8 +10,7 @@ import fsdp_checks
 import pytest
 from language_models import real_folder
 
-sys.path.append(str(Path(__file__).parents[2]))
-from bench import torchrun
+from bench.harness import torchrun
 
 
 @functools.cache

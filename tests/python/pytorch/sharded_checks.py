@@ -535,5 +535,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    sys.path.append(os.getcwd())
     main(sys.argv[1:])

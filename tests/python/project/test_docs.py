@@ -14,7 +14,7 @@ import pytest
 
 from oarlock import _core
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 LIBRARY = ROOT / "build" / "dev" / "src"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 QUOTABLE = " ".join(" ".join(path.read_text().split()) for path in ROOT.glob("examples/**/*.c*"))

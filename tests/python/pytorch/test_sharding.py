@@ -2,7 +2,6 @@
 
 import functools
 import json
-import sys
 import tempfile
 from pathlib import Path
 
@@ -10,12 +9,10 @@ import pytest
 import sharded_checks
 import torch
 
-from oarlock.torch._sharded import layer
-
-sys.path.append(str(Path(__file__).parents[2]))
 from bench.harness import runner, torchrun
 from bench.harness.case import Faster
 from bench.suites import sharding
+from oarlock.torch._sharded import layer
 
 ON_TWO = list(sharded_checks.CHECKS)
 # Each rank takes seconds to import Transformers.

@@ -10,7 +10,7 @@ import pytest
 
 from oarlock import _versions
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def pretend(monkeypatch, framework, version):
