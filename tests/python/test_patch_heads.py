@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from accelerate.big_modeling import attach_layerwise_casting_hooks
 from language_models import VOCABULARY, tiny
 from patched_steps import assert_same_step, batch, is_patched, lora, pair, step
 from torch.nn.utils import parametrizations, prune
@@ -94,7 +95,28 @@ def checkpointed(reentrant):
     return forward(lambda *factors: checkpoint(F.linear, *factors, use_reentrant=reentrant))
 
 
+def swap_the_weight(hidden, weight):
+    """As quantisation-aware training does."""
+    kept, weight.data = weight.data, weight.data.mul(4).round() / 4
+    logits = F.linear(hidden.detach(), weight) + 0 * hidden.sum().expand(VOCABULARY)
+    weight.data = kept
+    return logits
+
+
+def double_the_weight(hidden, weight):
+    weight.data *= 2
+    logits = F.linear(hidden.detach(), weight) + 0 * hidden.sum().expand(VOCABULARY)
+    weight.data /= 2
+    return logits
+
+
+def checkpointed_loss(logits, labels):
+    return checkpoint(smoothed, logits, labels, use_reentrant=False)
+
+
 FUSED = {
+    "swapped": forward(swap_the_weight),
+    "changed by the layer": forward(double_the_weight),
     "scale and cap": hook(lambda z: 3 * (z / 5).tanh() / 2),
     "in place": hook(halve),
     "cap in place": hook(lambda z: 4 * z.mul_(0.25).tanh_()),
@@ -148,6 +170,7 @@ COMPUTED = {
     "soft target": (loss(lambda z, y: F.cross_entropy(z[0], z[1].softmax(-1))), "softmax"),
     "z-loss": (loss(lambda z, y: smoothed(z, y) + z.logsumexp(-1).square().mean()), "logsumexp"),
     "ours": (loss(lambda z, y: oarlock.torch.cross_entropy(z[0], y[0])), "cross_entropy"),
+    "checkpointed loss": (loss(checkpointed_loss), "cross_entropy"),
     "einsum": (forward(lambda x, w: torch.einsum("bth,vh->btv", x, w)), "Linear"),
     "reentrant": (checkpointed(reentrant=True), "Linear"),
 }
@@ -198,6 +221,29 @@ def test_logits_that_a_hook_keeps_outlast_the_optimizer():
     step(stock, batch())
     patched.lm_head.weight.data.zero_()
     assert torch.equal(*kept)
+
+
+@pytest.mark.parametrize("ask", [lambda z: z.register_hook(F.relu), lambda z: z.retain_grad()])
+def test_the_logits_gradient_after_the_fused_loss_is_refused(ask):
+    kept = []
+    patched, _ = changed(hook(kept.append), patch_first=True)
+    patched(**batch())
+    with pytest.raises(ValueError, match="keep_logits"):
+        ask(kept[0])
+
+
+def test_a_checkpointed_loss_with_the_logits_kept():
+    model, stock = changed(loss(checkpointed_loss), patch_first=True)
+    assert_close(step(patch(model, keep_logits=True), batch())[1], step(stock, batch())[1])
+
+
+def test_weights_that_are_stored_in_8_bits():
+    def store(model):
+        attach_layerwise_casting_hooks(model, torch.float8_e4m3fn, torch.float32)
+
+    patched, stock = changed(store, patch_first=True)
+    with torch.no_grad():
+        assert_close(patched(**batch())[:2], stock(**batch())[:2])
 
 
 def test_a_layer_of_the_heads_shape_is_left_alone():

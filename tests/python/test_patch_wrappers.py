@@ -12,7 +12,7 @@ import torch
 import transformers
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module, remove_hook_from_module
 from language_models import VOCABULARY, tiny
-from patched_steps import assert_same_step, batch, is_patched, pair
+from patched_steps import assert_same_step, batch, is_patched, pair, step
 from torch._dynamo.backends.common import aot_autograd
 from torch.testing import assert_close
 
@@ -192,6 +192,18 @@ def test_inductor_with_dynamic_shapes():
     patched.compile(fullgraph=True, dynamic=True)
     for length in (12, 9):
         assert_same_step(patched, stock, {k: v[:, :length] for k, v in batch().items()})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("part", ["forward", "lm_head"])
+def test_a_part_that_is_one_graph(part):
+    model = tiny()
+    stock = copy.deepcopy(model)
+    torch.compiler.reset()
+    setattr(model, part, torch.compile(getattr(model, part), fullgraph=True, backend="aot_eager"))
+    with pytest.warns(UserWarning, match="compiled apart"):
+        (output, got), (expected, wanted) = step(patch(model), batch()), step(stock, batch())
+    assert_close((output.loss, [*got.values()]), (expected.loss, [*wanted.values()]))
 
 
 def mask_a_class(_, __, logits):

@@ -186,6 +186,7 @@ def test_a_step_never_gives_another_value_for_the_logits():
         type(output)(dict(output)),
         dataclasses.replace(output),
         tree_map(lambda x: x, output),
+        copy.copy(output),
     ]
     for each in (output, *rebuilt):
         assert isinstance(each, type(expected))
@@ -213,6 +214,15 @@ def test_evaluation_computes_the_logits_when_they_are_read(family, mode):
         assert torch.equal(output[1], expected.logits)
 
 
+@pytest.mark.parametrize("made", [torch.no_grad, torch.inference_mode])
+def test_logits_that_are_read_in_another_mode(made):
+    with made():
+        got, expected = (model(**batch()).logits for model in pair(tiny()))
+    for mode in (torch.inference_mode, torch.no_grad, torch.enable_grad):
+        with mode():
+            assert torch.equal(got[:, -1], expected[:, -1])
+
+
 READERS = {
     "numpy": lambda z: torch.from_numpy(z.numpy()),
     "asarray": lambda z: torch.from_numpy(np.asarray(z)),
@@ -237,8 +247,13 @@ def test_ways_to_read_the_logits(read):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda w: w[7, 3].add_(1), lambda w: w.data.mul_(2), lambda w: w.untyped_storage().resize_(0)],
-    ids=["in place", "through data", "freed"],
+    [
+        lambda w: w[7, 3].add_(1),
+        lambda w: w.data.mul_(2),
+        lambda w: w.data[-5:].zero_(),
+        lambda w: w.untyped_storage().resize_(0),
+    ],
+    ids=["in place", "through data", "the last rows", "freed"],
 )
 def test_logits_that_are_read_too_late(change):
     model = patch(tiny())

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from oarlock.transformers import _formula, _traced
 from oarlock.transformers._formula import Formula
-from oarlock.transformers._lazy import Tape, recording
+from oarlock.transformers._lazy import Tape, only_signals, recording, refuse_gradient
 
 _METADATA = (int, str, torch.Size, torch.dtype, torch.device, torch.layout)
 
@@ -28,9 +28,15 @@ class Product:
     def __init__(self, tape: Tape | None) -> None:
         self.tape = tape
         self.obstacle: str | None = None  # the first step that the fused head cannot express
+        self.is_bypassed = False  # whether a fused loss takes its gradient past the logits
         self.tokens = 0
         self.token_bytes = 0
         self.backward_signals: list[Callable[..., Any]] = []
+
+    def bypass(self) -> None:
+        self.is_bypassed = True
+        if self.tape is not None:
+            self.tape.is_bypassed = True
 
     def why_computed(self) -> str | None:
         """The step that needs the real logits, if one does."""
@@ -56,6 +62,7 @@ class Fusing(TorchFunctionMode):
         self.gradient_sampling = gradient_sampling
         self.traced = torch.compiler.is_compiling()
         self.grad_enabled = torch.is_grad_enabled()
+        self.saved_tensor_hooks = None if self.traced else saved_tensor_hooks()
         self.in_head = False
         self.products: list[Product] = []
         self.logits: list[_Logits] = []
@@ -86,9 +93,12 @@ class Fusing(TorchFunctionMode):
     ) -> Any:
         if not (self.in_head or self.logits):
             return function(*arguments, **(options or {}))
-        # If the model is compiled in pieces, real logits would have to pass from one to the next.
-        handle = Fusing._handle if self.traced else _handle_uncompiled
-        return handle(self, function, arguments, options or {})
+        if self.traced:
+            return self._handle(function, arguments, options or {})
+        if torch.compiler.is_compiling() and _traced.must_be_one_graph():
+            return function(*arguments, **(options or {}))
+        # A part of the model may be compiled. Its graph ends here, so that logits can stay lazy.
+        return _handle_uncompiled(self, function, arguments, options or {})
 
     def _handle(self, function: Any, arguments: Any, options: Any) -> Any:
         name = getattr(function, "__name__", "")
@@ -122,14 +132,18 @@ class Fusing(TorchFunctionMode):
         family = [each for each in self.logits if each.product is product]
         if self.traced and name == "cross_entropy" and not product.obstacle:
             product.obstacle = _traced.other_use([each.tensor for each in family]) or None
+        if self.traced and name == "register_hook" and product.is_bypassed:
+            refuse_gradient(name)
         commutes = name in ("mul", "add") and len(arguments) == 2
         operands = arguments[::-1] if commutes and arguments[1] is logits.tensor else arguments
         formula = self.formula_of(operands[0]) if operands else None
         if formula is None:
             return None
         if name == "cross_entropy" and _is_of_labels(*arguments, **options):
+            if not self.traced and saved_tensor_hooks() != self.saved_tensor_hooks:
+                return None
             return self._cross_entropy(logits, formula, arguments[1:], options)
-        if name == "register_hook" and _only_signals(arguments[1]):
+        if name == "register_hook" and only_signals(arguments[1]):
             product.backward_signals.append(arguments[1])
             return function(*arguments, **options)
         formula = _formula.after_step(formula, name, operands, options)
@@ -145,9 +159,9 @@ class Fusing(TorchFunctionMode):
         hidden, weight, bias = formula.hidden, formula.weight, formula.bias
         if not _formula.can_be_fused(formula) or torch.is_grad_enabled() != self.grad_enabled:
             return torch.nn.functional.linear(hidden, weight, bias)
-        if self._has_hooks_after_product():
-            hidden, weight = hidden.clone(), weight.clone()
-            bias = None if bias is None else bias.clone()
+        # The product is made later, from the values that its factors have now.
+        hidden, bias = hidden.clone(), None if bias is None else bias.clone()
+        weight = weight.clone() if self._may_change(weight) else weight.view_as(weight)
         product = Product(None if self.traced else Tape())
         self.products.append(product)
         factors = (hidden, weight, bias)
@@ -156,15 +170,20 @@ class Fusing(TorchFunctionMode):
         product.token_bytes = logits.shape[-1] * logits.element_size()
         return logits
 
-    def _has_hooks_after_product(self) -> bool:
-        """Such a hook may change the weight before it is used, and FSDP's frees its memory."""
+    def _may_change(self, weight: Tensor) -> bool:
+        """Whether other code runs that could write to the weight, or free it, before it is used.
+
+        FSDP's hook frees it, and a layer that adds noise to it takes the noise away again.
+        """
         around = _modules_down_to(self.model, self.head)
         if self.grad_enabled:  # nothing reads the logits once the model's own hooks run
             around = around[1:]
-        return any(
-            bool(module._forward_hooks) or hasattr(module, "_fsdp_wrapped_module")
-            for module in [*around, *self.head.modules()]
-        )
+        if any(module._forward_hooks for module in [*around, *self.head.modules()]):
+            return True
+        head = self.head
+        is_linear = type(head).forward is nn.Linear.forward and "forward" not in head.__dict__
+        is_temporary = not self.traced and not weight.is_leaf and not weight._is_view()
+        return not (is_linear or is_temporary)
 
     def _follow(
         self,
@@ -187,6 +206,7 @@ class Fusing(TorchFunctionMode):
     ) -> Tensor:
         loss = formula.cross_entropy(self.gradient_sampling, *arguments, **options)
         if loss.requires_grad:
+            logits.product.bypass()
             for signal in logits.product.backward_signals:
                 loss.register_hook(signal)  # type: ignore[no-untyped-call]
         dtype, device = logits.tensor.dtype, logits.tensor.device
@@ -212,6 +232,14 @@ def classes_of(model: Any) -> int:
     return classes or model.config.get_text_config().vocab_size
 
 
+def saved_tensor_hooks() -> Any:
+    """Other hooks than at the model's start mean that a checkpoint may hold just a part of it.
+
+    That part would run again without us, and save other tensors than our loss does.
+    """
+    return torch._C._autograd._top_saved_tensors_default_hooks(False)
+
+
 def active_fusings() -> list[Fusing]:
     modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
     return [mode for mode in modes if isinstance(mode, Fusing)]
@@ -226,12 +254,6 @@ def _note_head(module: nn.Module, _: Any) -> None:
 def _is_of_labels(input: Tensor, target: Tensor, *_: Any, **options: Any) -> bool:
     """Whether a cross-entropy is of [tokens, classes] against class labels."""
     return input.dim() == 2 and target.dtype == torch.int64 and _formula.is_plain(target)
-
-
-def _only_signals(hook: Callable[..., Any]) -> bool:
-    """FSDP hooks a module's output to learn when its backward pass starts, and reads no value."""
-    module: str = getattr(getattr(hook, "func", hook), "__module__", None) or ""
-    return module.startswith("torch.distributed.fsdp.")
 
 
 def _modules_down_to(root: nn.Module, target: nn.Module) -> list[nn.Module]:

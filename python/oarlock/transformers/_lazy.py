@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -39,8 +39,9 @@ class _Slot:
 class _Input:
     """A real tensor that a recorded op reads, with the means to notice that it has changed."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, thorough: bool) -> None:
         self._tensor = tensor
+        self._thorough = thorough
         self._version = self._current_version()
         self._bytes = tensor.untyped_storage().nbytes()
         # A write through `.data`, as some optimizers make, leaves the version as it was.
@@ -57,13 +58,23 @@ class _Input:
         return 0 if self._tensor.is_inference() else self._tensor._version
 
     def _current_sample(self) -> Tensor:
-        return self._tensor.diagonal(0, -2, -1) if self._tensor.dim() > 1 else self._tensor
+        tensor = self._tensor
+        if tensor.dim() != 2:
+            return tensor
+        if not self._thorough:
+            return tensor.diagonal()
+        # Along the dense axis, one thread makes each sum, so the same values give the same bits.
+        return torch.cat([tensor.diagonal(), tensor.sum(int(tensor.stride(1) == 1))])
 
 
 class Tape:
     """The ops that have been put off, in order. Reading any result replays all of them."""
 
     def __init__(self) -> None:
+        self.in_inference_mode = torch.is_inference_mode_enabled()
+        # An evaluation returns its lazy logits, so it pays for one more read of the weight.
+        self._checks_thoroughly = not torch.is_grad_enabled()
+        self.is_bypassed = False  # whether a loss has a gradient that does not pass through here
         self.reader: str | None = None  # the name of the op that first needed the values
         self._ops: deque[tuple[Any, Any, Any, _Slot]] = deque()
         self._inputs: list[_Input] = []
@@ -71,7 +82,8 @@ class Tape:
     def record(self, op: Any, arguments: Any, options: dict[str, Any]) -> "LazyTensor":
         tensors = [value for value in tree_leaves(arguments) if isinstance(value, Tensor)]
         with _disable_current_modes():  # profilers and the like are to see only real work
-            self._inputs += [_Input(t) for t in tensors if not isinstance(t, LazyTensor)]
+            real = [tensor for tensor in tensors if not isinstance(tensor, LazyTensor)]
+            self._inputs += [_Input(tensor, self._checks_thoroughly) for tensor in real]
             on_meta = options | {"device": "meta"} if "device" in options else options
             model = op(*tree_map_only(Tensor, _on_meta, arguments), **on_meta)
         if op._schema.is_mutable:
@@ -91,7 +103,11 @@ class Tape:
                 "later read. Patch the model with keep_logits=True to keep them."
             )
         self.reader, self._inputs = reader, []
-        with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
+        with (
+            torch.inference_mode(self.in_inference_mode),
+            torch._C._AutoDispatchBelowAutograd(),
+            torch._C._DisableAutocast(),
+        ):
             while self._ops:  # one at a time, so that a value goes once nothing needs it
                 op, slots, options, result = self._ops.popleft()
                 result.value = op(*tree_map_only(_Slot, lambda slot: slot.value, slots), **options)
@@ -174,7 +190,8 @@ class LazyTensor(Tensor):
         first = arguments[0]
         # Accelerate widens every output under mixed precision, whether it is read or not.
         widens = op is _aten._to_copy.default and options == {"dtype": torch.float32}
-        if widens and first.tape.reader is None:
+        same_mode = widens and first.tape.in_inference_mode == torch.is_inference_mode_enabled()
+        if same_mode and first.tape.reader is None:
             return first.tape.record(op, arguments, options)
 
         def read(tensor: LazyTensor) -> Tensor | None:
@@ -188,6 +205,16 @@ class LazyTensor(Tensor):
                 first.set_(real_arguments[0])
         return result
 
+    def register_hook(self, hook: Callable[..., Any]) -> Any:
+        if self.tape.is_bypassed and not only_signals(hook):
+            refuse_gradient("register_hook")
+        return super().register_hook(hook)  # type: ignore[no-untyped-call]
+
+    def retain_grad(self) -> None:
+        if self.tape.is_bypassed:
+            refuse_gradient("retain_grad")
+        super().retain_grad()
+
     data_ptr = _reading_memory("data_ptr")
     untyped_storage = _reading_memory("untyped_storage")
     numpy = _reading_memory("numpy")
@@ -197,6 +224,19 @@ class LazyTensor(Tensor):
     __deepcopy__ = _reading_memory("__deepcopy__")
     __reduce_ex__ = _reading_memory("__reduce_ex__")
     __repr__ = _reading_memory("__repr__")  # type: ignore[assignment]
+
+
+def only_signals(hook: Callable[..., Any]) -> bool:
+    """FSDP hooks a module's output to learn when its backward pass starts, and reads no value."""
+    module: str = getattr(getattr(hook, "func", hook), "__module__", None) or ""
+    return module.startswith("torch.distributed.fsdp.")
+
+
+def refuse_gradient(call: str) -> NoReturn:
+    raise UnsupportedError(
+        f"patch: logits: expected {call} before their loss, got it after the fused loss, whose "
+        "gradient does not pass through them. Patch the model with keep_logits=True."
+    )
 
 
 def _on_meta(tensor: Tensor) -> Tensor:

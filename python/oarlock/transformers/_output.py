@@ -20,9 +20,12 @@ def without_logits(output: Any) -> Any:
         return tuple(None if [i] == places[:1] else value for i, value in enumerate(output))
     if not isinstance(output, ModelOutput) or "logits" not in output or "loss" not in output:
         return output
-    _make_class(type(output))
-    kind = _CLASSES[type(output)]
-    return kind(**{name: value for name, value in output.items() if name != "logits"})
+    return _new_output(type(output), {k: v for k, v in output.items() if k != "logits"})
+
+
+def _new_output(kind: type, fields: dict[str, Any]) -> Any:
+    _make_class(kind)
+    return _CLASSES[kind](**fields)
 
 
 class _WithoutLogits:
@@ -45,8 +48,8 @@ class _WithoutLogits:
         return super().__getitem__(key)  # type: ignore[misc]
 
     def __reduce__(self: Any) -> Any:
-        """Pickle cannot find this class by its name, so a pickle holds the model's own."""
-        return type(self).__bases__[1], (dict(self),)
+        """Pickle cannot find this class by its name."""
+        return _new_output, (type(self).__bases__[1], dict(self))
 
     def _names_by_position(self: Any) -> list[str]:
         return [f.name for f in dataclasses.fields(self) if f.name in self or f.name == "logits"]

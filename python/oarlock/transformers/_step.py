@@ -10,7 +10,7 @@ from torch._dynamo.eval_frame import skip_code
 from torch.overrides import TorchFunctionMode
 
 import oarlock.torch
-from oarlock.transformers._fusion import Fusing, active_fusings, classes_of
+from oarlock.transformers._fusion import Fusing, active_fusings, classes_of, saved_tensor_hooks
 from oarlock.transformers._output import without_logits
 
 
@@ -56,7 +56,10 @@ def _warn_if_computed(fusing: Fusing, settings: Settings) -> None:
         token_bytes, tokens = product.token_bytes, 0 if fusing.traced else product.tokens
     else:
         layer = type(fusing.head).__name__
-        cause = f"its output layer, {layer}, makes no product of plain floats that can be fused"
+        cause = (
+            f"its output layer, {layer}, calls no linear or matmul on ordinary CPU or CUDA "
+            "tensors, or is compiled apart from the patched model"
+        )
         token_bytes, tokens = 4 * classes_of(fusing.model), 0
     if not fusing.traced:  # a traced call warns only as it is compiled
         settings.has_warned = True
@@ -77,9 +80,15 @@ def _warn(model: str, cause: str, token_bytes: int, tokens: int) -> bool:
 
 
 class _OurCrossEntropy(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._hooks = None if torch.compiler.is_compiling() else saved_tensor_hooks()
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
-        if function is F.cross_entropy:
+        if function is F.cross_entropy and (
+            torch.compiler.is_compiling() or saved_tensor_hooks() == self._hooks
+        ):
             return oarlock.torch.cross_entropy(*arguments, **options)
         return function(*arguments, **(options or {}))

@@ -1,21 +1,28 @@
-"""Asks the graph that torch.compile is building what has been done to some tensors.
-
-While it traces, it does not show every op to a torch function mode. It hides `logits[i] = x`, for
-one, and a fused loss that missed such a write would be wrong.
-"""
+"""Questions for torch.compile about the graph that it is building."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._dynamo.comptime import comptime
+from torch._dynamo.symbolic_convert import InstructionTranslator
 
 # A function that runs at compile time cannot return a value, so it leaves its answer here.
 _answers: list[str] = []
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def must_be_one_graph() -> bool:
+    """Whether it was given `fullgraph=True`."""
+    return bool(InstructionTranslator.current_tx().one_graph)
+
+
 def other_use(tensors: list[Tensor]) -> str:
-    """The name of an op that takes one of these tensors and makes none of them, or else ""."""
+    """The name of an op that takes one of these tensors and makes none of them, or else "".
+
+    A torch function mode does not see every op while it is traced. It misses `logits[i] = x`, for
+    one, and a fused loss that missed such a write would be wrong.
+    """
     comptime(_inspect_graph)
     answer: str = _take_answer()
     return answer
