@@ -12,7 +12,9 @@ LIST_INSTRUCTION_SETS = """
 import oarlock._core as core
 print(*next(device.providers for device in core.devices() if device.name == "cpu"))
 """
-USES_A_FRONT_END = re.compile(r"(import|from) oarlock\.(torch|transformers|paddle)\b")
+USES_A_FRONT_END = re.compile(
+    r"(import|from) oarlock\.(torch|transformers|paddle)\b|import \w+_checks"
+)
 
 
 def test(full: bool) -> dict[str, bool]:
@@ -64,7 +66,14 @@ def _pytest_on_oldest() -> bool:
     files = sorted(ROOT.glob("tests/python/**/test_*.py"))
     chosen = [file for file in files if USES_A_FRONT_END.search(file.read_text())]
     python = venv.OLDEST_VENV / "bin" / "python"
-    return passes([python, "-m", "pytest", "--quiet", "-m", "not full", *chosen], env)
+    pytest = [str(python), "-m", "pytest", "--quiet", "-m"]
+    # The slow tests of compiling a patched model depend most on PyTorch's private parts.
+    compiling = [file for file in chosen if file.name == "test_patch_wrappers.py"]
+    results = [
+        passes([*pytest, "not full", *chosen], env),
+        passes([*pytest, "full", *compiling], env),
+    ]
+    return all(results)
 
 
 def _pytest(full: bool, env: dict[str, str]) -> dict[str, bool]:
