@@ -88,7 +88,7 @@ class EarlyLoss:
 
 
 class EarlyHead(EarlyLoss):
-    """For the head's losses. After the op's outputs, it saves the last two of `Pending`."""
+    """For the head. After the op's outputs, it saves the logits' gradient and `nan_flag`."""
 
     def __init__(self, adapter: Adapter, op: _core.Op) -> None:
         super().__init__(adapter, op)
@@ -98,7 +98,8 @@ class EarlyHead(EarlyLoss):
 
     def plan(self, inputs: Tensors, options: Options) -> Wanted | None:
         computed = EarlyLoss.plan(self, inputs, options)
-        # Sampled products are cheap enough to make late, and then nothing waits in memory.
+        # Where few tokens would keep the logits' gradient, a sampled call keeps nothing: its
+        # products are cheap enough to make in the backward pass.
         if computed and options.get("gradient_sampling") is not None:
             return computed if self._kept_type(inputs, computed) is None else None
         return computed
@@ -182,7 +183,7 @@ def nan_flag(adapter: Adapter, loss: Tensor) -> Tensor | None:
 def scaled(
     adapter: Adapter, pending: Pending, ignored: Tensor | None, upstream: Tensor, owned: bool
 ) -> tuple[Tensors, Tensor | None] | None:
-    """Return the first two of `pending` times `upstream`, or None if that would be wrong.
+    """Return the inputs' and the logits' gradients times `upstream`, or None if that is wrong.
 
     On a device, `ignored` is True for the rows of the first gradient that must stay 0.
     """
