@@ -13,6 +13,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/memory.cc
   binding/module.cc
   binding/options.cc
+  binding/outputs.cc
   binding/placement.cc
   binding/product.cc
   binding/signals.cc
@@ -39,7 +40,7 @@ foreach(entry IN LISTS staged_before)
     file(REMOVE ${entry})
   endif()
 endforeach()
-file(GLOB sources CONFIGURE_DEPENDS oarlock/*.py oarlock/*.pyi oarlock/py.typed oarlock/[a-z]*)
+file(GLOB sources CONFIGURE_DEPENDS oarlock/__*.py oarlock/_[a-z]* oarlock/[a-z]*)
 foreach(source IN LISTS sources)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${staged}/${name} SYMBOLIC)

@@ -4,7 +4,8 @@
   ./dev test [--full]  the tests; --full adds the slow, exhaustive ones
   ./dev test oldest    the front ends' tests, on the oldest PyTorch, Transformers and Paddle
   ./dev test VARIANT   the C++ tests under another compiler, processor or sanitizer: docs/testing.md
-  ./dev lint [--fix]   formatting, clang-tidy, ruff and mypy
+  ./dev lint [--fix]   generated files, formatting, clang-tidy, ruff and mypy
+  ./dev generate       writes the API from the ops' declarations: docs/architecture.md
   ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
   ./dev gpu [FOLDER]   on a GPU: build, check, test and time the CUDA back end, offline
   ./dev python ARGS    Python, with this checkout's build importable
@@ -19,6 +20,7 @@ import sys
 from typing import NoReturn
 
 from scripts import build, venv
+from scripts.generate import generate
 from scripts.gpu import gpu
 from scripts.lint import lint
 from scripts.shell import ROOT, DevError, say
@@ -48,6 +50,9 @@ def _dispatch(arguments: list[str]) -> int:
             return _summarise(test_named(names))
         case ["lint"] | ["lint", "--fix"]:
             return _summarise(lint(fix="--fix" in arguments))
+        case ["generate"]:
+            generate(write=True)
+            return 0
         case ["bench", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)

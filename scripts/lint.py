@@ -1,6 +1,7 @@
-"""`./dev lint`: formatting, clang-tidy, ruff and mypy."""
+"""`./dev lint`: generated files, formatting, clang-tidy, ruff and mypy."""
 
 from scripts import build, tidy, venv
+from scripts.generate import generate
 from scripts.shell import CACHE, ROOT, passes, say
 
 CPP_FOLDERS = ("include", "src", "python", "tests", "examples", "bench", "tools", "plugins")
@@ -9,6 +10,8 @@ CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cl", ".cu", ".cuh")
 
 def lint(fix: bool) -> dict[str, bool]:
     """Returns whether each check passed. `fix` first applies what formatters and ruff can mend."""
+    say("generated files")
+    results = {"generated files": generate(write=fix)}
     venv.install(venv.ENGINES)
     build.refresh_compile_commands()
     # mypy reads the types of everything that the code imports.
@@ -27,7 +30,6 @@ def lint(fix: bool) -> dict[str, bool]:
     }
     env = venv.environment()
     del env["PYTHONPATH"]  # mypy checks the sources, not the build's links to them
-    results = {}
     for name, command in checks.items():
         say(name)
         results[name] = passes(command, env)

@@ -3,13 +3,10 @@ find_package(Threads REQUIRED)
 # The library's objects, with its private headers. The Python module and the tests of internals link
 # this; everything else links oarlock::oarlock.
 add_library(oarlock_core OBJECT
-  api/activations.cc
   api/builtin.cc
   api/device.cc
   api/library.cc
-  api/losses.cc
   api/ops.cc
-  api/shards.cc
   api/status.cc
   base/dtype.cc
   base/error.cc
@@ -17,17 +14,14 @@ add_library(oarlock_core OBJECT
   layout/copy.cc
   layout/loop.cc
   layout/overlap.cc
-  ops/activations.cc
   ops/arguments.cc
-  ops/class_losses.cc
-  ops/cross_entropy.cc
+  ops/checks.cc
   ops/domain.cc
-  ops/head.cc
   ops/op.cc
   ops/options.cc
-  ops/pointwise_losses.cc
   ops/shards.cc
-  ops/softmax.cc
+  ops/signature.cc
+  ops/table.cc
   platform/cpu_budget.cc
   platform/cpu_features.cc
   platform/libraries.cc
@@ -48,6 +42,8 @@ target_link_libraries(oarlock_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Formulas say where they fuse a multiply and an add. Left to the compiler, a loop's body and its
 # tail could round differently.
 target_compile_options(oarlock_core PRIVATE -ffp-contract=off)
+# It runs once, and optimising it for speed would only make it large and slow to compile.
+set_source_files_properties(ops/table.cc PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(api/library.cc PROPERTIES
   COMPILE_DEFINITIONS OAR_VERSION_TEXT="${PROJECT_VERSION}")
 

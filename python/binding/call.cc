@@ -9,7 +9,9 @@
 #include "api/builtin.h"
 #include "base/error.h"
 #include "binding/memory.h"
+#include "binding/naming.h"
 #include "binding/options.h"
+#include "binding/outputs.h"
 #include "binding/placement.h"
 #include "binding/signals.h"
 #include "binding/tuples.h"
@@ -77,11 +79,10 @@ class Operands {
 
   void allocate(int operand, const Arguments& arguments, DType dtype, bool contiguous) {
     const Dims shape = arguments.expected_shape(operand);
-    const std::optional<int> model = model_for(arguments.extent(operand));
+    const std::optional<int> model =
+        own_library_only(new_output_model(arguments, operand, contiguous));
     std::optional<Dims> strides;
-    // A gradient always keeps its input's order, so that autograd can take it without a copy.
-    const bool keeps_order = !contiguous || op_.operand(operand).name.starts_with(kGradientPrefix);
-    if (model && keeps_order) strides = dense_strides_like(arguments[*model]);
+    if (model) strides = dense_strides_like(arguments[*model]);
     View& view = views_[operand];
     view.open_new(placement_.new_array(views_[model.value_or(op_.primary)], dtype, shape, strides),
                   op_.operand(operand));
@@ -109,17 +110,15 @@ class Operands {
     const View& view = views_[operand];
     // Dispatch has a better message for host memory.
     if (is_host_memory(view.tensor()->device) || placement_.shares_stream_with(view)) return;
-    fail(OAR_INVALID_ARGUMENT, op_.operand(operand).name, ": expected an array on the stream that ",
-         op_.inputs[op_.primary].name,
+    fail(OAR_INVALID_ARGUMENT, op_.operand(operand).label,
+         ": expected an array on the stream that ", op_.inputs[op_.primary].label,
          " is on, got one of another library and stream; convert it with from_dlpack");
   }
 
-  // The input whose memory order an output keeps. An allocator knows its own library's arrays only.
-  std::optional<int> model_for(Extent extent) const {
-    if (extent == Extent::kFull) return op_.primary;
-    if (extent != Extent::kProjection) return std::nullopt;
-    if (views_[op_.projection].framework().library != framework().library) return std::nullopt;
-    return op_.projection;
+  // An allocator knows its own library's arrays only, so no other can be a model of memory order.
+  std::optional<int> own_library_only(std::optional<int> model) const {
+    if (!model || *model == op_.primary) return model;
+    return views_[*model].framework().library == framework().library ? model : std::nullopt;
   }
 
   nb::object result(int operand) const {
@@ -173,7 +172,7 @@ void launch(const Registry::Table& table, const Arguments& arguments, Operands& 
 nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
                   const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,
                   nb::handle provider, bool vetted, bool contiguous) {
-  try {
+  return naming_op(op, [&] {
     if (inputs.size() != op.inputs.size() || wanted.size() > op.outputs.size()) {
       fail(OAR_INTERNAL_ERROR, "expected ", op.inputs.size(), " inputs and at most ",
            op.outputs.size(), " outputs, got ", inputs.size(), " and ", wanted.size());
@@ -192,8 +191,7 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
       if (i == 0 && !out.is_none()) {
         operands.give(operand, out);
       } else {
-        const DType dtype = arguments.expected_dtype(operand);
-        operands.allocate(operand, arguments, wide && i == 0 ? compute_type(dtype) : dtype,
+        operands.allocate(operand, arguments, new_output_dtype(arguments, operand, wide),
                           contiguous);
       }
     }
@@ -201,11 +199,7 @@ nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& opt
     common_memory(arguments);
     launch(table, arguments, operands);
     return operands.results();
-  } catch (const Error& error) {
-    fail(error.status(), op.name, ": ", error.what());
-  } catch (const std::bad_alloc&) {
-    fail(OAR_OUT_OF_MEMORY, op.name, ": out of memory");
-  }
+  });
 }
 
 }  // namespace oar::python

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/call.h"
+#include "binding/outputs.h"
 #include "ops/op.h"
 
 namespace nb = nanobind;
@@ -25,7 +26,8 @@ void bind_operand(nb::module_& module) {
       .value("PROJECTION", Extent::kProjection)
       .value("ROW_VECTORS", Extent::kRowVectors)
       .value("CLASS_VECTORS", Extent::kClassVectors)
-      .value("HALVED", Extent::kHalved);
+      .value("HALVED", Extent::kHalved)
+      .value("CUSTOM", Extent::kCustom);
   nb::enum_<TypeRule>(module, "TypeRule")
       .value("FLOAT", TypeRule::kFloat)
       .value("SAME", TypeRule::kSame)
@@ -44,7 +46,9 @@ void bind_operand(nb::module_& module) {
       .def_ro("name", &OperandDecl::name)
       .def_ro("extent", &OperandDecl::extent)
       .def_ro("type", &OperandDecl::type)
-      .def_ro("optional", &OperandDecl::optional);
+      .def_ro("optional", &OperandDecl::optional)
+      .def_ro("gradient_of", &OperandDecl::gradient_of)
+      .def_ro("label", &OperandDecl::label);
 }
 
 void bind_option(nb::module_& module) {
@@ -91,7 +95,21 @@ nb::dict defaults_of(const OpDecl& op) {
 
 std::vector<GradientLink> links_of(const OpDecl& op) {
   if (op.gradient.empty()) return {};
-  return link_gradient(op, find_op(op.gradient));
+  return find_op(op.gradient).links;
+}
+
+OpDecl relabelled(OpDecl op, const std::string& label, const nb::dict& labels) {
+  const auto relabel = [&](auto& arguments) {
+    for (auto& argument : arguments) {
+      const nb::object name = nb::cast(argument.name);
+      if (labels.contains(name)) argument.label = nb::cast<std::string>(labels[name]);
+    }
+  };
+  op.label = label;
+  relabel(op.inputs);
+  relabel(op.outputs);
+  relabel(op.options.fields());
+  return op;
 }
 
 }  // namespace
@@ -110,6 +128,8 @@ void bind_declarations(nb::module_& module) {
       .def_prop_ro("options", [](const OpDecl& op) { return op.options.fields(); })
       .def_prop_ro("defaults", defaults_of)
       .def_prop_ro("links", links_of)
+      .def("relabelled", relabelled)
+      .def("describe_outputs", describe_outputs)
       .def("run", run_op, nb::arg("inputs"), nb::arg("options"), nb::arg("wanted"), nb::arg("wide"),
            nb::arg("out").none(), nb::arg("device").none(), nb::arg("provider").none(),
            nb::arg("vetted"), nb::arg("contiguous") = false);

@@ -113,7 +113,8 @@ DeviceTensor::DeviceTensor(const Device& device, DType element, const Dims& size
 
 nb::object wrap(DeviceTensor tensor) {
   static const nb::handle wrap_tensor =
-      nb::object(nb::module_::import_("oarlock._array").attr("wrap_device_tensor")).release();
+      nb::object(nb::module_::import_("oarlock._runtime.array").attr("wrap_device_tensor"))
+          .release();
   return wrap_tensor(std::move(tensor));
 }
 

@@ -49,8 +49,8 @@ nb::tuple describe(const Graph& graph, const Node& node) {
   nb::dict outputs;
   for (int i = 0; i < node.op->operand_count(); ++i) {
     const std::string_view name = node.op->operand(i).name;
-    if (node.operand(name) == graph::kAbsent) continue;
-    (i < node.op->input_count() ? inputs : outputs)[nb::cast(name)] = node.operand(name);
+    if (node.operand(i) == graph::kAbsent) continue;
+    (i < node.op->input_count() ? inputs : outputs)[nb::cast(name)] = node.operand(i);
   }
   nb::dict options;
   for (const auto& [name, value] : graph.options_of(node)) options[name.c_str()] = nb::cast(value);

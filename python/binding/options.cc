@@ -15,7 +15,7 @@ namespace oar::python {
 namespace {
 
 [[noreturn]] void wrong_type(const OptionDecl& field, std::string_view expected, nb::handle value) {
-  fail(OAR_INVALID_DTYPE, field.name, ": expected ", expected, ", got ",
+  fail(OAR_INVALID_DTYPE, field.label, ": expected ", expected, ", got ",
        nb::inst_name(value).c_str());
 }
 
@@ -30,7 +30,7 @@ int64_t read_integer(const OptionDecl& field, nb::handle value) {
   }
   int64_t integer = 0;
   if (nb::try_cast(value, integer)) return integer;
-  fail(OAR_INVALID_ARGUMENT, field.name, ": expected an integer of 64 bits, got a larger one");
+  fail(OAR_INVALID_ARGUMENT, field.label, ": expected an integer of 64 bits, got a larger one");
 }
 
 int64_t read_flag(const OptionDecl& field, nb::handle value) {
@@ -48,7 +48,7 @@ int64_t read_choice(const OptionDecl& field, nb::handle value) {
   std::vector<std::string> names;
   for (const std::string_view choice : field.choices) names.push_back(concat('\'', choice, '\''));
   if (!is_text) wrong_type(field, alternatives(names), value);
-  fail(OAR_INVALID_ARGUMENT, field.name, ": expected ", alternatives(names), ", got ",
+  fail(OAR_INVALID_ARGUMENT, field.label, ": expected ", alternatives(names), ", got ",
        nb::repr(value).c_str());
 }
 
@@ -60,7 +60,7 @@ double read_real(const OptionDecl& field, nb::handle value) {
   }
   double real = 0;
   if (!nb::try_cast(value, real)) {
-    fail(OAR_INVALID_ARGUMENT, field.name, ": expected a number of 64 bits, got a larger one");
+    fail(OAR_INVALID_ARGUMENT, field.label, ": expected a number of 64 bits, got a larger one");
   }
   check_real(field, real);
   return real;

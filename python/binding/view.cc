@@ -26,11 +26,11 @@ void naming(const OperandDecl& operand, const Read& read) {
   try {
     read();
   } catch (const Error& error) {
-    fail(error.status(), operand.name, ": ", error.what());
+    fail(error.status(), operand.label, ": ", error.what());
   } catch (const nb::python_error& error) {
     const bool wrong_type = error.matches(PyExc_TypeError);
     if (!wrong_type && !error.matches(PyExc_ValueError)) throw;
-    fail(wrong_type ? OAR_INVALID_DTYPE : OAR_INVALID_ARGUMENT, operand.name, ": ",
+    fail(wrong_type ? OAR_INVALID_DTYPE : OAR_INVALID_ARGUMENT, operand.label, ": ",
          first_line(error));
   }
 }

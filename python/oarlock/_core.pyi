@@ -21,6 +21,7 @@ class Extent(enum.Enum):
     ROW_VECTORS = ...
     CLASS_VECTORS = ...
     HALVED = ...
+    CUSTOM = ...
 
 class TypeRule(enum.Enum):
     FLOAT = ...
@@ -54,6 +55,8 @@ class Operand:
     extent: Extent
     type: TypeRule
     optional: bool
+    gradient_of: int  # the place of the input whose gradient this output is, or -1
+    label: str  # its name in errors
 
 class Option:
     name: str
@@ -73,6 +76,27 @@ class Op:
     defaults: dict[str, Any]
     gradient: str  # empty if there is none
     links: list[Link]  # one for each operand of the gradient op
+    def relabelled(self, label: str, labels: dict[str, str], /) -> Op:
+        """Return a copy whose errors use a front end's names.
+
+        `label` stands for the op's name, and is left out if it is empty. `labels` has the name to
+        show for any operand or option. Calls still take options by their declared names.
+        """
+    def describe_outputs(
+        self,
+        inputs: list[tuple[str, list[Any]] | None],
+        options: dict[str, Any],
+        wanted: tuple[bool, ...],
+        wide: bool,
+        contiguous: bool,
+        /,
+    ) -> tuple[tuple[str, tuple[Any, ...], int | None] | None, ...]:
+        """Return what `run` would allocate, from the name of each input's dtype and its sizes.
+
+        An output is a dtype's name, its sizes, and the input whose memory order it keeps, if any.
+        Sizes may be symbols: they are only copied, or divided with `//`. So it is left to `run` to
+        check that the inputs fit each other.
+        """
     def run(
         self,
         inputs: tuple[object, ...],

@@ -34,8 +34,8 @@ class Fuser {
     Options options = source_.options_of(nll);
     options.push_back({"axis", axis_of(nll)});
     take_place(nll, result_.add("cross_entropy",
-                                {log_softmax->inputs[0], nll.operand("target"),
-                                 nll.operand("weight"), nll.operand("divisor")},
+                                {log_softmax->inputs[0], nll.operand(Role::kTarget),
+                                 nll.operand(Role::kWeight), nll.operand(Role::kDivisor)},
                                 options));
     return true;
   }
@@ -44,7 +44,7 @@ class Fuser {
     Value logits = loss.inputs[0];
     const Shape shape = source_.type(logits).shape;
     if (shape.empty() || axis_of(loss) != std::ssize(shape) - 1) return false;
-    if (is_float(source_.type(loss.operand("target")).dtype)) return false;
+    if (is_float(source_.type(loss.operand(Role::kTarget)).dtype)) return false;
     if (!only_reads(loss, {"loss", "stats"})) return false;
 
     const Node* reshape = absorbable(logits, "reshape");
@@ -74,8 +74,8 @@ class Fuser {
     Options options = source_.options_of(loss);
     std::erase_if(options, [](const Option& option) { return option.name == "axis"; });
     take_place(loss, result_.add("linear_cross_entropy",
-                                 {input, weight, loss.operand("target"), bias,
-                                  loss.operand("weight"), loss.operand("divisor")},
+                                 {input, weight, loss.operand(Role::kTarget), bias,
+                                  loss.operand(Role::kWeight), loss.operand(Role::kDivisor)},
                                  options));
     return true;
   }

@@ -51,7 +51,7 @@ class Derivation {
   bool wants(const Node& node, int input) const {
     if (!varies_.contains(node.inputs[input])) return false;
     if (node.kind == Kind::kSumGrad || node.kind == Kind::kMeanGrad) return input == 0;
-    return !node.op->inputs[input].name.starts_with("teacher_");
+    return !node.op->inputs[input].constant;
   }
 
   bool has_varying_input(const Node& node) const {
@@ -145,15 +145,14 @@ class Derivation {
       fail(OAR_UNSUPPORTED, op.name, ": expected an op that has a gradient, got one without; ",
            "there are no second derivatives");
     }
-    std::vector<GradientLink> links = link_gradient(op, find_op(op.gradient));
-    check_links(node, links);
+    check_links(node, find_op(op.gradient).links);
     if (style_ == Backward::kEarly && take_early(node)) return;
     const OpDecl& backward =
         find_op(saves_softmax(node) ? "cross_entropy_grad_from_softmax" : op.gradient);
-    links = link_gradient(op, backward);
+    const std::vector<GradientLink>& links = backward.links;
     std::vector<Value> inputs;
     for (int i = 0; i < backward.input_count(); ++i) {
-      const Value source = node.operand(op.operand(links[i].forward_operand).name);
+      const Value source = node.operand(links[i].forward_operand);
       const bool saved = links[i].kind == GradientLink::Kind::kSaved;
       // Rows without elements have no gradient to speed up, and may be too many to keep numbers
       // for.
@@ -200,7 +199,7 @@ class Derivation {
     std::vector<std::pair<Value, Value>> terms;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (!wants(node, i)) continue;
-      const Value early = node.operand(concat(kGradientPrefix, node.op->inputs[i].name));
+      const Value early = node.operand(node.op->find_gradient(i));
       if (early == kAbsent) return false;
       terms.emplace_back(node.inputs[i], early);
     }
@@ -214,7 +213,7 @@ class Derivation {
     if (has_empty_rows(node)) return false;
     return size_of(graph_.type(node.inputs[0]).dtype) > 2 &&
            node.options.get<oar_cross_entropy_options>(0).softcap == 0 &&
-           !wants(node, node.op->find_operand("target"));
+           !wants(node, node.op->find_operand(Role::kTarget));
   }
 
   Graph& graph_;

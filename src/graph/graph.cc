@@ -49,8 +49,7 @@ void check_inputs(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Value Node::operand(std::string_view name) const {
-  const int i = op->find_operand(name);
+Value Node::operand(int i) const {
   if (i < 0) return kAbsent;
   return i < op->input_count() ? inputs[i] : outputs[i - op->input_count()];
 }

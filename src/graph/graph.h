@@ -54,7 +54,8 @@ struct Node {
   Bytes data = {};  // a constant's elements, row-major
 
   // The value at the operand of that name, or kAbsent.
-  Value operand(std::string_view name) const;
+  Value operand(int i) const;  // kAbsent for -1
+  Value operand(Role role) const { return operand(op->find_operand(role)); }
 };
 
 struct Port {

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "layout/overlap.h"
-#include "ops/shards.h"
 
 namespace oar {
 namespace {
@@ -36,48 +35,31 @@ void check_alignment(const Tensor& tensor, std::string_view name) {
 
 bool matches(const Dims& shape, const Dims& expected) {
   return std::ranges::equal(shape, expected, [](int64_t size, int64_t wanted) {
-    return size == wanted || wanted == Arguments::kAnySize;
+    return size == wanted || wanted == kAnySize;
   });
 }
 
 std::string shape_text(const Dims& expected) {
   std::string text;
   for (const int64_t size : expected) {
-    text += (text.empty() ? "" : ", ") + (size == Arguments::kAnySize ? "any" : concat(size));
+    text += (text.empty() ? "" : ", ") + (size == kAnySize ? "any" : concat(size));
   }
   return concat('[', text, ']');
 }
 
-// The input NAME, for the output "grad_NAME".
-int differentiated_by(const OpDecl& op, int output) {
-  return op.find_operand(op.operand(output).name.substr(kGradientPrefix.size()));
-}
-
-// `expected` is what Arguments::expected_dtype gives.
-bool dtype_fits(TypeRule rule, DType dtype, DType primary, DType expected) {
-  switch (rule) {
-    case TypeRule::kFloat: return is_float(dtype);
-    case TypeRule::kSameOrF32:
-    case TypeRule::kLoss: return dtype == primary || dtype == compute_type(primary);
-    case TypeRule::kFloatOrBool: return !is_integer(dtype);
-    case TypeRule::kFloatOrInt: return dtype != DType::kBool;
-    case TypeRule::kAny: return true;
-    case TypeRule::kOfInput: return dtype == expected || dtype == compute_type(expected);
-    case TypeRule::kInteger: return is_integer(dtype);
-    default: return dtype == expected;
-  }
-}
-
 }  // namespace
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): import() fills option_values
 Arguments::Arguments(const OpDecl& declaration, std::span<const oar_tensor* const> inputs,
                      const void* given_options)
-    : op(declaration) {
-  op.options.import(given_options, option_values);
+    : Signature(declaration, given_options) {
   for (int i = 0; i < op.input_count(); ++i) import_operand(i, inputs[i]);
   check_dtype(op.primary);
-  resolve_axis();
+  resolve_axis(primary().shape);
+  if (op.halves_axis() && classes() % 2 != 0) {
+    fail(OAR_INVALID_ARGUMENT, op.inputs[op.primary].label, ": expected an even size along ",
+         op.options.label(Shared::kAxis), " ", op.options.read(Shared::kAxis, option_values, 0),
+         ", got shape ", primary().shape);
+  }
   for (int i = 0; i < op.input_count(); ++i) {
     if (i == op.primary || !has(i)) continue;
     check_dtype(i);
@@ -95,131 +77,30 @@ void Arguments::bind_outputs(std::span<const oar_tensor* const> outputs) {
     check_overlap(i);
   }
   if (present >> op.input_count() == 0) {
-    fail(OAR_INVALID_ARGUMENT, op.outputs.front().name, ": expected at least one output, got none");
+    fail(OAR_INVALID_ARGUMENT, op.outputs.front().label,
+         ": expected at least one output, got none");
   }
-}
-
-Extent Arguments::extent(int operand) const {
-  const Extent declared = op.operand(operand).extent;
-  if (declared == Extent::kTarget) {
-    return is_float(tensors[operand].dtype) ? Extent::kFull : Extent::kPerRow;
-  }
-  if (declared != Extent::kLoss) return declared;
-  if (reduction() != OAR_REDUCTION_NONE) return Extent::kScalar;
-  return axis ? Extent::kPerRow : Extent::kFull;
 }
 
 Dims Arguments::expected_shape(int operand) const {
-  const Extent resolved = extent(operand);
-  const Dims& full = primary().shape;
-  if (resolved == Extent::kBroadcast && operand >= op.input_count()) {
-    return tensors[differentiated_by(op, operand)].shape;
+  Dims shape;
+  for (const SymbolicSize& size : symbolic_shape(operand)) {
+    const int64_t whole = size.is_fixed() ? size.number : tensors[size.input].shape[size.dim];
+    // A division would show in a small call's time.
+    shape.push_back(size.is_fixed() || size.number == 1 ? whole : whole / size.number);
   }
-  if (resolved == Extent::kFull || resolved == Extent::kBroadcast) return full;
-  if (resolved == Extent::kHalved) {
-    Dims half = full;
-    half[axis.value_or(0)] /= 2;
-    return half;
-  }
-  if (resolved == Extent::kScalar) return {};
-  if (resolved == Extent::kPerClass) return {classes()};
-  if (resolved == Extent::kClassVectors) return {classes(), kAnySize};
-  if (resolved == Extent::kProjection) {
-    return {operand == op.projection ? kAnySize : classes(), full[full.size() - 1]};
-  }
-  const bool keepdims = op.options.read(Shared::kKeepdims, option_values, 0) != 0;
-  Dims rows;
-  if (resolved == Extent::kRowStats) rows.push_back(shards::stat_count(op, option_values));
-  for (int d = 0; d < full.size(); ++d) {
-    if (d != axis) {
-      rows.push_back(full[d]);
-    } else if (keepdims) {
-      rows.push_back(1);
-    }
-  }
-  if (resolved == Extent::kRowVectors) rows.push_back(kAnySize);
-  return rows;
-}
-
-DType Arguments::expected_dtype(int operand) const {
-  const DType own = primary().dtype;
-  switch (op.operand(operand).type) {
-    case TypeRule::kCompute: return compute_type(own);
-    case TypeRule::kLoss:
-      // Scores for each token get summed and subtracted, which 16 bits are too coarse for.
-      if (op.operand(operand).extent == Extent::kPerRow) return compute_type(own);
-      for (int i = 0; i < op.input_count(); ++i) {
-        const bool counts = has(i) && is_float(tensors[i].dtype) && extent(i) != Extent::kScalar;
-        if (counts && tensors[i].dtype != own) return compute_type(own);
-      }
-      return own;
-    case TypeRule::kOfTarget: {
-      const DType target = tensors[op.find_operand("target")].dtype;
-      if (is_float(target)) return target;
-      fail(OAR_INVALID_DTYPE, op.operand(operand).name,
-           ": expected a target of probabilities to differentiate, got ", name_of(target),
-           " labels");
-    }
-    case TypeRule::kOfInput: {
-      const std::string_view name = op.operand(operand).name;
-      const int input = differentiated_by(op, operand);
-      if (has(input)) return tensors[input].dtype;
-      fail(OAR_INVALID_ARGUMENT, name, ": expected a ", op.operand(input).name,
-           " to differentiate, got none");
-    }
-    case TypeRule::kInteger:
-    case TypeRule::kInt64: return DType::kI64;
-    case TypeRule::kBool: return DType::kBool;
-    default: return own;
-  }
+  return shape;
 }
 
 void Arguments::import_operand(int operand, const oar_tensor* source) {
   const OperandDecl& declared = op.operand(operand);
   if (source != nullptr) {
-    import_tensor(*source, declared.name, tensors[operand]);
-    if (!may_lie_anywhere(op, operand)) check_alignment(tensors[operand], declared.name);
-    present |= 1U << operand;
+    import_tensor(*source, declared.label, tensors[operand]);
+    if (!may_lie_anywhere(op, operand)) check_alignment(tensors[operand], declared.label);
+    describe(operand, tensors[operand].dtype, tensors[operand].rank());
   } else if (!declared.optional) {
-    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected a tensor, got a null pointer");
+    fail(OAR_INVALID_ARGUMENT, declared.label, ": expected a tensor, got a null pointer");
   }
-}
-
-void Arguments::resolve_axis() {
-  if (op.projection >= 0) {
-    if (primary().rank() == 0) {
-      fail(OAR_INVALID_ARGUMENT, op.inputs[op.primary].name,
-           ": expected at least one dimension, got shape []");
-    }
-    axis = primary().rank() - 1;
-  }
-  if (!op.has_axis()) return;
-  const int64_t given = op.options.read(Shared::kAxis, option_values, 0);
-  const int rank = std::max(primary().rank(), 1);
-  if (given < -rank || given >= rank) {
-    fail(OAR_INVALID_ARGUMENT, "axis: expected ", -rank, " to ", rank - 1, " for ",
-         op.inputs[op.primary].name, " of shape ", primary().shape, ", got ", given);
-  }
-  axis = static_cast<int>(given < 0 ? given + rank : given);
-  if (op.halves_axis() && classes() % 2 != 0) {
-    fail(OAR_INVALID_ARGUMENT, op.inputs[op.primary].name, ": expected an even size along axis ",
-         given, ", got shape ", primary().shape);
-  }
-}
-
-void Arguments::check_dtype(int operand) const {
-  const OperandDecl& declared = op.operand(operand);
-  const DType expected = expected_dtype(operand);
-  const auto fits = [&](DType dtype) {
-    return dtype_fits(declared.type, dtype, primary().dtype, expected);
-  };
-  if (fits(tensors[operand].dtype)) return;
-  std::vector<std::string_view> names;
-  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
-    if (fits(static_cast<DType>(i))) names.push_back(name_of(static_cast<DType>(i)));
-  }
-  fail(OAR_INVALID_DTYPE, declared.name, ": expected ", alternatives(names), ", got ",
-       name_of(tensors[operand].dtype));
 }
 
 void Arguments::check_shape(int operand) const {
@@ -228,34 +109,36 @@ void Arguments::check_shape(int operand) const {
   const Extent resolved = extent(operand);
   if (resolved == Extent::kScalar) {
     if (tensor.size() == 1) return;
-    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected one element, got shape ", tensor.shape);
+    fail(OAR_INVALID_ARGUMENT, declared.label, ": expected one element, got shape ", tensor.shape);
   }
   if (resolved == Extent::kBroadcast && operand < op.input_count()) {
     if (broadcasts_to(tensor.shape, primary().shape)) return;
-    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected a shape that broadcasts to ",
+    fail(OAR_INVALID_ARGUMENT, declared.label, ": expected a shape that broadcasts to ",
          primary().shape, ", got ", tensor.shape);
   }
   const Dims expected = expected_shape(operand);
   if (matches(tensor.shape, expected)) return;
-  const char* reading = "";
+  std::string reading;
   if (declared.extent == Extent::kTarget) {
-    reading = resolved == Extent::kFull ? " (a float target holds probabilities)"
-                                        : " (an integer target holds class labels)";
+    reading = resolved == Extent::kFull
+                  ? concat(" (a float ", declared.label, " holds probabilities)")
+                  : concat(" (an integer ", declared.label, " holds class labels)");
   }
   const bool by_classes = resolved == Extent::kPerClass || resolved == Extent::kClassVectors ||
                           (resolved == Extent::kProjection && operand != op.projection);
   int model = by_classes && op.projection >= 0 ? op.projection : op.primary;
-  if (resolved == Extent::kBroadcast) model = differentiated_by(op, operand);
-  fail(OAR_INVALID_ARGUMENT, declared.name, ": expected shape ", shape_text(expected), " for ",
-       op.inputs[model].name, " of shape ", tensors[model].shape, ", got ", tensor.shape, reading);
+  if (resolved == Extent::kBroadcast) model = declared.gradient_of;
+  fail(OAR_INVALID_ARGUMENT, declared.label, ": expected shape ", shape_text(expected), " for ",
+       op.inputs[model].label, " of shape ", tensors[model].shape, ", got ", tensor.shape, reading);
 }
 
 void Arguments::check_overlap(int output) {
   const OperandDecl& declared = op.operand(output);
   const Tensor& tensor = tensors[output];
   if (may_overlap_itself(tensor)) {
-    fail(OAR_INVALID_ARGUMENT, declared.name, ": expected elements that do not overlap, got shape ",
-         tensor.shape, " with strides ", tensor.strides);
+    fail(OAR_INVALID_ARGUMENT, declared.label,
+         ": expected elements that do not overlap, got shape ", tensor.shape, " with strides ",
+         tensor.strides);
   }
   for (int other = 0; other < output; ++other) {
     if (!has(other) || !may_overlap(tensor, tensors[other])) continue;
@@ -263,9 +146,9 @@ void Arguments::check_overlap(int output) {
                          op.inputs[other].in_place && extent(output) == Extent::kFull &&
                          (extent(other) == Extent::kFull || extent(other) == Extent::kBroadcast);
     if (!allowed || !same_view(tensor, tensors[other])) {
-      fail(OAR_INVALID_ARGUMENT, declared.name, ": expected memory of its own",
+      fail(OAR_INVALID_ARGUMENT, declared.label, ": expected memory of its own",
            allowed ? ", or the very same view for an in-place call" : "", ", got an overlap with ",
-           op.operand(other).name);
+           op.operand(other).label);
     }
     in_place = true;
   }

@@ -28,15 +28,15 @@ void check_labels(const Arguments& arguments, std::string_view name, const Tenso
   }
 }
 
-void check_indices(const Arguments& arguments, std::string_view name, const Tensor& indices) {
+void check_indices(const Arguments& arguments, const OperandDecl& input, const Tensor& indices) {
   const int64_t classes = arguments.classes();
-  const int mask = arguments.op.find_operand("mask");
+  const int mask = input.mask;
   for (int64_t i = 0; i < indices.size(); ++i) {
     const int64_t index = load_integer(indices.element(i), indices.dtype);
     if (index >= 0 && index < classes) continue;
     const int64_t row = indices.rank() > 0 ? i / indices.shape[indices.rank() - 1] : 0;
     if (mask >= 0 && arguments.has(mask) && *arguments[mask].element(row) == std::byte{0}) continue;
-    fail(OAR_OUT_OF_RANGE, name, ": expected a class in [0, ", classes, "), got ", index,
+    fail(OAR_OUT_OF_RANGE, input.label, ": expected a class in [0, ", classes, "), got ", index,
          " at position ", indices.position(i));
   }
 }
@@ -52,7 +52,7 @@ bool is_outside(Domain domain, double value) {
 }
 
 std::string unexpected_value(const OperandDecl& input, double value, DType dtype) {
-  return concat(input.name, ": expected ", domain_text(input.domain), ", got ",
+  return concat(input.label, ": expected ", domain_text(input.domain), ", got ",
                 value_text(value, dtype));
 }
 
@@ -73,7 +73,7 @@ std::string domain_message(const OperandDecl& input, int64_t classes, int64_t la
     const bool narrow = rounded_to(DType::kF32, value) == value;
     return unexpected_value(input, value, narrow ? DType::kF32 : DType::kF64);
   }
-  return concat(input.name, ": expected a class in [0, ", classes, ")",
+  return concat(input.label, ": expected a class in [0, ", classes, ")",
                 input.domain == Domain::kClassLabel ? " or ignore_index" : "", ", got ", label);
 }
 
@@ -82,11 +82,11 @@ void check_domains(const Arguments& arguments) {
     const OperandDecl& input = arguments.op.inputs[i];
     if (!arguments.has(i) || input.domain == Domain::kAny) continue;
     if (input.domain == Domain::kClassIndex) {
-      check_indices(arguments, input.name, arguments[i]);
+      check_indices(arguments, input, arguments[i]);
     } else if (input.domain != Domain::kClassLabel) {
       check_values(input, arguments[i]);
     } else if (is_integer(arguments[i].dtype)) {
-      check_labels(arguments, input.name, arguments[i]);
+      check_labels(arguments, input.label, arguments[i]);
     }
   }
 }

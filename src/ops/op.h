@@ -1,5 +1,5 @@
-// What an op's declaration holds. Checks, dispatch, the Python wrappers, autograd and the
-// conformance run all work from it.
+// An op's declaration, as the library reads it: table.cc is generated from src/ops/declarations.
+// Checks, dispatch, the Python binding, autograd and the conformance run all work from it.
 #pragma once
 
 #include <array>
@@ -11,15 +11,18 @@
 
 #include "layout/loop.h"
 #include "ops/options.h"
+#include "ops/role.h"
 
 namespace oar {
 
 struct Arguments;
+class Signature;
+class SymbolicShape;
 
 // An operand's shape, given the primary operand's.
 enum class Extent : uint8_t {
   kFull,       // the same
-  kBroadcast,  // anything that broadcasts to it
+  kBroadcast,  // anything that broadcasts to it; for a gradient, the shape of its input
   kPerRow,     // without the axis, or with size 1 there under `keepdims`
   kPerClass,   // the axis alone
   kRowStats,   // [2, rows...]
@@ -34,6 +37,7 @@ enum class Extent : uint8_t {
   // With half of the axis, whose length must be even. Such an op is a map over this shape, in which
   // a kFull operand's stride along the axis leads from its first half to its second.
   kHalved,
+  kCustom,  // whatever the op's shape function says
 };
 
 // An operand's dtype, given the primary operand's.
@@ -46,8 +50,8 @@ enum class TypeRule : uint8_t {
   kFloatOrBool,  // a mask
   kFloatOrInt,   // a count, or a target of labels or probabilities
   kAny,
-  kOfTarget,  // that of the input named "target", which must be a float type
-  kOfInput,   // for "grad_NAME", that of NAME; the caller may choose f32 in place of a 16-bit type
+  kOfTarget,  // for a gradient, that of its input, which must be a float type
+  kOfInput,   // for a gradient, that of its input; the caller may choose f32 for a 16-bit one
   kInteger,   // any integer type
   kInt64,
   kBool,
@@ -59,7 +63,7 @@ enum class Domain : uint8_t {
   kProbability,  // [0, 1], or NaN
   kZeroOrOne,
   kClassLabel,   // for an integer tensor: [0, classes), or `ignore_index`
-  kClassIndex,   // [0, classes), in the rows that the input named "mask" keeps
+  kClassIndex,   // [0, classes), in the rows that the operand's `mask` keeps
   kNonNegative,  // not below 0, or NaN
 };
 
@@ -71,21 +75,28 @@ struct OperandDecl {
   // An output may be the same view as an input if both have this set.
   bool in_place = false;
   Domain domain = Domain::kAny;
+  Role role = Role::kNone;
+  bool constant = false;  // differentiation stops at this input, as it does at a teacher
+  int mask = -1;          // a bool input, outside whose rows the domain does not apply
+  int gradient_of = -1;   // the input of the same op whose gradient this output is, if any
+  // Its name in messages. A front end sets its own in a copy of the declaration.
+  std::string label = std::string(name);
 };
 
-inline constexpr std::string_view kGradientPrefix = "grad_";
-
-// A gradient op is tied to its forward op by operand names:
-//   input "upstream"      the gradient of the forward op's first output
-//   input "NAME_upstream" the gradient of its output NAME
-//   any other input       the forward operand of that name, saved
-//   output "grad_NAME"    the gradient of its input NAME, in the primary's shape if that broadcast;
-//                         but an output that is kBroadcast itself is summed to NAME's shape
+// Ties an operand of a gradient op to one of its forward op.
 struct GradientLink {
-  enum class Kind : uint8_t { kUpstream, kSaved, kGradient };
+  enum class Kind : uint8_t {
+    kUpstream,  // an input: the gradient of that output
+    kSaved,     // an input: that operand itself
+    kGradient,  // an output: the gradient of that input, in the shape that its own extent gives
+  };
   Kind kind;
   int forward_operand;
 };
+
+// Appends the sizes that an operand must have to an empty `shape`. It sees ranks, dtypes and
+// options but no sizes, so one function serves real calls, graphs and torch.compile's symbols.
+using ShapeFunction = void (*)(const Signature& call, int operand, SymbolicShape& shape);
 
 struct OpDecl {
   std::string name = {};
@@ -95,13 +106,17 @@ struct OpDecl {
   OptionsDecl options = {};
   // Rules that tie several arguments together. Throws Error.
   void (*check)(const Arguments&) = nullptr;
-  std::string gradient = {};  // the name of the op that differentiates this one, if any
+  ShapeFunction shape = nullptr;         // null: shape_from_extent()
+  std::string gradient = {};             // the name of the op that differentiates this one, if any
+  std::string forward = {};              // the name of the op that this one differentiates, if any
+  std::vector<GradientLink> links = {};  // for such an op, one for each of its operands
   // The error bound per element, in units in the last place of the compute type, where the function
   // is well conditioned. src/conformance says how it grows elsewhere.
   double ulps = 0;
 
-  int index = -1;       // in all_ops()
-  int projection = -1;  // the kProjection input, if any; all_ops() finds it
+  int index = -1;            // in all_ops()
+  int projection = -1;       // the kProjection input, if any; all_ops() finds it
+  std::string label = name;  // as an operand's; a front end that names the op itself empties it
 
   // Operands are numbered inputs first, then outputs.
   int input_count() const { return static_cast<int>(inputs.size()); }
@@ -109,7 +124,10 @@ struct OpDecl {
   const OperandDecl& operand(int i) const {
     return i < input_count() ? inputs[i] : outputs[i - input_count()];
   }
-  int find_operand(std::string_view operand_name) const;  // -1 if there is none
+  // These return -1 if there is none. Names are for what a user or a test spells out.
+  int find_operand(Role role) const;
+  int find_operand(std::string_view operand_name) const;
+  int find_gradient(int input) const;  // the output that holds this input's gradient
   bool has_axis() const { return options.has(Shared::kAxis); }
   // A forward op's result, or a gradient op's upstream, is kHalved.
   bool halves_axis() const {
@@ -119,8 +137,5 @@ struct OpDecl {
 
 const std::vector<OpDecl>& all_ops();
 const OpDecl& find_op(std::string_view name);
-
-// One link for each operand of `gradient`.
-std::vector<GradientLink> link_gradient(const OpDecl& forward, const OpDecl& gradient);
 
 }  // namespace oar

@@ -1,5 +1,6 @@
 #include "ops/options.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -18,13 +19,30 @@ std::string range_text(const OptionDecl& field) {
   return "a finite number in float32's range";
 }
 
+bool is_default(const OptionDecl& field, const OptionValues& values, const OptionValues& defaults) {
+  if (field.kind != OptionDecl::Kind::kReal && field.kind != OptionDecl::Kind::kOptionalReal) {
+    return values.get<int64_t>(field.offset) == defaults.get<int64_t>(field.offset);
+  }
+  const auto value = values.get<double>(field.offset);
+  const auto usual = defaults.get<double>(field.offset);
+  return std::isnan(usual) ? std::isnan(value) : value == usual;
+}
+
+void check_integer(const OptionDecl& field, int64_t value) {
+  const auto real = static_cast<double>(value);
+  if (real >= field.lowest && real <= field.highest) return;
+  fail(OAR_INVALID_ARGUMENT, field.label, ": expected ", field.lowest,
+       field.highest == OptionDecl::kLargest ? " or more" : concat(" to ", field.highest), ", got ",
+       value);
+}
+
 void check_choice(const OptionDecl& field, int64_t value) {
   if (value >= 0 && value < std::ssize(field.choices)) return;
   std::vector<std::string> names;
   for (const std::string_view choice : field.choices) {
     names.push_back(concat(names.size(), " (", choice, ")"));
   }
-  fail(OAR_INVALID_ARGUMENT, field.name, ": expected ", alternatives(names), ", got ", value);
+  fail(OAR_INVALID_ARGUMENT, field.label, ": expected ", alternatives(names), ", got ", value);
 }
 
 void check_field(const OptionDecl& field, const OptionValues& values,
@@ -32,28 +50,40 @@ void check_field(const OptionDecl& field, const OptionValues& values,
   const auto integer = values.get<int64_t>(field.offset);
   const auto real = values.get<double>(field.offset);
   switch (field.kind) {
-    case OptionDecl::Kind::kInteger: return;
+    case OptionDecl::Kind::kInteger: return check_integer(field, integer);
     case OptionDecl::Kind::kFlag:
       if (integer == 0 || integer == 1) return;
-      fail(OAR_INVALID_ARGUMENT, field.name, ": expected 0 or 1, got ", integer);
+      fail(OAR_INVALID_ARGUMENT, field.label, ": expected 0 or 1, got ", integer);
     case OptionDecl::Kind::kChoice: return check_choice(field, integer);
     case OptionDecl::Kind::kReal: return check_real(field, real);
-    case OptionDecl::Kind::kOptionalReal: {
-      const auto none = defaults.get<double>(field.offset);
-      if (std::isnan(none) ? !std::isnan(real) : real != none) check_real(field, real);
-    }
+    case OptionDecl::Kind::kOptionalReal:
+      if (!is_default(field, values, defaults)) check_real(field, real);
   }
 }
 
 }  // namespace
 
-void OptionsDecl::locate_shared() {
-  constexpr std::array kNames = {"axis", "keepdims", "reduction", "ignore_index"};
+void OptionsDecl::locate_fields() {
+  constexpr std::array kNames = {"axis",   "keepdims",    "reduction",    "ignore_index",
+                                 "scores", "first_class", "total_classes"};
   for (const OptionDecl& field : fields_) {
     for (size_t i = 0; i < kNames.size(); ++i) {
       if (field.name == kNames[i]) shared_offsets_[i] = field.offset;
     }
+    if (field.appended_in) first_size_ = std::min(first_size_, field.offset);
   }
+}
+
+const std::string& OptionsDecl::label(size_t offset) const {
+  return std::ranges::find(fields_, offset, &OptionDecl::offset)->label;
+}
+
+const OptionDecl* OptionsDecl::first_newer_than(int32_t abi_minor,
+                                                const OptionValues& values) const {
+  for (const OptionDecl& field : fields_) {
+    if (field.appended_in > abi_minor && !is_default(field, values, defaults_)) return &field;
+  }
+  return nullptr;
 }
 
 void OptionsDecl::import(const void* source, OptionValues& values) const {
@@ -64,10 +94,17 @@ void OptionsDecl::import(const void* source, OptionValues& values) const {
 }
 
 void check_real(const OptionDecl& field, double value) {
-  if (value >= field.lowest && value <= field.highest) return;
-  if (std::isinf(field.lowest) && std::isinf(field.highest)) return;  // even NaN
-  fail(OAR_INVALID_ARGUMENT, field.name, ": expected ", range_text(field), ", got ",
-       number_text(value));
+  const auto refuse = [&](std::string_view expected) {
+    fail(OAR_INVALID_ARGUMENT, field.label, ": expected ", expected, ", got ", number_text(value));
+  };
+  if (field.excludes == OptionDecl::Excludes::kZero &&
+      std::abs(value) < OptionDecl::kSmallestPositive) {
+    refuse("a number that is not 0 in float32");
+  }
+  if (field.excludes == OptionDecl::Excludes::kNan && std::isnan(value)) refuse("a number");
+  const bool takes_anything = std::isinf(field.lowest) && std::isinf(field.highest);
+  if (takes_anything || (value >= field.lowest && value <= field.highest)) return;
+  refuse(range_text(field));
 }
 
 void import_sized_struct(const void* source, std::string_view name, size_t first_size,

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -32,44 +34,59 @@ struct OptionValues {
 
 struct OptionDecl {
   enum class Kind : uint8_t {
-    kInteger,       // int64_t
+    kInteger,       // int64_t, in [lowest, highest]
     kFlag,          // int64_t, 0 or 1
     kChoice,        // int64_t, an index into `choices`
     kReal,          // double, in [lowest, highest]
     kOptionalReal,  // as kReal, or else the default value, which stands for "none"
   };
 
+  // What a real option refuses although it lies in the range. NaN lies only in an infinite one.
+  enum class Excludes : uint8_t { kNothing, kZero, kNan };
+
   // Finite in f32, which kernels may compute in.
   static constexpr double kLargest = std::numeric_limits<float>::max();
   static constexpr double kSmallestPositive = std::numeric_limits<float>::min();
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
   std::string_view name;
   Kind kind;
   size_t offset;
   double lowest = -kLargest;
   double highest = kLargest;
+  Excludes excludes = Excludes::kNothing;
   std::vector<std::string_view> choices = {};
+  // For a field that joined a released struct: the plug-in ABI's minor version that brought it.
+  std::optional<int32_t> appended_in = {};
+  // Its name in messages. A front end sets its own in a copy of the declaration.
+  std::string label = std::string(name);
 };
 
 // The options that shapes and label ranges depend on. They are found by name.
-enum class Shared : uint8_t { kAxis, kKeepdims, kReduction, kIgnoreIndex };
+enum class Shared : uint8_t {
+  kAxis,
+  kKeepdims,
+  kReduction,
+  kIgnoreIndex,
+  kScores,
+  kFirstClass,
+  kTotalClasses
+};
 
 class OptionsDecl {
  public:
   OptionsDecl() = default;
 
-  // `first_size` is the struct's size in the release that brought it: give it once the struct
-  // grows.
   template <class Struct>
-  OptionsDecl(const Struct& defaults, std::vector<OptionDecl> fields,
-              size_t first_size = sizeof(Struct))
-      : fields_(std::move(fields)), size_(sizeof(Struct)), first_size_(first_size) {
+  OptionsDecl(const Struct& defaults, std::vector<OptionDecl> fields)
+      : fields_(std::move(fields)), size_(sizeof(Struct)), first_size_(size_) {
     static_assert(sizeof(Struct) <= sizeof(OptionValues));
     defaults_.set(0, defaults);
-    locate_shared();
+    locate_fields();
   }
 
   const std::vector<OptionDecl>& fields() const { return fields_; }
+  std::vector<OptionDecl>& fields() { return fields_; }
   const OptionValues& defaults() const { return defaults_; }
 
   bool has(Shared option) const { return offset_of(option) != 0; }
@@ -77,19 +94,26 @@ class OptionsDecl {
     return has(option) ? values.get<int64_t>(offset_of(option)) : fallback;
   }
 
+  // The name in messages of the field at this offset.
+  const std::string& label(size_t offset) const;
+  const std::string& label(Shared option) const { return label(offset_of(option)); }
+
+  // The first field that is newer than this version of the plug-in ABI and is not at its default.
+  const OptionDecl* first_newer_than(int32_t abi_minor, const OptionValues& values) const;
+
   // Lays the caller's struct, which may be null or from an earlier release, over the defaults, and
   // checks every field.
   void import(const void* source, OptionValues& values) const;
 
  private:
   size_t offset_of(Shared option) const { return shared_offsets_[static_cast<size_t>(option)]; }
-  void locate_shared();
+  void locate_fields();
 
   std::vector<OptionDecl> fields_;
   OptionValues defaults_ = {};
   size_t size_ = 0;
-  size_t first_size_ = 0;
-  std::array<size_t, 4> shared_offsets_ = {};
+  size_t first_size_ = 0;  // of the struct, before any field was appended
+  std::array<size_t, 7> shared_offsets_ = {};
 };
 
 // Throws unless `value` is in the range of this kReal or kOptionalReal field.
@@ -98,21 +122,5 @@ void check_real(const OptionDecl& field, double value);
 // Copies a public struct that starts with its own size, over the defaults in `target`.
 void import_sized_struct(const void* source, std::string_view name, size_t first_size,
                          size_t current_size, void* target);
-
-inline OptionDecl axis_option(size_t offset) {
-  return {"axis", OptionDecl::Kind::kInteger, offset};
-}
-
-inline OptionDecl choice_option(std::string_view name, size_t offset,
-                                std::vector<std::string_view> choices) {
-  return {.name = name,
-          .kind = OptionDecl::Kind::kChoice,
-          .offset = offset,
-          .choices = std::move(choices)};
-}
-
-inline OptionDecl reduction_option(size_t offset) {
-  return choice_option("reduction", offset, {"none", "sum", "mean"});
-}
 
 }  // namespace oar

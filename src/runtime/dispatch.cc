@@ -71,7 +71,7 @@ std::byte* import_workspace(const Arguments& arguments, void* workspace, size_t 
   for (int i = 0; i < arguments.op.operand_count(); ++i) {
     if (arguments.has(i) && may_overlap(used, arguments[i])) {
       fail(OAR_INVALID_ARGUMENT, "workspace: expected memory of its own, got an overlap with ",
-           arguments.op.operand(i).name);
+           arguments.op.operand(i).label);
     }
   }
   // A handle is the start of an allocation, which is aligned already.
@@ -87,8 +87,8 @@ oar_device common_memory(const Arguments& arguments) {
     if (i == op.primary || !arguments.has(i)) continue;
     const oar_device given = canonical_memory(arguments[i].device);
     if (given.type == expected.type && given.id == expected.id) continue;
-    fail(OAR_INVALID_ARGUMENT, op.operand(i).name, ": expected a tensor on device ",
-         memory_name(expected), ", as ", op.inputs[op.primary].name, " is, got one on ",
+    fail(OAR_INVALID_ARGUMENT, op.operand(i).label, ": expected a tensor on device ",
+         memory_name(expected), ", as ", op.inputs[op.primary].label, " is, got one on ",
          memory_name(given));
   }
   return expected;

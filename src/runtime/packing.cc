@@ -44,6 +44,7 @@ Arguments packed_arguments(const Arguments& arguments, std::byte* workspace) {
     tensor.handle = has_addresses(tensor.device) ? nullptr : workspace;
     tensor.shape = packed_shape(arguments, i);
     tensor.strides = dense_strides(tensor.shape);
+    packed.describe(i, tensor.dtype, tensor.rank());
     if (next != nullptr) next += slot_bytes(arguments, i);
   }
   return packed;

@@ -204,7 +204,11 @@ TEST(StructSize, AnEarlierReleasesStructGetsDefaultsForTheRest) {
     int64_t old_field;
     int64_t new_field;
   };
-  const OptionsDecl declared(Grown{sizeof(Grown), 1, 2}, {}, offsetof(Grown, new_field));
+  const OptionDecl appended = {.name = "new_field",
+                               .kind = OptionDecl::Kind::kInteger,
+                               .offset = offsetof(Grown, new_field),
+                               .appended_in = 1};
+  const OptionsDecl declared(Grown{sizeof(Grown), 1, 2}, {appended});
   const Grown given = {offsetof(Grown, new_field), 10, 20};
   OptionValues values = {};
   declared.import(&given, values);

@@ -47,7 +47,7 @@ TEST(Declarations, GradientsLinkToTheirForwardOp) {
       continue;
     }
     EXPECT_TRUE(op.options.defaults().bytes == forward.options.defaults().bytes);
-    const std::vector<GradientLink> links = link_gradient(forward, op);
+    const std::vector<GradientLink>& links = op.links;
     ASSERT_EQ(std::ssize(links), op.operand_count());
     EXPECT_EQ(links[0].kind, Kind::kUpstream);
     EXPECT_EQ(links[op.input_count()].forward_operand, forward.primary);
@@ -61,6 +61,37 @@ TEST(Declarations, GradientsLinkToTheirForwardOp) {
       EXPECT_EQ(op.operand(i).extent, forward.operand(links[i].forward_operand).extent);
     }
   }
+}
+
+Dims output_shape(const OpDecl& op, const Dims& sizes, const void* options) {
+  static const float kNeverRead = 0;
+  const oar_tensor x = oar_host_tensor(&kNeverRead, OAR_F32, sizes.size(), sizes.data());
+  return Arguments(op, std::array{&x}, options).expected_shape(1);
+}
+
+TEST(Declarations, AShapeFunctionGivesShapesThatNoExtentDoes) {
+  struct TopOptions {
+    size_t struct_size = sizeof(TopOptions);
+    int64_t k = 1;
+  };
+  OpDecl op = {.name = "top",
+               .inputs = {{"x", Extent::kFull, TypeRule::kFloat}},
+               .outputs = {{"values", Extent::kCustom}},
+               .options = {TopOptions{}, {{"k", OptionDecl::Kind::kInteger, sizeof(size_t)}}}};
+  EXPECT_THROW(output_shape(op, {4, 9}, nullptr), Error);
+
+  op.shape = [](const Signature& call, int /*operand*/, SymbolicShape& shape) {
+    for (int d = 0; d + 1 < call.rank(0); ++d) shape.push_back(SymbolicSize::of(0, d));
+    shape.push_back(SymbolicSize::fixed(call.options<TopOptions>().k));
+  };
+  const TopOptions three = {.k = 3};
+  EXPECT_EQ(output_shape(op, {2, 4, 9}, &three), (Dims{2, 4, 3}));
+
+  // A loss for each sequence of [time, sequences, classes].
+  op.shape = [](const Signature& /*call*/, int /*operand*/, SymbolicShape& shape) {
+    shape.push_back(SymbolicSize::of(0, 1));
+  };
+  EXPECT_EQ(output_shape(op, {50, 4, 9}, nullptr), Dims{4});
 }
 
 using Entry = std::function<oar_status(const oar_context*, const Problem&)>;

@@ -19,7 +19,7 @@ struct Pair {
   Pair(const OpDecl& op, const Case& spec)
       : forward(draw(conformance::forward_of(op), DType::kF64, spec).widened()),
         backward{op, forward.options, conformance::Operands(op.operand_count())},
-        links(link_gradient(forward.op, op)) {
+        links(op.links) {
     const Arguments arguments = forward.bind();
     conformance::Random random(spec.seed);
     for (int i = 0; i < op.operand_count(); ++i) {

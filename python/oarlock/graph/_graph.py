@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from oarlock import _core
-from oarlock._call import ArrayLike
 from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._runtime.call import ArrayLike
 from oarlock.graph._program import Program, as_scalar
 from oarlock.graph._value import Value
 

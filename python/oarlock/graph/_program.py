@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from oarlock import _frameworks
-from oarlock._call import ArrayLike, Result
 from oarlock._core import Program as Compiled
 from oarlock._errors import ArgumentError, ArgumentTypeError, RangeError
+from oarlock._runtime.call import ArrayLike, Result
 
 _framework_of: Callable[[type], _frameworks.Framework] = functools.cache(_frameworks.framework_of)
 

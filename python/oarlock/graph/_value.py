@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from oarlock._call import ArrayLike
+from oarlock._runtime.call import ArrayLike
 
 if TYPE_CHECKING:
     from oarlock.graph._graph import Graph

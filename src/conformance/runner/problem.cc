@@ -61,8 +61,6 @@ std::string Problem::describe() const {
   return text;
 }
 
-const OpDecl& forward_of(const OpDecl& op) {
-  return find_op(std::string_view(op.name).substr(0, op.name.find("_grad")));
-}
+const OpDecl& forward_of(const OpDecl& op) { return op.forward.empty() ? op : find_op(op.forward); }
 
 }  // namespace oar::conformance

@@ -35,8 +35,8 @@ Expr Call::get_or(std::string_view input, double absent) const {
 
 void Call::set(std::string_view output, const Expr& value) {
   const int i = node_.op->find_operand(output);
-  if (i < node_.op->input_count() || node_.operand(output) == kAbsent) return;
-  const Type& type = graph_.type(node_.operand(output));
+  if (i < node_.op->input_count() || node_.operand(i) == kAbsent) return;
+  const Type& type = graph_.type(node_.operand(i));
   Expr result = value.is_number() ? primary().builder().typed(value, dtype_) : value;
   if (result.shape() != type.shape) {
     result = type.shape == primary().shape() ? broadcast(result, primary()) : result;

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from oarlock import _array
 from oarlock._errors import ArgumentError, UnsupportedError
+from oarlock._runtime import array as _array
 from oarlock.graph._onnx.writer import ELEMENT_TYPES
 
 _NAMES = {int(code): name for name, code in ELEMENT_TYPES.items()}

@@ -1,0 +1,188 @@
+"""The functions of the `oarlock` package: a module in oarlock/_ops for each family."""
+
+from dataclasses import dataclass
+
+from scripts.generate.common import (
+    WIDTH,
+    all_ops,
+    choice_sets,
+    documented,
+    fields_of,
+    joined,
+    qualified,
+    range_of,
+    values_of,
+    wrapped,
+)
+from src.ops.declarations.op import Family, Op
+from src.ops.declarations.operands import Operand
+from src.ops.declarations.options import Choice, Flag, Integer, Option, OptionalReal, Real, Seed
+
+IMPORTS = """
+from collections.abc import Collection
+from typing import NamedTuple
+
+from oarlock._runtime.call import (
+    ArrayLike, Name, Options, Out, Result, call, call_for_gradients, seed_for, split_number
+)"""
+FLAGS_DOC = """With `return_` flags, the result is a tuple, in which what they ask for follows in
+order."""
+FROZEN_DOC = "the names of the inputs whose gradient is not wanted; it is None, and costs nothing"
+
+
+@dataclass
+class Parameter:
+    name: str
+    annotation: str
+    default: str = ""  # empty if it is required
+    doc: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.annotation}" + (f" = {self.default}" if self.default else "")
+
+
+def files(families: list[Family]) -> dict[str, str]:
+    sets = choice_sets(all_ops(families))
+    aliases = [f"{choices.name}: TypeAlias = Literal{list(values_of(choices))}" for choices in sets]
+    doc = '"""The core functions, and the values that their choices take."""'
+    modules = {"__init__": "\n".join([doc, "from typing import Literal, TypeAlias", *aliases])}
+    for family in families:
+        imports = f"{IMPORTS}\nfrom oarlock._ops import {', '.join(c.name for c in sets)}\n"
+        tuples = [_named_tuple(op) for op in family.ops if op.named_tuple]
+        doc = _docstring(wrapped(family.doc, WIDTH - len('"""')), "")
+        modules[family.name] = "\n".join([doc, imports, *tuples, *map(_function, family.ops)])
+    return {f"python/oarlock/_ops/{name}.py": text for name, text in modules.items()}
+
+
+def _docstring(lines: list[str], indent: str) -> str:
+    end = f"\n{indent}" if len(lines) > 1 else ""
+    return f'{indent}"""' + f"\n{indent}".join(lines) + f'{end}"""'
+
+
+def _named_tuple(op: Op) -> str:
+    members = "".join(f"    {output.name}: Result\n" for output in op.outputs[: op.results])
+    return f'class {op.named_tuple}(NamedTuple):\n    """What `{op.name}` returns."""\n\n{members}'
+
+
+def _input(op: Op, operand: Operand) -> Parameter:
+    takes_number = operand.upstream_of and operand.extent in ("Loss", "PerRow")
+    annotation = "ArrayLike" + " | float" * bool(takes_number) + " | None" * operand.optional
+    doc = operand.doc if documented(op, [operand]) else ""
+    if takes_number and operand.extent == "Loss" and doc:
+        doc += "; a number will do for a reduced one"
+    is_required = not operand.optional or operand is op.inputs[0]
+    return Parameter(operand.name, annotation, "" if is_required else "None", doc)
+
+
+def _option(op: Op, field: Option) -> Parameter:
+    doc = qualified(field.doc, range_of(field))
+    if field.name in [operand.name for operand in op.inputs]:
+        annotation, default = "ArrayLike | float | None", "None"
+        doc = f"{field.doc}, as a number or a one-element array"
+    elif isinstance(field, Seed):
+        annotation, default = "int | None", "None"
+        doc = joined(doc, "by default it is drawn from Python's `random`")
+    elif isinstance(field, OptionalReal):
+        annotation, default = "float | None", "None"
+    elif isinstance(field, Choice):
+        annotation, default = field.choices.name, repr(field.default)
+    else:
+        assert isinstance(field, Integer | Flag | Real)
+        annotation = "float" if isinstance(field, Real) else type(field.default).__name__
+        default = str(field.default)
+    return Parameter(field.name, annotation, default, "" if op.forward else doc)
+
+
+def _flags(op: Op) -> dict[str, Parameter]:
+    """Returns the flag that asks for each further output. Only C and C++ get early gradients."""
+    flags = {}
+    for output in [] if op.freezable else op.outputs[op.results :]:
+        source = output.gradient_of
+        if source is None or op.forward:
+            name = f"return_{source.name}_grad" if source else f"return_{output.name}"
+            doc = output.doc or (f"the gradient for `{source.name}`" if source else output.name)
+            flags[output.name] = Parameter(name, "bool", "False", f"also return {doc}")
+    return flags
+
+
+def _parameters(op: Op) -> list[Parameter | str]:
+    """A gradient op takes all that its forward op does, and then its own further inputs."""
+    options = [field.name for field in fields_of(op)]
+    inputs = [_input(op, operand) for operand in op.inputs if operand.name not in options]
+    required = [parameter for parameter in inputs if not parameter.default]
+    forward = (op.forward or op).inputs
+    optional = [_input(op, o) for o in forward if o.optional and o.name not in options]
+    optional += [_option(op, field) for field in fields_of(op)]
+    optional += [p for p in inputs if p.default and p.name not in [o.name for o in forward]]
+    optional += _flags(op).values()
+    if op.freezable:
+        optional.append(Parameter("frozen", "Collection[str]", "()", FROZEN_DOC))
+    optional.append(Parameter("out", "Out", "None", op.outputs[0].doc))
+    optional += [Parameter("device", "Name", "None"), Parameter("provider", "Name", "None")]
+
+    by_name = {parameter.name: parameter for parameter in optional}
+    positional = [by_name.pop(name) for name in op.positional]
+    first_keywords = [by_name.pop(name) for name in op.keywords]
+    return [*required, *positional, "*", *first_keywords, *by_name.values()]
+
+
+def _doc(op: Op, parameters: list[Parameter]) -> str:
+    lines = wrapped(f"Return {op.doc}", WIDTH - len('    """'))
+    notes = [f"The results come as a {'named ' * bool(op.named_tuple)}tuple."] * (op.results > 1)
+    notes += [FLAGS_DOC] * bool(_flags(op))
+    if notes:
+        lines += ["", *wrapped(" ".join(notes), WIDTH - 4)]
+    if described := [parameter for parameter in parameters if parameter.doc]:
+        lines += ["", "Args:"]
+    for parameter in described:
+        lines += wrapped(f"{parameter.name}: {parameter.doc}.", WIDTH - 4, " " * 4, " " * 8)
+    return _docstring(lines, " " * 4)
+
+
+def _body(op: Op) -> list[str]:
+    lines = []
+    inputs = {operand.name: operand.name for operand in op.inputs}
+    options = {}
+    for field in fields_of(op):
+        name = options[field.name] = field.name
+        if name in inputs:
+            inputs[name], options[name] = f"{name}_array", f"{name}_number"
+            lines.append(f"{inputs[name]}, {options[name]} = split_number({name})")
+        elif isinstance(field, Seed):
+            options[name] = f"seed_for({field.of}, {name})"
+    given = f"({', '.join(inputs.values())}{',' * (len(inputs) == 1)})"
+    if len(inputs) > 3:
+        lines.append(f"inputs = {given}")
+        given = "inputs"
+    chosen = "{" + ", ".join(f'"{name}": {value}' for name, value in options.items()) + "}"
+    if options:
+        lines.append(f"options: Options = {chosen}")
+        chosen = "options"
+    arguments = f'"{op.name}", {given}, {chosen}, out, device, provider'
+    if op.freezable:
+        return [*lines, f"return call_for_gradients({arguments}, frozen)"]
+
+    flags = _flags(op)
+    also = ["True"] * (op.results - 1)
+    also += [flags[o.name].name if o.name in flags else "False" for o in op.outputs[op.results :]]
+    while also[-1:] == ["False"]:
+        also.pop()
+    if also:
+        arguments += f", ({', '.join(also)}{',' * (len(also) == 1)})"
+    if not op.named_tuple:
+        return [*lines, f"return call({arguments})"]
+    count = op.results
+    return [
+        *lines,
+        f"outputs = call({arguments})",
+        f"results = {op.named_tuple}(*outputs[:{count}])",
+        f"return (results, *outputs[{count}:]) if len(outputs) > {count} else results",
+    ]
+
+
+def _function(op: Op) -> str:
+    parameters = _parameters(op)
+    result = "tuple[Result, ...]" if op.freezable else "Result"
+    doc = _doc(op, [parameter for parameter in parameters if isinstance(parameter, Parameter)])
+    body = "".join(f"    {line}\n" for line in _body(op))
+    return f"def {op.name}({', '.join(map(str, parameters))}) -> {result}:\n{doc}\n{body}"

@@ -1,0 +1,13 @@
+"""Every op, declared once. `./dev generate` writes the API and the table of ops from this."""
+
+from . import activations, class_losses, cross_entropy, elementwise_losses, head, shards, softmax
+
+FAMILIES = [
+    activations.FAMILY,
+    softmax.FAMILY,
+    cross_entropy.FAMILY,
+    elementwise_losses.FAMILY,
+    class_losses.FAMILY,
+    head.FAMILY,
+    shards.FAMILY,
+]

@@ -1,0 +1,80 @@
+"""The words for declaring an op's options."""
+
+from dataclasses import KW_ONLY, dataclass, field
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A set of named values: strings in Python, constants in C and an enum in C++."""
+
+    name: str  # of the C++ enum and the Python type
+    prefix: str  # of the C constants
+    values: dict[str, str]  # each Python string, and its C++ enumerator without the k
+    extends: "Choices | None" = None  # these values follow another set's, in the same enum
+    doc: str = ""
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    _: KW_ONLY
+    doc: str = ""
+    # Set this on an option that joins a struct which has been released. It is the
+    # OAR_PLUGIN_ABI_MINOR that brings the option, and older plug-ins get only its default.
+    appended_in: int | None = None
+
+
+@dataclass(frozen=True)
+class Integer(Option):
+    default: int
+    lowest: int | None = None
+    highest: int | None = None
+
+
+@dataclass(frozen=True)
+class Seed(Integer):
+    """In Python it defaults to None, which draws a seed whenever the option `of` is given."""
+
+    of: str = field(kw_only=True)
+
+
+@dataclass(frozen=True)
+class Flag(Option):
+    default: bool = False
+
+
+@dataclass(frozen=True)
+class Choice(Option):
+    choices: Choices
+    default: str
+
+
+@dataclass(frozen=True)
+class Real(Option):
+    """Finite in float32, which kernels may compute in, unless it is `infinite`."""
+
+    default: float | str  # a string is copied into each language as it stands
+    lowest: float | None = None
+    highest: float | None = None
+    _: KW_ONLY
+    positive: bool = False
+    nonzero: bool = False  # in float32, so that kernels can multiply by its inverse
+    infinite: bool = False  # it may be
+    nan: bool = False  # an `infinite` one may also be NaN
+
+
+@dataclass(frozen=True)
+class OptionalReal(Real):
+    """None by default in Python. In C and C++ the default, 0 or NaN, stands for that."""
+
+    absent: str = field(default="none", kw_only=True)  # what leaving it out means
+
+
+@dataclass(frozen=True)
+class Options:
+    """The struct oar_NAME_options."""
+
+    name: str
+    fields: list[Option]
+    doc: str = ""
+    header: str = "options"  # in include/oarlock, for C and for C++
