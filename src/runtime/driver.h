@@ -24,6 +24,7 @@ class Driver {
     oar_plugin_memory memory;
     std::optional<oar_plugin_streams> streams;
     std::vector<ProviderTables> providers;
+    int32_t abi_minor = OAR_PLUGIN_ABI_MINOR;  // that the plug-in was written for
   };
 
   static constexpr int32_t kMaxDevices = 64;

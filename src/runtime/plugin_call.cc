@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "runtime/driver.h"
 #include "runtime/memory_type.h"
 
@@ -9,7 +10,7 @@ namespace oar {
 
 PluginCall::PluginCall(Driver& driver, const oar_plugin_kernel& kernel, const Arguments& arguments,
                        const Loop* loop)
-    : driver_(driver), kernel_(kernel) {
+    : driver_(driver), kernel_(kernel), arguments_(arguments) {
   const OpDecl& op = arguments.op;
   for (int i = 0; i < op.operand_count(); ++i) {
     if (!arguments.has(i)) continue;
@@ -41,6 +42,13 @@ PluginCall::PluginCall(Driver& driver, const oar_plugin_kernel& kernel, const Ar
 }
 
 std::string PluginCall::refusal() const {
+  // The plug-in would not read such an option, and would quietly give the result without it.
+  const int32_t version = driver_.tables().abi_minor;
+  if (const OptionDecl* option =
+          arguments_.op.options.first_newer_than(version, arguments_.option_values)) {
+    return concat(option->label, ": expected its default, as the plug-in's abi_minor is ", version,
+                  ", got a value that needs ", option->appended_in.value_or(0));
+  }
   const oar_status status =
       kernel_.supports != nullptr ? kernel_.supports(driver_.self(), &call_) : OAR_OK;
   if (status == OAR_UNSUPPORTED) return take_plugin_error();

@@ -28,6 +28,7 @@ class PluginCall {
  private:
   Driver& driver_;
   const oar_plugin_kernel& kernel_;
+  const Arguments& arguments_;
   oar_plugin_call call_ = {};
   oar_loop loop_ = {};
   std::array<oar_tensor, kMaxOperands> tensors_ = {};

@@ -130,9 +130,10 @@ std::vector<Backend> import_plugin(const oar_plugin& source) {
   std::vector<Backend> backends;
   for (const oar_plugin_device& device :
        import_array(plugin.devices, plugin.device_count, "devices")) {
+    Driver::Tables tables = import_device(device, concat("devices[", backends.size(), ']'));
+    tables.abi_minor = plugin.abi_minor;
     Backend backend;
-    backend.driver =
-        std::make_shared<Driver>(import_device(device, concat("devices[", backends.size(), ']')));
+    backend.driver = std::make_shared<Driver>(std::move(tables));
     backend.device = device.name;
     backend.description = device.description != nullptr ? device.description : "";
     backend.memory = device.memory_type == OAR_MEMORY_PRIVATE ? new_private_memory_type(device.name)

@@ -4,6 +4,7 @@
 #include "conformance/conformance.h"
 #include "errors.h"
 #include "mock_device.h"
+#include "runtime/dispatch.h"
 #include "runtime/driver.h"
 #include "runtime/plugin_loader.h"
 #include "runtime/plugin_tables.h"
@@ -37,6 +38,40 @@ TEST(Loader, NamesTheFileAndWhatIsWrongWithIt) {
   EXPECT_TRUE(refused(flawed("wrong_major"), "abi_major: expected 1, got 2"));
   EXPECT_TRUE(refused(flawed("short_table"), "oar_plugin: expected a table of at least 32 bytes"));
   EXPECT_EQ(oar_load_plugin(nullptr), OAR_INVALID_ARGUMENT);
+}
+
+// No option is newer than ABI 1.0 yet, so this pretends that elu's `alpha` came with 1.1.
+TEST(Loader, NeverGivesAPluginAnOptionThatIsNewerThanIt) {
+  OpDecl elu = find_op("elu");
+  elu.options.fields().front().appended_in = 1;
+  static int calls = 0;
+  const auto run = [&](int32_t abi_minor, double alpha) {
+    MockTables tables;
+    tables.plugin.abi_minor = abi_minor;
+    tables.device.memory_type = OAR_DEVICE_CPU;
+    tables.device.streams = nullptr;
+    tables.kernels[0].op = "elu";
+    tables.kernels[0].supports = nullptr;
+    tables.kernels[0].run = [](void*, const oar_plugin_call*) {
+      ++calls;
+      return OAR_OK;
+    };
+    const Registry registry(import_plugin(tables.plugin));
+    float value = -1;
+    const oar_tensor x = oar_host_tensor(&value, OAR_F32, 0, nullptr);
+    const oar_elu_options options = {sizeof options, alpha};
+    dispatch(registry, elu, nullptr, std::array{&x, &x}, &options);
+  };
+  EXPECT_TRUE(
+      fails_with("elu: device \"mock\" (provider \"only\") cannot do this call: alpha: expected "
+                 "its default, as "
+                 "the plug-in's abi_minor is 0, got a value that needs 1",
+                 [&] { run(0, 2); }));
+  EXPECT_EQ(calls, 0);
+  run(0, 1);  // the default
+  run(1, 2);
+  run(2, 2);  // a plug-in from a later release
+  EXPECT_EQ(calls, 3);
 }
 
 TEST(Loader, AddsNoDeviceOfAPluginWithATakenName) {

@@ -239,8 +239,9 @@ const oar_plugin* tables(const oar_plugin_host& host) {
                                            .provider_count = 1,
                                            .take_fault = take_fault,
                                            .chip_name = chip_name};
-  static const oar_plugin plugin = {sizeof plugin, OAR_PLUGIN_ABI_MAJOR, OAR_PLUGIN_ABI_MINOR,
-                                    &device, 1};
+  // The kernels read only the options of this version, so the host must refuse later ones.
+  constexpr int32_t kAbiMinor = 0;
+  static const oar_plugin plugin = {sizeof plugin, OAR_PLUGIN_ABI_MAJOR, kAbiMinor, &device, 1};
   return &plugin;
 }
 
