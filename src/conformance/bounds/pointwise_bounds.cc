@@ -25,8 +25,8 @@ void binary_cross_entropy_grad(const Analysis& analysis) {
 // The gradients of the forward op, whose upstream is 1, or of the _grad op.
 void logistic_gradients(const Analysis& analysis) {
   const Call& call = analysis.exact;
-  const int grad_x = call.arguments().op.find_operand("grad_x");
-  const bool has_upstream = call.arguments().op.find_operand("upstream") >= 0;
+  const int grad_x = call.arguments().op.find_operand(Role::kGradX);
+  const bool has_upstream = call.arguments().op.find_operand(Role::kUpstream) >= 0;
   const reference::LossElements elements(call);
   for (int64_t i = 0; i < call.rows(); ++i) {
     if (elements.ignores(i)) continue;

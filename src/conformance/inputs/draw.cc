@@ -64,8 +64,8 @@ class ProblemGenerator {
 
  private:
   bool is_saved_output(const OperandDecl& input) const {
-    if (is_shard()) return input.name == "shards" || input.name == "stats";
-    return forward_.find_operand(input.name) >= forward_.input_count();
+    if (is_shard()) return input.role == Role::kShards || input.role == Role::kStats;
+    return forward_.find_operand(input.role) >= forward_.input_count();
   }
 
   bool is_shard() const { return shards::is_shard_op(op_); }
@@ -79,9 +79,9 @@ class ProblemGenerator {
   }
 
   bool draw_wanted(const OperandDecl& input) {
-    if (input.name == "teacher_input" || input.name == "teacher_weight") return !top_k_;
-    if (input.name.starts_with("teacher_")) return top_k_;
-    if (input.name == "upstream") return spec_.plain || random_.chance(0.8);
+    if (input.role == Role::kTeacherInput || input.role == Role::kTeacherWeight) return !top_k_;
+    if (input.constant) return top_k_;
+    if (input.role == Role::kUpstream) return spec_.plain || random_.chance(0.8);
     return spec_.plain ? is_saved_output(input) : random_.chance(0.4);
   }
 
@@ -149,7 +149,7 @@ class ProblemGenerator {
   }
 
   Dims draw_shape(const OperandDecl& input, DType dtype, const OptionValues& options) {
-    if (input.name == "shards") return gathered_shape(op_, spec_, options);
+    if (input.role == Role::kShards) return gathered_shape(op_, spec_, options);
     const Dims& full = spec_.shape;
     const int given = is_head() ? -1 : spec_.axis;
     const int axis = given < 0 ? given + full.size() : given;
@@ -212,8 +212,7 @@ class ProblemGenerator {
     for (int i = op_.input_count(); i < op_.operand_count(); ++i) {
       const OperandDecl& output = op_.operand(i);
       if (output.optional && random_.chance(0.35)) continue;
-      if (output.name == "grad_linear_bias" && !arguments.has(op_.find_operand("linear_bias")))
-        continue;
+      if (output.gradient_of >= 0 && !arguments.has(output.gradient_of)) continue;
       const DType dtype = draw_output_dtype(output, arguments.expected_dtype(i));
       std::shared_ptr<Buffer>& buffer = problem.operands[i];
       if (in_place && output.in_place && arguments.extent(i) == Extent::kFull) {
@@ -244,7 +243,7 @@ class ProblemGenerator {
     ValueSource source(forward_, problem.options, spec_, dtype_, random_);
     Problem forward = {forward_, problem.options, Operands(forward_.operand_count())};
     for (int i = 0; i < op_.input_count(); ++i) {
-      const int saved = forward_.find_operand(op_.inputs[i].name);
+      const int saved = forward_.find_operand(op_.inputs[i].role);
       if (saved >= 0) forward.operands[saved] = problem.operands[i];
       if (saved < 0 && problem.operands[i]) source.fill(op_.inputs[i], *problem.operands[i]);
     }

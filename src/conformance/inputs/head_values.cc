@@ -18,35 +18,35 @@ void overwrite(Buffer* buffer, int64_t token, double value) {
 }  // namespace
 
 void ValueSource::fill_head(const Operands& operands, int64_t tokens) {
-  const auto find = [&](std::string_view name) {
-    const int operand = forward_.find_operand(name);
+  const auto find = [&](Role role) {
+    const int operand = forward_.find_operand(role);
     return operand < 0 ? nullptr : operands[operand].get();
   };
   for (int64_t token = 0; token < tokens; ++token) {
     top_classes_.push_back(random_.below(std::max<int64_t>(classes_, 1)));
   }
-  fill_layer(*find("input"), *find("linear_weight"));
-  if (Buffer* input = find("teacher_input")) fill_layer(*input, *find("teacher_weight"));
-  if (Buffer* bias = find("linear_bias")) fill_logits(*bias);
-  if (Buffer* logprobs = find("teacher_logprobs")) fill_logits(*logprobs);
-  Buffer* indices = find("teacher_indices");
+  fill_layer(*find(Role::kInput), *find(Role::kLinearWeight));
+  if (Buffer* input = find(Role::kTeacherInput)) fill_layer(*input, *find(Role::kTeacherWeight));
+  if (Buffer* bias = find(Role::kLinearBias)) fill_logits(*bias);
+  if (Buffer* logprobs = find(Role::kTeacherLogprobs)) fill_logits(*logprobs);
+  Buffer* indices = find(Role::kTeacherIndices);
   for (int64_t i = 0; indices != nullptr && i < indices->size(); ++i) {
     const int64_t index =
         random_.chance(0.2) ? top_classes_[i / width_of(*indices)] : random_.below(classes_);
     indices->set(i, static_cast<double>(indices->dtype() == DType::kU8 ? index & 0xFF : index));
   }
-  for (const std::string_view name : {"target", "weight", "divisor", "mask"}) {
-    if (Buffer* buffer = find(name)) fill(forward_.inputs[forward_.find_operand(name)], *buffer);
+  for (const Role role : {Role::kTarget, Role::kWeight, Role::kDivisor, Role::kMask}) {
+    if (Buffer* buffer = find(role)) fill(forward_.inputs[forward_.find_operand(role)], *buffer);
   }
 
-  const Buffer* target = find("target");
-  const Buffer* mask = find("mask");
+  const Buffer* target = find(Role::kTarget);
+  const Buffer* mask = find(Role::kMask);
   for (int64_t token = 0; spec_.values != Values::kTypical && token < tokens; ++token) {
     const bool kept = target != nullptr ? target->get(token) != static_cast<double>(ignore_index_)
                                         : mask == nullptr || mask->get(token) != 0;
     if (kept) continue;
-    for (const std::string_view name : {"input", "teacher_input", "teacher_logprobs"}) {
-      overwrite(find(name), token, random_.pick({kNan, kNan, kInf}));
+    for (const Role role : {Role::kInput, Role::kTeacherInput, Role::kTeacherLogprobs}) {
+      overwrite(find(role), token, random_.pick({kNan, kNan, kInf}));
     }
     overwrite(indices, token, 255);
   }

@@ -10,10 +10,10 @@ namespace oar::conformance {
 
 std::optional<double> ValueSource::draw_for_loss(const OperandDecl& operand, DType dtype) {
   const std::string_view op = forward_.name;
-  if (operand.name == "normalizer") return 1 + random_.below(9);
-  if (operand.name == "var") return variance();
-  if (operand.name == "target" && operand.type == TypeRule::kAny) return loss_target(dtype);
-  if (operand.name != "x") return std::nullopt;
+  if (operand.role == Role::kNormalizer) return 1 + random_.below(9);
+  if (operand.role == Role::kVar) return variance();
+  if (operand.role == Role::kTarget && operand.type == TypeRule::kAny) return loss_target(dtype);
+  if (operand.role != Role::kX) return std::nullopt;
   if (op == "log_loss")
     return edge(0.05) ? random_.pick({-2.0, 40.0}) : probability(exp_range(dtype_));
   if (op == "poisson_nll_loss" && options_.get<oar_poisson_nll_loss_options>(0).log_input == 0) {
@@ -32,9 +32,10 @@ double ValueSource::loss_target(DType dtype) {
   const std::string_view op = forward_.name;
   const bool is_sign =
       op == "soft_margin_loss" || op == "hinge_embedding_loss" || op == "margin_ranking_loss";
-  const bool is_real = op == "mse_loss" || op.ends_with("l1_loss") || op == "huber_loss" ||
-                       op == "gaussian_nll_loss";
   const bool is_count = op == "poisson_nll_loss";
+  const bool is_probability = op == "kl_div" || op == "log_loss" || op == "sigmoid_focal_loss" ||
+                              op == "multilabel_soft_margin_loss";
+  const bool is_real = !is_sign && !is_count && !is_probability;
   if (!is_float(dtype)) {
     if (is_sign && size_of(dtype) > 1) return random_.sign();
     return static_cast<double>(

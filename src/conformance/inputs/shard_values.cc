@@ -117,7 +117,7 @@ void fill_shard_inputs(const Registry& registry, const Problem& problem, const C
                        Random& random) {
   const OpDecl& op = problem.op;
   ValueSource source(op, problem.options, spec, problem.operands[op.primary]->dtype(), random);
-  Buffer* target = problem.operands[op.find_operand("target")].get();
+  Buffer* target = problem.operands[op.find_operand(Role::kTarget)].get();
   if (is_merge(op)) {
     fill_gathered(problem, spec, source, random);
     if (target != nullptr) fill_merge_labels(problem, *target, random);

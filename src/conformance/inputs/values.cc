@@ -32,7 +32,7 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
     if (field.name == "ignore_value" && !std::isnan(value)) ignore_value_ = value;
     if (is_corner(field) && std::isfinite(value)) corners_.push_back(value);
   }
-  const bool is_activation = forward.outputs[0].name == "y";
+  const bool is_activation = forward.outputs[0].role == Role::kY;
   if (is_activation) corners_.insert(corners_.end(), {0.0, 1.0, 3.0, 6.0});
   const int rank = spec.shape.size();
   if (forward.projection >= 0) classes_ = spec.shape[rank - 1];
@@ -43,7 +43,7 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
 }
 
 void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
-  const bool primary = operand.name == forward_.inputs[forward_.primary].name;
+  const bool primary = operand.role == forward_.inputs[forward_.primary].role;
   if (primary && forward_.has_axis() && !forward_.halves_axis()) return fill_rows(buffer);
   const bool has_classes =
       operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex;
@@ -66,18 +66,19 @@ double ValueSource::draw(const OperandDecl& operand, DType dtype) {
   if (operand.extent == Extent::kScalar) {
     return edge(0.2) ? 0 : static_cast<double>(1 + random_.below(9));
   }
-  if (operand.name.ends_with("upstream")) {
+  if (operand.role == Role::kUpstream || operand.role == Role::kSoftmaxUpstream ||
+      operand.role == Role::kEntropyUpstream) {
     if (edge(0.02)) return kNan;
     return random_.chance(0.05) ? 0 : random_.uniform(-kLargestFactor, kLargestFactor);
   }
-  if (operand.name.ends_with("weight")) {
+  if (operand.role == Role::kWeight || operand.role == Role::kPosWeight) {
     const double sign = forward_.name == "prelu" ? random_.sign() : 1;
     return random_.chance(0.15) ? 0 : sign * random_.uniform(0.25, kLargestFactor);
   }
   if (operand.extent == Extent::kTarget) {
     return random_.chance(0.4) ? 0 : random_.uniform(0, 2) / static_cast<double>(classes_);
   }
-  if (operand.name != "target") return element();
+  if (operand.role != Role::kTarget) return element();
   // Not too tiny: its product with a weight could be flushed to 0, and a huge x would then magnify
   // that error.
   return ignore_value_ && random_.chance(0.2) ? *ignore_value_ : probability(70);
