@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter, or_
 from typing import Any
 
-from oarlock._core import LinkKind, Op
+from oarlock._core import Extent, LinkKind, Op
 
 
 class Links:
@@ -17,20 +17,18 @@ class Links:
         saved, differentiated = linked(LinkKind.SAVED), linked(LinkKind.GRADIENT)
         inputs = range(len(op.inputs))
         outputs = range(len(inputs), len(inputs) + len(op.outputs))
-        names = [output.name for output in op.outputs]
+        sources = [output.gradient_of for output in op.outputs]
 
         self.saves_primary = op.primary in saved
         self.has_upstream = [i in linked(LinkKind.UPSTREAM) for i in outputs]
         # The places and names of the inputs that have no gradient.
-        self.constants = [(i, op.inputs[i].name) for i in inputs if i not in differentiated]
+        self.constants = [(i, op.inputs[i].label) for i in inputs if i not in differentiated]
         # For each input, the forward op's output that is its gradient for an upstream of 1, if any.
-        self.early = [
-            names.index(name) if (name := f"grad_{operand.name}") in names else None
-            for operand in op.inputs
-        ]
+        self.early = [sources.index(i) if i in sources else None for i in inputs]
         self._is_saved = [i in saved for i in outputs]
         # Whether the only outputs that are saved are statistics, which spare the gradient a pass.
-        self._saves_stats = [names[i - len(inputs)] for i in saved if i in outputs] == ["stats"]
+        extents = [op.outputs[i - len(inputs)].extent for i in saved if i in outputs]
+        self._saves_stats = extents == [Extent.ROW_STATS]
         # Those gradients, from (*the outputs but the first, None).
         self.pick_early = _picker([-1 if place is None else place - 1 for place in self.early])
         # What to save, from (*inputs, *outputs).

@@ -24,8 +24,8 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 class _Activation(Operator):
-    def __init__(self, name: str, in_amp_lists: str | None = None) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, in_amp_lists: str | None = None, **labels: str) -> None:
+        super().__init__(name, **labels)
         self._in_amp_lists = in_amp_lists or name
 
     def of(self, x: Tensor, **options: object) -> Tensor:
@@ -36,27 +36,27 @@ _celu = _Activation("celu")
 _elu = _Activation("elu")
 _gelu = _Activation("gelu")
 _glu = _Activation("glu")
-_hardshrink = _Activation("hardshrink", "hard_shrink")
-_hardsigmoid = _Activation("hardsigmoid", "hard_sigmoid")
+_hardshrink = _Activation("hardshrink", "hard_shrink", lambd="threshold")
+_hardsigmoid = _Activation("hardsigmoid", "hard_sigmoid", alpha="slope", beta="offset")
 _hardswish = _Activation("hardswish", "hard_swish")
-_hardtanh = _Activation("hardtanh", "brelu")
+_hardtanh = _Activation("hardtanh", "brelu", min_val="min", max_val="max")
 _leaky_relu = _Activation("leaky_relu")
 _logsigmoid = _Activation("logsigmoid")
 _mish = _Activation("mish")
 _relu = _Activation("relu")
 _relu6 = _Activation("relu6")
-_selu = _Activation("selu")
+_selu = _Activation("selu", gamma="scale")
 _sigmoid = _Activation("sigmoid")
 _silu = _Activation("silu")
 _softplus = _Activation("softplus")
-_softshrink = _Activation("softshrink")
+_softshrink = _Activation("softshrink", lambd="threshold")
 _softsign = _Activation("softsign")
 _tanh = _Activation("tanh")
 _tanhshrink = _Activation("tanhshrink", "tanh_shrink")
 _threshold = _Activation("threshold", "thresholded_relu")
-_geglu = Operator("geglu")
+_geglu = Operator("geglu", gate="x", up="y")
 _prelu = Operator("prelu")
-_swiglu = Operator("swiglu")
+_swiglu = Operator("swiglu", gate="x", up="y")
 
 
 @function()
@@ -137,7 +137,7 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _celu.of(x, alpha=alpha)
 
 
-@function(gamma="scale")
+@function()
 def selu(
     x: Tensor, scale: float = _SELU_SCALE, alpha: float = _SELU_ALPHA, name: str | None = None
 ) -> Tensor:
@@ -210,19 +210,19 @@ def softsign(x: Tensor, name: str | None = None) -> Tensor:
     return _softsign.of(x)
 
 
-@function(min_val="min", max_val="max")
+@function()
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """Return x, clipped to [min, max]."""
     return _hardtanh.of(x, min_val=min, max_val=max)
 
 
-@function(min_val="min", max_val="max")
+@function()
 def hardtanh_(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`hardtanh` in place."""
     return _hardtanh.overwrite(x, {"min_val": min, "max_val": max})
 
 
-@function(alpha="slope", beta="offset")
+@function()
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
@@ -236,7 +236,7 @@ def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     return _hardswish.of(x)
 
 
-@function(_LAMBD, lambd="threshold")
+@function(_LAMBD)
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """Return x where abs(x) is at least the threshold, else 0."""
     if isinstance(threshold, int | float | np.floating):
@@ -246,7 +246,7 @@ def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     return _hardshrink.of(x, lambd=threshold)
 
 
-@function(_LAMBD, lambd="threshold")
+@function(_LAMBD)
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """Return x, moved towards 0 by the threshold, or 0 if it is closer than that."""
     return _softshrink.of(x, lambd=threshold)
@@ -264,13 +264,13 @@ def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     return _glu.of(x, axis=resolve_axis(axis, x))
 
 
-@function(gate="x", up="y")
+@function()
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """Return silu(x) * y. Without y, they are the halves of x along its last axis."""
     return _swiglu(_gate_and_up(x, y), {})
 
 
-@function(gate="x", up="y")
+@function()
 def geglu(
     x: Tensor, y: Tensor | None = None, approximate: Approximate = False, name: str | None = None
 ) -> Tensor:

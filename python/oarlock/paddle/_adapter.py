@@ -10,8 +10,20 @@ from paddle.base import core
 
 from oarlock import _core
 from oarlock._adapter import Adapter, Options, Tensors, Wanted
-from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from oarlock.paddle._conventions import cast, needs_gradient, size_of, widened
+
+
+def relabelled(op: _core.Op, **labels: str) -> _core.Op:
+    """Return a copy whose errors have Paddle's usual names for the arguments, or else these."""
+    usual = {"target": "label", "logits": "input", "keepdims": "keepdim"}
+    if "reduction" in op.defaults:
+        usual["x"] = "input"
+    # `function` puts its own name in front of a forward op's errors.
+    return op.relabelled("" if op.gradient else op.name, usual | labels)
+
+
+# The code that PyTorch shares hands over the core's own declarations.
+_RELABELLED = {op: relabelled(op) for op in _core.ops.values()}
 
 
 def run(
@@ -22,11 +34,8 @@ def run(
     wide: bool = False,
     out: Tensor | None = None,
 ) -> tuple[Any, ...]:
-    try:
-        return op.run(inputs, options, wanted, wide, out, None, None, True, contiguous=True)
-    except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
-        error.args = (str(error).removeprefix(f"{op.name}: "),)  # `function` names the function
-        raise
+    op = _RELABELLED.get(op, op)
+    return op.run(inputs, options, wanted, wide, out, None, None, True, True)
 
 
 def _scale(tensor: Tensor, factor: Tensor, in_place: bool) -> Tensor:

@@ -21,6 +21,7 @@ from oarlock.paddle._labels import NLL_LOSS, Labels
 from oarlock.paddle._operator import Operator
 
 _cross_entropy = Operator("cross_entropy", EarlyLoss)
+_with_softmax = Operator("cross_entropy", EarlyLoss, logits="logits")
 _multi_margin_loss = Operator("multi_margin_loss")
 
 
@@ -103,10 +104,10 @@ def softmax_with_cross_entropy(
 
     Both are differentiable. The arithmetic is stable whatever `numeric_stable_mode` says.
     """
-    labels = Labels(logits, label, axis, soft_label, ignore_index)
+    labels = Labels(logits, label, axis, soft_label, ignore_index, input_name="logits")
     options = labels.options() | {"reduction": "none"}
     wanted = (True, bool(return_softmax))
-    loss, softmax, *_ = _cross_entropy.run((logits, labels.values), options, wanted, is_amp())
+    loss, softmax, *_ = _with_softmax.run((logits, labels.values), options, wanted, is_amp())
     loss = loss.unsqueeze(labels.axis)
     return (loss, softmax) if return_softmax else loss
 

@@ -72,13 +72,13 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses.sum() if reduction == "sum" else losses.mean()
 
 
-def resolve_axis(axis: int, x: Tensor) -> int:
+def resolve_axis(axis: int, x: Tensor, name: str = "x") -> int:
     if not isinstance(axis, int | np.integer):
         raise ArgumentTypeError(f"axis: expected an integer, got {type(axis).__name__}")
     rank = max(x.ndim, 1)
     if not -rank <= axis < rank:
         raise RangeError(
-            f"axis: expected {-rank} to {rank - 1} for x of shape {list(x.shape)}, got {axis}"
+            f"axis: expected {-rank} to {rank - 1} for {name} of shape {list(x.shape)}, got {axis}"
         )
     return int(axis) % rank
 

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -15,13 +14,12 @@ _R = TypeVar("_R")
 
 
 def function(
-    aliases: dict[str, str] | None = None, **core_names: str
+    aliases: dict[str, str] | None = None,
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Refuse static mode and what is no tensor, and word errors in the function's own names.
+    """Refuse static mode and what is no tensor, and put the function's name in front of errors.
 
     Args:
         aliases: other keywords that Paddle takes, and the parameter that each stands for.
-        core_names: the parameter for an operand or an option of the core, if it is not obvious.
     """
 
     def decorate(body: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -32,8 +30,6 @@ def function(
             for place, parameter in enumerate(parameters)
             if parameter.annotation in (Tensor, Tensor | None)
         ]
-        first = parameters[0].name
-        words = {"x": first, "logits": first, "target": "label", "keepdims": "keepdim"} | core_names
 
         @functools.wraps(body)
         def checked(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
@@ -53,8 +49,7 @@ def function(
             try:
                 return body(*arguments, **keywords)
             except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
-                message = re.sub(r"\w+", lambda word: words.get(word[0], word[0]), str(error))
-                error.args = (f"{name}: {message}",)
+                error.args = (f"{name}: {error}",)
                 raise
 
         return accepting(aliases)(checked) if aliases else checked

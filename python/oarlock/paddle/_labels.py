@@ -23,10 +23,11 @@ class Labels:
         is_soft: bool,
         ignore_index: int,
         smoothing: float = 0.0,
+        input_name: str = "input",
     ) -> None:
         shape = list(input.shape)
-        require(bool(shape), "x", "at least one dimension", shape)
-        self.axis = axis = resolve_axis(axis, input)
+        require(bool(shape), input_name, "at least one dimension", shape)
+        self.axis = axis = resolve_axis(axis, input, input_name)
         self._classes = shape[axis]
         self._is_soft = is_soft
         self._ignore_index = ignore_index

@@ -23,8 +23,8 @@ _IGNORED_LABEL = -100.0  # of binary_cross_entropy_with_logits
 
 
 class _Loss(Operator):
-    def __init__(self, name: str) -> None:
-        super().__init__(name, EarlyLoss)
+    def __init__(self, name: str, **labels: str) -> None:
+        super().__init__(name, EarlyLoss, **labels)
 
     def of(self, *inputs: Tensor | None, **options: object) -> Tensor:
         return self(inputs, options, is_amp())
@@ -42,8 +42,9 @@ class _Loss(Operator):
 
 
 _binary_cross_entropy = _Loss("binary_cross_entropy")
-_with_logits = _Loss("binary_cross_entropy_with_logits")
-_gaussian_nll_loss = _Loss("gaussian_nll_loss")
+_with_logits = _Loss("binary_cross_entropy_with_logits", x="logit")
+_multi_label_terms = _Loss("binary_cross_entropy_with_logits")
+_gaussian_nll_loss = _Loss("gaussian_nll_loss", eps="epsilon", var="variance")
 _hinge_embedding_loss = _Loss("hinge_embedding_loss")
 _hinge_loss = _Loss("hinge_loss")
 _huber_loss = _Loss("huber_loss")
@@ -53,9 +54,9 @@ _log_loss = _Loss("log_loss")
 _margin_ranking_loss = _Loss("margin_ranking_loss")
 _mse_loss = _Loss("mse_loss")
 _multilabel_soft_margin_loss = _Loss("multilabel_soft_margin_loss")
-_poisson_nll_loss = _Loss("poisson_nll_loss")
-_sigmoid_focal_loss = _Loss("sigmoid_focal_loss")
-_smooth_l1_loss = _Loss("smooth_l1_loss")
+_poisson_nll_loss = _Loss("poisson_nll_loss", eps="epsilon")
+_sigmoid_focal_loss = _Loss("sigmoid_focal_loss", x="logit")
+_smooth_l1_loss = _Loss("smooth_l1_loss", beta="delta")
 _soft_margin_loss = _Loss("soft_margin_loss")
 
 
@@ -116,7 +117,7 @@ def multi_label_soft_margin_loss(
     """Return the mean over the last axis of `binary_cross_entropy_with_logits`, for each row."""
     if weight is None or _suits_the_kernel(weight, input):
         return _multilabel_soft_margin_loss.of(input, label, weight, axis=-1, reduction=reduction)
-    losses = _with_logits.weighed_in_paddle((input, label), {}, weight)
+    losses = _multi_label_terms.weighed_in_paddle((input, label), {}, weight)
     return as_loss(reduced(losses.mean(-1), reduction), input, label, weight)
 
 
@@ -184,7 +185,7 @@ def l1_loss(
     return _l1_loss.of_broadcast({"reduction": reduction}, input=input, label=label)
 
 
-@function(beta="delta")
+@function()
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -246,7 +247,7 @@ def soft_margin_loss(
     return _soft_margin_loss.of(input, label, reduction=reduction)
 
 
-@function(eps="epsilon")
+@function()
 def poisson_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -262,7 +263,7 @@ def poisson_nll_loss(
     return _poisson_nll_loss.of(input, label, **options)
 
 
-@function(eps="epsilon", var="variance")
+@function()
 def gaussian_nll_loss(
     input: Tensor,
     label: Tensor,

@@ -9,7 +9,7 @@ from paddle import Tensor, _C_ops, is_grad_enabled
 from oarlock import _core
 from oarlock._early import EarlyLoss
 from oarlock._links import Links
-from oarlock.paddle._adapter import ADAPTER
+from oarlock.paddle._adapter import ADAPTER, relabelled
 from oarlock.paddle._adapter import run as _run
 from oarlock.paddle._conventions import cast, needs_gradient, widened
 from oarlock.paddle._function import require
@@ -23,10 +23,13 @@ Wanted = tuple[bool, ...]  # for each of an op's outputs
 class Operator:
     """One declared op and its gradient op."""
 
-    def __init__(self, name: str, early: type[EarlyLoss] | None = None) -> None:
-        """With `early`, a reduced loss may make its gradients in the forward pass."""
-        self.op = _core.ops[name]
-        self.gradient_op = _core.ops[self.op.gradient]
+    def __init__(self, name: str, early: type[EarlyLoss] | None = None, /, **labels: str) -> None:
+        """With `early`, a reduced loss may make its gradients in the forward pass.
+
+        `labels` has the function's parameter for an operand or an option, where it is unusual.
+        """
+        self.op = relabelled(_core.ops[name], **labels)
+        self.gradient_op = relabelled(_core.ops[self.op.gradient], **labels)
         self.links = Links(self.op)
         self.early = early(ADAPTER, self.op) if early else None
 

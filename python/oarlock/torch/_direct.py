@@ -1,12 +1,10 @@
 """The call into the extension, which PyTorch does not see."""
 
-import re
 from typing import Any
 
 from torch import Tensor
 
-from oarlock._core import Op
-from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._core import Op, ops
 from oarlock.torch._conventions import on_one_device
 from oarlock.torch._layout import CONTIGUOUS_OPS
 
@@ -14,7 +12,9 @@ Tensors = tuple[Tensor | None, ...]
 Options = dict[str, Any]
 Wanted = tuple[bool, ...]  # for each of an op's outputs
 
-PYTORCH_NAMES = {"x": "input", "logits": "input", "axis": "dim", "keepdims": "keepdim"}
+_LABELS = {"x": "input", "logits": "input", "axis": "dim", "keepdims": "keepdim"}
+# For each op, a copy whose errors have PyTorch's names for the arguments.
+RELABELLED = {op: op.relabelled(name, _LABELS) for name, op in ops.items()}
 
 
 def run_directly(
@@ -29,11 +29,8 @@ def run_directly(
     """As `Op.run`, with PyTorch's names for the arguments in its errors."""
     if getattr(inputs[op.primary], "is_cuda", False):
         inputs = tuple(on_one_device(inputs))
-    try:
-        return op.run(inputs, options, wanted, wide, out, None, None, vetted, op in CONTIGUOUS_OPS)
-    except (ArgumentError, ArgumentTypeError) as error:
-        error.args = (re.sub(r"\w+", lambda word: PYTORCH_NAMES.get(word[0], word[0]), str(error)),)
-        raise
+    contiguous = op in CONTIGUOUS_OPS
+    return RELABELLED[op].run(inputs, options, wanted, wide, out, None, None, vetted, contiguous)
 
 
 def only(wanted: Wanted, tensors: Tensors) -> Tensors:

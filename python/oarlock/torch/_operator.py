@@ -23,7 +23,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from oarlock import _core
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._custom_op import CustomOp
-from oarlock.torch._direct import PYTORCH_NAMES, Options, Tensors, Wanted, only, run_directly
+from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted, only, run_directly
 from oarlock.torch._gradient import Gradient
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -36,7 +36,7 @@ class Operator:
     def __init__(self, name: str) -> None:
         self._op = op = _core.ops[name]
         self._name = name
-        self._inputs = [(PYTORCH_NAMES.get(o.name, o.name), o.optional) for o in op.inputs]
+        self._inputs = [(operand.label, operand.optional) for operand in RELABELLED[op].inputs]
         weights = (_core.Extent.PROJECTION, _core.Extent.CLASS_VECTORS)
         self._is_weight = [operand.extent in weights for operand in op.inputs]
         self._gradient = Gradient(op, Operator(op.gradient).run if op.gradient else None)

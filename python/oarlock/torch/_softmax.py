@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._errors import ArgumentError, ArgumentTypeError, RangeError
 from oarlock.torch._conventions import (
     HALF_TYPES,
     as_float,
@@ -14,7 +14,6 @@ from oarlock.torch._conventions import (
     is_cuda_autocast,
     on_one_device,
 )
-from oarlock.torch._fake import resolve_dim
 from oarlock.torch._operands import has_summed_gradient, needs_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
@@ -87,7 +86,7 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) ->
         result: Tensor = _logsumexp.run((as_float(input),), options, (True,), wide)[0]
         return result
     _logsumexp.check_types((input,))
-    dims = sorted({resolve_dim("logsumexp", d, input) for d in dim})
+    dims = sorted({_resolve_dim(d, input) for d in dim})
     if not dims or len(dims) != len(dim):
         raise ArgumentError(f"logsumexp: dim: expected one or more distinct dimensions, got {dim}")
     if len(dims) == 1:
@@ -121,3 +120,13 @@ def _convert(name: str, input: Tensor, dtype: torch.dtype) -> tuple[Tensor, bool
     if dtype == torch.float32 and input.dtype in HALF_TYPES:
         return input, True
     return input.to(dtype), False
+
+
+def _resolve_dim(dim: int, input: Tensor) -> int:
+    rank = max(input.dim(), 1)
+    if not -rank <= dim < rank:
+        raise RangeError(
+            f"logsumexp: dim: expected {-rank} to {rank - 1} for input of shape "
+            f"{list(input.shape)}, got {dim}"
+        )
+    return dim % rank

@@ -216,3 +216,8 @@ def test_bad_dims_of_logsumexp(error, dim):
     for function in (torch.logsumexp, ot.logsumexp):
         with pytest.raises(error, match=r"[Dd]im"):
             function(TX, dim)
+
+
+def test_a_value_that_spells_an_arguments_name_is_quoted_as_it_came():
+    with pytest.raises(ValueError, match=r"^gelu: approximate: .*, got 'x'$"):
+        ot.gelu(torch.ones(2), "x")

@@ -124,6 +124,20 @@ def test_fake_outputs_have_the_real_layout(name, view, mixed):
         assert layout(as_list(fake)) == layout(real)
 
 
+def test_fake_sizes_stay_symbols():
+    def sizes(x, target):
+        return ot.glu(x).shape[1], ot.cross_entropy(x, target, reduction="none").shape[0]
+
+    traced = make_fx(sizes, tracing_mode="symbolic")(torch.ones(3, 8), torch.zeros(3).long())
+    assert tuple(traced(torch.ones(5, 14), torch.zeros(5).long())) == (7, 5)
+
+
+def test_meta_tensors_get_the_errors_of_real_ones():
+    for device in ("cpu", "meta"):
+        with pytest.raises(IndexError, match=r"^softmax: dim: .* for input of shape \[2\], got 1"):
+            ot.softmax(torch.ones(2, device=device), 1)
+
+
 @each_call
 def test_meta_tensors(name):
     function, inputs = CALLS[name][0], arguments(name)
