@@ -22,12 +22,35 @@ Every op also takes:
 
 from oarlock import _core'''
 
+FRAMEWORK = '''"""Oarlock's ops for {title}, with autograd{mode}.
+
+The functions have the names, signatures and defaults of `{module}.nn.functional`, and the {parts}
+those of `{module}.nn`. Options that {title} lacks are keyword-only.
+"""
+
+# ruff: noqa: E402
+from oarlock import _versions
+
+# First, since an old release could fail in the imports below with an obscure error.
+_versions.require(__name__, "{module}")
+'''
+FRAMEWORKS = {
+    "torch": FRAMEWORK.format(title="PyTorch", module="torch", parts="modules", mode=""),
+    "paddle": FRAMEWORK.format(
+        title="Paddle", module="paddle", parts="layers", mode=", in dynamic mode"
+    ),
+}
+
 
 def files(families: list[Family]) -> dict[str, str]:
     ops = {f"oarlock._ops.{family.name}": [op.name for op in family.ops] for family in families}
     source = "src/ops/declarations and oarlock/_runtime"
     core = _package(source, CORE, ops | _listed("oarlock._runtime"))
-    return {"python/oarlock/__init__.py": f"{core}\n__version__: str = _core.version\n"}
+    packages = {"oarlock": f"{core}\n__version__: str = _core.version\n"}
+    for name, start in FRAMEWORKS.items():
+        modules = _listed(f"oarlock.{name}")
+        packages[f"oarlock/{name}"] = _package("each module's `__all__`", start, modules)
+    return {f"python/{folder}/__init__.py": text for folder, text in packages.items()}
 
 
 def _listed(package: str) -> dict[str, list[str]]:

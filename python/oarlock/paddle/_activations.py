@@ -16,6 +16,42 @@ from oarlock.paddle._conventions import (
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator, Options
 
+__all__ = [
+    "celu",
+    "elu",
+    "elu_",
+    "geglu",
+    "gelu",
+    "glu",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hardtanh_",
+    "leaky_relu",
+    "leaky_relu_",
+    "log_sigmoid",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "relu_",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "swiglu",
+    "swish",
+    "tanh",
+    "tanh_",
+    "tanhshrink",
+    "thresholded_relu",
+    "thresholded_relu_",
+]
+
 Approximate = Literal["tanh", "none"] | bool
 
 _INPUT = {"input": "x"}

@@ -20,6 +20,8 @@ from oarlock.paddle._function import function, require
 from oarlock.paddle._labels import NLL_LOSS, Labels
 from oarlock.paddle._operator import Operator
 
+__all__ = ["cross_entropy", "multi_margin_loss", "nll_loss", "softmax_with_cross_entropy"]
+
 _cross_entropy = Operator("cross_entropy", EarlyLoss)
 _with_softmax = Operator("cross_entropy", EarlyLoss, logits="logits")
 _multi_margin_loss = Operator("multi_margin_loss")

@@ -9,6 +9,8 @@ from oarlock.paddle._conventions import is_amp
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator
 
+__all__ = ["linear_cross_entropy", "linear_kl_div", "token_scores"]
+
 _linear_cross_entropy = Operator("linear_cross_entropy", EarlyHead)
 _token_scores = Operator("token_scores")
 _linear_kl_div = Operator("linear_kl_div", EarlyHead)

@@ -5,6 +5,24 @@ from paddle import Tensor, nn
 from oarlock.paddle import _class_losses, _losses
 from oarlock.paddle._function import accepting
 
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "GaussianNLLLoss",
+    "HingeEmbeddingLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
+    "NLLLoss",
+    "PoissonNLLLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+]
+
 
 class BCELoss(nn.BCELoss):
     """`binary_cross_entropy` as a layer."""

@@ -19,6 +19,25 @@ from oarlock.paddle._conventions import (
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator, Options
 
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "gaussian_nll_loss",
+    "hinge_embedding_loss",
+    "hinge_loss",
+    "kl_div",
+    "l1_loss",
+    "log_loss",
+    "margin_ranking_loss",
+    "mse_loss",
+    "multi_label_soft_margin_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+    "square_error_cost",
+]
+
 _IGNORED_LABEL = -100.0  # of binary_cross_entropy_with_logits
 
 

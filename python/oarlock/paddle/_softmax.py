@@ -19,6 +19,8 @@ from oarlock.paddle._conventions import (
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator
 
+__all__ = ["log_softmax", "logsumexp", "softmax", "softmax_", "softmin"]
+
 _softmax = Operator("softmax")
 _log_softmax = Operator("log_softmax")
 _softmin = Operator("softmin")

@@ -7,6 +7,31 @@ from oarlock._errors import ArgumentError, ArgumentTypeError
 from oarlock.torch._conventions import as_float, is_cuda_autocast
 from oarlock.torch._operator import Operator
 
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "tanh",
+    "tanhshrink",
+    "threshold",
+]
+
 _relu = Operator("relu")
 _tanh = Operator("tanh")
 _sigmoid = Operator("sigmoid")

@@ -8,6 +8,8 @@ from oarlock.torch._early import EarlyOperator
 from oarlock.torch._losses import BINARY_CROSS_ENTROPY_WITH_LOGITS, run_loss
 from oarlock.torch._operands import aligned, needs_gradient, reduced, rounded
 
+__all__ = ["multi_margin_loss", "multilabel_soft_margin_loss", "nll_loss"]
+
 _nll_loss = EarlyOperator("nll_loss")
 _multi_margin_loss = EarlyOperator("multi_margin_loss")
 _multilabel_soft_margin_loss = EarlyOperator("multilabel_soft_margin_loss")

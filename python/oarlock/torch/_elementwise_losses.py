@@ -20,6 +20,21 @@ from oarlock.torch._operands import (
     widened,
 )
 
+__all__ = [
+    "gaussian_nll_loss",
+    "hinge_embedding_loss",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "log_loss",
+    "margin_ranking_loss",
+    "mse_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
+    "smooth_l1_loss",
+    "soft_margin_loss",
+]
+
 _OPERATORS = {
     name: EarlyOperator(name)
     for name in [

@@ -10,6 +10,8 @@ from oarlock.torch._layout import laid_out, memory_order, unpermuted
 from oarlock.torch._operands import has_summed_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
+__all__ = ["geglu", "glu", "swiglu"]
+
 _glu = Operator("glu")
 _swiglu = Operator("swiglu")
 _geglu = Operator("geglu")

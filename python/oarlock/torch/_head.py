@@ -20,6 +20,8 @@ from oarlock.torch._shardable import (
     needs_logits,
 )
 
+__all__ = ["linear_cross_entropy", "linear_kl_div", "token_scores"]
+
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 

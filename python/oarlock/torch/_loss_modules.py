@@ -5,6 +5,22 @@ from torch import Tensor, nn
 from oarlock.torch import _class_losses as rows
 from oarlock.torch import _elementwise_losses as elements
 
+__all__ = [
+    "GaussianNLLLoss",
+    "HingeEmbeddingLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
+    "NLLLoss",
+    "PoissonNLLLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+]
+
 
 class MSELoss(nn.MSELoss):
     """`mse_loss` as a module."""

@@ -9,6 +9,13 @@ from oarlock.torch._early import EarlyOperator
 from oarlock.torch._layout import laid_out
 from oarlock.torch._shardable import CROSS_ENTROPY
 
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "hinge_loss",
+]
+
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 

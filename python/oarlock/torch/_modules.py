@@ -7,6 +7,14 @@ from torch import Tensor, nn
 
 from oarlock.torch import _head, _losses
 
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "HingeLoss",
+    "LinearCrossEntropyLoss",
+]
+
 
 class CrossEntropyLoss(nn.CrossEntropyLoss):
     """`cross_entropy` as a module. `divisor` changes with each batch, so `forward` takes it."""

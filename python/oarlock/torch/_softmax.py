@@ -17,6 +17,8 @@ from oarlock.torch._conventions import (
 from oarlock.torch._operands import has_summed_gradient, needs_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
+__all__ = ["log_softmax", "logsumexp", "softmax", "softmin"]
+
 _softmax = Operator("softmax")
 _softmin = Operator("softmin")
 _log_softmax = Operator("log_softmax")
