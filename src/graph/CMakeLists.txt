@@ -25,7 +25,8 @@ set(sources
   type.cc
   ../api/graph.cc)
 target_sources(oarlock_core PRIVATE ${sources})
-# These files build and walk graphs, and the kernels do the work: more would only slow the build.
+# These files only build and walk graphs, and the kernels do the heavy work, so optimising beyond
+# -O1 would only slow the build.
 set_source_files_properties(${sources} TARGET_DIRECTORY oarlock_core PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(openvino.cc TARGET_DIRECTORY oarlock_core
   PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/plugins)

@@ -7,13 +7,13 @@
 namespace oar::graph {
 namespace {
 
-// These give their first input's memory another shape.
+// Whether the node's output is a view of its first input's memory, with another shape.
 bool is_view(const Node& node) {
   return node.kind == Kind::kTranspose || node.kind == Kind::kReshape ||
          node.kind == Kind::kSumGrad;
 }
 
-// The last node that reads each value, itself or through a view.
+// Returns the index of the last node that reads each value, directly or through a view.
 std::vector<int> last_reads(const Graph& graph) {
   const int count = static_cast<int>(graph.nodes().size());
   std::vector<int> last(graph.value_count(), -1);
@@ -32,7 +32,8 @@ std::vector<int> last_reads(const Graph& graph) {
 // Hands out buffers by number, and takes each back after the node that last reads it.
 class Pool {
  public:
-  // The free buffer that is nearest in size, or else a new one. Nodes come in order.
+  // Returns the free buffer that is nearest in size, or a new one if none is free. Calls must come
+  // in the order of the nodes.
   int take(int64_t bytes, int node, int last_read) {
     for (; !busy_.empty() && busy_.begin()->first < node; busy_.erase(busy_.begin())) {
       free_.insert(busy_.begin()->second);

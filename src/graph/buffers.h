@@ -1,4 +1,4 @@
-// Which memory each value of a graph lies in. Values whose lives do not meet share a buffer.
+// Assigns memory to a graph's values. Values whose lifetimes do not overlap share a buffer.
 #pragma once
 
 #include <vector>
@@ -27,8 +27,8 @@ class Buffers {
 
   const Graph& graph_;
   std::vector<Buffer> buffers_;
-  std::vector<int> buffer_of_;  // by value; -1 for none
-  std::vector<int> output_of_;  // the same
+  std::vector<int> buffer_of_;  // each value's buffer, or -1
+  std::vector<int> output_of_;  // each value's index among the graph's outputs, or -1
   Block block_;
   std::byte* data_ = nullptr;
   int64_t batch_ = 0;

@@ -1,4 +1,5 @@
-// A declared op is checked by `Arguments`, as any call is, with a number standing in for the batch.
+// Checks a declared op's node with `Arguments`, as for a direct call. `Arguments` needs real sizes,
+// so a placeholder number stands in for the batch.
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -10,8 +11,8 @@
 namespace oar::graph {
 namespace {
 
-// An odd number that divides no fixed size, so that its multiples can be told from those. It is 0
-// if no size is open.
+// Returns the placeholder for the batch, or 0 if no input depends on the batch. It is an odd number
+// that divides no fixed size, so any multiple of it in a result must have come from the batch.
 int64_t stand_in_for(const Graph& graph, const Node& node) {
   Shape sizes;
   for (const Value input : node.inputs) {
@@ -30,7 +31,7 @@ int64_t reopened(int64_t size, int64_t batch) {
   return batch != 0 && size % batch == 0 ? -size / batch : size;
 }
 
-// Puts "batch" back into a message.
+// Rewrites the placeholder's multiples in an error message in terms of "batch".
 std::string reopened(std::string_view message, int64_t batch) {
   std::string text;
   for (const char *at = message.data(), *end = at + message.size(); at != end;) {

@@ -1,4 +1,4 @@
-// The glue's operands, options and types.
+// Declares the glue ops' operands, checks their options, and infers their result types.
 #include <algorithm>
 
 #include "base/error.h"

@@ -5,8 +5,8 @@
 namespace oar::graph {
 namespace {
 
-// Copies a graph, and lets `fuse` put one op in the place of each node named `root`. What that op
-// absorbs is left for pruning.
+// Copies a graph, and lets `fuse` replace each node of the op `root` with a fused op. The earlier
+// nodes that the fused op absorbs stay in the copy, unread, until pruning removes them.
 class Fuser {
  public:
   explicit Fuser(const Graph& source)

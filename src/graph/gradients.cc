@@ -1,4 +1,5 @@
-// Reverse-mode differentiation. A declared op's rule is read from its links; the glue's are here.
+// Reverse-mode differentiation. A declared op is differentiated by its gradient op, whose operands
+// `link_gradient` matches to its own. The rules for the glue ops are written here.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -47,7 +48,8 @@ class Derivation {
   }
   Shape shape(Value value) const { return graph_.type(value).shape; }
 
-  // A teacher is frozen by definition, and the gradient of a sum reads only the shape of x.
+  // Whether this input of the node needs a gradient. A distillation teacher never does, as it is
+  // frozen. Nor does the x of sum_grad and mean_grad, which read only its shape.
   bool wants(const Node& node, int input) const {
     if (!varies_.contains(node.inputs[input])) return false;
     if (node.kind == Kind::kSumGrad || node.kind == Kind::kMeanGrad) return input == 0;
@@ -72,13 +74,14 @@ class Derivation {
     return graph_.add("reshape", {value}, {{"shape", sizes}});
   }
 
-  // Adds a term to the gradient of `value`, once it has undone any broadcast and change of dtype.
+  // Adds a term to the gradient of `value`. The term is first summed over any dimensions along
+  // which `value` was broadcast, and cast to its dtype.
   void contribute(Value value, Value term) {
     const Type type = graph_.type(value);
     if (const int extra = graph_.type(term).rank() - type.rank(); extra > 0) {
       term = graph_.add("sum", {term}, {{"axis", axes_from(0, extra)}});
     } else if (extra < 0) {
-      term = reshaped(term, type.shape);  // one element, in more dimensions than the op gives
+      term = reshaped(term, type.shape);  // the value has one element, but a higher rank
     }
     Shape stretched;
     for (int d = 0; d < type.rank(); ++d) {
@@ -154,8 +157,8 @@ class Derivation {
     for (int i = 0; i < backward.input_count(); ++i) {
       const Value source = node.operand(links[i].forward_operand);
       const bool saved = links[i].kind == GradientLink::Kind::kSaved;
-      // Rows without elements have no gradient to speed up, and may be too many to keep numbers
-      // for.
+      // The saved statistics only speed up the gradient. Empty rows have nothing to speed up, and
+      // there may be too many of them to store statistics for.
       const bool useless = backward.inputs[i].name == "stats" && has_empty_rows(node);
       inputs.push_back(useless ? kAbsent : (saved ? source : gradient(source)));
       if (inputs[i] == kAbsent && !backward.inputs[i].optional) inputs[i] = filled(0, source);
@@ -172,7 +175,8 @@ class Derivation {
     return std::ranges::count(shape(node.inputs[node.op->primary]), 0) > 0;
   }
 
-  // A path without a rule is an error, never a silent zero.
+  // Throws if a gradient must flow through an operand that the gradient op does not cover. It must
+  // never silently become zero.
   void check_links(const Node& node, const std::vector<GradientLink>& links) const {
     const OpDecl& op = *node.op;
     for (int i = 0; i < op.operand_count(); ++i) {
@@ -190,7 +194,8 @@ class Derivation {
     }
   }
 
-  // Takes the gradients from the forward op's own outputs, if it has them all.
+  // Some losses can output their inputs' gradients in the forward pass, for an upstream of 1. Uses
+  // those and returns true, if they cover every gradient that is needed.
   bool take_early(const Node& node) {
     if (one_ == kAbsent || gradient(node.outputs[0]) != one_) return false;
     for (size_t i = 1; i < node.outputs.size(); ++i) {
@@ -207,7 +212,9 @@ class Derivation {
     return true;
   }
 
-  // A softmax of 16 bits is too coarse, and a cap's slope and a target's gradient need the logits.
+  // Whether cross-entropy's gradient can be computed from its saved softmax. A 16-bit softmax is
+  // too imprecise for that, and both a softcap's derivative and the target's gradient need the
+  // logits.
   bool saves_softmax(const Node& node) const {
     if (style_ != Backward::kFromSoftmax || node.op->name != "cross_entropy") return false;
     if (has_empty_rows(node)) return false;
@@ -218,13 +225,13 @@ class Derivation {
 
   Graph& graph_;
   Backward style_;
-  std::unordered_set<Value> varies_;  // with any of `wrt`
+  std::unordered_set<Value> varies_;  // the values that depend on any of `wrt`
   std::unordered_map<Value, Value> gradient_;
   Value one_ = kAbsent;  // the upstream gradient, if none was given
 };
 
-// One kGradients node for each value and upstream, that asks for all that the graph's nodes for
-// them do. Gradients that were asked for one at a time then share one backward pass.
+// Merges the kGradients nodes that differentiate the same value with the same upstream gradient.
+// Gradients that were asked for one at a time then share one backward pass.
 std::map<std::pair<Value, Value>, Node> merged_requests(const Graph& graph) {
   std::map<std::pair<Value, Value>, Node> requests;
   for (const Node& node : graph.nodes()) {

@@ -146,7 +146,8 @@ std::vector<Value> Graph::gradients(Value of, Value upstream, std::span<const Va
          ", as `of` is, got ", upstream != kAbsent ? text_of(type(upstream)) : "none");
   }
   if (wrt.empty()) return {};
-  // Derives them once, so that what cannot be differentiated is an error now.
+  // A dry run on the relevant part of the graph, so that an op that cannot be differentiated is
+  // reported now and not when the graph is compiled.
   with_gradients(excerpt_for(node, types), Backward::kPlain);
   std::vector<Value> gradients(wrt.size());
   std::iota(gradients.begin(), gradients.end(), add_node(std::move(node), types));
@@ -191,7 +192,8 @@ std::vector<Node> Graph::nodes_between(std::span<const Value> wrt, Value of) con
   while (!pending.empty() && *pending.begin() >= first) {
     const Node& node = found.emplace_back(nodes_[*pending.begin()]);
     pending.erase(pending.begin());
-    // A gradient on the way has to be derived itself, from the nodes that it spans.
+    // A kGradients node on the path must itself be expanded, which needs the nodes back to its own
+    // `wrt` values.
     if (node.kind == Kind::kGradients) reach_back_to(wrt_of(node));
     for (const Value input : node.inputs) {
       if (input != kAbsent) pending.insert(values_[input].node);

@@ -1,4 +1,5 @@
-// A graph of declared ops, and of the little glue that a head needs around them.
+// A graph of declared ops (those of all_ops()) and glue ops: the few general ones, such as matmul,
+// add and reshape, that a model's head needs around them.
 #pragma once
 
 #include <limits>
@@ -38,8 +39,9 @@ enum class Kind : uint8_t {
   kDeclared,
   kInput,
   kConstant,
-  // Reads a value, its upstream gradient or kAbsent, and then the values to differentiate for. It
-  // stays whole until the graph is compiled, so that fusion has only forward ops to match.
+  // A request for gradients. Its inputs are the value to differentiate, its upstream gradient or
+  // kAbsent, and then the values to differentiate with respect to. It is not expanded into ops
+  // until the graph is compiled, so that fusion has only forward ops to match.
   kGradients,
 };
 
@@ -63,7 +65,8 @@ struct Port {
   Value value;
 };
 
-// Nodes come after those that they read. What adds one checks it, and throws Error.
+// Nodes are in topological order. Each method that adds a node checks it, and throws Error if it is
+// invalid.
 class Graph {
  public:
   Value input(std::string_view name, const Type& type);
@@ -79,7 +82,7 @@ class Graph {
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
-  // Counting the inputs first, then the outputs.
+  // The index of the input or output of that name, counting the inputs first.
   std::optional<size_t> port_named(std::string_view name) const;
   int value_count() const { return static_cast<int>(values_.size()); }
   const Type& type(Value value) const { return values_[value].type; }
@@ -87,8 +90,8 @@ class Graph {
   Options options_of(const Node& node) const;
   void check_value(std::string_view argument, Value value) const;
 
-  // The nodes, in order, that may lie on a path from one of `wrt` to `of`. Finding them takes time
-  // for those alone, so that many small gradients in one large graph stay cheap.
+  // The nodes, in order, that may lie on a path from one of `wrt` to `of`. The search visits only
+  // those nodes, so that many small gradients in one large graph stay cheap.
   std::vector<Node> nodes_between(std::span<const Value> wrt, Value of) const;
 
   // For passes, which copy the nodes that they keep into a graph with the same values and ports.
@@ -104,7 +107,7 @@ class Graph {
     Type type;
     int node;
     Value replacement = kAbsent;
-    int first_reader = kNoReader;  // a node
+    int first_reader = kNoReader;  // the index of the first node that reads it
   };
   struct PortPlace {
     bool is_input;
@@ -113,7 +116,8 @@ class Graph {
   static constexpr int kNoReader = std::numeric_limits<int>::max();
 
   void add_port(bool is_input, std::string_view name, Value value);
-  // A graph that ends in this kGradients node, and has only what deriving it reads.
+  // Returns a small graph that ends in this kGradients node, with only the nodes needed to expand
+  // it.
   Graph excerpt_for(const Node& gradients, const std::vector<std::optional<Type>>& types) const;
   Value add_node(Node node, const std::vector<std::optional<Type>>& types);
 
@@ -124,7 +128,8 @@ class Graph {
   std::map<std::string, PortPlace, std::less<>> ports_;
 };
 
-// The glue has no kernels in the registry, so it stays out of all_ops(). Only names are filled in.
+// The glue ops have no kernels in the registry, so they are not in all_ops(). Their declarations
+// hold only the names of the op and its operands.
 const std::vector<OpDecl>& glue_ops();
 
 // These check a node whose kind, op and inputs are set, fill in its options, and return the type of

@@ -38,7 +38,7 @@ void check_classes_fit(const Arguments& arguments) {
   if (!std::in_range<int32_t>(classes)) refuse("labels", "class numbers", classes, " classes");
 }
 
-// The result is the largest square of the cast's input.
+// Each added result is the largest square of a cast's input, so that one maximum covers both signs.
 void add_cast_checks(lowering::Function& function) {
   using lowering::Primitive;
   std::vector<lowering::Step>& steps = function.steps;

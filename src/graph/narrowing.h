@@ -1,5 +1,5 @@
-// OpenVINO's CPU keeps int64 in 32 bits. A graph whose results that would change is refused. Each
-// check throws Error.
+// OpenVINO's CPU device stores int64 values in 32 bits. These checks throw Error if that would
+// change a graph's results.
 #pragma once
 
 #include "graph/lowering/primitives.h"
@@ -7,17 +7,18 @@
 
 namespace oar::graph {
 
-// Shapes are integers to OpenVINO too.
+// OpenVINO handles shapes as int64 tensors, so sizes must fit too.
 void check_sizes_fit(const Type& type, int64_t batch);
 
 // `tensor` is row-major. Only an int64 one can fail.
 void check_values_fit(std::string_view name, const Tensor& tensor);
 
-// For an op with labels. A shard's `first_class` and `total_classes` can be of any size.
+// Checks that the number of classes of an op with labels fits. The check of shapes does not cover a
+// shard, whose `first_class` and `total_classes` options can be of any size.
 void check_classes_fit(const Arguments& arguments);
 
-// A cast makes int64 values that only the running model sees. This gives the function one more
-// float32 scalar result for each such cast, to be passed to check_cast_fits after a run.
+// A cast from float to int64 makes values that exist only while the model runs. This adds a float32
+// scalar result to the function for each such cast. Pass each to check_cast_fits after a run.
 void add_cast_checks(lowering::Function& function);
 void check_cast_fits(float result);
 

@@ -43,8 +43,8 @@ void check(oar_status status) {
   if (status != OAR_OK) fail(status, "openvino: ", library().last_error());
 }
 
-// OpenVINO skips a sum or a product over no elements, with all that it has fused to it, and leaves
-// the result unwritten.
+// OpenVINO skips a sum or a matrix product over no elements, together with any ops that it has
+// fused into it, and leaves the result unwritten.
 [[noreturn]] void refuse_empty(const std::string& got) {
   fail(OAR_UNSUPPORTED, "openvino: expected no empty tensor, which it gets wrong, got ", got);
 }
@@ -125,8 +125,9 @@ class OpenVino final : public Program {
     }
   }
 
-  // This waits for a run, so that a constant label out of range raises what it does on the kernels.
-  // An `ignore_index` needs no check: OpenVINO clamps a constant, and no class has the result.
+  // Called in the first run, after check_labels, so that a constant label out of range raises the
+  // same error as on Oarlock's kernels. `ignore_index` needs no check: OpenVINO clamps a constant
+  // to 32 bits, and the clamped value is not a valid class either.
   void check_constants() const {
     for (const Node& node : graph().nodes()) {
       if (node.kind != Kind::kConstant) continue;
@@ -134,8 +135,9 @@ class OpenVino final : public Program {
     }
   }
 
-  // A lowered op can only turn a bad label's row into NaN. Labels that the caller gave are at hand
-  // here, so they raise as on the kernels.
+  // A lowered op cannot raise an error: it can only turn a bad label's row into NaN. Labels that
+  // are inputs or constants can be read before the run, so we check them here, and raise the same
+  // error as Oarlock's kernels.
   void check_labels(const Node& node, std::span<const Tensor> inputs, int64_t batch) const {
     const OpDecl& op = *node.op;
     static const double kNeverRead = 0;
@@ -178,9 +180,11 @@ class OpenVino final : public Program {
   lowering::Function function_;  // the model shares its constants
   std::vector<Staged> ports_;
   std::vector<oar_tensor> views_;  // of the ports, then of `cast_checks_`
-  std::vector<int> input_of_;      // by value
+  std::vector<int> input_of_;      // each value's index among the graph's inputs
   std::vector<float> cast_checks_;
-  Type longest_open_ = {DType::kU8, {0}};  // a vector of the largest multiple of the batch
+  // A 1-d type whose size is the largest multiple of the batch in the graph. If that size fits in
+  // 32 bits in a run, so do all the others that depend on the batch.
+  Type longest_open_ = {DType::kU8, {0}};
   bool has_run_ = false;
   oar_openvino_model* model_ = nullptr;
 };

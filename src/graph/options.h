@@ -24,7 +24,7 @@ Shape integers_of(const Option& option);  // a list, or one integer
 DType dtype_of(const Option& option);
 DType dtype_named(std::string_view name);
 
-// Those that differ from their defaults.
+// Returns the options that differ from their defaults.
 Options unpack_options(const OptionsDecl& declared, const OptionValues& values);
 
 std::string text_of(const Option& option);  // its value

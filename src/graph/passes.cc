@@ -7,7 +7,8 @@
 namespace oar::graph {
 namespace {
 
-// With `keep_optional`, declared ops keep every output, as gradients yet to be derived may need it.
+// Removes what no graph output needs. With `keep_optional`, declared ops keep their unread optional
+// outputs, which gradients that are derived later may need.
 Graph prune(const Graph& graph, bool keep_optional) {
   std::vector<bool> live(graph.value_count());
   for (const Port& port : graph.outputs()) live[port.value] = true;
@@ -54,7 +55,7 @@ Graph prepared_for_kernels(const Graph& graph) {
   return pruned(with_gradients(prune(with_head(fused_losses(graph)), true), Backward::kEarly));
 }
 
-// Lowered, the head is a product and a cross-entropy again, so that fusion has nothing to gain.
+// This skips with_head: lowering would split the fused op into a matmul and a cross-entropy again.
 Graph prepared_for_lowering(const Graph& graph) {
   return pruned(with_gradients(fused_losses(graph), Backward::kFromSoftmax));
 }

@@ -14,7 +14,8 @@
 namespace oar::graph {
 namespace {
 
-// Sets `batch` from the first open size, if it is still negative.
+// Imports a tensor and checks it against the port's type. If `batch` is still unknown (negative),
+// this sets it from the tensor's first open size.
 void import_port(const Graph& graph, const Port& port, const oar_tensor* source, int64_t& batch,
                  Tensor& tensor) {
   const Type& type = graph.type(port.value);
@@ -52,7 +53,8 @@ void import_port(const Graph& graph, const Port& port, const oar_tensor* source,
        other.name);
 }
 
-// Asking for more would succeed where memory is overcommitted, and end with the process killed.
+// Refuses a size beyond physical memory. With overcommit the allocation would succeed, and the
+// process would be killed when it used the memory.
 void check_fits(std::string_view what, size_t bytes) {
   static const size_t kMemory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (bytes <= kMemory) return;
@@ -62,7 +64,8 @@ void check_fits(std::string_view what, size_t bytes) {
 
 }  // namespace
 
-// Other threads wait. A signal handler that interrupts a run would wait for itself.
+// Holds the program's lock during a run, so other threads wait. A signal handler that interrupts a
+// run and calls the same program would deadlock if it waited, so it gets an error.
 class Program::Turn {
  public:
   explicit Turn(Program& program) : lock_(program.turns_), running_(program.running_) {

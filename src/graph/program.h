@@ -14,7 +14,8 @@ class Program {
  public:
   virtual ~Program() = default;
 
-  const Graph& graph() const { return graph_; }  // as it runs: fused, derived and pruned
+  // The graph that runs: after fusion, the expansion of gradients, and pruning.
+  const Graph& graph() const { return graph_; }
 
   // Tensors come in the order of the graph's ports. Both throw Error.
   int64_t batch_of(std::span<const oar_tensor* const> inputs) const;
@@ -30,7 +31,8 @@ class Program {
 
  private:
   class Turn;
-  // A tensor's addresses. Once these are sorted, `end` becomes the highest end so far.
+  // A tensor's range of addresses. After sorting by `begin`, each `end` is raised to the highest
+  // end so far, which tells a backward search when to stop.
   struct Range {
     uintptr_t begin;
     uintptr_t end;
@@ -47,7 +49,7 @@ class Program {
   bool running_ = false;
 };
 
-// `table` is of a built-in provider.
+// `table` must belong to a built-in provider.
 std::unique_ptr<Program> compile_for_kernels(const Graph& graph, const Registry::Table& table);
 
 std::unique_ptr<Program> compile_for_openvino(const Graph& graph, const std::string& device);

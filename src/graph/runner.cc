@@ -15,7 +15,8 @@
 namespace oar::graph {
 namespace {
 
-// The result of a sum over `node`'s axes, in the shape that was summed.
+// Returns a view that broadcasts `sums`, the result of a sum over `node`'s axes, back to the shape
+// that was summed.
 Tensor spread(const Tensor& sums, const Node& node, const Dims& shape) {
   Tensor view = sums;
   view.shape = view.strides = shape;
@@ -33,7 +34,8 @@ double count_of(const Node& node, const Dims& shape) {
   return count;
 }
 
-// A sum over [2^40, 0] has no terms, as one over [1, 0] has, and no kernel should count its rows.
+// If the tensor is empty, shrinks each summed axis to at most 1. A sum over shape [2^40, 0] has no
+// terms, just like one over [1, 0], and this keeps the kernel from looping over 2^40 empty rows.
 Tensor without_empty_repeats(Tensor terms, const Node& node) {
   if (terms.size() > 0) return terms;
   for (const int64_t d : node.integers) {
@@ -103,7 +105,7 @@ class Runner final : public Program {
 
   const Tensor& place(Value value) { return tensors_[value] = buffers_.place_for(value); }
 
-  // The inputs' strides are the caller's to change, so each run plans its loops again.
+  // The caller may pass other strides each time, so each run plans its loops again.
   void run_declared(const Node& node, const oar_executor& executor) {
     const OpDecl& op = *node.op;
     std::array<oar_tensor, kMaxOperands> views;
@@ -185,7 +187,7 @@ class Runner final : public Program {
   const Glue& glue_;
   Buffers buffers_;
   Block workspace_;
-  std::vector<Tensor> tensors_;  // by value
+  std::vector<Tensor> tensors_;  // indexed by Value
   int64_t batch_ = 0;
 };
 

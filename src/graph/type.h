@@ -11,7 +11,8 @@
 
 namespace oar::graph {
 
-// A graph has one open size, the batch. A size of -k stands for k times the batch.
+// A graph has one open (dynamic) size, the batch, which each run sets. A size of -k stands for k
+// times the batch.
 using Shape = std::vector<int64_t>;
 inline constexpr int64_t kBatch = -1;
 
@@ -30,10 +31,10 @@ std::string text_of(const Type& type);    // "float32[batch, 10]"
 Dims sizes_at(const Type& type, int64_t batch);
 int64_t bytes_at(const Type& type, int64_t batch);
 
-// By NumPy's rule. None if the shapes disagree.
+// Broadcasts two shapes by NumPy's rule. Returns nullopt if they are incompatible.
 std::optional<Shape> broadcast(const Shape& a, const Shape& b);
 
-// `axes` are sorted, and not negative.
+// The shape after a reduction over `axes`, which must be sorted and not negative.
 Shape reduced(const Shape& shape, const Shape& axes, bool keepdims);
 
 // The axes [first, end).

@@ -21,7 +21,7 @@ Activation clamped(const Expr& x, double low, double high) {
           keeping_nan(x, select(x > low, select(x < high, 1, 0, x.dtype()), 0))};
 }
 
-// gain x above 0, and below it depth (exp(rate x) - 1).
+// gain * x for x > 0, and otherwise depth * (exp(rate * x) - 1).
 Activation exponential(const Expr& x, double gain, double depth, double rate) {
   return {select(x > 0, times(gain, x), depth * expm1(x * rate)),
           select(x > 0, gain, depth * rate * exp(x * rate))};
@@ -33,7 +33,7 @@ Activation shrunk(const Expr& x, double lambd, double bias) {
           select(outside, 1, keeping_nan(x, 0))};
 }
 
-// x sigmoid(u), given x times u's slope.
+// x * sigmoid(u), where u is a function of x and `stretch` is x * du/dx.
 Activation gated(const Expr& x, const Expr& u, const Expr& stretch) {
   return {times(x, sigmoid(u)), sigmoid(u) + times(stretch, sigmoid_slope(u))};
 }
@@ -64,13 +64,13 @@ Activation scaled_softplus(const Expr& x, const Call& call) {
 }
 
 Activation softsign(const Expr& x, const Call& /*call*/) {
-  const Expr a = at_most(abs(x), 0x1p60);  // the quotient is 1 by then
+  const Expr a = at_most(abs(x), 0x1p60);  // beyond 2^60, a / (a + 1) rounds to 1
   return {sign(x) * (a / (a + 1)), 1 / ((abs(x) + 1) * (abs(x) + 1))};
 }
 
 // With e = exp(x), tanh(softplus(x)) is n / (n + 2), where n = e (e + 2).
 Activation mish(const Expr& x, const Call& /*call*/) {
-  const Expr bounded = at_most(x, 22);  // from there on, it and the slope round to 1
+  const Expr bounded = at_most(x, 22);  // beyond 22, the gate and the slope round to 1
   const Expr e = exp(bounded);
   const Expr n = e * (e + 2);
   const Expr gate = n / (n + 2);
@@ -92,8 +92,8 @@ Activation hardswish(const Expr& x, const Call& /*call*/) {
           keeping_nan(x, select(x > -3, select(x < 3, (x + 1.5) / 3, 1), 0))};
 }
 
-// Near 0 the difference cancels. There it is x r / (1 + r), from tanh(x) = x / (1 + r) with the
-// continued fraction r = x² / (3 + x² / (5 + ...)).
+// x - tanh(x) cancels near 0. There we compute it as x r / (1 + r), which follows from tanh(x) = x
+// / (1 + r) with the continued fraction r = x² / (3 + x² / (5 + ...)).
 Activation tanhshrink(const Expr& x, const Call& /*call*/) {
   const int terms = x.dtype() == DType::kF64 ? 9 : 5;
   Expr r = 0;
@@ -120,7 +120,7 @@ void define(Rules& rules, const std::string& name, Formula formula,
   };
 }
 
-// For the gradients that are taken from the result.
+// For the activations whose gradient is computed from the output y, not from x.
 void define(Rules& rules, const std::string& name, Expr (*forward)(const Expr& x),
             Expr (*gradient)(const Expr& upstream, const Expr& y)) {
   rules[name] = [forward](Call& call) { call.set("y", forward(call.get("x"))); };

@@ -14,10 +14,11 @@ class Call {
   // `operands` has an entry for each input that is present, and gets one for each output.
   Call(const Graph& graph, const Node& node, std::vector<std::optional<Expr>>& operands);
 
-  DType dtype() const { return dtype_; }  // that arithmetic is done in
+  DType dtype() const { return dtype_; }  // the dtype that arithmetic is done in
   bool has(std::string_view input) const;
   Expr raw(std::string_view input) const;
-  // In dtype(). A one-element operand comes as a scalar.
+  // Returns the input cast to dtype(). An operand that is declared as a single number, such as the
+  // upstream gradient of a reduced loss, is also reshaped to rank 0.
   Expr get(std::string_view input) const;
   Expr get_or(std::string_view input, double absent) const;
   Expr primary() const { return get(node_.op->inputs[node_.op->primary].name); }
@@ -38,8 +39,8 @@ class Call {
   DType dtype_;
 };
 
-// The rows of a call along its axis. A value for each row keeps the axis, with size 1, and a 0-d
-// tensor is one row of one class.
+// Views a call's tensors as rows along its axis. A per-row value keeps that axis, with size 1. A
+// 0-d tensor counts as one row of one class.
 class Rows {
  public:
   // `like` has an element for each class of each row.
@@ -60,7 +61,8 @@ class Rows {
   int axis_;
 };
 
-// Class numbers, such as labels. A lowered graph cannot raise, so one out of range makes a NaN.
+// Class indices, such as labels. A lowered graph cannot raise an error, so an index that is out of
+// range makes the result NaN.
 struct Classes {
   Classes(const Rows& rows, const Expr& given, DType dtype);
 

@@ -4,7 +4,8 @@
 
 namespace oar::graph::lowering {
 
-// The softmax of each row. The maximum and the log-sum stay apart, as in the kernels.
+// The softmax of each row. As in the kernels, log p subtracts the maximum and the log-sum one at a
+// time, since a large maximum would round the log-sum away if they were added first.
 struct Distribution {
   Distribution(const Rows& rows, const Expr& logits);
 
@@ -19,13 +20,14 @@ struct Distribution {
   Expr p;
 };
 
-// scale x, but infinities pass unchanged.
+// Returns scale * x, but leaves infinities unchanged, so that a masked class stays masked.
 Expr scaled(const Expr& x, double scale);
 
 // The gradient of the logits, given that of their softmax p.
 Expr through_softmax(const Rows& rows, const Expr& upstream, const Expr& p);
 
-// p Σa - a, without the cancellation that a confident and right prediction would bring.
+// Returns p * sum(a) - a for each row. The class with most of the probability is computed from the
+// sums over the other classes, since a confident, correct prediction would make the terms cancel.
 Expr residual(const Rows& rows, const Expr& a, const Expr& p);
 
 }  // namespace oar::graph::lowering

@@ -24,7 +24,8 @@ Expr times(const Expr& a, const Expr& b) {
   const Expr product = a * b;
   const auto is_plain = [](const Expr& x) { return x.is_number() && std::isnormal(x.number()); };
   if (product.is_number() || is_plain(a) || is_plain(b)) return product;
-  // A NaN product has a NaN sum too, unless it is 0 times an infinity.
+  // The product is NaN if a factor is, or if it is 0 times an infinity. Only in the first case is a
+  // + b NaN too, which tells the two apart.
   return select(equal(product, product), product, keeping_nan(a + b, 0));
 }
 
@@ -39,8 +40,8 @@ Expr at_most(const Expr& x, const Expr& ceiling) { return select(x > ceiling, ce
 Expr step(const Expr& x) { return select(x > 0, 1, keeping_nan(x, 0)); }
 Expr sign(const Expr& x) { return select(x < 0, -1, step(x)); }
 
-// Near 0 these two are series. The usual corrections, such as (1 + x) - 1, are what a compiler
-// simplifies away.
+// log1p and expm1 use a series near 0. The usual tricks that recover the rounding error, such as (1
+// + x) - 1, would be simplified away by the runtime's graph compiler.
 Expr log1p(const Expr& x) {
   const Expr s = x / (x + 2);  // log1p(x) = 2 atanh(s)
   const Expr near =
@@ -70,10 +71,11 @@ Expr normal_density(const Expr& x) {
   return exp(x * x * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
-// 1 + erf cancels in the tail, where the even part of Laplace's continued fraction takes over.
+// 1 + erf cancels for very negative x. There we use the even part of Laplace's continued fraction
+// for the normal distribution's tail.
 Expr normal_cdf(const Expr& x) {
   constexpr double kTail = -2;
-  const Expr a = at_most(-at_most(x, kTail), 40);  // the density is 0 by then
+  const Expr a = at_most(-at_most(x, kTail), 40);  // beyond 40, the density is 0
   const int terms = is_double(x) ? 48 : 9;
   Expr fraction = a * a + (4 * terms + 1);
   for (int n = terms; n > 0; --n) fraction = a * a + (4 * n - 3) - (2 * n - 1) * (2 * n) / fraction;

@@ -1,4 +1,5 @@
-// Functions that the rules share, built from primitives. They keep a NaN, and take their limits.
+// Functions that the rules share, built from primitives. They propagate NaN, and at an infinite
+// argument they return the function's limit.
 #pragma once
 
 #include <limits>
@@ -31,10 +32,11 @@ Expr softplus(const Expr& x);
 Expr normal_density(const Expr& x);
 Expr normal_cdf(const Expr& x);
 
-// The product of these sizes of x, in its dtype. It is a number unless a size is open.
+// The product of x's sizes along `axes`, in x's dtype. It is a plain number unless one of the sizes
+// depends on the batch.
 Expr count(const Expr& x, const Shape& axes);
 Expr sum_all(const Expr& x);
-// Undoes a broadcast from `shape`.
+// Sums x down to `shape`, over the dimensions that a broadcast from `shape` would expand.
 Expr sum_to(const Expr& x, const Shape& shape);
 
 }  // namespace oar::graph::lowering

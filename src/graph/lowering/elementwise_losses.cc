@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kTwoPi = 2 * std::numbers::pi;
 
-// One element's loss and slopes, before its weight.
+// One element's loss and its derivatives by each input, before the weight is applied.
 struct Term {
   Expr loss;
   Expr by_x;
@@ -28,7 +28,7 @@ Term logistic(const Expr& x, const Expr& y, const Expr& pos_weight) {
           times(1 - y, sigmoid(x)) - times(positive, sigmoid(-x)), by_target};
 }
 
-// NaN unless x is in [0, 1], and else 0.
+// Returns NaN if x is below 0 or above 1, and otherwise 0. Adding it marks an invalid input.
 Expr outside_unit(const Expr& x) { return select(x * (1 - x) < 0, kNaN, 0, x.dtype()); }
 
 Term binary_cross_entropy(const Expr& x, const Expr& y, const Call& /*call*/) {
@@ -62,7 +62,8 @@ Term sigmoid_focal_loss(const Expr& x, const Expr& y, const Call& call) {
 
 Term log_loss(const Expr& x, const Expr& y, const Call& call) {
   const double epsilon = call.real("epsilon");
-  // Each sum of two constants and x has a step between, so that no compiler adds the constants.
+  // keeping_nan puts a select between 1 - x and the addition of epsilon. Otherwise a graph compiler
+  // could fold the two constants into 1 + epsilon, which rounds epsilon away.
   const Expr rest = keeping_nan(x, 1 - x);
   const Expr yes = x + epsilon;
   const Expr no = rest + epsilon;

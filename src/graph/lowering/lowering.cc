@@ -20,7 +20,7 @@ const Rules& rules() {
   return *all;
 }
 
-// The result may be wider than the node's output.
+// The result may have a wider dtype than the node's output. The caller casts it.
 Expr lower_glue(const Node& node, const Type& result, const Expr& first, const Expr& last) {
   if (node.kind == Kind::kTranspose) return transpose(first);
   if (node.kind == Kind::kReshape) return reshape(first, result.shape);
@@ -44,7 +44,7 @@ Expr lower_glue(const Node& node, const Type& result, const Expr& first, const E
   }
 }
 
-// Takes the inputs that are present, and gives the outputs that are.
+// Lowers one node. `inputs` and the returned list both leave out absent operands.
 std::vector<Expr> apply_rule(const Graph& graph, const Node& node,
                              const std::vector<Expr>& inputs) {
   if (node.kind != Kind::kDeclared) {

@@ -5,10 +5,11 @@
 
 namespace oar::graph::lowering {
 
-// Its parameters and results are the graph's ports. The graph has been prepared for lowering.
+// Lowers a graph that prepared_for_lowering returned. The function's parameters and results are the
+// graph's inputs and outputs.
 Function lower(const Graph& graph);
 
-// One op. Its parameters and results are the operands that are present.
+// Lowers one node. The function's parameters and results are the operands that are present.
 Function lower(const Graph& graph, const Node& node);
 
 bool has_rule(std::string_view op);

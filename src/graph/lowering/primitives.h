@@ -1,4 +1,5 @@
-// What every op is lowered to, and so all that an emitter must know.
+// The primitives that every op is lowered to. An emitter, such as those for ONNX and OpenVINO, has
+// to translate only these.
 #pragma once
 
 #include <map>
@@ -24,20 +25,25 @@ enum class Primitive : uint8_t {
   kLess,
   kEqual,
   kSelect,
-  // Over the axes in `integers`, which it keeps if its rank is the input's. There may be billions
-  // of terms, so an emitter must not add them one after another in float32.
+  // Sums over the axes in `integers`. They are kept, with size 1, if the result has the input's
+  // rank. There may be billions of terms, so an emitter must not add them one after another in
+  // float32.
   kSum,
-  kMax,  // over axes, as kSum. It may pass over a NaN, and give the lowest finite number for -inf.
+  // Takes its axes as kSum does. It may ignore a NaN, and may give the lowest finite number for
+  // -inf.
+  kMax,
   kMatmul,     // [..., m, k] by [k, n]
   kTranspose,  // of a matrix
-  kReshape,    // to `integers`, in which -1 follows from the rest
+  kReshape,    // to `integers`, in which a size of -1 is inferred
   kUnsqueeze,  // inserts the axes in `integers`
-  kBroadcast,  // the first input with the shape of the second
+  kBroadcast,  // broadcasts the first input against the second's shape
   kIndices,    // 0, 1, ... along the input's axis `integers[0]`, as a vector of int64
-  kGather,     // along the axis `integers[0]`, with indices of the same rank; from a vector, any
-  kScatter,    // adds the third input into the first, where kGather would read
-  kHalf,       // of the axis `integers[0]`: the first or, if `integers[1]` is 1, the second
-  kConcat,     // along the axis `integers[0]`
+  // Gathers along the axis `integers[0]`. The indices have the input's rank, or any rank if the
+  // input is a vector.
+  kGather,
+  kScatter,  // adds the third input into the first, at the positions that kGather would read
+  kHalf,     // splits the axis `integers[0]` in two; `integers[1]`, 0 or 1, picks the half
+  kConcat,   // along the axis `integers[0]`
 };
 
 const char* name_of(Primitive primitive);
@@ -57,7 +63,7 @@ struct Function {
 
 class Builder;
 
-// A step's value, or a number, which takes the dtype of what it meets.
+// Either the result of a step, or a plain number. A number takes the dtype of the other operand.
 class Expr {
  public:
   Expr(double number) : number_(number) {}  // NOLINT(google-explicit-constructor)
@@ -67,7 +73,7 @@ class Expr {
   double number() const { return number_; }
   bool is(double number) const { return is_number() && number_ == number; }
 
-  // Not for a number.
+  // These are valid only if is_number() is false.
   Builder& builder() const { return *builder_; }
   int step() const { return step_; }
   Type type() const;
@@ -88,12 +94,13 @@ class Builder {
   Expr integer(int64_t value);
   Expr typed(const Expr& value, DType dtype);  // makes a number a constant
 
-  // Equal steps are made once, so a gradient's rule reuses what the forward rule computed.
+  // Adds a step, or returns an equal one that exists already. A gradient's rule therefore reuses
+  // what the forward rule computed.
   Expr add(Primitive primitive, const std::vector<Expr>& inputs, Type type, Shape integers = {});
 
   const Type& type(int step) const { return steps_[step].type; }
 
-  // Without the steps that no result needs.
+  // Returns the finished function, without the steps that no result needs.
   Function finish(const std::vector<Expr>& results) const;
 
  private:

@@ -3,8 +3,9 @@
 namespace oar::graph::lowering {
 namespace {
 
-// Where one class has nearly all, its 1 stays out of the sum, or the rest would round away. A total
-// of 0 comes from a row of only -inf.
+// Returns log(total). When one class has nearly all the probability, its exp(0) = 1 would round the
+// other terms away, so we sum those alone and use log1p. A total of 0 means that the whole row is
+// -inf, and gives NaN.
 Expr log_sum_of(const Rows& rows, const Expr& shifted, const Expr& exponentials,
                 const Expr& total) {
   const Expr rest = rows.sum(select(shifted < 0, exponentials, 0));
