@@ -16,7 +16,7 @@ else()
   endif()
 endif()
 
-# The library carries the kernels' text.
+# Embed the kernels' source in the library, which compiles it at run time.
 file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cl kernels/*.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
 set(KERNEL_SOURCES "")
@@ -56,7 +56,7 @@ set_target_properties(oarlock_device_opencl PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
-  # With Oarlock's own prefix, this is the folder in which it looks.
+  # Oarlock looks for plug-ins in this folder, provided that both have the same install prefix.
   include(GNUInstallDirs)
   install(TARGETS oarlock_device_opencl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/oarlock-plugins)
 else()

@@ -10,17 +10,18 @@ INLINE Terms binary_cross_entropy(V upstream, V p, V target, V weight) {
                 upstream * weight * (log_no - log_yes));
 }
 
-// negative softplus(x) + positive softplus(-x)
+// Returns negative * softplus(x) + positive * softplus(-x).
 INLINE V softplus_pair(V x, V negative, V positive) {
   const V slope = x > 0 ? negative : positive;
   return mul_add(negative + positive, softplus_excess(x), zero_if(slope == 0, slope * fabs(x)));
 }
 
-// `ignored` is NaN, which equals nothing, if no target is ignored.
+// Targets equal to `ignored` add nothing. To ignore none, the host passes NaN, which equals
+// nothing.
 INLINE Terms logistic_loss(V upstream, V x, V target, V weight, V pos_weight, V ignored) {
   const V negative = weight * (1 - target);
   const V positive = weight * pos_weight * target;
-  // sigmoid(x) - target would cancel when confident.
+  // Computing sigmoid(x) - target directly would lose precision when the two are nearly equal.
   const V e = exp_nonpositive(-fabs(x));
   const V slope =
       (x < 0 ? mul_add(negative, e, -positive) : mul_add(-positive, e, negative)) / (e + 1);
@@ -31,7 +32,8 @@ INLINE Terms logistic_loss(V upstream, V x, V target, V weight, V pos_weight, V 
                 zero_if(absent, softplus_pair(x, -factor, factor * pos_weight)));
 }
 
-// An element's part of a mean's divisor: x itself, or else 1 unless x is ignored.
+// What one element adds to the divisor of a mean. If `counts` is 0, x is a weight and is added
+// itself. Otherwise x is a target, and adds 1 unless it is ignored.
 INLINE Terms divisor_term(V upstream, V x, V counts, V ignored) {
   return unary(counts == 0 ? x : one_if(x != ignored), 0);
 }

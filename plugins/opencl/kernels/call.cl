@@ -1,4 +1,5 @@
-// What every kernel shares: its arguments, its place in the loop, work-group reductions and faults.
+// What every kernel shares: its arguments, its part of the loop, work-group reductions, and the
+// reporting of faults (input values outside their domain).
 
 typedef struct {
   const Plan* plan;
@@ -7,8 +8,9 @@ typedef struct {
   global uchar* buffers[kMostOperands];
 } Call;
 
-// The program's one kernel, which runs `body`. Everything is inlined into it and indexes the
-// operands by constants, so the plan stays in the argument space.
+// Defines the program's only kernel, which runs `body`. Everything is inlined into it and indexes
+// the operands by constants, so the compiler can read the plan from the kernel's arguments without
+// copying it.
 #define KERNEL(body)                                                                        \
   kernel void run(global uchar* b0, global uchar* b1, global uchar* b2, global uchar* b3,   \
                   global uchar* b4, global uchar* b5, global uchar* b6, global uchar* b7,   \
@@ -42,14 +44,14 @@ INLINE V divisor_of(const Call* call, int operand) {
   return has(call, operand) ? scalar(call, operand) : (V)REAL_OF(call->plan->divisor);
 }
 
-// A mean over nothing has gradient 0.
+// Divides the upstream gradient by a mean's divisor. A mean over no elements has gradient 0.
 INLINE V divide_upstream(V upstream, V divisor) {
   return divisor == 0 ? upstream * 0 : upstream / divisor;
 }
 
 // ---- The loop ----
 
-// Each group takes one run of steps.
+// Each work-group takes one contiguous range of steps. plan.h says what a step is.
 INLINE long first_step(const Call* call) { return get_group_id(0) * call->plan->steps_per_group; }
 
 INLINE long end_step(const Call* call) {
@@ -63,7 +65,8 @@ INLINE long split_off(long* n, long size) {
   return whole - *n * size;
 }
 
-// The step within its line, then the line's three coordinates.
+// Splits a step's number into its position within its line (x), and that line's coordinates in the
+// three outer dimensions (y, z, w).
 INLINE long4 locate(const Plan* plan, long step) {
   if (plan->rank == 1) return (long4)(step, 0, 0, 0);
   const long x = split_off(&step, plan->steps_per_line);
@@ -79,17 +82,19 @@ INLINE long line_offset(const Layout* layout, long4 place) {
 
 // ---- Reductions, always in the same order ----
 
-// The work-items that reduce together. All of a group's teams must do so at the same time.
+// The work-items that take part in one reduction. A reduction has barriers, so all the teams of a
+// work-group must reduce at the same time.
 typedef struct {
   int size;
   int member;
   int spacing;  // between the members' local ids
-  bool along;   // the lanes are reduced too
+  bool along;   // whether the lanes of a vector are also reduced into one value
 } Team;
 
 #define COMBINE(a, b) (is_max ? ((a) < (b) ? (b) : (a)) : (a) + (b))
 
-// The first `survivors` members each take in up to three others.
+// One level of a tree reduction: each of the first `survivors` members combines its value with
+// those of up to three others.
 INLINE void fold_level(Team team, local V* mine, int survivors, bool is_max) {
   if (survivors >= GROUP_SIZE) return;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -104,19 +109,22 @@ INLINE void fold_level(Team team, local V* mine, int survivors, bool is_max) {
   }
 }
 
-// Gives every member the result. A team has at most 256.
+// Reduces `value` over the team, by sum or maximum, and returns the result to every member. A team
+// has at most 256 members.
 INLINE V fold(const Call* call, Team team, V value, bool is_max) {
 #if GROUP_SIZE > 1
   local V* mine = call->shared + item();
   *mine = value;
-  // Not a loop: PoCL's compile time grows steeply with the barriers that are in one.
+  // Unrolled by hand, because PoCL's compile time grows steeply with the number of barriers in a
+  // loop.
   fold_level(team, mine, 64, is_max);
   fold_level(team, mine, 16, is_max);
   fold_level(team, mine, 4, is_max);
   fold_level(team, mine, 1, is_max);
   barrier(CLK_LOCAL_MEM_FENCE);
   value = mine[-team.member * team.spacing];
-  // In place, members go on to overwrite what others have read.
+  // The global fence is for in-place calls, where members go on to overwrite inputs that other
+  // members have just read.
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 #endif
   if (!team.along) return value;
@@ -127,13 +135,14 @@ INLINE V fold(const Call* call, Team team, V value, bool is_max) {
   return (V)COMBINE(value.s0, value.s1);
 }
 
-// An unwanted sum still passes the barriers: PoCL copies the code that follows a conditional one.
+// Sums over the work-group. The barriers run even if the sum is not wanted, because PoCL duplicates
+// the code that follows a conditional barrier.
 INLINE V group_sum(const Call* call, Sum sum, bool wanted) {
   const Team group = {wanted ? group_size(call) : 1, wanted ? item() : 0, 1, true};
   return fold(call, group, sum.total, false);
 }
 
-// total.cl adds these up.
+// Stores this work-group's sum in the scratch buffer. The kernel in total.cl adds up these sums.
 INLINE void leave_partial_sum(const Call* call, Sum sum, bool wanted) {
   const V total = group_sum(call, sum, wanted);
   if (wanted && item() == 0) REAL_OF(call->scratch->partial_sums[get_group_id(0)]) = total.s0;

@@ -1,4 +1,4 @@
-// The losses of a difference, and those that ask for a margin. See terms.cl.
+// Losses of the difference between input and target, and margin losses. See terms.cl.
 
 INLINE Terms of_difference(V weight, V loss, V gradient) {
   return binary(weighted(weight, loss), weighted(weight, gradient), -weighted(weight, gradient));
@@ -16,7 +16,7 @@ INLINE Terms l1_loss(V upstream, V x, V target, V weight) {
 
 INLINE Terms smooth_l1_loss(V upstream, V x, V target, V beta) {
   const V d = x - target;
-  const V slope = zero_if(d == 0, clamped(d / fabs(beta), -1, 1));  // a beta of -0 is 0
+  const V slope = zero_if(d == 0, clamped(d / fabs(beta), -1, 1));  // fabs treats beta = -0 as +0
   return of_difference(1, slope * mul_add(slope, beta * -0.5f, d), upstream * slope);
 }
 

@@ -1,5 +1,6 @@
-// exp and log for the other formulas. A driver's own may be off by 3 ULP, and its tanh by 5 or, at
-// large inputs, by everything. These follow the cpu's, whose coefficients they share.
+// exp, log and tanh for the other formulas. We do not use the driver's: its exp and log may be off
+// by 3 ULP and its tanh by 5, or be entirely wrong for large inputs. These use the same methods and
+// coefficients as the cpu device.
 
 #define kLn2 K(0.693147180559945309)
 #if IS_F64
@@ -21,7 +22,8 @@
 #define POLYNOMIAL_2(x, c, d) mul_add(K(d), x, K(c))
 #define POLYNOMIAL_3(x, c, d, e) mul_add(POLYNOMIAL_2(x, d, e), x, K(c))
 #define POLYNOMIAL_4(x, c, d, e, f) mul_add(POLYNOMIAL_3(x, d, e, f), x, K(c))
-// The same with a last coefficient that is a vector: the rest of a longer polynomial.
+// The same, but the last coefficient is a vector that holds the higher terms of a longer
+// polynomial.
 #define POLYNOMIAL_THEN(x, c, d, e, rest) mul_add(mul_add(mul_add(rest, x, K(e)), x, K(d)), x, K(c))
 
 // ---- exp(x) = 2^n exp(r), with x = n ln 2 + r and |r| <= ln 2 / 2 ----
@@ -50,11 +52,13 @@ INLINE V expm1_reduced(V r) {
   return mul_add(r * r, series, r);
 }
 
-// exp(a b) 2^boost, from the unrounded product, which must lie between exp_floor and overflow. A
-// boost keeps a tail that is below the normal range until the caller has multiplied it back into
-// it.
+// Returns exp(a * b) * 2^boost, without rounding a * b first. That product must be at least
+// exp_floor(boost), and small enough not to overflow. The boost keeps a tiny result from
+// underflowing before the caller has multiplied it by something large. The caller then divides by
+// 2^boost.
 INLINE ExpParts exp_parts_of_product(V a, V b, int boost) {
-  // A sum this large has no fraction bits: it rounds to n, and its low bits are the exponent field.
+  // `shifter` is so large that a sum with it has no fraction bits. Adding it therefore rounds a * b
+  // / ln 2 to the integer n, and leaves the exponent field of 2^(n + boost) in the low bits.
   const real shifter = (real)((3L << (kFractionBits - 1)) + kExponentBias + boost);
   const V shifted = mul_add(a * b, K(1.44269504088896341), shifter);
   const V n = shifted - shifter;
@@ -63,7 +67,7 @@ INLINE ExpParts exp_parts_of_product(V a, V b, int boost) {
   return parts;
 }
 
-// Here the power has an exponent field of 0, so the result is exactly 0.
+// The lowest valid argument. There the power has an exponent field of 0, so exp gives exactly 0.
 INLINE V exp_floor(int boost) { return (V)(-(kExponentBias + boost) * kLn2); }
 
 // For any x below overflow, -inf and NaN included.
@@ -81,7 +85,7 @@ INLINE V exp_minus_one(V x) {
 
 // ---- log(u) = k ln 2 + log(1 + f), with u = 2^k (1 + f) and 1 + f near 1 ----
 
-// The k of a normal u that is not near overflow.
+// Returns the k above. u must be a normal number that is not near overflow.
 INLINE Mask nearest_binade(V u) {
   return (as_Mask(u * K(1.4142135623730951)) >> kFractionBits) - kExponentBias;
 }
@@ -102,14 +106,16 @@ INLINE V finish_log(Mask k, V f) {
   return mul_add(convert_V(WIDE(convert_int)(k)), kLn2, mul_add(s, mul_add(z, series, -f), f));
 }
 
-// For any u. If it is a rounded sum, `excess` gives u - 1 the bits that the sum has lost.
+// Returns log(u) for any u. The caller passes u - 1 as `excess`, which is used when u is near 1: if
+// u is a rounded sum, the caller can compute u - 1 with the low bits that the sum has lost.
 INLINE V logarithm_near(V u, V excess) {
   // A subnormal is read as an integer, since a device may flush it in arithmetic.
   const Mask bits = as_Mask(fabs(u));
   const Mask tiny = bits < as_Mask((V)kSmallestNormal);
   const V unit = power_of_two(kFractionBits);
   const V normal = tiny ? as_V(bits | as_Mask(unit)) - unit : u;
-  // Counted from sqrt(1/2), the exponent field is k, and the fraction field gives 1 + f.
+  // After the bits of sqrt(1/2) are subtracted, the exponent field is k. Taking k out of the
+  // number's own exponent then leaves 1 + f.
   const Mask k = (as_Mask(normal) - as_Mask((V)K(0.70710678118654752))) >> kFractionBits;
   const V f = as_V(as_Mask(normal) - (k << kFractionBits)) - 1;
   const Mask exponent = k - (tiny & (kExponentBias - 1 + kFractionBits));
@@ -128,7 +134,8 @@ INLINE V log_one_plus(V x) {
 }
 
 INLINE V hyperbolic_tangent(V x) {
-  // t / (t + 2) with t = expm1(2 |x|) cannot pass 1, and is 1 well before |x| = 20.
+  // tanh(|x|) = t / (t + 2) with t = expm1(2 |x|). This never exceeds 1, and rounds to 1 well
+  // before |x| = 20, so we can clamp there.
   const V a = at_most(fabs(x), 20);
   const ExpParts e = exp_parts_of_product(a + a, 1, 0);
   const V t = mul_add(e.power, e.excess, e.power - 1);

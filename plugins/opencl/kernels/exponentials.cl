@@ -7,15 +7,16 @@ INLINE Terms tanh_of(V upstream, V x) {
 
 INLINE Terms sigmoid(V upstream, V x) { return unary(logistic(x), upstream * (x * (1 - x))); }
 
-// gamma x above 0, and depth expm1(rate x) below, for a positive rate: elu, selu and celu.
-// `steepness` is depth rate.
+// elu, selu and celu: gamma * x for x > 0, and otherwise depth * expm1(rate * x), where the rate is
+// positive. `steepness` is depth * rate.
 INLINE Terms exponential_unit(V upstream, V x, V gamma, V depth, V rate, V steepness) {
   return unary(x > 0 ? weighted(gamma, x) : depth * exp_minus_one(x * rate),
                upstream * (x > 0 ? gamma : steepness * exp_nonpositive(x * rate)));
 }
 
-// For alpha < 0 the exponential grows: expm1(u) = -expm1(-u) / exp(-u). Boosted, that divisor is 0
-// only where exp(u) overflows.
+// celu for alpha < 0, where the exponent u = rate * x is positive for negative x. We use expm1(u) =
+// -expm1(-u) / exp(-u). Both parts are scaled by 4, so that the divisor underflows to 0 only where
+// exp(u) overflows.
 INLINE Terms growing_celu(V upstream, V x, V alpha, V rate) {
   const ExpParts e = boosted_exp_parts(-(x * rate), 2);
   const V inverse = fabs(value_of(e));
@@ -35,13 +36,14 @@ INLINE Terms logsigmoid(V upstream, V x) {
 }
 
 INLINE Terms softsign(V upstream, V x) {
-  const V a = at_most(fabs(x), 0x1p60f);  // the quotient is 1 by then
+  const V a = at_most(fabs(x), 0x1p60f);  // beyond 2^60, a / (a + 1) rounds to 1
   const V sum = fabs(x) + 1;
   return unary(copysign(a / (a + 1), x), upstream / (sum * sum));
 }
 
-// x - tanh(x) as a sum of positive terms. Below 1 that is a convergent of tanh's continued
-// fraction, x / (1 + z / (3 + z / (5 + ...))) with z = x^2, taken from x.
+// x - tanh(x) cancels near 0, so we compute it from positive terms only. For |x| < 1 we truncate
+// tanh's continued fraction, x / (1 + z / (3 + z / (5 + ...))) with z = x^2, and subtract it from x
+// algebraically, which gives the rational function below.
 INLINE Terms tanhshrink(V upstream, V x) {
   const V a = fabs(x);
   const V z = a * a;

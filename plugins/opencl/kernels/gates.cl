@@ -1,13 +1,16 @@
 // The activations that are x times a gate, and their products with a second input. See terms.cl.
 
-// The tails are a product of an exponential and something large, so they outlast it.
+// For very negative x, these activations are a tiny exponential times something large, and the
+// product can be representable after the exponential alone has underflowed. So we scale the
+// exponential by 2^kTailBoost, and undo that after the multiplication.
 #define kTailBoost 24
 #define kTailUnboost 0x1p-24f
 
-// Beyond this every tail is 0. Clamping to it keeps an infinity from meeting that 0.
+// Beyond this magnitude the exponential is 0. Clamping x to it avoids infinity * 0, which is NaN.
 #define kTailEnd 1000
 
-// x sigmoid(u), where `x_slope` is x u'. Its derivative is sigmoid(u) (1 + x u' sigmoid(-u)).
+// Returns x * sigmoid(u), where u is a function of x and `x_slope` is x * du/dx. The derivative is
+// sigmoid(u) * (1 + x_slope * sigmoid(-u)).
 INLINE Terms gated(V upstream, V x, V u, V x_slope) {
   const V e = value_of(boosted_exp_parts(-fabs(u), kTailBoost));
   const V sum = mul_add(e, kTailUnboost, 1);
@@ -29,8 +32,9 @@ INLINE Terms gelu_tanh(V upstream, V x) {
                c * POLYNOMIAL_2(c * c, 1.5957691216057308, 0.21406444881780075));
 }
 
-// The normal distribution's tail beyond a is exp(-a^2 / 2) over this. The fitted ratio is less than
-// a fifth of it, which damps its rounding errors.
+// Returns the D(a) for which the normal distribution's tail beyond a is exp(-a^2 / 2) / D(a). The
+// term with the fitted rational function is less than a fifth of D(a), so its rounding errors have
+// little effect.
 INLINE V tail_denominator(V a) {
 #if IS_F64
   V above = POLYNOMIAL_3(a, 0.0019186464086175105, 0.00015603862043637225, 6.2050350485908537e-06);
@@ -49,12 +53,12 @@ INLINE V tail_denominator(V a) {
 }
 
 INLINE Terms gelu(V upstream, V x) {
-  // Here exp(-a^2 / 2) 2^8 reaches exp_floor, and so is 0.
+  // At this bound -a^2 / 2 reaches exp_floor(8), so the exponential is 0.
   const V a = at_most(fabs(x), IS_F64 ? K(37.8056) : K(13.67));
   const ExpParts e = exp_parts_of_product(a * -0.5f, a, 8);
   const V denominator = tail_denominator(a), factor = a / denominator;
   const V below = (value_of(e) * mul_add(a, -K(0.3989422804014327), 1 / denominator)) * 0x1p-8f;
-  // Rounding 1 + excess by itself would take float64 past 4 ULP.
+  // We avoid value_of(e) here: its extra rounding would take the float64 error past 4 ULP.
   return unary(mul_add(e.power * mul_add(factor, e.excess, factor), -0x1p-8f, positive_part(x)),
                upstream * (x < 0 ? below : 1 - below));
 }
@@ -71,7 +75,7 @@ INLINE Terms mish(V upstream, V x) {
                upstream * (((e * mul_add(c, ratio, sum)) / denominator) * kTailUnboost));
 }
 
-// `activation` is for an upstream of 1.
+// Multiplies an activation by `up`. `activation` must have been computed with an upstream of 1.
 INLINE Terms times_up(V upstream, Terms activation, V up) {
   return binary(activation.value * up, upstream * (up * activation.gradients[0]),
                 upstream * activation.value);

@@ -24,7 +24,7 @@ typedef struct {
 
 INLINE bool has_labels(const Call* call) { return call->plan->operands[kTarget].type >= kI64; }
 
-// Each row's element of the given class.
+// Reads each row's element at the class given for that row.
 INLINE V read_at_class(View view, Rows rows, Mask classes) {
   const Longs first = lane_offsets(view.at, view.lane_step, rows.count);
   return gather(view.data, view.type, first + WIDE(convert_long)(classes) * view.step);
@@ -48,13 +48,14 @@ INLINE Labels read_labels(const Call* call, Rows rows, bool may_ignore) {
   return labels;
 }
 
-// The gradient of each row's loss. A forward op's is for an upstream of 1.
+// The upstream gradient of each row's loss, over the divisor. A forward op uses an upstream of 1.
 INLINE V row_upstream(const Call* call, Rows rows, V divisor) {
   return divide_upstream(has(call, kUpstream) ? read_per_row(call, rows, kUpstream, 0) : (V)1,
                          divisor);
 }
 
-// A forward op whose kLoss is absent is reduced.
+// Adds the rows' losses to the running sum, and stores them if kLoss is present. For a forward op
+// with a reduction, the host leaves kLoss out and uses the sum.
 INLINE void put_loss(const Call* call, Rows rows, V loss, Sum* losses) {
   add_per_row(losses, rows, loss);
   if (has(call, kLoss)) write_per_row(call, rows, kLoss, 0, loss);

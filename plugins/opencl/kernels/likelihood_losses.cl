@@ -2,7 +2,7 @@
 
 #define kHalfLogTwoPi K(0.918938533204672742)
 
-// Beyond this, root_of_exp is 0 or at its cap.
+// A finite stand-in for infinity: beyond this magnitude, root_of_exp gives 0 or its largest value.
 #define kExpEnd 2000
 
 // weighted(weight, 1 / denominator), with one rounding.
@@ -13,7 +13,7 @@ INLINE V weighted_inverse(V weight, V denominator) {
 INLINE Terms kl_div(V upstream, V x, V target, V log_target) {
   if (log_target.s0 != 0) {
     const V root = root_of_exp(target);
-    // The floor keeps a class that both mask from giving -inf + inf.
+    // If both inputs mask a class with -inf, the clamp keeps their difference from being NaN.
     const V gap = at_least(target, -kExpEnd) - x;
     return binary(root * weighted(root, gap), weighted(upstream, -(root * root)),
                   weighted(upstream, root * weighted(root, gap + 1)));

@@ -15,7 +15,7 @@ INLINE Logits plain_logits(View raw) {
   return logits;
 }
 
-// Out of line, since each sweep would otherwise have a tanh of its own to compile.
+// Out of line, so that tanh is compiled once and not once for each pass over the row.
 OUT_OF_LINE V capped(V x, real gain, real cap) { return cap * hyperbolic_tangent(x * gain); }
 
 INLINE V transformed(Logits logits, V x) {
@@ -24,7 +24,8 @@ INLINE V transformed(Logits logits, V x) {
   return x;
 }
 
-// Turns a gradient for the transformed logit into one for x. 1 - tanh^2 would cancel near the cap.
+// The chain rule: turns a gradient for the transformed logit into one for x. The slope of tanh is
+// computed from an exponential, because 1 - tanh^2 would cancel near the cap.
 INLINE V chained(Logits logits, V x, V gradient) {
   if (logits.cap == 0) return gradient * logits.scale;
   const V e = zero_if(is_infinite(x), exp_nonpositive(fabs(x * logits.gain) * -2));
@@ -38,10 +39,13 @@ INLINE V read_logits(Logits logits, Rows rows, long j) {
   return logits.mask.type == kBool ? (mask == 0 ? (V)-kInfinity : z) : z + mask;
 }
 
-// log p = (z - max) - log_sum, in that order: max + log_sum would lose the second to a large first.
+// A row's softmax statistics. Compute log p as (z - max) - log_sum, in that order: in max +
+// log_sum, a large max would round log_sum away.
 typedef struct {
   V max;
-  V beyond_one;  // the sum of exp(z - max), less 1, so that a confident row's tiny loss survives
+  // The sum of exp(z - max), minus 1. Leaving out the maximum's 1 keeps the tiny loss of a
+  // confident prediction from being rounded away.
+  V beyond_one;
 } Statistics;
 
 INLINE Statistics measure(const Call* call, Rows rows, Logits logits) {
@@ -49,7 +53,8 @@ INLINE Statistics measure(const Call* call, Rows rows, Logits logits) {
   FOR_CLASSES (j, rows) top = at_least(top, read_logits(logits, rows, j));
   top = fold(call, rows.team, top, true);
 
-  // The maxima are counted apart from the others. Each work-item keeps one 1 out of its sum.
+  // Each maximum adds exp(0) = 1, and exactly one of those must stay out of the sum. Each lane of
+  // each work-item leaves out the first that it meets. We count them, and add back all but one.
   Sum others = {(V)0, (V)0};
   Mask has_max = 0;
   FOR_CLASSES (j, rows) {
@@ -68,14 +73,14 @@ INLINE V log_sum_of(Statistics statistics) {
   return nan_if(is_infinite(statistics.max), log_one_plus(statistics.beyond_one));
 }
 
-// What turns exp(z - max) into factor * p.
+// Returns factor / sum. Multiplying that by exp(z - max) gives factor * p.
 INLINE V over_sum(V factor, Statistics statistics) {
   return nan_if(is_infinite(statistics.max), factor / (statistics.beyond_one + 1));
 }
 
-// p (total + extra) - target weight, where the target weights sum to `total`. If one class has all
-// of the target weight and nearly all of p, the leading terms cancel exactly and the small
-// remainder keeps its precision.
+// Returns p * (total + extra) - target_weight, where the target weights sum to `total`. If one
+// class has all of the target weight and nearly all of p, the leading terms cancel exactly and the
+// small remainder keeps its precision.
 INLINE V probability_minus_target(ExpParts p, V target_weight, V total, V extra) {
   const V near_one = mul_add(p.excess, total + extra, extra) + (total - target_weight);
   return p.power == 1 ? near_one : mul_add(value_of(p), total + extra, -target_weight);

@@ -6,7 +6,7 @@
 
 typedef struct {
   global uchar* data;  // the operand's first element
-  long at;             // this line's or row's first, from there
+  long at;             // the offset of this line's or row's first element
   long step;           // from one position to the next
   long lane_step;
   int type;
@@ -23,7 +23,8 @@ INLINE View make_view(global uchar* data, long at, long step, long lane_step, in
 typedef WIDE(ushort) Halves;
 typedef WIDE(float) Floats;
 
-// The next rounding then gives what a single one would.
+// Narrows to float by rounding to odd, which avoids double rounding: rounding the result to 16 bits
+// gives the same value as rounding x directly.
 INLINE Floats round_to_odd(V x) {
 #if IS_F64
   const Floats nearest = WIDE(convert_float)(x);

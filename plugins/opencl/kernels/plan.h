@@ -30,8 +30,9 @@ typedef union {
   int64_t integer;
 } Number;
 
-// The work is a list of steps: vectors of elements for a map, and rows or vectors of rows for the
-// rest. A line is one run of the loop's innermost dimension.
+// The work is a list of steps. For a pointwise op, a step is one vector of elements. For an op with
+// an axis, it is one row, or a vector with one row in each lane. A line is one pass through the
+// loop's innermost dimension.
 typedef struct {
   int64_t sizes[4];  // innermost first, padded with 1
   int64_t classes;
@@ -42,7 +43,7 @@ typedef struct {
   int32_t along;       // a vector's lanes run along a row, not across several
   int32_t team_shift;  // log2 of the number of work-items that share a row
   int32_t group_shift;
-  Number divisor;  // unless an operand holds it
+  Number divisor;  // of a mean; used if no operand holds the divisor
   Number numbers[kMostNumbers];
   Layout operands[kMostOperands];
 } Plan;

@@ -26,7 +26,8 @@ INLINE Terms apply(const Call* call, V upstream, const V* inputs, bool value, in
   return terms;
 }
 
-// Each branch compiles the formula for just what its calls want.
+// Each branch inlines the formula with constant flags, so the compiler drops the results that such
+// a call does not need.
 INLINE Terms wanted_terms(const Call* call, V upstream, const V* inputs) {
   const bool later_gradients =
       GRADIENTS > 1 && (has(call, kGradients + 1) || has(call, kGradients + 2));
@@ -53,7 +54,7 @@ INLINE void pointwise(const Call* call) {
           : divide_upstream(is_summed ? (V)1 : scalar(call, kUpstream), divisor_of(call, kDivisor));
   Sum sum = {(V)0, (V)0};
 
-  // Only the start of a line costs divisions.
+  // Locating a step takes integer divisions, so we do it only once for each line.
   const long end = end_step(call);
   for (long step = first_step(call) + item(); step < end;) {
     const long4 place = locate(plan, step);

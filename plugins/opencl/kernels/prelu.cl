@@ -1,5 +1,6 @@
-// The gradient of prelu's weight. A row is one weight. Its classes are the innermost of the
-// dimensions that are summed, and its repeats the others.
+// The gradient of prelu's weight, as a row reduction (see rows.cl). Each row holds the terms of one
+// weight. Its "classes" are the innermost summed dimension, and its "repeats" are the other summed
+// dimensions.
 
 enum { kX, kUpstream, kGradWeight, kRepeatsOfX, kRepeatsOfUpstream };
 enum { kRepeats, kRepeatSizes };

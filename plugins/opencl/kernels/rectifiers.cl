@@ -1,5 +1,5 @@
-// The activations that are made of straight pieces, and hardswish. See terms.cl. Where one is flat,
-// its gradient is 0 whatever the upstream.
+// The piecewise linear activations, and hardswish. See terms.cl. Where one is flat, its gradient is
+// 0 even if the upstream gradient is infinite or NaN.
 
 // In relu_grad, x is the saved output.
 INLINE Terms relu(V upstream, V x) { return unary(positive_part(x), if_positive(x, upstream)); }
@@ -26,8 +26,8 @@ INLINE Terms shrink(V upstream, V x, V lambd, V bias) {
   return unary(zero_if(flat, x + (x < 0 ? bias : -bias)), keeping_nan(x, zero_if(flat, upstream)));
 }
 
-// alpha x + beta is written as alpha (x - root) + rest, which does not cancel. It rises between
-// `low` and `high`.
+// alpha * x + beta would cancel near its root, so it is written as alpha * (x - root) + rest. The
+// result is unclamped for x between `low` and `high`.
 INLINE Terms hardsigmoid(V upstream, V x, V alpha, V root, V rest, V low, V high) {
   return unary(clamped(weighted(alpha, x - root) + rest, 0, 1),
                hardtanh(upstream * alpha, x, low, high).gradients[0]);

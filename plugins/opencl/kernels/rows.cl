@@ -1,22 +1,24 @@
-// The frame of the ops that have an axis. A team of work-items takes one row, with the lanes along
-// it, or one row in each lane. A row's own numbers are vectors either way, so ops are written once.
+// The loop that all ops with an axis share. A team of work-items takes either one row, with
+// consecutive classes in a vector's lanes ("along"), or several rows, one in each lane. A per-row
+// value, such as a maximum, is a vector in both cases, so each op is written once.
 
 typedef struct {
   Team team;
   long4 place;
-  int count;   // of rows: 1 if the lanes run along
-  long first;  // this member's classes, in jumps
+  int count;   // the number of rows, which is 1 if the lanes run along a row
+  long first;  // this member takes the classes first, first + jump, ... below end
   long jump;
   long end;
   long classes;
-  bool leads;  // whether this member writes the rows' own numbers
+  bool leads;  // whether this member writes the per-row results
 } Rows;
 
 INLINE int teams_in_group(const Call* call) {
   return GROUP_SIZE > 1 ? group_size(call) >> call->plan->team_shift : 1;
 }
 
-// `step` is that of the group's first team. Teams past the end have no classes, but still reduce.
+// Returns the rows of this work-item's team. `step` is the step of the group's first team. A team
+// past the last step gets no classes, but must still take part in reductions, which have barriers.
 INLINE Rows rows_at(const Call* call, long step) {
   const Plan* plan = call->plan;
   const bool along = plan->along;
@@ -69,7 +71,7 @@ INLINE Mask classes_at(Rows rows, long j) {
   return (MaskLane)j + min(kLaneNumbers, (Mask)last);
 }
 
-// The spare lanes, which a sum must not count twice.
+// Marks the lanes past the end of the row. They repeat its last element, so a sum must skip them.
 INLINE Mask spare_at(Rows rows, long j) {
   return kLaneNumbers >= (rows.team.along ? lanes_at(rows, j) : LANES);
 }
@@ -83,7 +85,7 @@ INLINE V row_sum(const Call* call, Rows rows, Sum sum) {
   return fold(call, rows.team, sum.total, false);
 }
 
-// The rows' own numbers. Statistics have two, which `which` picks.
+// These read and write per-row values. The statistics have two for each row, and `which` picks one.
 INLINE V read_per_row(const Call* call, Rows rows, int operand, int which) {
   const View view = view_of(call, rows, operand);
   return load_strided(view.data, view.type, view.at + which * view.step, view.lane_step,

@@ -33,5 +33,6 @@ INLINE V logistic(V x) {
 // softplus(x) - max(x, 0), which is the same for -x.
 INLINE V softplus_excess(V x) { return log_one_plus(exp_nonpositive(-fabs(x))); }
 
-// exp(x / 2), which is finite. Its square overflows and underflows as exp(x) does.
+// Returns exp(x / 2), capped so that it is always finite. Its square overflows and underflows where
+// exp(x) does.
 INLINE V root_of_exp(V x) { return value_of(exp_parts(at_most(x * 0.5f, kExponentBias * kLn2))); }

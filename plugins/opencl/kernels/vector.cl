@@ -1,6 +1,7 @@
 // The vector type V that everything is written in. The host defines LANES, IS_F64 and HAS_F64.
 
-// Formulas say where they fuse a multiply and an add, so that every path rounds alike.
+// The compiler must not fuse multiplies and adds by itself, or code paths could round differently.
+// Formulas call mul_add where they want that.
 #pragma OPENCL FP_CONTRACT OFF
 
 #define INLINE static inline __attribute__((always_inline))
@@ -62,7 +63,7 @@ INLINE V at_most(V x, V bound) { return x > bound ? bound : x; }
 
 INLINE Mask is_infinite(V x) { return fabs(x) == kInfinity; }
 
-// A product in which 0 beats an infinity, though not a NaN.
+// Returns weight * value, but 0 when the weight is 0 and the value is infinite. A NaN stays NaN.
 INLINE V weighted(V weight, V value) {
   return weight * zero_if((weight == 0) & is_infinite(value), value);
 }

@@ -11,7 +11,8 @@ using namespace pointwise;  // NOLINT(google-build-using-namespace)
 
 using ConstantsOf = Constants (*)(const Job&);
 
-// Options may pick a second formula.
+// A second formula, used in place of the usual one when `applies` says that the options call for
+// it.
 struct Alternative {
   bool (*applies)(const Job&) = nullptr;
   Formula formula = {};
@@ -100,7 +101,8 @@ void add_exponentials(std::vector<Op>& ops) {
   add(ops, "tanhshrink", exponential("tanhshrink"));
 }
 
-// Makes `second` the later half of the operand in slot `first`, which holds both.
+// The operand in slot `first` holds both of glu's halves. This points slot `second` at the later
+// one.
 void split_halves(Launch& launch, int first, int second, int64_t element_bytes) {
   Layout& half = launch.plan.operands[second] = launch.plan.operands[first];
   half.byte_offset += half.axis * element_bytes;

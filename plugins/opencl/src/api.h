@@ -30,7 +30,7 @@ void check(cl_int code, const char* name);
     return object;                              \
   }()
 
-// One fixed-size answer of a clGet...Info function.
+// Calls a clGet...Info function whose result has a fixed size, and returns that result.
 #define OAR_CL_INFO(Type, function, ...)                                              \
   [&] {                                                                               \
     Type value = {};                                                                  \

@@ -1,4 +1,5 @@
-// A device's unfinished calls: what to wait for, whose scratch is free again, and what went wrong.
+// Tracks a device's unfinished calls, in order to wait for them, to reuse their scratch buffers
+// once they finish, and to collect the faults (input values outside their domain) that they found.
 #pragma once
 
 #include <oarlock/plugin.h>
@@ -19,8 +20,8 @@ namespace oar::opencl {
 struct ScratchBuffer {
   cl_context context;
   Buffer buffer;
-  Fault* mapped = nullptr;  // from the end of one call to the start of the next
-  bool is_clean = false;    // it records no fault
+  Fault* mapped = nullptr;  // mapped to the host from the end of one call to the start of the next
+  bool is_clean = false;    // whether its Fault record is known to be zeroed
 };
 
 class Backlog {
@@ -32,7 +33,7 @@ class Backlog {
     int64_t classes = 0;
   };
 
-  // One that no call is using.
+  // Returns a scratch buffer that no call is using, and allocates one if there is none.
   ScratchBuffer take_scratch(cl_context context);
 
   void add(cl_command_queue queue, Entry entry);
@@ -46,7 +47,7 @@ class Backlog {
   void retire(Entry& entry);
 
   std::mutex mutex_;
-  std::map<cl_command_queue, std::deque<Entry>> queues_;  // each finishes in order
+  std::map<cl_command_queue, std::deque<Entry>> queues_;  // a queue finishes in order
   std::map<cl_context, std::vector<ScratchBuffer>> idle_;
   std::optional<oar_plugin_fault> fault_;
 };

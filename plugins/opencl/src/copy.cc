@@ -14,7 +14,8 @@ struct Dimension {
   int64_t to;
 };
 
-// Innermost first, as the destination lies in memory, and merged where both sides allow.
+// Returns the dimensions sorted by the destination's stride, smallest first. Neighbours are merged
+// where they are contiguous in both tensors.
 std::vector<Dimension> dimensions_of(const oar_tensor& from, const oar_tensor& to, int64_t size) {
   std::vector<Dimension> given;
   for (int d = 0; d < to.ndim; ++d) {

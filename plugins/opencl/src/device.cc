@@ -27,7 +27,8 @@ cl_command_queue Device::default_queue() {
 
 Kernels& Device::kernels_in(cl_context context) {
   const std::scoped_lock lock(mutex_);
-  // Or a later context could get the same address, and with it this one's kernels.
+  // Retain the context. Otherwise a later one could be created at the same address, and would be
+  // given this one's kernels.
   if (!kernels_.contains(context)) OAR_CL(clRetainContext, context);
   return kernels_.try_emplace(context, hardware, context).first->second;
 }

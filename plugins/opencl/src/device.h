@@ -17,7 +17,7 @@ class Device {
   cl_context context();
   cl_command_queue default_queue();
 
-  // Keeps the context alive from now on.
+  // Returns the kernel cache for a context, and keeps that context alive from now on.
   Kernels& kernels_in(cl_context context);
 
  private:
@@ -38,14 +38,16 @@ class Queue {
   cl_command_queue handle;
   cl_context context;
 
-  // To be called around each command: it makes an out-of-order queue keep them in order.
+  // Call this before and after each command. On an out-of-order queue it adds a barrier, so that
+  // our commands still run in order.
   void keep_order() const;
 
-  // A memory handle as a buffer, once it is known to be of this context and to hold the bytes.
+  // Returns a memory handle as a cl_mem. Throws unless it belongs to this context and contains the
+  // range of bytes.
   cl_mem buffer(void* memory, uint64_t offset, uint64_t bytes) const;
   cl_mem buffer(const oar_tensor& tensor) const;  // NULL if it is empty
 
-  // Hands a call's last command to the device, and to the backlog.
+  // Records a call's last command in the backlog, and flushes the queue so that the device starts.
   void submit(Backlog::Entry entry) const;
 
  private:

@@ -12,7 +12,7 @@ int32_t type_of(oar_dtype dtype);
 
 double value_of(int32_t type, int64_t bits);
 
-// `value` as it reads back from an element of a float type.
+// Rounds `value` to the given float type, as storing and loading it would.
 double rounded_to(int32_t type, double value);
 
 }  // namespace oar::opencl

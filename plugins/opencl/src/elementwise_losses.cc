@@ -14,7 +14,7 @@ using namespace pointwise;  // NOLINT(google-build-using-namespace)
 enum class Mean : uint8_t {
   kElements,
   kWeights,      // the sum of the third input, if there is one
-  kKeptTargets,  // how many differ from the first constant
+  kKeptTargets,  // the number of targets that differ from the ignored value, the first constant
 };
 
 struct Loss {
@@ -45,7 +45,8 @@ void find_divisor(Job& job, Mean mean, int64_t reduction, const Constants& const
 }
 
 void run(Job& job, const Loss& loss, const Program& source, bool is_gradient) {
-  const int64_t reduction = job.options<oar_loss_options>().reduction;  // every struct starts so
+  // The options of every loss start with the fields of oar_loss_options.
+  const int64_t reduction = job.options<oar_loss_options>().reduction;
   const Constants constants = loss.constants(job);
   if (loss.formula.domains != std::array<Domain, 3>{}) job.expect_faults();
   Launch launch = prepare(job, is_gradient, constants);

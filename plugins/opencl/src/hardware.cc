@@ -33,7 +33,8 @@ bool is_usable(cl_device_id device) {
 }
 
 Tuning tuning_for(cl_device_id device) {
-  // A CPU runs a group's work-items in turn, so one with wide vectors and a long run is best.
+  // A CPU runs a group's work-items one after another, so it does best with a single work-item that
+  // has wide vectors and many of them to process.
   const auto type = info<cl_device_type>(device, CL_DEVICE_TYPE);
   if ((type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU) {
     return {.lanes = 8, .group_size = 1, .vectors_per_item = 2048};

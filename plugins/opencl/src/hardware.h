@@ -10,7 +10,7 @@ namespace oar::opencl {
 struct Tuning {
   int lanes;             // of a vector
   int group_size;        // the most work-items in a group: a power of 2
-  int vectors_per_item;  // how much work makes a work-item worth starting
+  int vectors_per_item;  // the least work for which a work-item is worth starting
 };
 
 struct Hardware {

@@ -9,13 +9,13 @@
 namespace oar::opencl {
 namespace {
 
-// Even a 32-bit device can count the work-items of this many groups.
+// With at most this many groups, the total number of work-items fits even a 32-bit device's size_t.
 constexpr int64_t kMostGroupsWithoutSum = 1 << 22;
 
-// Shorter rows go one to a lane.
+// A row of at least this length is vectorised along its classes. Shorter rows get one lane each.
 constexpr int64_t kShortestRowAlong = 32;
 
-// The operands and the number of total.cl.
+// The indices of total.cl's operands, and of its one entry in Plan::numbers.
 enum { kTotal, kTotalDivisor };
 enum { kPartialSums };
 
@@ -24,8 +24,9 @@ int log2_of(int64_t n) {
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(n) | 1)) - 1;
 }
 
-// Fills in the plan's steps, and returns how many groups take them. How a row is summed follows
-// from its length and stride alone, so its bits do not depend on the batch.
+// Fills in the plan's steps, and returns the number of work-groups to launch. The order in which a
+// row is summed depends only on its length and stride, so its result is bit for bit the same in any
+// batch.
 int64_t divide_work(Launch& launch, Walk walk, const Tuning& tuning, int group_size,
                     int64_t most_groups) {
   Plan& plan = launch.plan;
@@ -36,7 +37,8 @@ int64_t divide_work(Launch& launch, Walk walk, const Tuning& tuning, int group_s
   if (walk == Walk::kRows) {
     vectors =
         std::max<int64_t>(divide_up(plan.classes, along ? tuning.lanes : 1) * launch.repeats, 1);
-    // Across rows, enough teams must stay side by side for their loads to coalesce.
+    // With one row in each lane, it is neighbouring teams that read neighbouring memory. Teams must
+    // then be small, so that a group has enough of them for their loads to coalesce.
     const int largest_team = along ? group_size : group_size / 16;
     plan.team_shift = log2_of(std::min<int64_t>(largest_team, vectors / (along ? 4 : 16)));
   }
@@ -69,7 +71,7 @@ Job::Job(Device& device, const oar_plugin_call& given)
       queue_(device, call.stream),
       kernels_(device.kernels_in(queue_.context)),
       is_f64_(type(call.primary) == kF64) {
-  // Before anything is queued.
+  // Check every buffer before anything is queued.
   for (int i = 0; i < call.input_count + call.output_count; ++i) {
     try {
       if (has(i)) queue_.buffer(*call.operands[i]);

@@ -8,10 +8,10 @@
 
 namespace oar::opencl {
 
-// In a list of a call's operands.
+// Marks an unused slot in a list of a call's operands.
 inline constexpr int kNone = -1;
 
-// The arguments of one kernel. Job::prepare starts them.
+// The arguments of one kernel. Job::prepare fills in the loop and the operands.
 struct Launch {
   Plan plan = {};
   std::array<cl_mem, kMostOperands> buffers = {};
@@ -49,7 +49,8 @@ class Job {
     return *static_cast<const Options*>(call.options);
   }
 
-  // The kernel's operands are these of the call, in this order.
+  // Sets up a launch. `operands` gives, for each of the kernel's slots, the index of the call's
+  // operand that goes there.
   Launch prepare(std::span<const int> operands, const oar_loop& loop) const;
   Launch prepare(std::span<const int> operands) const { return prepare(operands, *call.loop); }
   Launch prepare(std::initializer_list<int> operands) const { return prepare(std::span(operands)); }
@@ -59,11 +60,12 @@ class Job {
 
   void run(const Program& program, Launch launch, Walk walk);
 
-  // These two run a kernel that leaves partial sums. The first makes their total the divisor of
-  // `user`, in its operand `slot`.
+  // Runs a kernel that leaves partial sums, and adds them up on the device. The total becomes the
+  // divisor of the later launch `user`, as its operand `slot`.
   void sum_to_divisor(const Program& program, Launch launch, Walk walk, Launch& user, int slot);
-  // The second divides it by the launch's own divisor, in `slot`, and writes that to `output`,
-  // which may be kNone.
+  // Also runs a kernel and adds up its partial sums. It divides the total by that launch's divisor,
+  // which is its operand `slot` if present, and writes the result to `output`, unless that is
+  // kNone.
   void sum_to_output(const Program& program, Launch launch, Walk walk, int slot, int output);
 
   void finish();

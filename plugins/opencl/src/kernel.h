@@ -17,13 +17,14 @@ std::string_view kernel_source(std::string_view file);
 
 // The source of one kernel, named "run".
 struct Program {
-  std::vector<std::string_view> files;  // those that follow the ones that all programs share
+  std::vector<std::string_view> files;  // appended to the files that all programs share
   std::string defines;
 
   auto operator<=>(const Program&) const = default;
 };
 
-// Equal programs are one object, which lasts for ever, so that its address identifies it.
+// Interns a program: equal arguments give the same object, which is never freed, so its address can
+// serve as a key.
 const Program& program(std::vector<std::string_view> files, std::string defines = {});
 
 struct Argument {
@@ -38,7 +39,7 @@ Argument by_value(const T& value) {
 
 class Kernel {
  public:
-  // Does nothing the second time.
+  // Compiles the kernel, unless that has been done.
   void build(const Hardware& hardware, cl_context context, const Program& program, bool is_f64);
 
   // A power of 2, and the same for every launch: some drivers compile again for each size.

@@ -19,7 +19,8 @@ struct State {
   std::vector<oar_plugin_kernel> kernels;
 };
 
-// Options are rounded here, and a driver's compiler folds constants on the calling thread.
+// Sets the default floating-point environment during a call, so that the caller's cannot change
+// results. The calling thread rounds the options, and the driver's compiler folds constants on it.
 class DefaultFloatMode {
  public:
   DefaultFloatMode() {

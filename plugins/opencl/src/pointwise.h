@@ -5,7 +5,7 @@
 
 namespace oar::opencl::pointwise {
 
-// The kernel's operands, and its last number.
+// The indices of the kernel's operands, and of its flag in Plan::numbers.
 enum { kInputs = 0, kUpstream = 4, kDivisor, kValue, kGradients };
 enum { kIsReduced = kMostNumbers - 1 };
 

@@ -10,11 +10,11 @@ using pointwise::program_of;
 // The operands of prelu_grad.
 enum { kUpstream, kX, kWeight, kGradX, kGradWeight, kOperandCount };
 
-// Those of kernels/prelu.cl that hold only strides, and its numbers.
+// The operands of kernels/prelu.cl that hold only strides, and its indices into Plan::numbers.
 enum { kRepeatsOfX = 3, kRepeatsOfUpstream };
 enum { kRepeats, kRepeatSizes };
 
-// The whole device works on the one sum.
+// With a single weight there is only one sum, so it is split over all the work-groups.
 void sum_for_one_weight(Job& job) {
   static const Program& terms = program_of(
       {.file = "rectifiers.cl", .name = "prelu_weight_term", .inputs = 2, .is_loss = true});

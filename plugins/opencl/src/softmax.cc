@@ -6,7 +6,7 @@ namespace {
 
 enum { kScale, kSign, kZeroMaskedRows };
 
-// The op's operands that are the kernel's input, output, second input and second output.
+// Which of the op's operands serve as the kernel's input, output, second input and second output.
 using Operands = std::array<int, 4>;
 
 void no_options(const Job& /*job*/, Launch& /*launch*/) {}
