@@ -21,11 +21,13 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(oarlock_openvino PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
-# All the time is spent in OpenVINO, whose headers are slow to optimise.
+# Optimising would gain nothing, since the run time is spent inside OpenVINO, and its headers are
+# slow to compile with optimisation.
 target_compile_options(oarlock_openvino PRIVATE -O0)
 set_target_properties(oarlock_openvino PROPERTIES
   CXX_VISIBILITY_PRESET hidden
-  # The PyPI package beside an installed oarlock, and then wherever OpenVINO was at the build.
+  # Look for OpenVINO first in the PyPI package beside an installed oarlock, and then where it was
+  # at build time.
   INSTALL_RPATH "$ORIGIN/../../openvino/libs"
   INSTALL_RPATH_USE_LINK_PATH ON)
 

@@ -61,7 +61,7 @@ Value emit_step(const oar_openvino_step& step, const std::vector<Value>& in) {
   if (name == "subtract") return make<op::v1::Subtract>(in[0], in[1]);
   if (name == "multiply") return make<op::v1::Multiply>(in[0], in[1]);
   if (name == "divide") return make<op::v1::Divide>(in[0], in[1]);
-  if (name == "exp") {  // the CPU's clamps its argument, which loses a NaN
+  if (name == "exp") {  // OpenVINO's CPU Exp clamps its argument, which loses a NaN
     return make<op::v1::Select>(make<op::v1::Equal>(in[0], in[0]), make<op::v0::Exp>(in[0]), in[0]);
   }
   if (name == "log") return make<op::v0::Log>(in[0]);

@@ -35,7 +35,8 @@ ov::Core& core() {
 
 // Asks about this device alone, since listing them all would start every driver.
 bool exists(const std::string& device) {
-  if (device.find(':') != std::string::npos || device == "AUTO") return true;  // one made of others
+  // A virtual device, which is made of other devices.
+  if (device.find(':') != std::string::npos || device == "AUTO") return true;
   try {
     return !core().get_property(device.substr(0, device.find('.')), ov::available_devices).empty();
   } catch (const ov::Exception&) {
@@ -53,7 +54,7 @@ oar_status compile(const oar_openvino_step* steps, size_t step_count, const int*
       last_error = "device: expected " + known + "or a virtual one, got \"" + device + '"';
       return OAR_UNSUPPORTED;
     }
-    // Left alone, a device computes in 16 bits where it has them.
+    // By default, a device computes in 16 bits if its hardware supports that.
     ov::AnyMap settings = {ov::hint::execution_mode(ov::hint::ExecutionMode::ACCURACY),
                            ov::hint::performance_mode(ov::hint::PerformanceMode::LATENCY)};
     if (std::string_view(device) == "CPU") {
@@ -76,8 +77,8 @@ ov::Tensor share(const oar_tensor& tensor) {
 oar_status run(oar_openvino_model* model, const oar_tensor* tensors) {
   return guarded([&] {
     const size_t inputs = model->compiled.inputs().size();
-    // Outputs come first. One that is an input unchanged shares that input's place in the request,
-    // and the tensor that was set last is the one that gets read.
+    // Set the outputs first. An output that is just an unchanged input shares that input's slot in
+    // the request, and OpenVINO reads whichever tensor was set last, which must be the input.
     for (size_t i = 0; i < model->compiled.outputs().size(); ++i) {
       model->request.set_output_tensor(i, share(tensors[inputs + i]));
     }

@@ -19,11 +19,12 @@ namespace oar::openvino {
 namespace {
 
 constexpr int64_t kBlock = 256;
-// For an axis whose length is open. They leave at most 129 sums of the longest that there can be.
+// The levels of blocks for an axis whose length is not known until the run. Three levels reduce the
+// longest possible axis, of 2^31 - 1 elements, to at most 129 partial sums.
 constexpr int kOpenLevels = 3;
 
-// OpenVINO merges a sum into the sum that reads it, which would make one long sum again. A zero
-// that is padded on in between prevents that.
+// OpenVINO merges consecutive ReduceSums, which would turn the blocks back into one long sum. Where
+// x is itself a sum, callers prevent that by padding it with a zero.
 bool is_a_sum(const Value& x) {
   const ov::Node* node = x.get_node();
   while (ov::is_type<op::v1::Reshape>(node) || ov::is_type<op::v0::Unsqueeze>(node)) {
@@ -32,7 +33,7 @@ bool is_a_sum(const Value& x) {
   return ov::is_type<op::v1::ReduceSum>(node);
 }
 
-// Sizes and counts are vectors of one element.
+// Here and below, a size or a count is a tensor of shape [1].
 Value size_of(const Value& x, int64_t axis) {
   const ov::Dimension size = x.get_partial_shape()[axis];
   if (size.is_static()) return integers({size.get_length()});
@@ -89,7 +90,7 @@ Value sum_axis(Value x, int64_t axis, bool keepdims) {
 }  // namespace
 
 Value accurate_sum(Value x, const std::vector<int64_t>& axes, bool keepdims) {
-  // From the last, so that the others keep their numbers.
+  // Sum the last axis first, so that removing it does not renumber the others.
   for (size_t i = axes.size(); i-- > 0;) x = sum_axis(x, axes[i], keepdims);
   return x;
 }
