@@ -65,7 +65,8 @@ class Graph:
         operands = dict(zip(names, inputs, strict=False))
         options = {}
         for key, given in named.items():
-            # A divisor is both: a number is the option, and a tensor the input.
+            # `divisor` names both an option and an input: a number sets the option, and a tensor is
+            # the input.
             if key in names and not (key in op.defaults and _is_number(given)):
                 if key in operands:
                     raise ArgumentTypeError(f"{name}: {key}: expected one tensor, got two")
@@ -190,7 +191,7 @@ def _dtype_name(dtype: Any) -> str:
 
 
 def _option(op: str, name: str, given: Any) -> Any:
-    """Return it as one of the four types that the core takes."""
+    """Convert an option to a type that the core takes: int, float, str or a list of ints."""
 
     def integer(number: Any) -> int:
         if isinstance(number, numbers.Integral | np.bool_) and -(2**63) <= int(number) < 2**63:

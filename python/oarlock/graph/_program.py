@@ -16,7 +16,7 @@ _framework_of: Callable[[type], _frameworks.Framework] = functools.cache(_framew
 
 
 class Program:
-    """A compiled graph, which prints as it runs: fused and pruned. Its calls take turns."""
+    """A compiled graph. Printing it shows the fused and pruned graph. Calls run one at a time."""
 
     __module__ = "oarlock.graph"
 
@@ -87,7 +87,7 @@ def _array_for(name: str, dtype: str, inputs: Mapping[str, Any]) -> Any:
 
 
 def as_scalar(argument: str, number: Any, dtype: str) -> Any:
-    """NumPy would wrap some integers around."""
+    """Convert a number to a NumPy scalar. Checks the range, as NumPy would wrap some integers."""
     element = np.dtype(dtype)
     if element.kind in "iu" and not np.iinfo(element).min <= number <= np.iinfo(element).max:
         raise RangeError(f"{argument}: expected a number that {dtype} can hold, got {number}")

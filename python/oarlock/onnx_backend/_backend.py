@@ -28,7 +28,8 @@ class BackendRep(base.BackendRep):
         if self._model.is_fixed():
             self._general = self._model.graph().compile()
         else:
-            # One open size is the graph's batch. Anything more is compiled as the inputs come.
+            # A single open (dynamic) size becomes the graph's batch. A model that leaves more than
+            # that unknown is compiled in `run`, for the inputs that it is given.
             try:
                 self._general = self._model.graph().compile()
             except ArgumentError:

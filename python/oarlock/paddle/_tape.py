@@ -2,11 +2,13 @@
 
 `PyLayer` is meant for this, but in Paddle 3.3 its node works once: a second backward pass, as after
 `retain_graph=True`, crashes the process. So the call is recorded as a few of Paddle's own nodes,
-which carry one number, and hooks exchange that number for the real gradients:
+which carry only a placeholder scalar ("the number"), and gradient hooks do the real work:
 
     inputs -> inlets -> sum -> square -> outlets -> outputs
 
-The first and the last arrow are views, which copy nothing in either direction.
+The hook on each outlet collects an output's upstream gradient, the hook on the square calls our
+backward function, and the hook on each inlet replaces the number's gradient with the input's real
+one. The first and the last arrow are views, which copy nothing in either direction.
 """
 
 import weakref
@@ -55,14 +57,15 @@ def record(
 
 
 def _inlet(input: Tensor, number: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
-    if 0 in input.shape:  # Paddle would drop a hook's empty result
+    if 0 in input.shape:  # no hook: Paddle would drop the empty gradient that it returns
         return _C_ops.cast(input, float32).sum()
     inlet = _view(input)
     inlet._register_grad_hook(hook)
     if input.dtype == float32:
         number._share_underline_tensor_to(inlet)
         return inlet
-    # The backward pass would cast by itself, but that cuts the graph of create_graph=True.
+    # Cast explicitly. The backward pass would cast the gradient by itself, but its cast is not
+    # recorded, which would disconnect the graph that create_graph=True builds.
     _C_ops.full([], 0.0, input.dtype, input.place)._share_underline_tensor_to(inlet)
     return _C_ops.cast(inlet, float32)
 
@@ -78,22 +81,26 @@ class _Memory(np.ndarray[Any, Any]):
 def _tie(backward: Backward, number: Tensor, hooked: bool) -> Callable[[], Any]:
     """Make `backward`, and so its saved tensors, live just as long as the number's memory.
 
-    Paddle frees that with what its own ops saved: in a backward pass that does not retain the
-    graph. On another device they live as long as the graph. So they do under saved-tensor hooks,
-    which may drop the number's memory at once. Returns a reference to `backward`.
+    The square's node saves the number, so Paddle frees it when it frees its own saved tensors: in a
+    backward pass that does not retain the graph. This works only on the CPU, and not under
+    saved-tensor hooks, which may drop the number's memory at once. In those cases `backward` lives
+    as long as the graph. Returns a function that gives `backward`.
     """
     if hooked or not number.place.is_cpu_place():
         return lambda: backward
-    memory = _Memory((), np.float32)  # a view would be skipped as the owner
+    # Allocate the memory here. If this array were a view, it would be passed over for the array
+    # that owns the memory, and nothing would keep `backward` alive.
+    memory = _Memory((), np.float32)
     memory.fill(0)
     memory.backward = backward
-    # Not through DLPack, whose deleter holds a lock that a saved tensor's may need.
+    # Avoid DLPack here. Its deleter holds a lock while it frees the memory, and that frees the
+    # saved tensors, whose own deleters may need the same lock.
     number.get_tensor().set(memory, _CPU, zero_copy=True)
     return weakref.ref(backward)
 
 
 class _Hooks:
-    """In the order in which a backward pass calls them."""
+    """The gradient hooks of one recorded call, in the order in which a backward pass runs them."""
 
     def __init__(self, name: str, backward: Callable[[], Backward], outputs: int) -> None:
         self._name = name
@@ -114,7 +121,8 @@ class _Hooks:
         gradient, upstreams = self._pending.pop(place)
         if number.is_leaf:
             return gradient
-        # This is create_graph=True, and the number leads back to the inputs.
+        # Under create_graph=True, the number's gradient depends on the inputs. Record the real
+        # gradient as depending on it, so that a second derivative raises an error.
         sources = [number, *(u for u in upstreams if u is not None and not u.stop_gradient)]
         return record(self._name, sources, [gradient], partial(_refuse, self._name), has_hooks())[0]
 

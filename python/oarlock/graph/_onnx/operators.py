@@ -38,7 +38,7 @@ class Call:
         return [self.value_of(name) if name else None for name in self.node.input]
 
     def setting(self, index: int, attribute: str, default: Any = None) -> Any:
-        """What older opsets give as an attribute, and newer ones as an input."""
+        """Return a value that older opsets give as an attribute, and newer ones as an input."""
         if not self.has(index):
             return self.attributes.get(attribute, default)
         if (name := self.node.input[index]) not in self.known:
@@ -55,7 +55,7 @@ def _axis(axis: int, x: Value, past_the_end: bool = False) -> int:
 
 
 def _reshaped(x: Value, sizes: Sequence[int]) -> Any:
-    """A negative size is a multiple of the batch, and so is a product with one."""
+    """Reshape x to `sizes`, in which -k stands for k times the batch, as it does in `_size`."""
     if tuple(sizes) == x._sizes:
         return x
     return x._graph.reshape(x, shape=[max(size, -1) for size in sizes])
@@ -66,7 +66,10 @@ def _size(sizes: Sequence[int]) -> int:
 
 
 def _direct(op: str, fixed: Mapping[str, Any] | None = None, **names: str) -> Callable[[Call], Any]:
-    """`names` gives the attribute for each option."""
+    """Return a converter to the single op `op`.
+
+    `names` maps each of the op's options to the ONNX attribute that holds its value.
+    """
 
     def convert(call: Call) -> Any:
         options = {option: call.attributes[attribute] for option, attribute in names.items()}
@@ -90,7 +93,7 @@ def _softmax(op: str) -> Callable[[Call], Any]:
         axis = _axis(call.attributes["axis"], x)
         if call.opset >= 13:
             return call.graph.op(op, x, axis=axis)
-        # Until then, a row was all the dimensions from the axis on.
+        # Before opset 13, the softmax ran over all the dimensions from the axis on, flattened.
         rows = _reshaped(x, [*x._sizes[:axis], _size(x._sizes[axis:])])
         return _reshaped(call.graph.op(op, rows), x._sizes)
 
@@ -110,7 +113,7 @@ def _softmax_cross_entropy_loss(call: Call) -> list[Value]:
 
 
 def _swish(call: Call) -> Any:
-    """With a second input, SwiGLU."""
+    """Convert Swish, or SwiGLU if the node has a second input."""
     x, alpha = call.input(0), call.attributes["alpha"]
     if alpha == 1:
         return call.graph.op("swiglu" if call.has(1) else "silu", *call.inputs())
@@ -151,7 +154,8 @@ def _reduce(op: str) -> Callable[[Call], Any]:
 
 def _reduce_log_sum_exp(call: Call) -> Any:
     x, keepdims = call.input(0), call.attributes["keepdims"]
-    # The longest axis goes first. An empty one would turn [2**40, 0] into 2**40 elements.
+    # Reduce the longest axis first. Starting with an empty axis would turn shape [2**40, 0] into
+    # 2**40 elements.
     axes = sorted(set(_reduced_axes(call)), key=lambda axis: (x._sizes[axis], axis), reverse=True)
     y = x if len(axes) < 2 or x.dtype == "float64" else call.graph.cast(x, dtype="float32")
     for i, axis in enumerate(axes):
@@ -237,5 +241,6 @@ OPERATORS: dict[str, Callable[[Call], Any]] = {
     "Sub": _broadcasting(_direct("subtract")),
     "Transpose": _transpose,
 }
-# Their inputs after the first are settings: a graph needs their values as it is built.
+# For these operators, the inputs after the first are settings, such as axes or a shape. Their
+# values must be known when the graph is built.
 SETTINGS = ("Clip", "ReduceLogSumExp", "ReduceMean", "ReduceSum", "Reshape")

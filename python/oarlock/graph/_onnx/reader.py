@@ -1,4 +1,4 @@
-"""Reads an ONNX model, which may come from anyone, and turns it into a graph."""
+"""Reads an untrusted ONNX model, and turns it into a graph."""
 
 import contextlib
 import os
@@ -128,7 +128,7 @@ class Model:
         self.inputs = {k: v for k, v in self.declared.items() if k not in self._constants}
         self.outputs = [value.name for value in graph.output]
         self._check_names()
-        # Inputs, such as a shape, whose values a graph needs as it is built.
+        # The inputs, such as a Reshape's shape, whose values must be known to build a graph.
         self.settings = {
             name
             for node in graph.node
@@ -157,7 +157,7 @@ class Model:
             check_defined(self.outputs)
 
     def _check_node(self, node: onnx.NodeProto) -> dict[str, Any]:
-        """Return its attributes."""
+        """Check that the node is supported and valid, and return its attributes."""
         if node.domain == DOMAIN and node.op_type.partition(VARIANT)[0] in _OURS:
             if (version := self._opsets.get(DOMAIN, DOMAIN_VERSION)) > DOMAIN_VERSION:
                 raise UnsupportedError(
@@ -193,7 +193,7 @@ class Model:
         return defaults | attributes
 
     def is_fixed(self) -> bool:
-        """Whether nothing that a graph needs depends on the inputs."""
+        """Whether all shapes and settings are known before the inputs are given."""
         shapes = [shape for _, shape in self.inputs.values()]
         known = all(
             shape is not None and all(isinstance(n, int) for n in shape) for shape in shapes
@@ -201,7 +201,10 @@ class Model:
         return known and not self.settings & self.inputs.keys()
 
     def check_for_any_sizes(self) -> None:
-        """Raise an error that no choice of the open sizes would avoid, where trials show one."""
+        """Raise now if the model would fail whatever its open (dynamic) sizes turn out to be.
+
+        This builds the graph with those sizes set to 1, and then to 2, so it can miss an error.
+        """
         if self.settings & self.inputs.keys() or any(s is None for _, s in self.inputs.values()):
             return
         errors = []
@@ -213,16 +216,17 @@ class Model:
             try:
                 self.graph(arrays)
                 return
-            except RangeError:  # of an axis, and ranks do not depend on sizes
+            except RangeError:  # an axis is out of range, which no choice of sizes can change
                 raise
             except ArgumentError as error:
                 errors.append(error)
-        # A message gives the shapes that are at fault, so an equal one is about something else.
+        # An error about sizes quotes the shapes. If both trials give the same message, the open
+        # sizes are not the cause.
         if str(errors[0]) == str(errors[1]):
             raise errors[0]
 
     def graph(self, arrays: Mapping[str, NDArray[Any]] | None = None) -> "Graph":
-        """Build it for inputs like these, or else for the declared ones."""
+        """Build the graph for the shapes and settings of `arrays`, or for the declared inputs."""
         with _naming(self._name):
             graph = self._new_graph()
             known = dict(self._constants)  # the tensors whose elements are known
@@ -281,7 +285,8 @@ class Model:
         if node.domain != DOMAIN:
             results = OPERATORS[node.op_type](call)
             return results if isinstance(results, list) else [results]
-        # Its function names the operands that it has. Without one, they come in the op's order.
+        # The node's ONNX function says which of the op's operands are present. If the model has no
+        # such function, they come in the op's declared order.
         op = _OURS[node.op_type.partition(VARIANT)[0]]
         declared = [[operand.name for operand in side] for side in (op.inputs, op.outputs)]
         inputs, outputs = self._operands.get(node.op_type, declared)
@@ -294,7 +299,8 @@ class Model:
         wanted = [key for key, name in zip(outputs, node.output, strict=False) if name]
         made = call.graph.op(op.name, outputs=wanted, **tensors, **options)
         results = dict(zip(wanted, made, strict=True)) if wanted else {}
-        # A node keeps the types that its function declares, also where the op gives float32.
+        # If the stored function gives an output in 16 bits and the op gives float32, cast it, so
+        # that the model keeps the output types that it was saved with.
         for key, dtype in self._narrowed.get(node.op_type, {}).items():
             if key in results and results[key].dtype == "float32":
                 results[key] = call.graph.op("cast", results[key], dtype=dtype)

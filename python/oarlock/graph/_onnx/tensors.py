@@ -1,4 +1,4 @@
-"""Between ONNX's tensors, NumPy's and Oarlock's."""
+"""Converts between ONNX's tensors, NumPy's and Oarlock's."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ def dtype_of(element_type: int) -> str:
 
 
 def read_tensor(tensor: TensorProto) -> NDArray[Any]:
-    """It opens no other file, and allocates no more than the model itself holds."""
+    """Read an untrusted tensor, without opening a file or allocating more than the model holds."""
     if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
         raise UnsupportedError(
             "expected its data inside the model, got a reference to external data; if you trust "
@@ -41,7 +41,10 @@ def read_tensor(tensor: TensorProto) -> NDArray[Any]:
 
 
 def to_oarlock(array: NDArray[Any]) -> Any:
-    """ONNX's bfloat16 arrays offer neither DLPack nor the buffer protocol."""
+    """Return the array in a form that Oarlock can read.
+
+    ONNX's bfloat16 arrays need a wrapper, since they offer neither DLPack nor the buffer protocol.
+    """
     if not array.flags.aligned:
         array = array.copy()
     if array.dtype.name != "bfloat16":

@@ -11,16 +11,18 @@ from onnx import TensorProto, helper, numpy_helper
 
 from oarlock import _core
 
-# Old versions, which every current runtime reads. They do not follow the `onnx` package's.
+# Fixed at old versions that every current runtime reads, whichever `onnx` package is installed.
 IR_VERSION = 8
 OPSET = 18
 DOMAIN = "ai.oarlock"
-# Ops and operands are found by name, and an absent option has its default, so new ones leave this
-# as it is. It changes only if a stored node would come to mean something else.
+# Adding an op, operand or option needs no new version: the reader finds them by name, and gives an
+# absent option its default. Raise this only if a stored node would change its meaning.
 DOMAIN_VERSION = 1
-# A body is for one choice of options, dtypes and ranks. Further ones are NAME__2, NAME__3, ...
+# A function's body is specific to one choice of options, dtypes and ranks. Further choices for the
+# same op get functions named NAME__2, NAME__3, ...
 VARIANT = "__"
-# A runtime may add a sum's terms one after another, which in float32 loses 1% of a million of them.
+# Longer sums are done in float64. A runtime may add the terms one after another, which in float32
+# gives an error of 1% on a million terms.
 _MOST_FLOAT32_TERMS = 256
 
 ELEMENT_TYPES = {
@@ -132,7 +134,7 @@ def _value_info(name: str, dtype: str, shape: tuple[int, ...]) -> onnx.ValueInfo
 def _attribute(name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, list):
         return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
-    # A float attribute has 32 bits.
+    # ONNX's float attributes have 32 bits, so a value that needs more is stored as a tensor.
     with np.errstate(over="ignore"):
         if isinstance(value, float) and float(np.float32(value)) != value:
             value = numpy_helper.from_array(np.array(value))
