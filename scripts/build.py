@@ -26,7 +26,8 @@ from scripts.shell import (
 OLDEST_TOOLS = {"cmake": (3, 24), "ninja": (1, 10)}
 # Debian's name for each library, and how CMake looks for it.
 LIBRARIES = {"libhwy-dev": "hwy 1.0.3", "libgtest-dev": "GTest"}
-# Debian's OpenCL headers and loader, and a driver that runs on any CPU, with a file of each.
+# The Debian packages of the OpenCL headers and loader, and of a driver that runs on any CPU. Each
+# maps to a file that shows whether it is installed.
 OPENCL = {
     "ocl-icd-opencl-dev": "/usr/lib/*/libOpenCL.so",
     "pocl-opencl-icd": "/etc/OpenCL/vendors/pocl.icd",
@@ -76,7 +77,7 @@ def refresh_compile_commands() -> None:
 
 
 def _offer_opencl(with_simulator: bool) -> None:
-    """Tries, once for each build, to provide what the OpenCL plug-in is built and run with."""
+    """Tries to install what the OpenCL plug-in needs, at most once for each build folder."""
     missing = [package for package, file in OPENCL.items() if not glob.glob(file)]
     if with_simulator and _find("oclgrind") is None:
         missing.append("oclgrind")
@@ -131,7 +132,7 @@ def _common_options(folder: Path) -> list[str]:
 
 
 def _options() -> list[str]:
-    # Once a command has installed it, the build makes the library that runs graphs on it.
+    # If an earlier command has installed OpenVINO, also build the library that runs graphs on it.
     openvino = venv.VENV.glob("lib/*/site-packages/openvino/cmake")
     return [
         *_common_options(BUILD),

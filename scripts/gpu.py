@@ -22,7 +22,8 @@ from scripts.shell import JOBS, ROOT, Command, DevError, output_of, say
 
 BUILD = ROOT / "build" / "gpu"
 PACKAGES = ("torch", "numpy", "nanobind", "pytest", "tabulate")
-# After the build, in seconds. With 16 cores, the build should leave that much of ten minutes.
+# Time limits for the steps after the build. With 16 cores, the build should be quick enough for
+# everything to fit in ten minutes.
 CHECKING_SECONDS = 200
 TIMING_SECONDS = 260
 # One op for each family of kernels.
@@ -112,7 +113,8 @@ def _environment() -> dict[str, str]:
     def extended(name: str, folders: Sequence[str | Path]) -> str:
         return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))
 
-    # `oarlock check` does not import PyTorch, which would have loaded its cuDNN.
+    # Put PyTorch's copy of cuDNN on the library path. `oarlock check` does not import PyTorch,
+    # which would otherwise load it.
     cudnn = [lib for entry in sys.path if (lib := Path(entry, "nvidia/cudnn/lib")).is_dir()]
     return os.environ | {
         "PATH": extended("PATH", [Path(sys.executable).parent]),
@@ -153,7 +155,8 @@ def _checks(ops: Sequence[str]) -> list[Step]:
 
     def sanitized(tool: str, commands: Sequence[Command]) -> Step:
         sanitizer = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
-        # Probing for a feature fails harmlessly inside PyTorch. Our own calls are all checked.
+        # PyTorch probes for features with CUDA calls that fail harmlessly, so API errors are not
+        # reported. Oarlock checks the status of all its own calls.
         sanitizer += ["--report-api-errors=no"] if tool == "memcheck" else []
         return Step(
             f"compute-sanitizer {tool}",

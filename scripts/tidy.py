@@ -73,7 +73,10 @@ def _sources() -> list[Source]:
 
 
 def _stamp(source: Source) -> Path:
-    """A name that changes with anything that clang-tidy reads, and is the same in every clone."""
+    """Returns the path of the file that records that this source has passed.
+
+    Its name is a hash of everything that clang-tidy reads, and is the same in every clone.
+    """
     rule = output_of([source.compiler, *source.flags, "-M", source.path], cwd=BUILD)
     included = [BUILD / name for name in shlex.split(rule.replace("\\\n", " "))[1:]]
     configs = [folder / ".clang-tidy" for folder in source.path.parents]
@@ -97,7 +100,10 @@ def _describe_modules(folder: Path) -> None:
 
 
 def _findings(source: Source, modules: Path) -> str | None:
-    """The module only finds sooner that a file is clean: a complaint is checked without it."""
+    """Returns clang-tidy's findings, or None if the file is clean.
+
+    The Clang module is only a faster way to pass. A file that fails with it is checked without it.
+    """
     name = "tests" if source.path.stem.endswith("_test") else "common"
     with_module = ["-fmodules", "-fno-implicit-module-maps", f"-fmodules-cache-path={modules}"]
     with_module += [f"-fmodule-map-file={modules / name}.map", "-include", f"{modules / name}.h"]

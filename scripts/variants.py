@@ -10,7 +10,7 @@ from pathlib import Path
 from scripts import build, system, venv
 from scripts.shell import BUILD, CACHE, JOBS, DevError, locked, passes, run, say
 
-# How the names of CTest's tests start, and the program that each runs.
+# Maps the prefix of a CTest test's name to the program that the test runs.
 PROGRAMS = {
     "unit": "oarlock_tests",
     "head": "oarlock_tests",
@@ -30,9 +30,10 @@ PROGRAMS = {
 }
 CORE = tuple(name for name in PROGRAMS if name not in ("sanitizer", "fuzz"))
 SANITIZED = ("sanitizer", *(name for name in CORE if "processor" not in name))
-# Without the plug-ins' hosts and the tests that repeat a call, every kernel is still reached.
+# Leaves out the plug-in host tests and those that repeat a call. The rest still reach every kernel.
 QUICK = ("sanitizer", "unit", "head", "conformance", "guard_pages", "random_calls")
-# These halve the kernels' compile time. A null or short object still faults under AddressSanitizer.
+# These flags halve the kernels' compile time. AddressSanitizer still catches the null pointers and
+# undersized objects that the disabled checks would.
 QUICK_TO_COMPILE = (
     "-fsanitize-address-outline-instrumentation -fno-sanitize-address-use-after-scope "
     "-fno-sanitize=null,object-size,vptr"
@@ -67,8 +68,9 @@ class Variant:
     tests: tuple[str, ...] = CORE
     sanitizers: str = ""
     newest_highway: bool = False
-    providers: str = ""  # that the library must offer; the first alone is tested
-    one_in: int = 1  # of the cases of conformance and guard_pages, for each op and dtype
+    providers: str = ""  # those that the library must offer; only the first is tested
+    # For each op and dtype, run one in this many of the conformance and guard_pages cases.
+    one_in: int = 1
 
 
 VARIANTS = {
@@ -105,7 +107,7 @@ def offer(full: bool) -> dict[str, bool]:
 
 
 def check_named(names: list[str]) -> dict[str, bool]:
-    """Here a missing tool is an error."""
+    """Runs the named variants. Unlike in `offer`, a missing tool is an error."""
     if unknown := [name for name in names if name not in VARIANTS]:
         raise DevError(f"expected a variant ({', '.join(VARIANTS)}), got {unknown[0]}")
     return {name: _check(name) for name in names}
@@ -134,7 +136,7 @@ def _check(name: str) -> bool:
         env["EXPECTED_PROVIDERS"] = variant.providers
         env["OARLOCK_TEST_ISA"] = variant.providers.split()[0]
     ctest = ["ctest", "--test-dir", str(folder), "--output-on-failure", "--no-tests=error"]
-    if "OARLOCK_TEST_ISA" in env:  # which leaves these without a case
+    if "OARLOCK_TEST_ISA" in env:  # with one provider chosen, these tests would have no cases
         ctest += ["--exclude-regex", "^conformance_of_reference"]
     return passes([*ctest, f"-j{JOBS}", "-R", f"^({'|'.join(variant.tests)})"], env)
 
@@ -183,7 +185,7 @@ def _provide(variant: Variant) -> None:
 
 
 def _works(variant: Variant) -> bool:
-    """Whether a trivial program builds and runs. Sanitizers fail on some kernels."""
+    """Whether a trivial program builds and runs. Sanitizers fail on some Linux kernels."""
     program = BUILD.with_name("probe")
     command = [variant.toolchain.cxx, "-std=c++20", "-xc++", "-", "-o", str(program)]
     command += [f"-fsanitize={variant.sanitizers}"] if variant.sanitizers else []
@@ -206,7 +208,7 @@ def _sanitized_isa(variant: Variant) -> str:
 
 
 def _usual_highway() -> str:
-    """Only its headers are used, so it serves any processor."""
+    """Returns the main build's Highway. We use only its headers, so it suits any processor."""
     return re.findall(r"^hwy_DIR:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[0] or ""
 
 

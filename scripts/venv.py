@@ -23,7 +23,7 @@ FRAMEWORKS = (*DEMO, "paddlepaddle")
 # Trainer needs accelerate, peft makes LoRA models, and PyTorch's own samples need expecttest.
 # The benchmarks, which the tests also run, print their tables with tabulate.
 TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn", "tabulate")
-# What graphs are lowered to. Install these before a build, which looks for OpenVINO.
+# The runtimes that graphs can run on. Install these before a build, which looks for OpenVINO.
 ENGINES = ("onnx", "onnxruntime", "openvino")
 PEERS = (*ENGINES, "matplotlib", "tabulate")
 LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy", "types-tabulate", "types-webencodings")
@@ -50,7 +50,7 @@ def environment(folder: Path = VENV) -> dict[str, str]:
     env["PATH"] = os.pathsep.join([str(folder / "bin"), env.get("PATH", os.defpath)])
     paths = [str(BUILD / "python" / "site"), os.environ.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    # With paths made relative, clones share their compiled objects.
+    # These make ccache ignore where the checkout is, so that clones share their compiled objects.
     env["CCACHE_BASEDIR"] = str(ROOT)
     env["CCACHE_NOHASHDIR"] = "1"
     return env
