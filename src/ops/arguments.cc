@@ -83,10 +83,11 @@ void Arguments::bind_outputs(std::span<const oar_tensor* const> outputs) {
 }
 
 Dims Arguments::expected_shape(int operand) const {
+  // The commonest case skips the symbols, which would show in a small call's time.
+  if (op.shape == nullptr && extent(operand) == Extent::kFull) return primary().shape;
   Dims shape;
   for (const SymbolicSize& size : symbolic_shape(operand)) {
     const int64_t whole = size.is_fixed() ? size.number : tensors[size.input].shape[size.dim];
-    // A division would show in a small call's time.
     shape.push_back(size.is_fixed() || size.number == 1 ? whole : whole / size.number);
   }
   return shape;

@@ -18,7 +18,7 @@ def new_outputs(
             return inputs[op.primary].new_empty(shape, dtype=getattr(torch, dtype))
         return torch.empty_like(inputs[model], dtype=getattr(torch, dtype))
 
-    described = [
+    described: list[tuple[str, list[int]] | None] = [
         None if tensor is None else (str(tensor.dtype).removeprefix("torch."), list(tensor.shape))
         for tensor in inputs
     ]
