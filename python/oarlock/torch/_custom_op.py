@@ -25,6 +25,11 @@ _SCHEMA_TYPES = {
 }
 
 
+def _schema_type(option: Any) -> str:
+    # A seed may be drawn inside a compiled graph, and is then a symbol.
+    return "SymInt" if option.name == "seed" else _SCHEMA_TYPES[option.kind]
+
+
 class CustomOp:
     def __init__(self, op: Op, gradient: Gradient) -> None:
         self._op = op
@@ -65,7 +70,7 @@ class CustomOp:
     def _schema(self) -> str:
         op = self._op
         inputs = [f"Tensor{'?' if o.optional else ''} {o.name}" for o in op.inputs]
-        options = [f"{_SCHEMA_TYPES[o.kind]} {self._keywords[o.name]}" for o in op.options]
+        options = [f"{_schema_type(o)} {self._keywords[o.name]}" for o in op.options]
         parameters = ", ".join([*inputs, "*", "bool[] wanted", "bool wide", *options])
         return f"{op.name}({parameters}) -> ({', '.join('Tensor' for _ in op.outputs)})"
 
