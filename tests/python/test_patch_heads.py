@@ -52,6 +52,10 @@ def mask_a_class(logits):
     logits[..., 0] = -5.0
 
 
+def replace_the_data(logits):
+    logits.data = 2 * logits.data
+
+
 def halve_under_a_view(logits, labels):
     flat = logits.view(-1, VOCABULARY)
     logits /= 2
@@ -155,6 +159,8 @@ COMPUTED = {
     "clamp": (hook(lambda z: z.clamp(max=1)), "clamp"),
     "masked class": (hook(mask_a_class), "setitem"),
     "through data": (hook(lambda z: z.data.div_(2).size() and z), "data"),
+    "new data": (hook(replace_the_data), "data"),
+    "as a plain tensor": (hook(lambda z: z.as_subclass(torch.Tensor)), "as_subclass"),
     "unrecorded": (hook(halve_unrecorded), "div"),
     "only read": (hook(lambda z: z if z.max() > 0 else None), "max"),
     "through numpy": (hook(lambda z: z / abs(z.detach().numpy()).max().item()), "detach"),

@@ -171,6 +171,22 @@ def test_one_whole_graph(compiled):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@torch._dynamo.config.patch({"capture_scalar_outputs": True} if torch.__version__ < "2.16" else {})
+def test_sampled_gradients_in_one_graph(backend):
+    stock = tiny()
+    patched = patch(copy.deepcopy(stock), gradient_sampling=0.25)
+    torch.compiler.reset()
+    patched.compile(fullgraph=True, backend=backend)
+    gradients = []
+    for _ in range(2):
+        loss = patched(**batch()).loss
+        assert_close(loss, stock(**batch()).loss)
+        gradients += torch.autograd.grad(loss, patched.lm_head.weight)
+    assert not torch.equal(*gradients)  # each step draws its own seed
+
+
+@pytest.mark.full
 def test_a_compiled_evaluation(compiled):
     patched, stock = pair(tiny())
     with torch.no_grad():

@@ -205,6 +205,16 @@ class LazyTensor(Tensor):
                 first.set_(real_arguments[0])
         return result
 
+    @property
+    def data(self) -> Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.tape.replay("data")
+        self.slot.value = value.detach()
+        Tensor.data.__set__(self, self.slot.value)  # type: ignore[attr-defined]
+
     def register_hook(self, hook: Callable[..., Any]) -> Any:
         if self.tape.is_bypassed and not only_signals(hook):
             refuse_gradient("register_hook")
@@ -217,6 +227,7 @@ class LazyTensor(Tensor):
 
     data_ptr = _reading_memory("data_ptr")
     untyped_storage = _reading_memory("untyped_storage")
+    as_subclass = _reading_memory("as_subclass")
     numpy = _reading_memory("numpy")
     tolist = _reading_memory("tolist")
     __array__ = _reading_memory("__array__")
