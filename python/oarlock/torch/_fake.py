@@ -22,6 +22,8 @@ def new_outputs(
         None if tensor is None else (str(tensor.dtype).removeprefix("torch."), list(tensor.shape))
         for tensor in inputs
     ]
+    # A seed may be a symbol too, and no shape depends on it.
+    known = {name: value for name, value in options.items() if not isinstance(value, torch.SymInt)}
     contiguous = op in CONTIGUOUS_OPS
-    outputs = RELABELLED[op].describe_outputs(described, options, wanted, wide, contiguous)
+    outputs = RELABELLED[op].describe_outputs(described, known, wanted, wide, contiguous)
     return tuple(None if output is None else new(*output) for output in outputs)

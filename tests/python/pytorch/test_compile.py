@@ -132,6 +132,17 @@ def test_fake_sizes_stay_symbols():
     assert tuple(traced(torch.ones(5, 14), torch.zeros(5).long())) == (7, 5)
 
 
+def test_a_fake_call_takes_a_seed_that_is_a_symbol():
+    def loss(x, weight, target):
+        return ot.linear_cross_entropy(x, weight, target, gradient_sampling=0.01)
+
+    inputs = (torch.randn(3, 4), torch.randn(5, 4), torch.arange(3))
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        assert_close(
+            torch.compile(loss, backend="aot_eager", fullgraph=True)(*inputs), loss(*inputs)
+        )
+
+
 def test_meta_tensors_get_the_errors_of_real_ones():
     for device in ("cpu", "meta"):
         with pytest.raises(IndexError, match=r"^softmax: dim: .* for input of shape \[2\], got 1"):
