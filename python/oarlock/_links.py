@@ -52,7 +52,9 @@ class Links:
 
     def needs_no_stats(self, inputs: Sequence[Any]) -> bool:
         """Rows without elements have no pass to spare, and may be too many to keep numbers for."""
-        return self._saves_stats and 0 in inputs[0].shape
+        # PyTorch's nested tensors have no shape. The call itself refuses them, in clearer words.
+        first = inputs[0]
+        return self._saves_stats and not getattr(first, "is_nested", False) and 0 in first.shape
 
     def with_saved(self, wanted: tuple[bool, ...]) -> tuple[bool, ...]:
         """Return the outputs that the caller or the backward pass needs."""
