@@ -1,4 +1,4 @@
-// The per-element and per-row arithmetic of softmax and cross-entropy. See elementary.inc.
+// What happens to each logit: the scale, the soft cap and the exponential. See elementary.inc.
 
 // Infinities pass both transforms unchanged, so that a masked class stays masked.
 template <class V>
@@ -33,26 +33,4 @@ OAR_FORMULA V exp_of_gap(V gap) {
   const V series = mul_add(polynomial(r, 0.0418905169, 0.00831319541), square,
                            polynomial(r, 0.499992281, 0.166671082));
   return mul_add(mul_add(series, square, r), exponent.power, exponent.power);
-}
-
-// The sum of exp(z - max), less 1, from how many logits equal the maximum and the sum over the
-// others. Kept apart, a confident row's tiny loss is not rounded away against the 1 of its maximum.
-template <class V>
-OAR_FORMULA V sum_beyond_one(V maxima, V others) {
-  return others + at_least(maxima - 1, V(0));
-}
-
-// A row whose maximum is infinite has no probabilities.
-template <class V>
-OAR_FORMULA V nan_if_infinite(V max, V otherwise) {
-  return select(abs(max) == kInfinity, V(kNaN), otherwise);
-}
-
-// p (total + extra) - target weight, where the target weights sum to `total`. If one class has all
-// of the target weight and nearly all of p, the leading terms cancel exactly and the small
-// remainder keeps its precision.
-template <class V>
-OAR_FORMULA V probability_minus_target(ExpParts<V> p, V target_weight, V total, V extra) {
-  const V near_one = mul_add(p.excess, total + extra, extra) + (total - target_weight);
-  return select(p.power == 1, near_one, mul_add(value_of(p), total + extra, -target_weight));
 }

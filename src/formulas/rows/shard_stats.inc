@@ -1,96 +1,45 @@
-// One row's statistics for a shard of its classes, and their merge. <oarlock/shards.h> explains the
-// fields. They are few, so this is scalar code in double. Include it in a namespace, after <cmath>
-// and <oarlock/shards.h>, with OAR_SCALAR defined as what marks an inline function.
+// SoftmaxStats in the form in which shards exchange them, which <oarlock/shards.h> defines. Include
+// that header, double.inc and stats.inc first.
 
-struct ShardStats {
-  static constexpr double kInf = INFINITY;
-  static constexpr double kUndefined = NAN;
-
-  double max = -kInf;
-  double log_sum = 0;
-  double target_weight = 0;
-  double gap = 0;
-  double entropy = 0;
-  double argmax_high = 0;
-  double argmax_low = 0;
-
-  // Counts a part of the target that lies at `logit`.
-  OAR_SCALAR void add_target_weight(double part, double logit) {
-    target_weight += part;
-    if (part != 0) gap += part * (logit == -kInf ? kInf : max - logit);
-  }
-
-  // Returns whether the row has probabilities. If not, it gets the values that say so.
-  OAR_SCALAR bool settle() {
-    if (!(max < kInf) || std::isnan(log_sum)) {
-      max = log_sum = gap = entropy = argmax_high = argmax_low = kUndefined;
-    } else if (max == -kInf) {
-      log_sum = max;
-    }
-    return max > -kInf;
-  }
-
-  // `gaps` is the sum of exp(z - max) (max - z).
-  OAR_SCALAR void set_scores(double gaps, int64_t argmax) {
-    const int64_t high = argmax / OAR_ARGMAX_RADIX;
-    entropy = gaps * std::exp(-log_sum) + log_sum;
-    argmax_high = static_cast<double>(high);
-    argmax_low = static_cast<double>(argmax % OAR_ARGMAX_RADIX);
-  }
-
-  OAR_SCALAR double loss(double z_loss) const {
-    if (!(max > -kInf)) return kUndefined;
-    return gap + target_weight * log_sum + z_loss * (max + log_sum) * (max + log_sum);
-  }
-
-  // Calls write(OAR_STAT_*, its value).
-  template <class Write>
-  OAR_SCALAR void for_each(bool scores, Write write) const {
-    write(OAR_STAT_MAX, max);
-    write(OAR_STAT_LOG_SUM, log_sum);
-    write(OAR_STAT_SHARE, target_weight);
-    write(OAR_STAT_GAP, gap);
-    if (!scores) return;
-    write(OAR_STAT_ENTROPY, entropy);
-    write(OAR_STAT_ARGMAX_HIGH, argmax_high);
-    write(OAR_STAT_ARGMAX_LOW, argmax_low);
-  }
-};
+// Calls write(OAR_STAT_*, its value).
+template <class Write>
+OAR_FORMULA void write_shard_stats(const SoftmaxStats<double>& stats, bool scores, Write write) {
+  const bool undefined = !(stats.max < kInfinity) || std::isnan(stats.others);
+  const bool masked = stats.max == -kInfinity;
+  const auto put = [&](int which, double value) { write(which, undefined ? kNaN : value); };
+  put(OAR_STAT_MAX, stats.max);
+  put(OAR_STAT_LOG_SUM, masked ? -kInfinity : stats.log_sum());
+  write(OAR_STAT_SHARE, stats.target_weight);
+  put(OAR_STAT_GAP, masked ? weighted_gap(stats.target_weight, kInfinity) : stats.target_gap);
+  if (!scores) return;
+  const double argmax = masked ? 0 : stats.argmax;
+  const double high = std::floor(argmax / double{OAR_ARGMAX_RADIX});
+  put(OAR_STAT_ENTROPY, masked ? 0 : stats.entropy());
+  put(OAR_STAT_ARGMAX_HIGH, high);
+  put(OAR_STAT_ARGMAX_LOW, argmax - high * double{OAR_ARGMAX_RADIX});
+}
 
 // `read(i)` gives the i-th of a row's `length` gathered numbers.
 template <class Read>
-OAR_SCALAR ShardStats merge_shards(int64_t length, bool scores, Read read) {
+OAR_FORMULA SoftmaxStats<double> merge_shards(int64_t length, bool scores, Read read) {
   const int count = scores ? OAR_STATS_FOR_SCORES : OAR_STATS_FOR_LOSS;
-  const auto score = [&](int64_t i) { return scores ? read(i) : 0.0; };
-  ShardStats merged;
-  int64_t leader = 0;  // where the first shard with the largest logit starts
-  for (int64_t shard = 0; shard < length; shard += count) {
-    const double max = read(shard + OAR_STAT_MAX);
-    if (max > merged.max) leader = shard;
-    if (max > merged.max || std::isnan(max)) merged.max = max;
+  SoftmaxStats<double> merged = merge<double>(length / count, [&](int64_t shard) {
+    const auto stat = [&](int which) { return read(shard * count + which); };
+    const double log_sum = stat(OAR_STAT_LOG_SUM);
+    SoftmaxStats<double> stats = {.max = stat(OAR_STAT_MAX),
+                                  .maxima = 1,
+                                  .others = std::expm1(log_sum),
+                                  .target_weight = stat(OAR_STAT_SHARE),
+                                  .target_gap = stat(OAR_STAT_GAP),
+                                  .argmax = static_cast<double>(shard)};
+    if (scores) stats.exp_gap = weighted(stats.sum(), stat(OAR_STAT_ENTROPY) - log_sum);
+    return stats;
+  });
+  // So far the argmax names the first shard that has the maximum.
+  if (scores && merged.argmax < kInfinity) {
+    const int64_t first = static_cast<int64_t>(merged.argmax) * count;
+    merged.argmax = read(first + OAR_STAT_ARGMAX_HIGH) * double{OAR_ARGMAX_RADIX} +
+                    read(first + OAR_STAT_ARGMAX_LOW);
   }
-  for (int64_t shard = 0; shard < length; shard += count) {
-    merged.add_target_weight(read(shard + OAR_STAT_SHARE), read(shard + OAR_STAT_MAX));
-    merged.gap += read(shard + OAR_STAT_GAP);
-  }
-  if (!merged.settle()) return merged;
-
-  // The others' probabilities are taken over the leader's, whose 1 stays out of the sum, so that a
-  // confident row's tiny loss is not rounded away.
-  const double leading = read(leader + OAR_STAT_LOG_SUM);
-  double others = 0;
-  double entropies = score(leader + OAR_STAT_ENTROPY);
-  for (int64_t shard = 0; shard < length; shard += count) {
-    const double log_mass =
-        (read(shard + OAR_STAT_MAX) - merged.max) + (read(shard + OAR_STAT_LOG_SUM) - leading);
-    const double mass = shard == leader ? 0 : std::exp(log_mass);
-    others += mass;
-    if (mass != 0) entropies += mass * (score(shard + OAR_STAT_ENTROPY) - log_mass);
-  }
-  const double growth = std::log1p(others);
-  merged.log_sum = leading + growth;
-  merged.entropy = entropies / (1 + others) + growth;
-  merged.argmax_high = score(leader + OAR_STAT_ARGMAX_HIGH);
-  merged.argmax_low = score(leader + OAR_STAT_ARGMAX_LOW);
   return merged;
 }

@@ -201,8 +201,8 @@ class Head {
   void score() const {
     // Round as the saved statistics are rounded, so that the gradient has the same bits whether or
     // not the caller passes those back.
-    const auto normaliser_of = [&](const Summary& summary) {
-      return Normaliser{summary.max, rounded_to(engine_.dtype, summary.log_sum())};
+    const auto normaliser_of = [&](const Stats& stats) {
+      return Normaliser{stats.max, rounded_to(engine_.dtype, stats.normaliser().log_sum)};
     };
     for_each_token(0, [&](int64_t /*column*/, Token& token) {
       if (scratch_.measures) {
@@ -285,16 +285,9 @@ class Head {
 
 }  // namespace
 
-size_t workspace_bytes(const Arguments& arguments, MakeObjective make, const Engine& engine) {
-  const FloatMode mode(Subnormals::kKeep);
-  return plan_scratch(Operands(arguments), *make(arguments), engine, nullptr).bytes;
-}
-
-void run(const KernelCall& call, MakeObjective make, const Engine& engine) {
-  const FloatMode mode(Subnormals::kKeep);
+void run(const KernelCall& call, Objective& objective, const Engine& engine) {
   check_domains(call.arguments);
-  const std::unique_ptr<Objective> objective = make(call.arguments);
-  Head(call, *objective, engine).run();
+  Head(call, objective, engine).run();
 }
 
 }  // namespace oar::cpu::head

@@ -11,10 +11,8 @@
 
 namespace oar::cpu::head {
 
-size_t workspace_bytes(const Arguments& arguments, MakeObjective make, const Engine& engine);
-
 // Throws Error for a label out of range, before it writes anything. It polls the Interrupter
 // before each slab.
-void run(const KernelCall& call, MakeObjective make, const Engine& engine);
+void run(const KernelCall& call, Objective& objective, const Engine& engine);
 
 }  // namespace oar::cpu::head

@@ -1,4 +1,4 @@
-// Turns a slab of logits into its gradient, in place. token.h gives the formula.
+// Turns a slab of logits into its gradient, in place. Slope gives the formula.
 #if defined(OAR_CPU_HEAD_DIFFERENTIATE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_HEAD_DIFFERENTIATE_INL_H_
 #undef OAR_CPU_HEAD_DIFFERENTIATE_INL_H_
@@ -33,12 +33,13 @@ class Differentiator {
         tokens_(tokens) {
     const double scale = reading.scale;
     const double per_weight = scale * (has_teacher() ? 1 : reading.spread);
-    gather(max_, tokens, [](const Token& t) { return t.normaliser.max; });
-    gather(log_sum_, tokens, [](const Token& t) { return t.normaliser.log_sum; });
-    gather(teacher_max_, tokens, [](const Token& t) { return t.teacher_normaliser.max; });
-    gather(teacher_log_sum_, tokens, [](const Token& t) { return t.teacher_normaliser.log_sum; });
+    gather(softmax_.max, tokens, [](const Token& t) { return t.normaliser.max; });
+    gather(softmax_.log_sum, tokens, [](const Token& t) { return t.normaliser.log_sum; });
+    gather(teacher_softmax_.max, tokens, [](const Token& t) { return t.teacher_normaliser.max; });
+    gather(teacher_softmax_.log_sum, tokens,
+           [](const Token& t) { return t.teacher_normaliser.log_sum; });
     gather(of_p_, tokens, [&](const Token& t) { return scale * t.slope.of_p(); });
-    gather(of_log_p_, tokens, [&](const Token& t) { return scale * t.slope.extra_log; });
+    gather(of_log_p_, tokens, [&](const Token& t) { return scale * t.slope.of_log_p; });
     gather(of_target_, tokens, [&](const Token& t) { return per_weight * t.slope.upstream; });
   }
 
@@ -70,62 +71,58 @@ class Differentiator {
     if (reading_.softcap != 0) student_.chain_cap(panel, out);
   }
 
-  // With p - 1 taken whole, so that a confident token's tiny gradient keeps its precision.
+  // A token's one pick may have nearly all of p, so it takes the precise formula.
   double at_only_pick(const Token& token, double logit, double class_weight) const {
-    const head::Slope& slope = token.slope;
     const double log_p = token.normaliser.log_p(logit);
-    const double p = std::exp(log_p);
-    const double from_targets = slope.picked_weights * std::expm1(log_p) +
-                                (p * slope.dense_weights - reading_.spread * class_weight);
-    return reading_.scale * (slope.upstream * from_targets + p * slope.extra +
-                             head::times(p, log_p) * slope.extra_log);
+    const auto p = scalar::exp_parts(log_p);
+    const double a = token.picks[0].target_weight + reading_.spread * class_weight;
+    return reading_.scale * scalar::add_log_term(token.slope.at(p, a), token.slope.of_log_p,
+                                                 scalar::value_of(p), log_p);
   }
 
   // The gradient but for the picks' own target weights.
   void write_dense(const Panel& panel, Matrix<T> z, PerClass<T> weights, Matrix<T> out) {
     const Prefetch ahead = student_.next_panel(panel);
-    const auto with_targets = [](V logit, V m, V sum, V of_p, V target_weight, V of_target,
+    const auto with_targets = [](V logit, Normaliser<V> n, V of_p, V target_weight, V of_target,
                                  Prefetch) OAR_LAMBDA {
-      return exp_nonpositive((logit - m) - sum) * of_p - target_weight * of_target;
+      return exp_nonpositive(n.log_p(logit)) * of_p - target_weight * of_target;
     };
     if (has_teacher()) {
-      map(panel, out, with_targets, z, max_, log_sum_, of_p_, teacher_probabilities(panel),
-          of_target_, ahead);
+      map(panel, out, with_targets, z, softmax_, of_p_, teacher_probabilities(panel), of_target_,
+          ahead);
     } else if (reading_.spread != 0) {
-      map(panel, out, with_targets, z, max_, log_sum_, of_p_, weights, of_target_, ahead);
+      map(panel, out, with_targets, z, softmax_, of_p_, weights, of_target_, ahead);
     } else if (reading_.entropy) {
       map(
           panel, out,
-          [](V logit, V m, V sum, V of_p, V of_log_p, Prefetch) OAR_LAMBDA {
-            const V log_p = (logit - m) - sum;
-            const V p = exp_nonpositive(log_p);
-            return mul_add(weighted(p, log_p), of_log_p, p * of_p);
+          [](V logit, Normaliser<V> n, V of_p, V of_log_p, Prefetch) OAR_LAMBDA {
+            const V p = exp_nonpositive(n.log_p(logit));
+            return add_log_term(p * of_p, of_log_p, p, n.log_p(logit));
           },
-          z, max_, log_sum_, of_p_, of_log_p_, ahead);
+          z, softmax_, of_p_, of_log_p_, ahead);
     } else {
       map(
           panel, out,
-          [](V logit, V m, V sum, V of_p, Prefetch)
-              OAR_LAMBDA { return exp_nonpositive((logit - m) - sum) * of_p; },
-          z, max_, log_sum_, of_p_, ahead);
+          [](V logit, Normaliser<V> n, V of_p, Prefetch)
+              OAR_LAMBDA { return exp_nonpositive(n.log_p(logit)) * of_p; },
+          z, softmax_, of_p_, ahead);
     }
   }
 
   Matrix<T> teacher_probabilities(const Panel& panel) {
     map(
         panel, teacher_.buffer(),
-        [](V logit, V m, V sum, Prefetch) OAR_LAMBDA { return exp_nonpositive((logit - m) - sum); },
-        teacher_.read(panel), teacher_max_, teacher_log_sum_, teacher_.next_panel(panel));
+        [](V logit, Normaliser<V> n, Prefetch)
+            OAR_LAMBDA { return exp_nonpositive(n.log_p(logit)); },
+        teacher_.read(panel), teacher_softmax_, teacher_.next_panel(panel));
     return teacher_.buffer();
   }
 
   SlabLogits<T> student_;
   SlabLogits<T> teacher_;
   ClassValues<T> class_weights_;
-  PerRow<T> max_;
-  PerRow<T> log_sum_;
-  PerRow<T> teacher_max_;
-  PerRow<T> teacher_log_sum_;
+  Normalisers<T> softmax_;
+  Normalisers<T> teacher_softmax_;
   // The factors of p, of p log p and of a dense target weight, with the logit scale in them.
   PerRow<T> of_p_;
   PerRow<T> of_log_p_;

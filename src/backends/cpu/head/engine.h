@@ -39,7 +39,7 @@ struct Engine {
 
   // Converts by way of `dtype`.
   void (*copy)(const MatrixView& from, const MatrixView& to);
-  // Takes the slab into each token's summaries and picks.
+  // Takes the slab into each token's statistics and picks.
   void (*measure)(const Reading&, const Slab&, std::span<Token>);
   // Replaces the products with their gradient, from each token's normalisers and slope.
   void (*differentiate)(const Reading&, const Slab&, std::span<const Token>);

@@ -5,9 +5,9 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/head/algorithm.h"
 #include "backends/cpu/head/differentiate-inl.h"
 #include "backends/cpu/head/measure-inl.h"
+#include "backends/cpu/head/objective.h"
 #include "backends/cpu/head/sparse-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,30 +31,30 @@ const head::Engine& engine_for(DType dtype) {
   return dtype == DType::kF64 ? kEngine<double> : kEngine<float>;
 }
 
-template <head::MakeObjective kMake>
+template <const head::Op& kOp>
 oar_status run(const KernelCall& call) {
-  head::run(call, kMake, engine_for(call.arguments.primary().dtype));
+  kOp.run(call, engine_for(call.arguments.primary().dtype));
   return OAR_OK;
 }
 
-template <head::MakeObjective kMake>
+template <const head::Op& kOp>
 size_t workspace_bytes(const Arguments& arguments) {
-  return head::workspace_bytes(arguments, kMake, engine_for(arguments.primary().dtype));
+  return kOp.workspace_bytes(arguments, engine_for(arguments.primary().dtype));
 }
 
-template <head::MakeObjective kMake>
+template <const head::Op& kOp>
 void add_pair(std::vector<Kernel>& kernels, std::string_view forward, std::string_view backward) {
   for (const std::string_view op : {forward, backward}) {
     for (const DType dtype : kFloatTypes) {
-      kernels.push_back({op, dtype, LoopShape::kStrided, run<kMake>, workspace_bytes<kMake>});
+      kernels.push_back({op, dtype, LoopShape::kStrided, run<kOp>, workspace_bytes<kOp>});
     }
   }
 }
 
 void add_head(std::vector<Kernel>& kernels) {
-  add_pair<head::make_cross_entropy>(kernels, "linear_cross_entropy", "linear_cross_entropy_grad");
-  add_pair<head::make_scores>(kernels, "token_scores", "token_scores_grad");
-  add_pair<head::make_kl_div>(kernels, "linear_kl_div", "linear_kl_div_grad");
+  add_pair<head::kLinearCrossEntropy>(kernels, "linear_cross_entropy", "linear_cross_entropy_grad");
+  add_pair<head::kTokenScores>(kernels, "token_scores", "token_scores_grad");
+  add_pair<head::kLinearKlDiv>(kernels, "linear_kl_div", "linear_kl_div_grad");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Folds a slab of logits into its tokens' summaries.
+// Folds a slab of logits into its tokens' statistics.
 #if defined(OAR_CPU_HEAD_MEASURE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_HEAD_MEASURE_INL_H_
 #undef OAR_CPU_HEAD_MEASURE_INL_H_
@@ -22,7 +22,7 @@ class Measurer {
 
  private:
   using V = Vec<T>;
-  using Summary = head::Summary;
+  using Stats = head::Stats;
 
   Measurer(const Reading& reading, const Slab& slab, std::span<Token> tokens)
       : student_(reading, slab.products, slab.bias),
@@ -36,13 +36,9 @@ class Measurer {
     const int64_t first_class = slab_.first_class + panel.first_class;
     const Matrix<T> z = student_.read(panel);
     raise_maxima(panel, z, &Token::student, [&](size_t i, double larger) {
-      Token& token = tokens_[i];
-      // Below a maximum of -inf, every gap is infinite already.
-      if (token.student.max != -kInfinity) {
-        token.dense.gaps += head::times(token.dense.target_weights, larger - token.student.max);
-      }
-      token.student.raise_max(larger);
-      if (reading_.argmax) token.student.argmax = first_class + find(panel, z, i, larger);
+      Stats& stats = tokens_[i].student;
+      stats = stats.rebased(larger);
+      if (reading_.argmax) stats.argmax = first_class + find(panel, z, i, larger);
     });
     add_exponentials(panel, z, &Token::student, reading_.entropy, student_.next_panel(panel));
     for (size_t i = 0; i < tokens_.size(); ++i) {
@@ -62,8 +58,8 @@ class Measurer {
     const Matrix<T> z = teacher_.read(panel);
     raise_maxima(panel, z, &Token::teacher, [&](size_t i, double larger) {
       Token& token = tokens_[i];
-      const double shrink = token.teacher.raise_max(larger);
-      token.dense = {shrink * token.dense.target_weights, head::times(shrink, token.dense.gaps)};
+      token.student.scale_target(token.teacher.rescaling(larger));
+      token.teacher = token.teacher.rebased(larger);
     });
     add_exponentials(panel, z, &Token::teacher, true, teacher_.next_panel(panel));
     map(
@@ -80,13 +76,13 @@ class Measurer {
     return at;
   }
 
-  const PerRow<T>& maxima_of(Summary Token::*side) {
+  const PerRow<T>& maxima_of(Stats Token::*side) {
     return gather(max_, tokens_, [side](const Token& token) { return (token.*side).max; });
   }
 
   // Calls raise(token, its new maximum) where the panel holds one.
   template <class Raise>
-  void raise_maxima(const Panel& panel, Matrix<T> z, Summary Token::*side, Raise raise) {
+  void raise_maxima(const Panel& panel, Matrix<T> z, Stats Token::*side, Raise raise) {
     find_maxima(panel, z);
     for (size_t i = 0; i < tokens_.size(); ++i) {
       if (max_[i] > (tokens_[i].*side).max) raise(i, max_[i]);
@@ -99,31 +95,30 @@ class Measurer {
         panel, maxima, [](V logit) OAR_LAMBDA { return logit; }, z);
   }
 
-  void add_exponentials(const Panel& panel, Matrix<T> z, Summary Token::*side, bool with_gaps,
+  void add_exponentials(const Panel& panel, Matrix<T> z, Stats Token::*side, bool with_gaps,
                         Prefetch ahead) {
     with_gaps ? add_terms<3>(panel, z, side, ahead) : add_terms<2>(panel, z, side, ahead);
   }
 
   template <size_t kTerms>
-  void add_terms(const Panel& panel, Matrix<T> z, Summary Token::*side, Prefetch ahead) {
+  void add_terms(const Panel& panel, Matrix<T> z, Stats Token::*side, Prefetch ahead) {
     RowSums<T, kTerms> sums(Tile(panel, panel.classes, 1));
     fold(
         panel, sums,
         [](V logit, V m, Prefetch) OAR_LAMBDA {
-          const Mask<T> is_max = logit == m;
-          const V e = zero_if(is_max, exp_nonpositive(logit - m));
+          const auto one = SoftmaxStats<V>::of_logit(logit, m, exp_nonpositive(logit - m));
           Terms<T, kTerms> terms;
-          terms.of[0] = one_if(is_max);
-          terms.of[1] = e;
-          if constexpr (kTerms == 3) terms.of[2] = zero_if(e == 0, e * (m - logit));
+          terms.of[0] = one.maxima;
+          terms.of[1] = one.others;
+          if constexpr (kTerms == 3) terms.of[2] = one.exp_gap;
           return terms;
         },
         z, maxima_of(side), ahead);
     for (size_t i = 0; i < tokens_.size(); ++i) {
-      Summary& summary = tokens_[i].*side;
-      summary.maxima += sums[0][i];
-      summary.others += sums[1][i];
-      if constexpr (kTerms == 3) summary.gaps += sums[2][i];
+      Stats& stats = tokens_[i].*side;
+      stats.maxima += sums[0][i];
+      stats.others += sums[1][i];
+      if constexpr (kTerms == 3) stats.exp_gap += sums[2][i];
     }
   }
 
@@ -134,14 +129,13 @@ class Measurer {
     fold(
         panel, sums,
         [factor = V(factor)](V unscaled, V logit, V m) OAR_LAMBDA {
-          const V target_weight = unscaled * factor;
-          const V gap = select(logit == -kInfinity, V(kInfinity), m - logit);
-          return Terms<T, 2>{target_weight, zero_if(target_weight == 0, target_weight * gap)};
+          const V a = unscaled * factor;
+          return Terms<T, 2>{a, weighted_gap(a, gap_origin(m) - logit)};
         },
         target_weights, z, maxima_of(&Token::student));
     for (size_t i = 0; i < tokens_.size(); ++i) {
-      tokens_[i].dense.target_weights += sums[0][i];
-      tokens_[i].dense.gaps += sums[1][i];
+      tokens_[i].student.target_weight += sums[0][i];
+      tokens_[i].student.target_gap += sums[1][i];
     }
   }
 

@@ -1,10 +1,10 @@
-// What sets the head's ops apart, a token at a time. One objective serves an op and its _grad op.
+// What sets the head's ops apart, a token at a time. An objective here reads an op's operands and
+// writes its results; formulas/rows/objectives.inc has the maths. One serves an op and its _grad
+// op.
 #pragma once
 
-#include <memory>
-
 #include "backends/cpu/head/engine.h"
-#include "ops/arguments.h"
+#include "runtime/backend.h"
 
 namespace oar::cpu::head {
 
@@ -39,10 +39,14 @@ class Objective {
   int64_t scratch_bytes = 0;
 };
 
-using MakeObjective = std::unique_ptr<Objective> (*)(const Arguments&);
+// The algorithm with one objective.
+struct Op {
+  void (*run)(const KernelCall&, const Engine&);
+  size_t (*workspace_bytes)(const Arguments&, const Engine&);
+};
 
-std::unique_ptr<Objective> make_cross_entropy(const Arguments& arguments);
-std::unique_ptr<Objective> make_scores(const Arguments& arguments);
-std::unique_ptr<Objective> make_kl_div(const Arguments& arguments);
+extern const Op kLinearCrossEntropy;
+extern const Op kTokenScores;
+extern const Op kLinearKlDiv;
 
 }  // namespace oar::cpu::head

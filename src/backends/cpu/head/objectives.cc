@@ -1,9 +1,10 @@
-// docs/ops.md defines the terms.
+// How each of the head's ops reads its operands and writes its results. See objective.h.
 #include <cstring>
 
+#include "backends/cpu/float_mode.h"
+#include "backends/cpu/head/algorithm.h"
 #include "backends/cpu/head/compensated_sum.h"
-#include "backends/cpu/head/objective.h"
-#include "backends/cpu/head/operands.h"
+#include "backends/cpu/head/scratch.h"
 #include "backends/cpu/reduction.h"
 
 namespace oar::cpu::head {
@@ -26,6 +27,7 @@ class Labels {
 };
 
 // An objective that has a loss and a reduction.
+template <class Formula>
 class Loss : public Objective {
  public:
   void skip(int64_t position) const override {
@@ -37,7 +39,7 @@ class Loss : public Objective {
     if (!is_reduced()) store(loss_, token.position, token.loss);
   }
   void finish(double sum) const override {
-    if (is_reduced()) store(loss_, 0, sum / divisor_);
+    if (is_reduced()) store(loss_, 0, sum / formula_.denominator.value);
   }
 
  protected:
@@ -48,13 +50,11 @@ class Loss : public Objective {
 
   virtual double loss_of(const Token& token) const = 0;
 
-  bool is_mean() const { return reduction_ == OAR_REDUCTION_MEAN; }
-  void divide_by(double divisor) { divisor_ = divisor; }
   double upstream_of(const Token& token) const {
-    const double given =
-        upstream_ != nullptr ? load(*upstream_, is_reduced() ? 0 : token.position) : 1;
-    return given * gradient_factor(divisor_);
+    return upstream_ != nullptr ? load(*upstream_, is_reduced() ? 0 : token.position) : 1;
   }
+
+  Formula formula_;
 
  private:
   bool is_reduced() const { return reduction_ != OAR_REDUCTION_NONE; }
@@ -62,10 +62,9 @@ class Loss : public Objective {
   const Tensor* loss_;
   const Tensor* upstream_;
   int64_t reduction_;
-  double divisor_ = 1;
 };
 
-class CrossEntropy : public Loss {
+class CrossEntropy : public Loss<scalar::CrossEntropy> {
  public:
   explicit CrossEntropy(const Arguments& arguments)
       : Loss(arguments),
@@ -90,7 +89,8 @@ class CrossEntropy : public Loss {
   bool keeps(int64_t position) const override { return labels_.keeps(position); }
 
   void prepare(int64_t kept_tokens) override {
-    if (is_mean()) divide_by(find_divisor(kept_tokens));
+    const std::optional<double> fixed = fixed_divisor(options_, divisor_tensor_);
+    formula_ = {options_.z_loss, Denominator::of(fixed ? *fixed : kept_weight(kept_tokens))};
     if (weights_ == nullptr || reading.spread == 0) return;
     CompensatedSum sum;
     for (int64_t i = 0; i < weights_->size(); ++i) sum += load(*weights_, i);
@@ -104,28 +104,21 @@ class CrossEntropy : public Loss {
   }
 
   Slope slope(const Token& token) const override {
-    const double upstream = upstream_of(token);
-    const double logsumexp = token.normaliser.max + token.normaliser.log_sum;
-    return {.upstream = upstream,
-            .picked_weights = token.picks[0].target_weight,
-            .dense_weights = dense_weights_,
-            .extra = options_.z_loss != 0 ? upstream * 2 * options_.z_loss * logsumexp : 0};
+    return formula_.slope(token.normaliser, total_weight(token), upstream_of(token));
   }
 
  private:
-  double loss_of(const Token& token) const override {
-    const Pick& label = token.picks[0];
-    const double log_sum = token.student.log_sum();
-    const double logsumexp = token.student.max + log_sum;
-    const double gaps =
-        times(label.target_weight, token.student.max - label.logit) + token.dense.gaps;
-    return gaps + (label.target_weight + dense_weights_) * log_sum +
-           options_.z_loss * logsumexp * logsumexp;
+  double total_weight(const Token& token) const {
+    return token.picks[0].target_weight + dense_weights_;
   }
 
-  double find_divisor(int64_t kept_tokens) const {
-    if (divisor_tensor_ != nullptr) return scalar_of(*divisor_tensor_);
-    if (options_.divisor != 0) return options_.divisor;
+  double loss_of(const Token& token) const override {
+    Stats stats = token.student;
+    stats.add_target(token.picks[0].target_weight, token.picks[0].logit);
+    return formula_.value(stats.normaliser(), total_weight(token), stats.target_gap);
+  }
+
+  double kept_weight(int64_t kept_tokens) const {
     if (weights_ == nullptr) return static_cast<double>(kept_tokens);
     CompensatedSum sum;
     for (int64_t i = 0; i < labels_.count(); ++i) {
@@ -138,18 +131,19 @@ class CrossEntropy : public Loss {
   Labels labels_;
   const Tensor* weights_;
   const Tensor* divisor_tensor_;
-  double dense_weights_;
+  double dense_weights_;  // the sum of smoothing's target weights, known without measuring
 };
 
 class Scores : public Objective {
  public:
-  Scores(const Arguments& arguments, const oar_token_scores_options& options)
-      : labels_(arguments, options.ignore_index),
+  explicit Scores(const Arguments& arguments)
+      : labels_(arguments, arguments.options<oar_token_scores_options>().ignore_index),
         logprob_(find_output(arguments, "logprob")),
         entropy_(find_output(arguments, "entropy")),
         argmax_(find_output(arguments, "argmax")),
         upstream_(find_input(arguments, "upstream")),
         entropy_upstream_(find_input(arguments, "entropy_upstream")) {
+    const auto options = arguments.options<oar_token_scores_options>();
     reading = {.scale = options.logit_scale,
                .softcap = options.softcap,
                .entropy = entropy_ != nullptr || entropy_upstream_ != nullptr,
@@ -163,19 +157,18 @@ class Scores : public Objective {
   void pick(Token& token) const override { token.picks[0] = {labels_.at(token.position), 1}; }
 
   void score(Token& token) const override {
-    const Summary& summary = token.student;
-    const Normaliser exact = {summary.max, summary.log_sum()};
-    write(token.position, exact.log_p(token.picks[0].logit), summary.entropy(),
-          std::isnan(exact.log_sum) ? -1 : summary.argmax);
+    const Stats& stats = token.student;
+    const Normaliser exact = stats.normaliser();
+    const double argmax = reading.argmax && !std::isnan(exact.log_sum) ? stats.argmax : -1;
+    write(token.position, exact.log_p(token.picks[0].logit), stats.entropy(),
+          static_cast<int64_t>(argmax));
   }
 
-  // The log-probability is a cross-entropy negated. The entropy H has the slope -p (log p + H).
   Slope slope(const Token& token) const override {
-    Slope slope = {.upstream = upstream_ != nullptr ? -load(*upstream_, token.position) : 0,
-                   .picked_weights = 1};
+    Slope slope =
+        scalar::LogProbability::slope(upstream_ != nullptr ? load(*upstream_, token.position) : 0);
     if (entropy_upstream_ != nullptr) {
-      slope.extra_log = -load(*entropy_upstream_, token.position);
-      slope.extra = slope.extra_log * token.student.entropy();
+      slope.add_entropy(token.student.entropy(), load(*entropy_upstream_, token.position));
     }
     return slope;
   }
@@ -195,18 +188,18 @@ class Scores : public Objective {
   const Tensor* entropy_upstream_;
 };
 
-class KlDiv : public Loss {
+class KlDiv : public Loss<scalar::Distillation> {
  public:
-  KlDiv(const Arguments& arguments, const oar_linear_kl_div_options& options)
+  explicit KlDiv(const Arguments& arguments)
       : Loss(arguments),
+        options_(arguments.options<oar_linear_kl_div_options>()),
         logprobs_(find_input(arguments, "teacher_logprobs")),
         indices_(find_input(arguments, "teacher_indices")),
-        mask_(find_input(arguments, "mask")),
-        temperature_(options.temperature),
-        has_dense_teacher_(logprobs_ == nullptr && arguments.classes() > 0) {
-    reading = {.scale = 1 / temperature_};
+        mask_(find_input(arguments, "mask")) {
+    reading = {.scale = 1 / options_.temperature};
     picks = last_size(logprobs_);
-    scratch_bytes = options.scratch_bytes;
+    scratch_bytes = options_.scratch_bytes;
+    formula_.has_teacher = (logprobs_ != nullptr ? picks : arguments.classes()) > 0;
   }
 
   bool keeps(int64_t position) const override {
@@ -214,34 +207,34 @@ class KlDiv : public Loss {
   }
 
   void prepare(int64_t kept_tokens) override {
-    if (is_mean()) divide_by(static_cast<double>(kept_tokens));
+    if (options_.reduction != OAR_REDUCTION_MEAN) return;
+    formula_.denominator = Denominator::of(static_cast<double>(kept_tokens));
   }
 
-  // The top k become the token's picks, and its teacher's summary.
+  // The top k become the token's picks, and its teacher's statistics.
   void pick(Token& token) const override {
     if (picks == 0) return;
     const MatrixView logprobs = row_of(*logprobs_, token.position);
     const MatrixView indices = row_of(*indices_, token.position);
-    Summary& teacher = token.teacher;
+    double max = -scalar::kInfinity;
     for (int64_t k = 0; k < picks; ++k) {
       const double logprob = load_element(logprobs.at(0, k), logprobs.dtype);
       token.picks[k] = {load_integer(indices.at(0, k), indices.dtype), logprob};
-      teacher.max = std::max(teacher.max, logprob);
+      max = std::max(max, logprob);
     }
+    // Subtracting the maximum before dividing keeps a large offset from costing precision.
+    Stats& teacher = token.teacher = {.max = 0};
     for (Pick& entry : token.picks) {
-      const double gap = (teacher.max - entry.target_weight) / temperature_;
-      entry.target_weight = std::exp(-gap);
-      (gap == 0 ? teacher.maxima : teacher.others) += entry.target_weight;
-      teacher.gaps += times(entry.target_weight, gap);
+      const double z = (entry.target_weight - max) / options_.temperature;
+      entry.target_weight = std::exp(z);
+      teacher = teacher + Stats::of_logit(z, 0, entry.target_weight);
     }
-    for (Pick& entry : token.picks) entry.target_weight /= teacher.total();
+    for (Pick& entry : token.picks) entry.target_weight /= teacher.sum();
     token.picks = merged(token.picks);
   }
 
   Slope slope(const Token& token) const override {
-    Slope slope = {.upstream = upstream_of(token), .dense_weights = has_dense_teacher_ ? 1.0 : 0.0};
-    for (const Pick& entry : token.picks) slope.picked_weights += entry.target_weight;
-    return slope;
+    return formula_.slope(token.teacher_normaliser, upstream_of(token));
   }
 
  private:
@@ -259,55 +252,39 @@ class KlDiv : public Loss {
     return entries.first(count);
   }
 
-  // The cross-entropy, less the teacher's entropy.
   double loss_of(const Token& token) const override {
-    if (!has_dense_teacher_ && picks == 0) return 0;
-    const Summary& teacher = token.teacher;
-    double gaps = (token.dense.gaps - teacher.gaps) / teacher.total();
+    Stats student = token.student;
     for (const Pick& entry : token.picks) {
-      gaps += times(entry.target_weight, token.student.max - entry.logit);
+      student.add_target(entry.target_weight * token.teacher.sum(), entry.logit);
     }
-    return gaps + (token.student.log_sum() - teacher.log_sum());
+    return formula_.value(student, token.teacher);
   }
 
+  oar_linear_kl_div_options options_;
   const Tensor* logprobs_;
   const Tensor* indices_;
   const Tensor* mask_;
-  double temperature_;
-  bool has_dense_teacher_;
 };
 
-// Keeps its memory for this thread's next call, so that a graph's run allocates nothing.
-template <class Base>
-class Recycled final : public Base {
- public:
-  using Base::Base;
-  static void* operator new(size_t bytes) {
-    return spare_ != nullptr ? spare_.release() : ::operator new(bytes);
-  }
-  static void operator delete(void* memory) { spare_.reset(memory); }
+// The objective lives on the stack, so that a graph's run allocates nothing. Making it already
+// rounds, so the float mode is set first.
+template <class Kind>
+void run_with(const KernelCall& call, const Engine& engine) {
+  const FloatMode mode(Subnormals::kKeep);
+  Kind objective(call.arguments);
+  run(call, objective, engine);
+}
 
- private:
-  struct Release {
-    void operator()(void* memory) const { ::operator delete(memory); }
-  };
-  static inline thread_local std::unique_ptr<void, Release> spare_;
-};
+template <class Kind>
+size_t workspace_for(const Arguments& arguments, const Engine& engine) {
+  const FloatMode mode(Subnormals::kKeep);
+  return plan_scratch(Operands(arguments), Kind(arguments), engine, nullptr).bytes;
+}
 
 }  // namespace
 
-std::unique_ptr<Objective> make_cross_entropy(const Arguments& arguments) {
-  return std::make_unique<Recycled<CrossEntropy>>(arguments);
-}
-
-std::unique_ptr<Objective> make_scores(const Arguments& arguments) {
-  return std::make_unique<Recycled<Scores>>(arguments,
-                                            arguments.options<oar_token_scores_options>());
-}
-
-std::unique_ptr<Objective> make_kl_div(const Arguments& arguments) {
-  return std::make_unique<Recycled<KlDiv>>(arguments,
-                                           arguments.options<oar_linear_kl_div_options>());
-}
+const Op kLinearCrossEntropy = {run_with<CrossEntropy>, workspace_for<CrossEntropy>};
+const Op kTokenScores = {run_with<Scores>, workspace_for<Scores>};
+const Op kLinearKlDiv = {run_with<KlDiv>, workspace_for<KlDiv>};
 
 }  // namespace oar::cpu::head

@@ -210,7 +210,8 @@ void Sampler::finish_class(int64_t index, const MatrixView& weight_sum) const {
     if (smoothing_weight != 0) engine_.add_multiple(-smoothing_weight, spread_input_, weight_sum);
   }
   if (const MatrixView& bias = operands_.grad_bias; bias.columns != 0) {
-    store_element(bias.at(index, 0), bias.dtype, sum - times(smoothing_weight, spread_upstream_));
+    store_element(bias.at(index, 0), bias.dtype,
+                  sum - scalar::weighted(smoothing_weight, spread_upstream_));
   }
 }
 

@@ -7,6 +7,7 @@
 #define OAR_CPU_HEAD_SLAB_INL_H_
 #endif
 
+#include "backends/cpu/head/engine.h"
 #include "backends/cpu/matmul/kernels-inl.h"
 #include "backends/cpu/rows/sweep-inl.h"
 

@@ -15,9 +15,9 @@ namespace {
 using cross_entropy::Backward;
 using cross_entropy::Forward;
 
-// What the sum of the rows' losses is divided by, or nothing if a label is out of range.
+// Returns nothing if a label is out of range.
 template <class T, class Operands>
-std::optional<double> find_divisor(const KernelCall& call) {
+std::optional<CrossEntropy> find_objective(const KernelCall& call) {
   const Arguments& arguments = call.arguments;
   const auto options = arguments.options<oar_cross_entropy_options>();
   const std::optional<double> kept =
@@ -25,42 +25,50 @@ std::optional<double> find_divisor(const KernelCall& call) {
           ? static_cast<double>(call.loop->count)
           : kept_weight<T>(call, {Operands::kTarget, Operands::kWeight});
   if (!kept) return std::nullopt;
-  if (options.reduction != OAR_REDUCTION_MEAN) return 1;
-  if (arguments.has(Operands::kDivisor)) return scalar_of(arguments[Operands::kDivisor]);
-  return options.divisor != 0 ? options.divisor : *kept;
+  return CrossEntropy{options.z_loss,
+                      Denominator::of(fixed_divisor(options, arguments.has(Operands::kDivisor)
+                                                                 ? &arguments[Operands::kDivisor]
+                                                                 : nullptr)
+                                          .value_or(*kept))};
 }
 
 template <class T>
 class ForwardWorker {
  public:
-  ForwardWorker(const KernelCall& call, double divisor)
+  ForwardWorker(const KernelCall& call, const CrossEntropy& objective)
       : call_(call),
-        rows_(call, Forward::kLogits, {Forward::kTarget, Forward::kWeight}),
+        objective_(objective),
+        rows_(call, call.arguments.options<oar_cross_entropy_options>(), Forward::kLogits,
+              {Forward::kTarget, Forward::kWeight}),
         softmax_(call, Forward::kSoftmax),
-        gradient_(call, Forward::kGradLogits),
-        factor_(gradient_factor(divisor)) {}
+        gradient_(call, Forward::kGradLogits) {}
 
   double operator()(const Tile& tile) {
     rows_.start(tile);
     PerRow<T> loss;
     if (rows_.all_ignored() && !softmax_) {
-      for (PerRow<T>* values : {&loss, &rows_.stats.max, &rows_.stats.log_sum}) {
+      for (PerRow<T>* values :
+           {&loss, &rows_.softmax.max, &rows_.softmax.log_sum, &rows_.target_weight}) {
         values->fill(tile.rows(), 0);
       }
     } else {
-      rows_.find_loss(tile, loss, gradient_);
+      rows_.measure(tile, gradient_ ? &gradient_ : nullptr, [](const Panel&, Matrix<T>) {});
+      loss.set(
+          tile.rows(),
+          [objective = objective_](auto... stats) OAR_LAMBDA { return objective.value(stats...); },
+          rows_.softmax, rows_.target_weight, rows_.target_gap);
+      rows_.zero_ignored(loss);
     }
     if (softmax_) rows_.write_softmax(tile, softmax_);
     if (gradient_) {
-      PerRow<T> upstream;
-      upstream.fill(tile.rows(), factor_);
-      rows_.write_gradient(tile, upstream, nullptr, gradient_);
+      rows_.find_slopes(objective_, [](int /*row*/) { return 1.0; });
+      rows_.write_gradient(tile, nullptr, gradient_);
     }
     if (call_.arguments.has(Forward::kStats)) {
-      rows_.zero_ignored(rows_.stats.max);
-      rows_.zero_ignored(rows_.stats.log_sum);
-      write_rows(rows_.stats.max, call_, Forward::kStats, tile, 0);
-      write_rows(rows_.stats.log_sum, call_, Forward::kStats, tile, 1);
+      rows_.zero_ignored(rows_.softmax.max);
+      rows_.zero_ignored(rows_.softmax.log_sum);
+      write_rows(rows_.softmax.max, call_, Forward::kStats, tile, 0);
+      write_rows(rows_.softmax.log_sum, call_, Forward::kStats, tile, 1);
     }
     if (call_.arguments.reduction() != OAR_REDUCTION_NONE) return sum_of(loss.data(), tile.rows());
     write_rows(loss, call_, Forward::kLoss, tile);
@@ -69,38 +77,41 @@ class ForwardWorker {
 
  private:
   const KernelCall& call_;
+  CrossEntropy objective_;
   CrossEntropyRows<T> rows_;
   Operand<T> softmax_;
   Operand<T> gradient_;
-  double factor_;
 };
 
 template <class T, bool kFromSoftmax>
 class BackwardWorker {
  public:
-  BackwardWorker(const KernelCall& call, double divisor)
+  BackwardWorker(const KernelCall& call, const CrossEntropy& objective)
       : call_(call),
-        rows_(call, Backward::kLogits, {Backward::kTarget, Backward::kWeight}),
+        objective_(objective),
+        rows_(call, call.arguments.options<oar_cross_entropy_options>(), Backward::kLogits,
+              {Backward::kTarget, Backward::kWeight}),
         softmax_upstream_(call, Backward::kSoftmaxUpstream),
         gradient_(call, Backward::kGradLogits),
-        target_gradient_(call, Backward::kGradTarget),
-        factor_(gradient_factor(divisor)) {}
+        target_gradient_(call, Backward::kGradTarget) {}
 
   void operator()(const Tile& tile) {
     rows_.start(tile);
     find_stats(tile);
-    PerRow<T> upstream;
+    gradient_ ? rows_.find_target_weight(tile) : rows_.target_weight.fill(tile.rows(), 0);
     if (call_.arguments.reduction() == OAR_REDUCTION_NONE) {
+      PerRow<T> upstream;
       read_rows(call_, Backward::kUpstream, tile, upstream);
+      rows_.find_slopes(objective_, [&](int row) OAR_LAMBDA { return upstream.vector(row); });
     } else {
-      upstream.fill(tile.rows(), scalar_of(call_.arguments[Backward::kUpstream]) * factor_);
+      const double upstream = scalar_of(call_.arguments[Backward::kUpstream]);
+      rows_.find_slopes(objective_, [upstream](int /*row*/) { return upstream; });
     }
     if constexpr (!kFromSoftmax) {
-      if (target_gradient_) rows_.write_target_gradient(tile, upstream, target_gradient_);
+      if (target_gradient_) rows_.write_target_gradient(tile, target_gradient_);
     }
     if (gradient_) {
-      rows_.write_gradient(tile, upstream, softmax_upstream_ ? &softmax_upstream_ : nullptr,
-                           gradient_);
+      rows_.write_gradient(tile, softmax_upstream_ ? &softmax_upstream_ : nullptr, gradient_);
     }
   }
 
@@ -108,33 +119,33 @@ class BackwardWorker {
   void find_stats(const Tile& tile) {
     // Saved statistics are 0 for ignored rows, through which the softmax's gradient still flows.
     if (call_.arguments.has(Backward::kStats) && (kFromSoftmax || !softmax_upstream_)) {
-      read_rows(call_, Backward::kStats, tile, rows_.stats.max, 0);
-      read_rows(call_, Backward::kStats, tile, rows_.stats.log_sum, 1);
+      read_rows(call_, Backward::kStats, tile, rows_.softmax.max, 0);
+      read_rows(call_, Backward::kStats, tile, rows_.softmax.log_sum, 1);
     } else if (kFromSoftmax || (rows_.all_ignored() && !softmax_upstream_)) {
-      rows_.stats.max.fill(tile.rows(), 0);
-      rows_.stats.log_sum.fill(tile.rows(), 0);
+      rows_.softmax.max.fill(tile.rows(), 0);
+      rows_.softmax.log_sum.fill(tile.rows(), 0);
     } else {
-      rows_.measure(tile);
+      rows_.measure_softmax(tile);
     }
   }
 
   const KernelCall& call_;
+  CrossEntropy objective_;
   CrossEntropyRows<T, kFromSoftmax> rows_;
   Operand<T> softmax_upstream_;
   Operand<T> gradient_;
   Operand<T> target_gradient_;
-  double factor_;
 };
 
 template <class T>
 oar_status forward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
-  const std::optional<double> divisor = find_divisor<T, Forward>(call);
-  if (!divisor) return OAR_OUT_OF_RANGE;
-  const double sum = sum_over_tiles<ForwardWorker<T>>(call, *divisor);
+  const std::optional<CrossEntropy> objective = find_objective<T, Forward>(call);
+  if (!objective) return OAR_OUT_OF_RANGE;
+  const double sum = sum_over_tiles<ForwardWorker<T>>(call, *objective);
   if (call.arguments.reduction() != OAR_REDUCTION_NONE) {
     const Tensor& loss = call.arguments[Forward::kLoss];
-    store_element(loss.data, loss.dtype, sum / *divisor);
+    store_element(loss.data, loss.dtype, sum / objective->denominator.value);
   }
   return OAR_OK;
 }
@@ -142,9 +153,9 @@ oar_status forward(const KernelCall& call) {
 template <class T, bool kFromSoftmax>
 oar_status backward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
-  const std::optional<double> divisor = find_divisor<T, Backward>(call);
-  if (!divisor) return OAR_OUT_OF_RANGE;
-  sum_over_tiles<BackwardWorker<T, kFromSoftmax>>(call, *divisor);
+  const std::optional<CrossEntropy> objective = find_objective<T, Backward>(call);
+  if (!objective) return OAR_OUT_OF_RANGE;
+  sum_over_tiles<BackwardWorker<T, kFromSoftmax>>(call, *objective);
   return OAR_OK;
 }
 

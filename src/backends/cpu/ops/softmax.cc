@@ -127,14 +127,14 @@ class LogSoftmax {
   explicit LogSoftmax(const KernelCall& call) : logits_(call, kX), y_(call, kY) {}
 
   void operator()(const Tile& tile) {
-    RowStats<T> stats;
+    TileSoftmax<T> stats;
     stats.measure(tile, logits_);
     stats.poison_infinite_rows(tile);
     for (const Panel panel : tile) {
       const Matrix<T> y = y_.open(panel);
       map(
-          panel, y, [](V z, V m, V sum) OAR_LAMBDA { return (z - m) - sum; }, logits_.read(panel),
-          stats.max, stats.log_sum);
+          panel, y, [](V z, Normaliser<V> n) OAR_LAMBDA { return n.log_p(z); }, logits_.read(panel),
+          stats);
       y_.commit(panel, y);
     }
   }
@@ -164,7 +164,7 @@ class LogSoftmaxGrad {
       map(
           panel, out,
           [](V dy, V y, V sum, Prefetch, Prefetch)
-              OAR_LAMBDA { return probability_minus_target(exp_parts(y), -dy, -sum, V(0)); },
+              OAR_LAMBDA { return probability_minus_target(exp_parts(y), -dy, -sum); },
           upstream_.read(panel), y_.read(panel), total[0], upstream_.next_tile(panel),
           y_.next_tile(panel));
       grad_x_.commit(panel, out);
@@ -186,11 +186,11 @@ class LogSumExp {
   explicit LogSumExp(const KernelCall& call) : call_(call), logits_(call, kX) {}
 
   void operator()(const Tile& tile) {
-    RowStats<T> stats;
+    TileSoftmax<T> stats;
     stats.measure(tile, logits_);
     PerRow<T> y;
     y.set(
-        tile.rows(), [](V m, V sum) OAR_LAMBDA { return m + sum; }, stats.max, stats.log_sum);
+        tile.rows(), [](Normaliser<V> n) OAR_LAMBDA { return n.logsumexp(); }, stats);
     write_rows(y, call_, kY, tile);
   }
 
@@ -208,7 +208,7 @@ class LogSumExpGrad {
       : call_(call), logits_(call, kX), grad_x_(call, kGradX) {}
 
   void operator()(const Tile& tile) {
-    RowStats<T> stats;
+    TileSoftmax<T> stats;
     stats.measure(tile, logits_);
     PerRow<T> upstream;
     read_rows(call_, kUpstream, tile, upstream);

@@ -1,12 +1,11 @@
-// Softmax cross-entropy and its gradient for one tile. docs/ops.md defines the terms.
+// The sweeps of softmax cross-entropy over one tile, whose rows have all classes or one shard of
+// them. formulas/rows has the maths.
 #if defined(OAR_CPU_ROWS_CROSS_ENTROPY_ROWS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_ROWS_CROSS_ENTROPY_ROWS_INL_H_
 #undef OAR_CPU_ROWS_CROSS_ENTROPY_ROWS_INL_H_
 #else
 #define OAR_CPU_ROWS_CROSS_ENTROPY_ROWS_INL_H_
 #endif
-
-#include <utility>
 
 #include "backends/cpu/rows/logits-inl.h"
 #include "backends/cpu/rows/target_weights-inl.h"
@@ -20,19 +19,22 @@ class CrossEntropyRows {
  public:
   using V = Vec<T>;
 
-  CrossEntropyRows(const KernelCall& call, int logits, TargetOperands target)
-      : options_(call.arguments.options<oar_cross_entropy_options>()),
-        logits_(call, logits, {.scale = options_.logit_scale, .softcap = options_.softcap}),
+  template <class Options>
+  CrossEntropyRows(const KernelCall& call, const Options& options, int logits,
+                   TargetOperands target)
+      : logits_(call, logits, {.scale = options.logit_scale, .softcap = options.softcap}),
         labels_(call, target),
-        dense_(call, target) {}
+        dense_(call, target, options.label_smoothing) {}
 
-  RowStats<T> stats;
+  // Each row's statistics. A backward op may read them in instead of measuring.
+  TileSoftmax<T> softmax;
+  PerRow<T> target_weight;
+  PerRow<T> target_gap;
 
   void start(const Tile& tile) {
     rows_ = tile.rows();
     if (has_labels()) labels_.read(tile.first_row(), rows_);
     label_logit_.fill(rows_, 0);
-    total_weight_known_ = false;
     exponentials_ = {};
   }
 
@@ -45,104 +47,129 @@ class CrossEntropyRows {
         labels_.kept);
   }
 
-  void measure(const Tile& tile) {
-    stats.measure(tile, logits_);
-    stats.poison_infinite_rows(tile);
+  void measure_softmax(const Tile& tile) {
+    softmax.measure(tile, logits_);
+    softmax.poison_infinite_rows(tile);
   }
 
-  // Measures the rows too. If the gradient follows, it can often reuse their exponentials.
-  void find_loss(const Tile& tile, PerRow<T>& loss, const Operand<T>& gradient) {
+  // Finds all the statistics. also(panel, z) runs while each panel is in the cache. If a `gradient`
+  // follows, it can often reuse the exponentials.
+  template <class Also>
+  void measure(const Tile& tile, const Operand<T>* gradient, Also also) {
     Prefetch output;
-    if (gradient && has_labels() && tile.has_one_panel()) {
+    if (gradient != nullptr && has_labels() && tile.has_one_panel()) {
       exponentials_ = buffer_.matrix(tile.panel(0));
-      output = gradient.next_panel(tile.panel(0));
+      output = gradient->next_panel(tile.panel(0));
     }
-    // The loss is the sum of a (max - z), in which nothing cancels, plus the sum of a times
-    // log_sum.
     RowSums<T> dense_gaps(tile);
-    stats.measure(tile, logits_,
-                  [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
-                    pick_label_logits(panel, z);
-                    if (dense_.exist()) add_dense_gaps(panel, z, dense_gaps);
-                  },
-                  {exponentials_, output});
-    stats.poison_infinite_rows(tile);
-    find_total_weight(tile);
-
-    loss.set(
-        rows_, [](V total, V sum) OAR_LAMBDA { return total * sum; }, total_weight_, stats.log_sum);
-    if (has_labels()) {
-      loss.set(
-          rows_,
-          [keep = V(1 - dense_.smoothing())](V rest, V w, V logit, V m)
-              OAR_LAMBDA { return rest + weighted_gap(w * keep, logit, m); },
-          loss, labels_.weights(), label_logit_, stats.max);
+    softmax.measure(tile, logits_,
+                    [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
+                      pick_label_logits(panel, z);
+                      if (dense_.exist()) add_dense_gaps(panel, z, dense_gaps);
+                      also(panel, z);
+                    },
+                    {exponentials_, output});
+    softmax.poison_infinite_rows(tile);
+    find_target_weight(tile);
+    const V keep = 1 - dense_.smoothing();
+    for (int row = 0; row < rows_; row += V::kLanes) {
+      const V a = has_labels() ? labels_.weights().vector(row) * keep : V(0);
+      const V gap = softmax.max.vector(row) - label_logit_.vector(row);
+      (dense_gaps[0].vector(row) + weighted_gap(a, gap)).store(target_gap.data() + row);
     }
-    if (dense_.exist()) {
-      loss.set(
-          rows_, [](V rest, V gaps) OAR_LAMBDA { return rest + gaps; }, loss, dense_gaps[0]);
-    }
-    if (options_.z_loss != 0) {
-      loss.set(
-          rows_,
-          [z_loss = V(options_.z_loss)](V rest, V m, V sum)
-              OAR_LAMBDA { return mul_add(z_loss * (m + sum), m + sum, rest); },
-          loss, stats.max, stats.log_sum);
-    }
-    zero_ignored(loss);
   }
 
-  void write_softmax(const Tile& tile, Operand<T>& softmax) {
+  void find_target_weight(const Tile& tile) {
+    if (dense_.need_summing()) {
+      RowSums<T> sums(tile);
+      for (const Panel panel : tile) {
+        dense_.visit(panel, [&](auto target_weights) HWY_ATTR {
+          fold(
+              panel, sums, [](V a) OAR_LAMBDA { return a; }, target_weights);
+        });
+      }
+      target_weight.set(
+          rows_, [](V sum) OAR_LAMBDA { return sum; }, sums[0]);
+    } else {
+      target_weight.fill(rows_, dense_.known_sum());
+    }
+    if (!has_labels()) return;
+    target_weight.set(
+        rows_,
+        [keep = V(1 - dense_.smoothing())](V dense, V w)
+            OAR_LAMBDA { return mul_add(w, keep, dense); },
+        target_weight, labels_.weights());
+  }
+
+  void write_softmax(const Tile& tile, Operand<T>& output) {
     PerRow<T> one;
     one.fill(rows_, 1);
-    stats.write_probabilities(tile, logits_, one, softmax);
+    softmax.write_probabilities(tile, logits_, one, output);
   }
 
-  // `upstream` is the gradient of each row's loss.
-  void write_target_gradient(const Tile& tile, const PerRow<T>& upstream, Operand<T>& gradient) {
+  // Comes before either gradient. upstream(row) is the gradient of the loss, as one double for all
+  // rows or as a vector of rows.
+  template <class Upstream>
+  void find_slopes(const CrossEntropy objective, Upstream upstream) {
+    for (int row = 0; row < rows_; row += V::kLanes) {
+      const Slope<V> slope =
+          objective.slope(softmax.vector(row), target_weight.vector(row), upstream(row));
+      slope.upstream.store(upstream_.data() + row);
+      slope.extra.store(extra_.data() + row);
+    }
+  }
+
+  void add_entropy_slopes(const PerRow<T>& entropy, const PerRow<T>& upstream) {
+    has_entropy_ = true;
+    for (int row = 0; row < rows_; row += V::kLanes) {
+      Slope<V> slope = {.extra = extra_.vector(row)};
+      slope.add_entropy(entropy.vector(row), upstream.vector(row));
+      slope.extra.store(extra_.data() + row);
+      slope.of_log_p.store(of_log_p_.data() + row);
+    }
+  }
+
+  void write_target_gradient(const Tile& tile, Operand<T>& gradient) {
     for (const Panel panel : tile) {
       const Matrix<T> out = gradient.open(panel);
       map(
           panel, out,
-          [keep = V(1 - dense_.smoothing())](V z, V m, V sum, V g, V w)
-              OAR_LAMBDA { return weighted(g * keep * w, (m - z) + sum); },
-          logits_.read(panel), stats.max, stats.log_sum, upstream, dense_.scaled_weights(panel, 1));
+          [keep = V(1 - dense_.smoothing())](V z, Normaliser<V> n, V g, V w)
+              OAR_LAMBDA { return weighted(g * keep * w, 0 - n.log_p(z)); },
+          logits_.read(panel), softmax, upstream_, dense_.scaled_weights(panel, 1));
       gradient.commit(panel, out);
     }
   }
 
   // `softmax_upstream` may be null.
-  void write_gradient(const Tile& tile, const PerRow<T>& upstream, Operand<T>* softmax_upstream,
-                      Operand<T>& gradient) {
-    find_total_weight(tile);
-    find_z_loss_slope();
+  void write_gradient(const Tile& tile, Operand<T>* softmax_upstream, Operand<T>& gradient) {
     RowSums<T> mean_upstream(tile);
     if (softmax_upstream != nullptr) {
       for (const Panel panel : tile) {
         fold(
             panel, mean_upstream,
-            [](V z, V m, V sum, V u) OAR_LAMBDA { return weighted(probability(z, m, sum), u); },
-            values(panel), stats.max, stats.log_sum, softmax_upstream->read(panel));
+            [](V z, Normaliser<V> n, V u) OAR_LAMBDA { return weighted(probability(z, n), u); },
+            values(panel), softmax, softmax_upstream->read(panel));
       }
     }
     // The sweeps after the first read the logits again, which an in-place gradient would have
     // replaced.
-    const bool apart = softmax_upstream != nullptr || logits_.is_capped();
+    const bool apart = softmax_upstream != nullptr || has_entropy_ || logits_.is_capped();
     for (const Panel panel : tile) {
       const Matrix<T> out = apart ? gradient.open_apart(panel) : gradient.open(panel);
       if (all_ignored()) {
         map(panel, out, []() OAR_LAMBDA { return V(0); });
       } else {
-        write_loss_gradient(panel, upstream, out, gradient.next_panel(panel));
+        write_loss_gradient(panel, out, gradient.next_panel(panel));
+        if (has_entropy_) add_entropy_gradient(panel, out);
       }
       if (softmax_upstream != nullptr) {
         zero_ignored(panel, out);
         map(
             panel, out,
-            [](V dz, V z, V m, V sum, V u, V mean)
-                OAR_LAMBDA { return dz + weighted(probability(z, m, sum), u - mean); },
-            out, values(panel), stats.max, stats.log_sum, softmax_upstream->read(panel),
-            mean_upstream[0]);
+            [](V dz, V z, Normaliser<V> n, V u, V mean)
+                OAR_LAMBDA { return dz + weighted(probability(z, n), u - mean); },
+            out, values(panel), softmax, softmax_upstream->read(panel), mean_upstream[0]);
         logits_.chain(panel, out);
       } else if (!all_ignored()) {
         logits_.chain(panel, out);
@@ -153,19 +180,8 @@ class CrossEntropyRows {
   }
 
  private:
-  // A target weight of 0 gives 0 even for a masked class. A NaN still reaches the loss, through
-  // log_sum.
-  static HWY_INLINE V weighted_gap(V target_weight, V logit, V max) {
-    return zero_if(target_weight == 0, target_weight * (max - logit));
-  }
-
-  static HWY_INLINE V probability(V value, V max, V log_sum) {
-    return kFromSoftmax ? value : exp_of_gap((value - max) - log_sum);
-  }
-
-  // Slower, but precise near 1.
-  static HWY_INLINE ExpParts<V> probability_parts(V value, V max, V log_sum) {
-    return kFromSoftmax ? ExpParts<V>{value, V(0)} : exp_parts((value - max) - log_sum);
+  static HWY_INLINE V probability(V value, Normaliser<V> n) {
+    return kFromSoftmax ? value : exp_of_gap(n.log_p(value));
   }
 
   bool has_labels() const { return !dense_.is_soft(); }
@@ -191,55 +207,22 @@ class CrossEntropyRows {
         even != 0 && !dense_.need_summing()) {
       return fold(
           panel, sums, [a = V(even)](V logit, V m) OAR_LAMBDA { return a * (m - logit); }, z,
-          stats.max);
+          softmax.max);
     }
     dense_.visit(panel, [&](auto target_weights) HWY_ATTR {
       fold(
-          panel, sums, [](V a, V logit, V m) OAR_LAMBDA { return weighted_gap(a, logit, m); },
-          target_weights, z, stats.max);
+          panel, sums, [](V a, V logit, V m) OAR_LAMBDA { return weighted_gap(a, m - logit); },
+          target_weights, z, softmax.max);
     });
   }
 
-  void find_total_weight(const Tile& tile) {
-    if (std::exchange(total_weight_known_, true)) return;
-    if (dense_.need_summing()) {
-      RowSums<T> sums(tile);
-      for (const Panel panel : tile) {
-        dense_.visit(panel, [&](auto target_weights) HWY_ATTR {
-          fold(
-              panel, sums, [](V a) OAR_LAMBDA { return a; }, target_weights);
-        });
-      }
-      total_weight_.set(
-          rows_, [](V sum) OAR_LAMBDA { return sum; }, sums[0]);
-    } else {
-      total_weight_.fill(rows_, dense_.smoothing());
-    }
-    if (has_labels()) {
-      total_weight_.set(
-          rows_,
-          [keep = V(1 - dense_.smoothing())](V dense, V w)
-              OAR_LAMBDA { return mul_add(w, keep, dense); },
-          total_weight_, labels_.weights());
-    }
-  }
-
-  void find_z_loss_slope() {
-    if (options_.z_loss == 0) return z_loss_slope_.fill(rows_, 0);
-    z_loss_slope_.set(
-        rows_,
-        [twice = V(2 * options_.z_loss)](V m, V sum) OAR_LAMBDA { return twice * (m + sum); },
-        stats.max, stats.log_sum);
-  }
-
   // out = factor p - upstream a, where a is the smoothing's target weight. Overwrites `factor`.
-  void scale_exponentials(const Panel& panel, PerRow<T>& factor, const PerRow<T>& upstream,
-                          Matrix<T> out) {
-    stats.divide_by_sum(rows_, factor);
+  void scale_exponentials(const Panel& panel, PerRow<T>& factor, Matrix<T> out) {
+    softmax.divide_by_sum(rows_, factor);
     if (dense_.exist()) {
       map(
           panel, out, [](V e, V f, V a, V g) OAR_LAMBDA { return negated_mul_add(g, a, e * f); },
-          exponentials_, factor, dense_.smoothing_weights(panel), upstream);
+          exponentials_, factor, dense_.smoothing_weights(panel), upstream_);
     } else {
       map(
           panel, out, [](V e, V f) OAR_LAMBDA { return e * f; }, exponentials_, factor);
@@ -247,14 +230,13 @@ class CrossEntropyRows {
   }
 
   // As scale_exponentials, where they were not kept.
-  void write_other_classes(const Panel& panel, Matrix<T> z, PerRow<T>& factor,
-                           const PerRow<T>& upstream, Matrix<T> out, Prefetch next_z,
-                           Prefetch next_out) {
+  void write_other_classes(const Panel& panel, Matrix<T> z, PerRow<T>& factor, Matrix<T> out,
+                           Prefetch next_z, Prefetch next_out) {
     // Dividing the factor by the sum spares each class a subtraction.
     if constexpr (!kFromSoftmax) {
       factor.set(
           rows_, [](V f, V sum) OAR_LAMBDA { return f * exp_nonpositive(-sum); }, factor,
-          stats.log_sum);
+          softmax.log_sum);
     }
     const auto unscaled = [](V value, V m)
                               OAR_LAMBDA { return kFromSoftmax ? value : exp_of_gap(value - m); };
@@ -263,63 +245,70 @@ class CrossEntropyRows {
           panel, out,
           [unscaled](V value, V a, V m, V f, V g, Prefetch, Prefetch)
               OAR_LAMBDA { return negated_mul_add(g, a, unscaled(value, m) * f); },
-          z, dense_.smoothing_weights(panel), stats.max, factor, upstream, next_z, next_out);
+          z, dense_.smoothing_weights(panel), softmax.max, factor, upstream_, next_z, next_out);
     }
     PerRow<T> offset;
     offset.set(
         rows_,
         [a = V(dense_.smoothing_per_class())](V g) OAR_LAMBDA { return -zero_if(a == 0, g * a); },
-        upstream);
+        upstream_);
     map(
         panel, out,
         [unscaled](V value, V m, V f, V less, Prefetch, Prefetch)
             OAR_LAMBDA { return mul_add(unscaled(value, m), f, less); },
-        z, stats.max, factor, offset, next_z, next_out);
+        z, softmax.max, factor, offset, next_z, next_out);
   }
 
-  // upstream (p (total target weight + z-loss slope) - a), for the transformed logits.
-  void write_loss_gradient(const Panel& panel, const PerRow<T>& upstream, Matrix<T> out,
-                           Prefetch next_out) {
-    const auto slope = [](V z, V a, V m, V sum, V total, V extra, V g,
-                          auto... /*ahead*/) OAR_LAMBDA {
-      return g * probability_minus_target(probability_parts(z, m, sum), a, total, extra);
+  // The gradient for the transformed logits.
+  void write_loss_gradient(const Panel& panel, Matrix<T> out, Prefetch next_out) {
+    const auto precise = [](V z, V a, Normaliser<V> n, V g, V total, V extra, auto...) OAR_LAMBDA {
+      const ExpParts<V> p = kFromSoftmax ? ExpParts<V>{z, V(0)} : exp_parts(n.log_p(z));
+      return Slope<V>{g, total, extra}.at(p, a);
     };
     const Matrix<T> z = values(panel);
     const Prefetch ahead = logits_.raw().next_panel(panel);
     if (exponentials_.data == nullptr) pick_label_logits(panel, z);
     if (dense_.is_soft()) {
-      return map(panel, out, slope, z, dense_.soft_weights(panel), stats.max, stats.log_sum,
-                 total_weight_, z_loss_slope_, upstream, ahead, next_out);
+      return map(panel, out, precise, z, dense_.soft_weights(panel), softmax, upstream_,
+                 target_weight, extra_, ahead, next_out);
     }
     // With labels, only a row's own class can cancel. The others take a quicker formula.
     PerRow<T> per_row;
     per_row.set(
-        rows_, [](V g, V total, V extra) OAR_LAMBDA { return g * (total + extra); }, upstream,
-        total_weight_, z_loss_slope_);
+        rows_, [](auto... slope) OAR_LAMBDA { return Slope<V>{slope...}.of_p(); }, upstream_,
+        target_weight, extra_);
     if (exponentials_.data != nullptr) {
-      scale_exponentials(panel, per_row, upstream, out);
+      scale_exponentials(panel, per_row, out);
     } else {
-      write_other_classes(panel, z, per_row, upstream, out, ahead, next_out);
+      write_other_classes(panel, z, per_row, out, ahead, next_out);
     }
     const V part = 1 - dense_.smoothing() + dense_.smoothing_per_class();
     per_row.set(
         rows_, [part](V w) OAR_LAMBDA { return w * part; }, labels_.weights());
-    per_row.set(rows_, slope, label_logit_, per_row, stats.max, stats.log_sum, total_weight_,
-                z_loss_slope_, upstream);
+    per_row.set(rows_, precise, label_logit_, per_row, softmax, upstream_, target_weight, extra_);
     labels_.for_each_in(panel, out, [&](int row, T& dz) { dz = per_row[row]; });
   }
 
-  oar_cross_entropy_options options_;
+  void add_entropy_gradient(const Panel& panel, Matrix<T> out) {
+    map(
+        panel, out,
+        [](V dz, V z, Normaliser<V> n, V of_log_p)
+            OAR_LAMBDA { return add_log_term(dz, of_log_p, probability(z, n), n.log_p(z)); },
+        out, values(panel), softmax, of_log_p_);
+  }
+
   Logits<T> logits_;
   Labels<T> labels_;
   DenseTargetWeights<T> dense_;
   PanelBuffer<T> buffer_;
   Matrix<T> exponentials_ = {};
   PerRow<T> label_logit_;
-  PerRow<T> total_weight_;
-  PerRow<T> z_loss_slope_;
+  // With target_weight, these are each row's Slope.
+  PerRow<T> upstream_;
+  PerRow<T> extra_;
+  PerRow<T> of_log_p_;
   int rows_ = 0;
-  bool total_weight_known_ = false;
+  bool has_entropy_ = false;
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "backends/cpu/rows/rows-inl.h"
+#include "backends/cpu/rows/scalar.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -110,10 +111,13 @@ class Logits {
   LogitTransform transform_;
 };
 
-// log p = (z - max) - log_sum, in that order: max + log_sum would lose the second to a large first.
+// The softmax of a tile's rows. It finds each row's maximum before it sums anything, so unlike the
+// head's it has no parts to merge.
 template <class T>
-class RowStats {
+class TileSoftmax : public Normalisers<T> {
  public:
+  using Normalisers<T>::max;
+  using Normalisers<T>::log_sum;
   using V = Vec<T>;
 
   // Where exponentials are kept, and the output that they are for.
@@ -122,16 +126,13 @@ class RowStats {
     Prefetch output;
   };
 
-  PerRow<T> max;
-  PerRow<T> log_sum;
-
-  // With an infinite maximum, max + log_sum is still the row's logsumexp. `also(panel, z)` runs
-  // once the maxima are known, while each panel is in the cache. A tile of one panel can keep its
-  // exp(z - max).
+  // `also(panel, z)` runs once the maxima are known, while each panel is in the cache. A tile of
+  // one panel can keep its exp(z - max).
   template <class Also>
   void measure(const Tile& tile, Logits<T>& logits, Also also, const Kept& kept = {}) {
     const int64_t holder = logits.find_maxima(tile, max);
-    // Only one 1 has to be kept apart from the sum, so a long row's other panels need not look.
+    // The maximum adds exp(0) = 1, which is left out of the sum and restored by log1p. In a long
+    // row, only the panel that holds the maximum needs that check.
     const bool is_long = tile.is_along() && !tile.has_one_panel() && std::isfinite(max[0]);
     RowSums<T, 2> sums(tile);
     RowSums<T> rest(tile);
@@ -147,18 +148,21 @@ class RowStats {
       }
       also(panel, z);
     }
-    beyond_one_.set(
-        tile.rows(),
-        [](V maxima, V others, V more) OAR_LAMBDA { return sum_beyond_one(maxima, others + more); },
-        sums[0], sums[1], rest[0]);
-    log_sum.set(
-        tile.rows(), [](V rest) OAR_LAMBDA { return log_one_plus(rest); }, beyond_one_);
+    for (int row = 0; row < tile.rows(); row += V::kLanes) {
+      sums[0].vector(row).store(maxima_.data() + row);
+      (sums[1].vector(row) + rest[0].vector(row)).store(others_.data() + row);
+      stats_from(row).log_sum().store(log_sum.data() + row);
+    }
   }
   void measure(const Tile& tile, Logits<T>& logits) {
     measure(tile, logits, [](const Panel& /*panel*/, Matrix<T> /*z*/) {});
   }
 
-  // For ops that go on to probabilities.
+  scalar::SoftmaxStats<double> stats_of(int row) const {
+    return {max[row], maxima_[row], others_[row]};
+  }
+
+  // Makes log_sum NaN where the maximum is infinite. Only logsumexp has a value for such a row.
   void poison_infinite_rows(const Tile& tile) {
     if (tile.classes() == 0) return;
     log_sum.set(
@@ -168,9 +172,9 @@ class RowStats {
   // Makes `factor` turn exp(z - max) into factor * p, for rows that were measured here. Dividing by
   // the sum itself spares the rounding of its logarithm.
   void divide_by_sum(int rows, PerRow<T>& factor) const {
-    factor.set(
-        rows, [](V f, V m, V rest) OAR_LAMBDA { return nan_if_infinite(m, f / (rest + 1)); },
-        factor, max, beyond_one_);
+    for (int row = 0; row < rows; row += V::kLanes) {
+      stats_from(row).over_sum(factor.vector(row)).store(factor.data() + row);
+    }
   }
 
   // output = scale * p. Overwrites `scale`.
@@ -187,9 +191,16 @@ class RowStats {
   }
 
  private:
+  // Of a vector of rows.
+  HWY_INLINE SoftmaxStats<V> stats_from(int row) const {
+    return {max.vector(row), maxima_.vector(row), others_.vector(row)};
+  }
+
   void add_exponentials(const Panel& panel, RowSums<T, 2>& sums, Matrix<T> z, Prefetch ahead,
                         const Kept& kept) const {
     const auto terms = [](V logit, V m, auto... /*ahead*/) OAR_LAMBDA {
+      // These are SoftmaxStats::of_logit's terms. With the comparison ahead of the exponential, GCC
+      // schedules this loop, the hottest of all, 5 to 10% better.
       const Mask<T> is_max = logit == m;
       const V e = exp_of_gap(logit - m);
       return ValueAndTerms<T, 2>{{one_if(is_max), zero_if(is_max, e)}, e};
@@ -201,7 +212,8 @@ class RowStats {
     }
   }
 
-  PerRow<T> beyond_one_;  // the sum of exp(z - max), less 1
+  PerRow<T> maxima_;
+  PerRow<T> others_;
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

@@ -11,9 +11,15 @@
 
 #include "backends/cpu/rows/tile.h"
 #include "backends/cpu/simd/transfer-inl.h"
+#include "formulas/rows/denominator.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
+
+#include "formulas/rows/logits.inc"
+#include "formulas/rows/stats.inc"
+// This needs the statistics.
+#include "formulas/rows/objectives.inc"
 
 template <class T>
 struct Strided {
@@ -23,10 +29,10 @@ struct Strided {
   HWY_INLINE Vec<T> operator[](ptrdiff_t at) const { return Vec<T>::load(address(at)); }
 };
 
-template <class T>
+template <class Value>
 struct Fixed {
-  Vec<T> value;
-  HWY_INLINE Vec<T> operator[](ptrdiff_t /*at*/) const { return value; }
+  Value value;
+  HWY_INLINE Value operator[](ptrdiff_t /*at*/) const { return value; }
 };
 
 template <class T>
@@ -57,8 +63,8 @@ struct PerClass {
 template <class T>
 struct PerRow : Buffer<T, kMaxTileRows> {
   HWY_INLINE Vec<T> vector(int row) const { return Vec<T>::load(this->data() + row); }
-  HWY_INLINE Fixed<T> along(int row) const { return {(*this)[row]}; }
-  HWY_INLINE Fixed<T> across(int row) const { return {vector(row)}; }
+  HWY_INLINE Fixed<Vec<T>> along(int row) const { return {(*this)[row]}; }
+  HWY_INLINE Fixed<Vec<T>> across(int row) const { return {vector(row)}; }
 
   // Before the rows are set one by one.
   HWY_INLINE T* padded_for(int rows) {
@@ -76,6 +82,18 @@ struct PerRow : Buffer<T, kMaxTileRows> {
   HWY_INLINE void fill(int rows, Vec<T> value) {
     for (int row = 0; row < rows; row += Vec<T>::kLanes) value.store(this->data() + row);
   }
+};
+
+// As a PerRow, but each row has a Normaliser.
+template <class T>
+struct Normalisers {
+  using Value = Normaliser<Vec<T>>;
+  PerRow<T> max;
+  PerRow<T> log_sum;
+
+  HWY_INLINE Value vector(int row) const { return {max.vector(row), log_sum.vector(row)}; }
+  HWY_INLINE Fixed<Value> along(int row) const { return {{max[row], log_sum[row]}}; }
+  HWY_INLINE Fixed<Value> across(int row) const { return {vector(row)}; }
 };
 
 // Gives nothing, but has a sweep prefetch as it goes. In one that is heavy on arithmetic, the

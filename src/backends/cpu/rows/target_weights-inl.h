@@ -1,6 +1,6 @@
-// A class's target weight is the factor of its -log p in a cross-entropy: a = w ((1 - e) q + e /
-// C), for class weights w, target q and smoothing e. It has two parts: a label's, which is one
-// number for each row, and a dense part, from soft targets or from smoothing.
+// A class's target weight is the factor of its -log p in a cross-entropy. For class weights w, a
+// target q and smoothing e over C classes, it is a = w ((1 - e) q + e / C). It has two parts: a
+// label's, which is one number for each row, and a dense part, from soft targets or from smoothing.
 #if defined(OAR_CPU_ROWS_TARGET_WEIGHTS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_ROWS_TARGET_WEIGHTS_INL_H_
 #undef OAR_CPU_ROWS_TARGET_WEIGHTS_INL_H_
@@ -21,6 +21,13 @@ namespace oar::cpu::HWY_NAMESPACE {
 struct TargetOperands {
   int target;
   int weight;
+  // For a shard of the classes: where it starts, and how many all shards have together.
+  int64_t first_class = 0;
+  int64_t total_classes = 0;
+
+  int64_t all_classes(const KernelCall& call) const {
+    return std::max(total_classes, call.loop->axis_size);
+  }
 };
 
 inline Grid weights_from(const KernelCall& call, int operand, int64_t first_class) {
@@ -37,13 +44,15 @@ class Labels {
       : call_(call),
         view_(*call.loop, operands.target),
         weight_(call.arguments.has(operands.weight) ? operands.weight : -1),
-        ignore_index_(call.arguments.op.options.read(Shared::kIgnoreIndex,
-                                                     call.arguments.option_values, -1)) {}
+        ignore_index_(
+            call.arguments.op.options.read(Shared::kIgnoreIndex, call.arguments.option_values, -1)),
+        first_class_(operands.first_class),
+        all_classes_(operands.all_classes(call)) {}
 
   // Returns false if a label is out of range.
   bool read(int64_t first_row, int rows) {
     read_labels(view_, first_row, rows, classes_.data());
-    const auto limit = static_cast<uint64_t>(call_.loop->axis_size);
+    const auto limit = static_cast<uint64_t>(all_classes_);
     const int64_t ignore_index = ignore_index_;
     int64_t kept_rows = 0;
     int64_t faults = 0;
@@ -59,6 +68,7 @@ class Labels {
     kept_rows_ = static_cast<int>(kept_rows);
     const bool may_ignore = call_.arguments.op.options.has(Shared::kIgnoreIndex);
     if (faults != 0 || (kept_rows != rows && !may_ignore)) return false;
+    if (is_shard()) keep_own_labels(rows);
     if (weight_ >= 0) {
       read_indexed(weights_from(call_, weight_, 0), classes_.data(), rows,
                    weights_.padded_for(rows));
@@ -67,9 +77,10 @@ class Labels {
   }
 
   int kept_rows() const { return kept_rows_; }
-  int64_t at(int row) const { return classes_[row]; }  // -1 for an ignored row
-  // Of each row's class; 0 for an ignored row.
-  const PerRow<T>& weights() const { return weight_ >= 0 ? weights_ : kept; }
+  // Each row's class and its weight: -1 and 0 if the row is ignored, or another shard has its
+  // class.
+  int64_t at(int row) const { return classes_[row]; }
+  const PerRow<T>& weights() const { return weight_ >= 0 || is_shard() ? weights_ : kept; }
 
   // Calls visit(row, element) for each label that falls in the panel.
   template <class Visit>
@@ -89,12 +100,25 @@ class Labels {
   PerRow<T> kept;  // 1, or 0 for an ignored row
 
  private:
+  bool is_shard() const { return all_classes_ != call_.loop->axis_size; }
+
+  void keep_own_labels(int rows) {
+    T* weights = weights_.padded_for(rows);
+    for (int row = 0; row < rows; ++row) {
+      const int64_t own = classes_[row] - first_class_;
+      classes_[row] = own >= 0 && own < call_.loop->axis_size ? own : -1;
+      weights[row] = classes_[row] >= 0 ? 1 : 0;
+    }
+  }
+
   Buffer<int64_t, kMaxTileRows> classes_;
   PerRow<T> weights_;
   const KernelCall& call_;
   View view_;
   int weight_;
   int64_t ignore_index_;
+  int64_t first_class_;
+  int64_t all_classes_;
   int kept_rows_ = 0;
 };
 
@@ -126,21 +150,24 @@ class DenseTargetWeights {
  public:
   using V = Vec<T>;
 
-  DenseTargetWeights(const KernelCall& call, TargetOperands operands)
+  DenseTargetWeights(const KernelCall& call, TargetOperands operands, double smoothing)
       : call_(call),
         soft_(call, is_float(call.arguments[operands.target].dtype) ? operands.target : -1),
         weight_(call.arguments.has(operands.weight) ? operands.weight : -1),
-        smoothing_(call.arguments.options<oar_cross_entropy_options>().label_smoothing) {}
+        smoothing_(smoothing),
+        all_classes_(static_cast<double>(std::max<int64_t>(operands.all_classes(call), 1))) {}
 
   bool is_soft() const { return static_cast<bool>(soft_); }
   bool exist() const { return is_soft() || smoothing_ != 0; }
-  // Otherwise they sum to the smoothing.
+  // Otherwise known_sum() is their sum.
   bool need_summing() const { return is_soft() || (weight_ >= 0 && smoothing_ != 0); }
 
-  double smoothing() const { return smoothing_; }
-  double smoothing_per_class() const {
-    return smoothing_ / static_cast<double>(std::max<int64_t>(call_.loop->axis_size, 1));
+  double known_sum() const {
+    return smoothing_ * (static_cast<double>(call_.loop->axis_size) / all_classes_);
   }
+
+  double smoothing() const { return smoothing_; }
+  double smoothing_per_class() const { return smoothing_ / all_classes_; }
 
   // Calls `use` with the panel's target weights, as a Matrix or as a PerClass.
   template <class Use>
@@ -194,6 +221,7 @@ class DenseTargetWeights {
   int weight_count_ = 0;
   int weight_;
   double smoothing_;
+  double all_classes_;
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

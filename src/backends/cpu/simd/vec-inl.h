@@ -168,7 +168,6 @@ HWY_INLINE void prefetch(uintptr_t address) {
 // The order matters, as each of these uses the ones before it. A formula that only one file needs
 // is included in that file.
 #include "formulas/pointwise/activations.inc"
-#include "formulas/rows/logits.inc"
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -71,7 +71,7 @@ OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
     for (V& z : g) {
       const V log_p = (z - token.max) - token.log_sum;
       const V p = exp_of_gap(log_p);
-      z = mul_add(weighted(p, log_p), V(token.of_log_p), p * token.of_p);
+      z = add_log_term(p * token.of_p, V(token.of_log_p), p, log_p);
     }
   } else {
 #pragma unroll

@@ -1,4 +1,4 @@
-// Reads a chunk's logits once, and leaves a few sums for each segment.
+// Reads a chunk's logits once, and leaves the statistics of each segment.
 #include "backends/cuda/head/segment.cuh"
 
 namespace oar::cuda::head {
@@ -9,32 +9,32 @@ OAR_DEVICE T warp_sum(Real<T> value) {
   return warp_reduce(value.raw, Add{});
 }
 
-// A NaN shows in `others`. With the gaps, `e` also gets exp(z - max), or 0 for a masked class.
+// A NaN shows in `others`. With the entropy's sum, `e` also gets exp(z - max), or 0 for a masked
+// class.
 template <class T>
-OAR_DEVICE Summary<T> summarise(const Lane<T>& z, bool with_gaps, Lane<T>& e) {
+OAR_DEVICE Stats<T> measure_lanes(const Lane<T>& z, bool with_entropy, Lane<T>& e) {
   using V = Real<T>;
   V max = -kInfinity;
 #pragma unroll
   for (const V logit : z) max = Max{}(max, logit);
   max = warp_reduce(max, Max{});
-  V maxima = 0;
-  V others = 0;
+  Stats<T> own = {.max = max};
 #pragma unroll
   for (int i = 0; i < kLaneClasses; ++i) {
-    e[i] = zero_if(z[i] == max, exp_of_gap(z[i] - max));
-    maxima = maxima + one_if(z[i] == max);
-    others = others + e[i];
+    const auto one = Stats<T>::of_logit(z[i], max, exp_of_gap(z[i] - max));
+    own = own + one;
+    e[i] = one.others;
   }
-  Summary<T> summary = {max.raw, warp_sum(maxima), warp_sum(others), 0};
-  if (!with_gaps) return summary;
-  V gaps = 0;
+  Stats<T> stats = {max, warp_sum(own.maxima), warp_sum(own.others)};
+  if (!with_entropy) return stats;
+  V exp_gap = 0;
 #pragma unroll
   for (int i = 0; i < kLaneClasses; ++i) {
-    gaps = gaps + zero_if(e[i] == 0, e[i] * (max - z[i]));
+    exp_gap = exp_gap + weighted_gap(e[i], max - z[i]);
     e[i] = select(z[i] == max, one_if(max > -kInfinity), e[i]);
   }
-  summary.gaps = warp_sum(gaps);
-  return summary;
+  stats.exp_gap = warp_sum(exp_gap);
+  return stats;
 }
 
 template <class T>
@@ -46,19 +46,12 @@ OAR_DEVICE int first_maximum(const Place& place, const Lane<T>& z, T max) {
 }
 
 template <class T>
-OAR_DEVICE void add_dense_target(const Lane<T>& z, const Lane<T>& target_weights,
-                                 Segment<T>& segment) {
-  using V = Real<T>;
-  V sum = 0;
-  V gaps = 0;
+OAR_DEVICE void add_dense_target(const Lane<T>& z, const Lane<T>& target_weights, Stats<T>& stats) {
+  Stats<T> own = {.max = stats.max};
 #pragma unroll
-  for (int i = 0; i < kLaneClasses; ++i) {
-    const V gap = select(z[i] == -kInfinity, V(kInfinity), segment.student.max - z[i]);
-    sum = sum + target_weights[i];
-    gaps = gaps + zero_if(target_weights[i] == 0, target_weights[i] * gap);
-  }
-  segment.target_weights = warp_sum(sum);
-  segment.weighted_gaps = warp_sum(gaps);
+  for (int i = 0; i < kLaneClasses; ++i) own.add_target(target_weights[i], z[i]);
+  stats.target_weight = warp_sum(own.target_weight);
+  stats.target_gap = warp_sum(own.target_gap);
 }
 
 // `spread` is smoothing's. Dividing for it here would cost every warp a float64 division.
@@ -73,24 +66,29 @@ __global__ void __launch_bounds__(kThreads)
   Lane<T> target_weights;
   place.load_logits<T>(scratch.student.logits, scratch.bias, z);
   transform.template apply<!kPlain>(z);
-  Segment<T> segment = {};
-  segment.student = summarise<T>(z, problem.needs_entropy(), target_weights);
-  if (problem.argmax) segment.argmax = first_maximum<T>(place, z, segment.student.max);
+  Segment<T>& segment = static_cast<Segment<T>*>(scratch.segment_records)[place.number];
+  Stats<T> student = measure_lanes<T>(z, problem.needs_entropy(), target_weights);
+  if (problem.argmax) student.argmax = first_maximum<T>(place, z, student.max.raw) - place.start;
   if (!kPlain && problem.teacher_input) {
     Lane<T> teacher;
     place.load_teacher(scratch, transform.scale, teacher);
-    segment.teacher = summarise<T>(teacher, true, target_weights);
+    const Stats<T> stats = measure_lanes<T>(teacher, true, target_weights);
+    if (lane_number() == 0) segment.teacher = stats;
   } else if (!kPlain && spread.raw != 0) {
     place.load_class_weights<T>(scratch, target_weights);
 #pragma unroll
     for (Real<T>& target_weight : target_weights) target_weight = target_weight * spread;
   }
   if (!kPlain && (problem.teacher_input || spread.raw != 0))
-    add_dense_target<T>(z, target_weights, segment);
-  if (lane_number() == 0) static_cast<Segment<T>*>(scratch.segment_records)[place.number] = segment;
+    add_dense_target<T>(z, target_weights, student);
+  if (lane_number() == 0) segment.student = student;
 }
 
 }  // namespace
+
+int64_t segment_bytes(DType compute) {
+  return compute == DType::kF64 ? sizeof(Segment<double>) : sizeof(Segment<float>);
+}
 
 void measure(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk) {
   with_sweep_type(problem, [&]<class T, bool kPlain>(T, std::bool_constant<kPlain>) {

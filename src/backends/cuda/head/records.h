@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/head/products.h"
+#include "formulas/rows/denominator.h"
 
 namespace oar::cuda::head {
 
@@ -9,28 +10,11 @@ namespace oar::cuda::head {
 inline constexpr int kLaneClasses = 16;
 inline constexpr int kSegmentClasses = kLaneClasses * kWarpSize;
 
-// Of some logits z. No sum has negative terms, so nothing cancels.
-template <class T>
-struct Summary {
-  T max;
-  // Together the sum of exp(z - max). Apart, a confident token's tiny loss is not rounded away.
-  T maxima;
-  T others;
-  T gaps;  // the sum of exp(z - max) (max - z)
-};
+// The size of a Segment, whose definition in warps.cuh only device code can include.
+int64_t segment_bytes(DType compute);
 
-template <class T>
-struct alignas(16) Segment {
-  Summary<T> student;
-  Summary<T> teacher;
-  // For a target that weights every class: label smoothing, or a teacher's exp(z - max).
-  T target_weights;
-  T weighted_gaps;  // the sum of target weight (max - z), for the student's z
-  int32_t argmax;
-};
-
-// The gradient of a token's transformed logit, times the scale, is
-//   p (of_p + of_log_p log p) - of_target target_weight.
+// A token's Normalisers, and its Slope times the logit scale. A logit's gradient is then
+//   p (of_p + of_log_p log p) - of_target a.
 template <class T>
 struct alignas(16) Token {
   T max;
@@ -56,7 +40,7 @@ struct Total {
 
 // One for the whole call.
 struct Totals {
-  double divisor;
+  Denominator denominator;
   double smoothed_weights;  // the sum of smoothing's target weights over the classes
   Total loss;
   unsigned peak;  // the bits of the chunk's largest finite gradient, as a float

@@ -1,46 +1,11 @@
-// A warp for each token turns its segments' sums into its results. That is little work, so it is in
-// float64 whatever the compute type.
+// A warp for each token merges its segments' statistics and makes its results. That is little work,
+// so it is in float64 whatever the compute type.
 #include "backends/cuda/head/warps.cuh"
 
 namespace oar::cuda::head {
 namespace {
 
 using Kind = Problem::Kind;
-
-OAR_DEVICE double warp_sum(double value) { return warp_reduce(value, Add{}); }
-
-// A weight of 0 beats an infinity.
-OAR_DEVICE double times(double weight, double value) {
-  return weighted<Real<double>>(weight, value).raw;
-}
-
-// A whole token's summary.
-struct Distribution : Summary<double> {
-  // Adds a part's sums, restated for this maximum. Returns the factor by which they shrank.
-  template <class T>
-  OAR_DEVICE double add(const Summary<T>& part) {
-    const bool leads = part.max == max;
-    const double rise = leads ? 0 : max - part.max;
-    const double shrink = std::exp(-rise);
-    const double total = double{part.maxima} + part.others;
-    maxima += leads ? part.maxima : 0;
-    others += leads ? part.others : shrink * total;
-    gaps += shrink * part.gaps + times(shrink * total, rise);
-    return shrink;
-  }
-
-  OAR_DEVICE void sum_over_lanes() {
-    maxima = warp_sum(maxima);
-    others = warp_sum(others);
-    gaps = warp_sum(gaps);
-  }
-
-  OAR_DEVICE double total() const { return maxima + others; }
-  // NaN for a token that has no probabilities.
-  OAR_DEVICE double log_sum() const {
-    return std::fabs(max) == kInfinity ? kNaN : std::log1p(others + (maxima - 1));
-  }
-};
 
 template <class T>
 class Scorer {
@@ -64,38 +29,29 @@ class Scorer {
   }
 
  private:
+  static OAR_DEVICE TeamMember warp() { return {lane_number(), kWarpSize, nullptr}; }
+
   OAR_DEVICE void merge_segments() {
     const auto* segments =
         static_cast<const Segment<T>*>(scratch_.segment_records) + row_ * scratch_.segments;
-    for (int64_t i = lane_number(); i < scratch_.segments; i += kWarpSize) {
-      student_.max = std::fmax(student_.max, double{segments[i].student.max});
-      if (p_.teacher_input) teacher_.max = std::fmax(teacher_.max, double{segments[i].teacher.max});
-    }
-    student_.max = warp_reduce(student_.max, Max{});
-    if (p_.teacher_input) teacher_.max = warp_reduce(teacher_.max, Max{});
-    int argmax = INT32_MAX;
-    for (int64_t i = lane_number(); i < scratch_.segments; i += kWarpSize) {
-      const Segment<T>& segment = segments[i];
-      student_.add(segment.student);
-      if (segment.student.max == student_.max) argmax = lesser(argmax, segment.argmax);
-      const double shrink = p_.teacher_input ? teacher_.add(segment.teacher) : 1;
-      const double rise =
-          segment.student.max == student_.max ? 0 : student_.max - segment.student.max;
-      weighted_gaps_ += times(shrink, segment.weighted_gaps + times(segment.target_weights, rise));
-    }
-    student_.sum_over_lanes();
-    if (p_.teacher_input) teacher_.sum_over_lanes();
-    if (p_.teacher_input || p_.smoothing != 0) weighted_gaps_ = warp_sum(weighted_gaps_);
-    log_sum_ = student_.log_sum();
-    if (p_.needs_entropy()) entropy_ = student_.gaps / student_.total() + log_sum_;
-    if (p_.argmax) argmax = warp_reduce(argmax, Least{});
-    argmax_ = log_sum_ == log_sum_ ? argmax : -1;
+    const auto teacher_of = [&](int64_t i) { return convert<double>(segments[i].teacher); };
+    const auto student_of = [&](int64_t i) {
+      SoftmaxStats<double> part = convert<double>(segments[i].student);
+      part.argmax += static_cast<double>(i * kSegmentClasses);
+      if (p_.teacher_input) part.scale_target(teacher_of(i).rescaling(teacher_.max));
+      return part;
+    };
+    if (p_.teacher_input) teacher_ = merge<double>(scratch_.segments, teacher_of, warp());
+    student_ = merge<double>(scratch_.segments, student_of, warp());
+    softmax_ = student_.normaliser();
+    if (p_.needs_entropy()) entropy_ = student_.entropy();
+    if (p_.argmax && !std::isnan(softmax_.log_sum)) argmax_ = static_cast<int>(student_.argmax);
   }
 
   OAR_DEVICE void read_stats() {
     const int64_t offset = p_.saved_stats.offset(position_);
-    student_.max = load_float<double>(p_.saved_stats, offset);
-    log_sum_ = load_float<double>(p_.saved_stats, offset + p_.saved_stats.axis_stride);
+    softmax_ = {load_float<double>(p_.saved_stats, offset),
+                load_float<double>(p_.saved_stats, offset + p_.saved_stats.axis_stride)};
   }
 
   // With the same bits as in the sweeps.
@@ -110,18 +66,19 @@ class Scorer {
     return view ? load_float<double>(view, view.offset(position_)) : if_absent;
   }
 
-  // The gradient of the token's loss. A division by 0 leaves none.
-  OAR_DEVICE double loss_upstream() const {
-    const double divisor = scratch_.totals->divisor;
-    return given(p_.upstream, 1) * (divisor == 0 ? 0 : 1 / divisor);
-  }
-
   OAR_DEVICE void spoil() {
-    student_.max = log_sum_ = loss_ = entropy_ = kNaN;
+    softmax_ = {kNaN, kNaN};
+    loss_ = entropy_ = kNaN;
     argmax_ = -1;
   }
 
-  // The log-probability is a cross-entropy negated. The entropy H has the slope -p (log p + H).
+  // `per_weight` turns what the gradient's kernel loads for a class into its target weight.
+  OAR_DEVICE void keep_slope(const Slope<double>& slope, double per_weight) {
+    token_.of_p = static_cast<T>(p_.scale * slope.of_p());
+    token_.of_log_p = static_cast<T>(p_.scale * slope.of_log_p);
+    token_.of_target = static_cast<T>(p_.scale * slope.upstream * per_weight);
+  }
+
   OAR_DEVICE void against_label() {
     const int64_t label = integer_at(p_.labels, position_);
     if (!is_class(p_, label)) {
@@ -133,47 +90,39 @@ class Scorer {
     const Matrix& weights = scratch_.class_weights;
     const double weight = weights.columns != 0 ? weights.row<T>(0)[label] : 1;
     const double target_weight = weight * (1 - p_.smoothing);
-    const double smoothed = scratch_.totals->smoothed_weights;
-    const double gap = student_.max - logit(label);
-    const double logsumexp = student_.max + log_sum_;
-    const bool scores = p_.kind == Kind::kScores;
-    loss_ = scores ? -gap - log_sum_
-                   : times(target_weight, gap) + weighted_gaps_ +
-                         (target_weight + smoothed) * log_sum_ + p_.z_loss * logsumexp * logsumexp;
-
-    const double upstream = scores ? -given(p_.upstream, 0) : loss_upstream();
-    const double of_log_p = -given(p_.entropy_upstream, 0);
-    const double extra =
-        p_.z_loss != 0 ? upstream * 2 * p_.z_loss * logsumexp : of_log_p * entropy_;
-    token_.of_p = static_cast<T>(p_.scale * (upstream * (target_weight + smoothed) + extra));
-    token_.of_log_p = static_cast<T>(p_.scale * of_log_p);
-    token_.of_target = static_cast<T>(p_.scale * upstream * p_.spread());
-    // With p - 1 taken whole, so that a confident token's tiny gradient keeps its precision.
-    const double log_p = -gap - log_sum_;
-    const double p = std::exp(log_p);
-    const double from_targets =
-        target_weight * std::expm1(log_p) + (p * smoothed - p_.spread() * weight);
+    const double z = logit(label);
+    const double log_p = softmax_.log_p(z);
+    Slope<double> slope;
+    if (p_.kind == Kind::kScores) {
+      loss_ = log_p;
+      slope = LogProbability::slope(given(p_.upstream, 0));
+      if (p_.entropy_upstream) slope.add_entropy(entropy_, given(p_.entropy_upstream, 0));
+    } else {
+      const CrossEntropy objective = {p_.z_loss, scratch_.totals->denominator};
+      const double total_weight = target_weight + scratch_.totals->smoothed_weights;
+      student_.add_target(target_weight, z);
+      if (p_.loss) loss_ = objective.value(softmax_, total_weight, student_.target_gap);
+      slope = objective.slope(softmax_, total_weight, given(p_.upstream, 1));
+    }
+    keep_slope(slope, p_.spread());
+    // The label may have nearly all of p, so it takes the precise formula.
+    const ExpParts<double> p = exp_parts(log_p);
+    const double at_label = slope.at(p, target_weight + p_.spread() * weight);
     token_.label = static_cast<int32_t>(label);
-    token_.at_label = static_cast<T>(
-        p_.scale * (upstream * from_targets + p * extra + times(p, log_p) * of_log_p));
+    token_.at_label =
+        static_cast<T>(p_.scale * add_log_term(at_label, slope.of_log_p, value_of(p), log_p));
   }
 
-  // The loss is the cross-entropy, less the teacher's entropy.
   OAR_DEVICE void against_teacher() {
     if (p_.top_k > 0 && !read_top_k()) return spoil();
-    const double upstream = p_.scale * loss_upstream();
-    token_.of_target = static_cast<T>(upstream);
-    if (p_.top_k == 0 && !p_.has_dense_teacher()) {
-      token_.of_p = static_cast<T>(upstream * 0);
-      return;
-    }
-    const double log_sum = teacher_.log_sum();
-    loss_ = (weighted_gaps_ - teacher_.gaps) / teacher_.total() + (log_sum_ - log_sum);
-    token_.of_p = static_cast<T>(log_sum == log_sum ? upstream : kNaN);
-    token_.teacher_max = static_cast<T>(teacher_.max);
-    token_.teacher_log_sum = static_cast<T>(log_sum);
-    token_.top_max = teacher_.max;
-    token_.top_total = teacher_.total();
+    const Distillation objective = {p_.top_k > 0 || p_.has_dense_teacher(),
+                                    scratch_.totals->denominator};
+    const Normaliser<double> teacher = teacher_.normaliser();
+    loss_ = objective.value(student_, teacher_);
+    keep_slope(objective.slope(teacher, given(p_.upstream, 1)), 1);
+    token_.teacher_max = static_cast<T>(teacher.max);
+    token_.teacher_log_sum = static_cast<T>(teacher.log_sum);
+    token_.top_total = teacher_.sum();
   }
 
   // Returns whether every index is a class.
@@ -183,10 +132,12 @@ class Scorer {
     const auto logprob = [&](int64_t k) {
       return load_float<double>(logprobs, logprobs.offset(position_) + k * logprobs.axis_stride);
     };
-    for (int64_t k = lane_number(); k < p_.top_k; k += kWarpSize) {
-      teacher_.max = std::fmax(teacher_.max, logprob(k));
-    }
-    teacher_.max = warp_reduce(teacher_.max, Max{});
+    double max = -kInfinity;
+    for (int64_t k = lane_number(); k < p_.top_k; k += kWarpSize) max = std::fmax(max, logprob(k));
+    token_.top_max = warp().max(max);
+    // Subtracting the maximum before scaling keeps a large offset from costing precision.
+    teacher_ = {.max = 0};
+    SoftmaxStats<double> own = {.max = student_.max};
     bool bad = false;
     for (int64_t k = lane_number(); k < p_.top_k; k += kWarpSize) {
       const int64_t offset = indices.offset(position_) + k * indices.axis_stride;
@@ -196,21 +147,19 @@ class Scorer {
         bad = true;
         continue;
       }
-      const double gap = (teacher_.max - logprob(k)) * p_.scale;
-      const double target_weight = std::exp(-gap);
-      teacher_.maxima += gap == 0 ? 1 : 0;
-      teacher_.others += gap == 0 ? 0 : target_weight;
-      teacher_.gaps += times(target_weight, gap);
-      weighted_gaps_ += times(target_weight, student_.max - logit(index));
+      const double z = (logprob(k) - token_.top_max) * p_.scale;
+      const double e = std::exp(z);
+      teacher_ = teacher_ + SoftmaxStats<double>::of_logit(z, 0, e);
+      own.add_target(e, logit(index));
     }
-    teacher_.sum_over_lanes();
-    weighted_gaps_ = warp_sum(weighted_gaps_);
+    teacher_ = warp().sum(teacher_);
+    student_.target_gap = warp_reduce(own.target_gap, Add{});
     return __ballot_sync(0xffffffff, bad) == 0;
   }
 
   OAR_DEVICE void write() {
-    token_.max = static_cast<T>(token_.kept ? student_.max : 0);
-    token_.log_sum = static_cast<T>(log_sum_);
+    token_.max = static_cast<T>(softmax_.max);
+    token_.log_sum = static_cast<T>(softmax_.log_sum);
     static_cast<Token<T>*>(scratch_.token_records)[row_] = token_;
     scratch_.losses[row_] = loss_;
     if (row_ == 0) scratch_.totals->peak = 0;
@@ -235,10 +184,9 @@ class Scorer {
 
   // These start as an ignored token's.
   Token<T> token_ = {0, 0, 0, 0, 0, 0, 0, 0, -1, false, 0, 0};
-  Distribution student_ = {{-kInfinity, 0, 0, 0}};
-  Distribution teacher_ = {{-kInfinity, 0, 0, 0}};
-  double weighted_gaps_ = 0;
-  double log_sum_ = 0;
+  SoftmaxStats<double> student_;
+  SoftmaxStats<double> teacher_;
+  Normaliser<double> softmax_;
   double loss_ = 0;
   double entropy_ = 0;
   int argmax_ = -1;

@@ -40,8 +40,7 @@ class Layout {
 
     const bool wide = problem.compute == DType::kF64;
     s.totals = reinterpret_cast<Totals*>(take(sizeof(Totals)));
-    s.segment_records =
-        take(chunk * s.segments * (wide ? sizeof(Segment<double>) : sizeof(Segment<float>)));
+    s.segment_records = take(chunk * s.segments * segment_bytes(problem.compute));
     s.token_records = take(chunk * (wide ? sizeof(Token<double>) : sizeof(Token<float>)));
     s.losses = reinterpret_cast<double*>(take(chunk * sizeof(double)));
     // It holds the parts of a sum that is split among blocks, so small products need little.

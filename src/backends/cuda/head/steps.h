@@ -33,7 +33,7 @@ void add_losses(const Call& call, const Problem& problem, const Scratch& scratch
 
 // ---- measure.cu, score.cu, differentiate.cu ----
 
-// From logits to a summary of each segment.
+// From logits to the statistics of each segment.
 void measure(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk);
 // From those to each token's results, and the factors of its gradient.
 void score(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk);

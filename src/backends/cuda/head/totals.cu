@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kMostThreads)
     smoothed = problem.spread() *
                block_sum(problem.classes, [&](int64_t j) { return class_weight(scratch, j); });
   }
-  if (threadIdx.x == 0) *scratch.totals = {divisor, smoothed, {}, 0, {1, 0, 1}};
+  if (threadIdx.x == 0) *scratch.totals = {Denominator::of(divisor), smoothed, {}, 0, {1, 0, 1}};
 }
 
 // Only the last chunk has a `loss`.
@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kMostThreads)
   const double sum = block_sum(count, [&](int64_t token) { return losses[token]; });
   if (threadIdx.x != 0) return;
   add(totals->loss, sum);
-  if (loss) store(loss, 0, value_of(totals->loss) / totals->divisor);
+  if (loss) store(loss, 0, value_of(totals->loss) / totals->denominator.value);
 }
 
 }  // namespace

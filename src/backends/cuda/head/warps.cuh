@@ -2,12 +2,19 @@
 #pragma once
 
 #include "backends/cuda/head/steps.h"
-#include "backends/cuda/primitives/element.cuh"
-#include "backends/cuda/primitives/reduce.cuh"
+#include "backends/cuda/rows/stats.cuh"
 
 namespace oar::cuda::head {
 
 inline constexpr int kThreads = 128;
+
+// The student's argmax counts from the segment's first class, so that it is exact in float32. Its
+// target is one that weights every class: label smoothing, or a teacher.
+template <class T>
+struct alignas(16) Segment {
+  Stats<T> student;
+  Stats<T> teacher;  // written only if there is one
+};
 
 inline Grid grid_of(int64_t warps) {
   const int64_t threads = warps * kWarpSize;

@@ -56,19 +56,15 @@ __global__ void __launch_bounds__(kMostRowThreads, 1)
     const Pair<V> found = multi_margin_term(x[j], x_of_label, V(op.margin.as<T>()), op.power);
     return j == own ? Sums{0, 0} : Sums{found.first, found.second};
   };
-  const auto measure = [&] {
-    const Sums sums = row.reduce(row.fold(Sums{0, 0}, Add{}, term), Add{});
-    return Summary<T>{.flow = sums.at[1], .total = sums.at[0]};
-  };
-  Summary<T> summary;
-  if (!row.summarize(summary, measure)) return;
+  Sums sums;
+  if (!row.sum(sums, term)) return;
 
   const V weight = label.weight / row.classes();
-  op.loss.write(row, weighted(weight, summary.total));
+  op.loss.write(row, weighted(weight, sums.at[0]));
   if (!op.grad_x) return;
   const V factor = op.loss.upstream_of<T>(row) * weight * op.power;
   row.write_each(op.grad_x, [&](int j) {
-    return j == own ? 0 - weighted(factor, summary.flow) : weighted(factor, term(j).at[1]);
+    return j == own ? 0 - weighted(factor, sums.at[1]) : weighted(factor, term(j).at[1]);
   });
 }
 
@@ -86,13 +82,9 @@ __global__ void __launch_bounds__(kMostRowThreads, 1)
     return Weighted<PlainLogisticLoss>::apply(upstream, x[j], target[j], weight[j]);
   };
   if (op.loss.loss) {
-    const auto measure = [&] {
-      const V own = row.fold(V(0), Add{}, [&](int j) { return terms(j).loss; });
-      return Summary<T>{.total = row.reduce(own, Add{})};
-    };
-    Summary<T> summary;
-    if (!row.summarize(summary, measure)) return;
-    op.loss.write(row, summary.total / row.classes());
+    Array<V, 1> sum;
+    if (!row.sum(sum, [&](int j) { return Array<V, 1>{terms(j).loss}; })) return;
+    op.loss.write(row, sum.at[0] / row.classes());
   }
   if (op.grad_x) row.write_each(op.grad_x, [&](int j) { return terms(j).gradients[0]; });
   if (op.grad_target) row.write_each(op.grad_target, [&](int j) { return terms(j).gradients[1]; });

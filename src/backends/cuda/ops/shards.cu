@@ -2,23 +2,21 @@
 // terms.
 //
 // A team of threads takes each row straight from memory. The statistics read it twice, the second
-// time from the cache: an argmax and an entropy are not among what a Summary can merge.
+// time from the cache.
 #include <oarlock/shards.h>
 
 #include "backends/cuda/ops/families.h"
-#include "backends/cuda/primitives/element.cuh"
-#include "backends/cuda/primitives/reduce.cuh"
+
+#include "backends/cuda/rows/stats.cuh"
 #include "ops/shard_operands.h"
 
 namespace oar::cuda {
 namespace {
 
-#define OAR_SCALAR OAR_DEVICE
 #include "formulas/rows/shard_stats.inc"
 
 using shards::Backward;
 using shards::Merge;
-using shards::Stats;
 
 constexpr int kThreads = 256;
 
@@ -124,19 +122,6 @@ struct FirstOfTheLargest {
 };
 
 template <class T>
-struct Sums {
-  T others;  // of exp(z - max), but for the top class
-  T gaps;    // of exp(z - max) (max - z)
-  T target_weight;
-  T gap;
-
-  template <class U>
-  OAR_DEVICE Sums operator+(const Sums<U>& b) const {
-    return {others + b.others, gaps + b.gaps, target_weight + b.target_weight, gap + b.gap};
-  }
-};
-
-template <class T>
 __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_constant__ Shard shard) {
   using V = Real<T>;
   const ShardRow<T> row(shard);
@@ -153,32 +138,34 @@ __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_consta
   }
   const Top top = team.reduce(Top{max.raw, argmax}, FirstOfTheLargest{}, shared_memory());
 
-  // A row that is all masked then has gaps of +inf, not NaN.
-  const V origin = top.index < 0 ? 0 : top.logit;
+  const V origin = gap_origin(V(top.logit));
   // Short runs are summed in T and the rest in double, so the error does not grow with the row.
   constexpr int kRun = 8;
-  Sums<double> sums = {};
+  using Sums = Array<V, 4>;
+  Array<double, 4> sums = {};
   for (int64_t j = row.member; j < row.classes;) {
-    Sums<T> run = {};
+    Sums run = {};
     for (int i = 0; i < kRun && j < row.classes; ++i, j += team.size) {
       const V gap = origin - row.transformed(row.raw(j));
       const V e = exp_of_gap(-gap);
       const V a = row.target_weight(j);
-      run = run + Sums<T>{j == top.index ? 0 : e.raw, zero_if(e == 0, e * gap).raw, a.raw,
-                          zero_if(a == 0, a * gap).raw};
+      // With the argmax known, it alone is kept apart as a maximum, and ties need no count.
+      run = run + Sums{j == top.index ? V(0) : e, weighted_gap(e, gap), a, weighted_gap(a, gap)};
     }
-    sums = sums + run;
+    sums = sums + Array<double, 4>{run.at[0].raw, run.at[1].raw, run.at[2].raw, run.at[3].raw};
   }
   sums = team.reduce(sums, Add{}, shared_memory());
   if (!row.exists || row.member != 0) return;
 
-  ShardStats stats;
-  stats.max = row.faulty ? ShardStats::kUndefined : top.logit;
-  stats.log_sum = std::log1p(sums.others);
-  stats.target_weight = sums.target_weight;
-  stats.gap = sums.gap;
-  if (stats.settle()) stats.set_scores(sums.gaps, shard.options.first_class + top.index);
-  stats.for_each(shard.options.scores != 0, [&](int which, double value) {
+  const SoftmaxStats<double> stats = {
+      .max = row.faulty ? kNaN : top.logit,
+      .maxima = 1,
+      .others = sums.at[0],
+      .exp_gap = sums.at[1],
+      .target_weight = sums.at[2],
+      .target_gap = sums.at[3],
+      .argmax = static_cast<double>(shard.options.first_class + top.index)};
+  write_shard_stats(stats, shard.options.scores != 0, [&](int which, double value) {
     store(shard.stats, row.offset(shard.stats, which), value);
   });
 }
@@ -189,21 +176,20 @@ __global__ void __launch_bounds__(kThreads)
   using V = Real<T>;
   const ShardRow<T> row(shard);
   if (!row.exists) return;
-  const V max = row.at(shard.stats, OAR_STAT_MAX);
-  const V log_sum = row.at(shard.stats, OAR_STAT_LOG_SUM);
-  const V total = row.at(shard.stats, OAR_STAT_SHARE);
-  const V z_slope = V(2 * shard.options.z_loss) * (max + log_sum);
-  const V upstream = row.faulty ? V(kNaN) : row.at(shard.upstream);
-  const V of_entropy = shard.entropy_upstream ? row.at(shard.entropy_upstream) : V(0);
-  const V entropy = shard.entropy_upstream ? row.at(shard.stats, OAR_STAT_ENTROPY) : V(0);
+  const Normaliser<V> softmax = {row.at(shard.stats, OAR_STAT_MAX),
+                                 row.at(shard.stats, OAR_STAT_LOG_SUM)};
+  Slope<V> slope = CrossEntropy{shard.options.z_loss}.slope(
+      softmax, row.at(shard.stats, OAR_STAT_SHARE), row.faulty ? V(kNaN) : row.at(shard.upstream));
+  if (shard.entropy_upstream) {
+    slope.add_entropy(row.at(shard.stats, OAR_STAT_ENTROPY), row.at(shard.entropy_upstream));
+  }
   const V scale = shard.scale;
   const auto gradient = [&](int64_t j) {
     const V x = row.raw(j);
-    const V log_p = (row.transformed(x) - max) - log_sum;
+    const V log_p = softmax.log_p(row.transformed(x));
     const ExpParts<V> p = exp_parts(log_p);
-    V dz = upstream * probability_minus_target(p, row.target_weight(j), total, z_slope);
-    // The entropy H has the slope -p (log p + H).
-    if (shard.entropy_upstream) dz = dz - of_entropy * weighted(value_of(p), log_p + entropy);
+    V dz = slope.at(p, row.target_weight(j));
+    if (shard.entropy_upstream) dz = add_log_term(dz, slope.of_log_p, value_of(p), log_p);
     return dz * (shard.cap != 0 ? scale * cap_slope(x, V(shard.gain)) : scale);
   };
   const int64_t start = row.offset(shard.grad_logits);
@@ -229,17 +215,19 @@ __global__ void __launch_bounds__(kThreads) merge_rows(const __grid_constant__ G
   const Position position = op.loop.locate(row);
   const bool scores = op.options.scores != 0;
   const int64_t start = op.shards.offset(position);
-  const ShardStats merged = merge_shards(op.loop.axis_size, scores, [&](int64_t i) {
+  const auto merged = merge_shards(op.loop.axis_size, scores, [&](int64_t i) {
     return load_float<double>(op.shards, start + i * op.shards.axis_stride);
   });
-  merged.for_each(scores, [&](int which, double value) {
+  write_shard_stats(merged, scores, [&](int which, double value) {
     store(op.stats, op.stats.offset(position) + which * op.stats.axis_stride, value);
   });
   if (!op.loss) return;
   const bool ignored =
       op.target && load_integer(op.target.data, op.target.dtype, op.target.offset(position)) ==
                        op.options.ignore_index;
-  store(op.loss, op.loss.offset(position), ignored ? 0.0 : merged.loss(op.options.z_loss));
+  const double loss = CrossEntropy{op.options.z_loss}.value(
+      merged.normaliser(), merged.target_weight, merged.target_gap);
+  store(op.loss, op.loss.offset(position), ignored ? 0.0 : loss);
 }
 
 template <class Operands>
@@ -269,9 +257,10 @@ Shard describe(const Call& call) {
 }
 
 void shard_stats(Call& call) {
-  const Shard shard = describe<Stats>(call);
+  const Shard shard = describe<shards::Stats>(call);
   with_compute_type(call.dtype(), [&]<class T>(T) {
-    call.launch(measure_shard<T>, shard.grid(block_scratch_bytes<Sums<double>>(kThreads)), shard);
+    call.launch(measure_shard<T>, shard.grid(block_scratch_bytes<Array<double, 4>>(kThreads)),
+                shard);
   });
 }
 

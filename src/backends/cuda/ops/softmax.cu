@@ -6,13 +6,13 @@ namespace oar::cuda {
 namespace {
 
 template <class S>
-OAR_DEVICE Summary<Compute<S>> measure_logits(const Row& row, Line<S> z) {
+OAR_DEVICE Stats<Compute<S>> measure_logits(const Row& row, Line<S> z) {
   using V = Real<Compute<S>>;
   using Sums = Array<V, 2>;
   const V max = row.max_of(z);
   const Sums own = row.fold(Sums{0, 0}, Add{}, [&](int j) {
-    const V logit = z[j];
-    return Sums{one_if(logit == max), zero_if(logit == max, exponential<S>(logit - max))};
+    const auto one = SoftmaxStats<V>::of_logit(z[j], max, exponential<S>(z[j] - max));
+    return Sums{one.maxima, one.others};
   });
   const Sums sums = row.reduce(own, Add{});
   return {.max = max, .maxima = sums.at[0], .others = sums.at[1]};
@@ -33,10 +33,10 @@ struct Normalize {
 
 // The probabilities are exp(z - max) times the factor.
 template <class T>
-OAR_DEVICE Pair<Real<T>> max_and_factor(const Summary<T>& summary, bool zeros_if_masked) {
+OAR_DEVICE Pair<Real<T>> max_and_factor(const Stats<T>& stats, bool zeros_if_masked) {
   // A NaN among masked classes reaches `others`.
-  if (zeros_if_masked && summary.max == -kInfinity) return {0, summary.others};
-  return {summary.max, summary.inverse_sum()};
+  if (zeros_if_masked && stats.max == -kInfinity) return {0, stats.others};
+  return {stats.max, stats.over_sum(1)};
 }
 
 template <class S>
@@ -47,24 +47,23 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
   const Row row(tiling);
   row.read<S>();
   const Line<S> x = row.line<S>(0);
-  Summary<T> summary;
-  if (!row.summarize(summary, [&] { return measure_logits(row, x); })) return;
+  Stats<T> stats;
+  if (!row.measure(stats, [&] { return measure_logits(row, x); })) return;
 
   if (op.result == Result::kProbabilities) {
-    const Pair<V> found = max_and_factor(summary, op.zeros_if_masked);
+    const Pair<V> found = max_and_factor(stats, op.zeros_if_masked);
     V factor = found.second;
     if (op.factor && row.exists())
       factor = factor * load_float<T>(op.factor, row.offset(op.factor));
     return row.write<S>(
         op.output, [&](int, V z) { return exponential<S>(z - found.first) * factor; }, x);
   }
-  const V log_sum = summary.log_sum();
   if (op.result == Result::kLogProbabilities) {
-    const V shift = nan_if_infinite(summary.max, log_sum);
+    const Normaliser<V> softmax = stats.normaliser();
     row.write<S>(
-        op.output, [&](int, V z) { return (z - summary.max) - shift; }, x);
+        op.output, [&](int, V z) { return softmax.log_p(z); }, x);
   } else if (row.leads()) {
-    store(op.output, row.offset(op.output), (summary.max + log_sum).raw);
+    store(op.output, row.offset(op.output), (stats.max + stats.log_sum()).raw);
   }
 }
 
@@ -84,9 +83,9 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
     const V term = mask[j];
     return mask.dtype == DType::kBool ? select(term == 0, V(-kInfinity), logit) : logit + term;
   });
-  Summary<T> summary;
-  if (!row.summarize(summary, [&] { return measure_logits(row, z); })) return;
-  const Pair<V> found = max_and_factor(summary, op.zeros_if_masked);
+  Stats<T> stats;
+  if (!row.measure(stats, [&] { return measure_logits(row, z); })) return;
+  const Pair<V> found = max_and_factor(stats, op.zeros_if_masked);
   row.write_each(op.output, [&](int j) { return exp_of_gap(z[j] - found.first) * found.second; });
 }
 
@@ -139,20 +138,19 @@ __global__ void __launch_bounds__(kMostRowThreads, (kOfLog && sizeof(S) == 2) ? 
   row.read<S, 2>();
   const Line<S> upstream = row.line<S>(0);
   const Line<S> saved = row.line<S>(1);
-  const auto measure = [&] {
-    const auto term = [&](int j) { return kOfLog ? upstream[j] : weighted(saved[j], upstream[j]); };
-    return Summary<T>{.total = row.reduce(row.fold(V(0), Add{}, term), Add{})};
+  const auto term = [&](int j) {
+    return Array<V, 1>{kOfLog ? upstream[j] : weighted(saved[j], upstream[j])};
   };
-  Summary<T> summary;
-  if (!row.summarize(summary, measure)) return;
+  Array<V, 1> sums;
+  if (!row.sum(sums, term)) return;
 
-  const V sum = summary.total;
+  const V sum = sums.at[0];
 #pragma unroll 1
   for (int i = 0; i < (kOfLog ? 1 : 2); ++i) {
     if (!op.outputs[i]) continue;
     const V scale = op.scales[i].as<T>();
     const auto gradient = [&](int, V dy, V y) {
-      return kOfLog ? probability_minus_target(exp_parts(y), -dy, -sum, V(0))
+      return kOfLog ? probability_minus_target(exp_parts(y), -dy, -sum)
                     : weighted(y, dy - sum) * scale;
     };
     row.write<S>(op.outputs[i], gradient, upstream, saved);

@@ -138,6 +138,5 @@ OAR_DEVICE Real<T> exact_mul_add(Real<T> a, Real<T> b, Real<T> c) {
 #include "formulas/elementary.inc"
 // The order matters, as each of these uses the ones before it.
 #include "formulas/pointwise/activations.inc"
-#include "formulas/rows/logits.inc"
 
 }  // namespace oar::cuda

@@ -29,7 +29,7 @@ struct Compensated {
 // Each block stores the sum of its terms, divided by `divisor`. If `as_divisor` is not null, the
 // sum is itself a mean's divisor, and is stored there instead.
 __global__ void __launch_bounds__(kMostThreads)
-    sum_terms(Terms terms, Divisor divisor, View result, Divisor::Numbers* as_divisor) {
+    sum_terms(Terms terms, Divisor divisor, View result, Denominator* as_divisor) {
   const int64_t first = int64_t{blockIdx.x} * kBlockTerms;
   const int64_t end = lesser(terms.count, first + kBlockTerms);
   Compensated own = {0, 0};
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kMostThreads)
   const double sum = block_reduce(own, Add{}, shared_memory()).value();
   if (threadIdx.x != 0) return;
   if (as_divisor != nullptr) {
-    *as_divisor = {sum, gradient_factor(sum)};
+    *as_divisor = Denominator::of(sum);
   } else {
     store(result, blockIdx.x, sum / divisor.value());
   }
@@ -70,7 +70,7 @@ int threads_for(int64_t items, int most) {
 
 Divisor sum_as_divisor(Call& call, const Terms& terms) {
   const Terms few = for_one_block(call, terms);
-  auto* found = call.reserve<Divisor::Numbers>(1);
+  auto* found = call.reserve<Denominator>(1);
   call.launch(sum_terms, grid_for(few), few, Divisor{}, View{}, found);
   return {.found = found};
 }

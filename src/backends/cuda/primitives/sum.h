@@ -3,27 +3,21 @@
 #pragma once
 
 #include "backends/cuda/runtime/call.h"
+#include "formulas/rows/denominator.h"
 
 namespace oar::cuda {
 
-// A mean over nothing has gradient 0.
-OAR_HOST_DEVICE double gradient_factor(double divisor) { return divisor == 0 ? 0 : 1 / divisor; }
-
 // A number that the host knows, or one that an earlier kernel finds.
 struct Divisor {
-  struct Numbers {
-    double value;
-    double factor;  // for gradients
-  };
+  Denominator known = {};
+  const Denominator* found = nullptr;
 
-  Numbers known = {1, 1};
-  const Numbers* found = nullptr;
-
-  OAR_HOST_DEVICE double value() const { return found != nullptr ? found->value : known.value; }
-  OAR_HOST_DEVICE double factor() const { return found != nullptr ? found->factor : known.factor; }
+  OAR_HOST_DEVICE Denominator get() const { return found != nullptr ? *found : known; }
+  OAR_HOST_DEVICE double value() const { return get().value; }
+  OAR_HOST_DEVICE double factor() const { return get().factor; }
 };
 
-inline Divisor known_divisor(double value) { return {{value, gradient_factor(value)}}; }
+inline Divisor known_divisor(double value) { return {Denominator::of(value)}; }
 
 // A dense array in the device's memory.
 struct Terms {

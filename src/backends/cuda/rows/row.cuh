@@ -4,7 +4,7 @@
 // from the start of the part.
 #pragma once
 
-#include "backends/cuda/rows/summary.cuh"
+#include "backends/cuda/rows/stats.cuh"
 #include "backends/cuda/rows/tiling.h"
 
 namespace oar::cuda {
@@ -131,7 +131,7 @@ class Row {
     return result;
   }
 
-  // Over the team. A value is no larger than a Summary.
+  // Over the team. A value has at most kMostReduced numbers.
   template <class R, class Combine>
   OAR_DEVICE R reduce(const R& value, Combine combine) const {
     return team().reduce(value, combine, shared_memory() + tiling_.scratch_offset);
@@ -143,21 +143,36 @@ class Row {
     return reduce(fold(none, Max{}, [&](int j) { return line[j]; }), Max{});
   }
 
-  // `measure` gives the team its part's summary; this gives it the whole row's. If it returns
-  // false, a later launch does the rest.
-  template <class T, class Measure>
-  OAR_DEVICE bool summarize(Summary<T>& summary, Measure measure) const {
+  // Gives the team the whole row's statistics, from measure_part(), which gives those of its own
+  // part. Returns false if the row is so long that a later launch must do the rest.
+  template <class T, class MeasurePart>
+  OAR_DEVICE bool measure(Stats<T>& stats, MeasurePart measure_part) const {
     if (tiling_.phase == Phase::kFinish) {
-      if (exists()) summary = tiling_.summaries[index_].template as<T>();
+      if (exists()) stats = convert<Real<T>>(tiling_.stats[index_]);
       return true;
     }
-    summary = measure();
-    if (tiling_.phase == Phase::kCluster) summary = merge_cluster(summary);
+    stats = measure_part();
+    if (tiling_.phase == Phase::kCluster) stats = merge_cluster(stats);
     if (tiling_.phase != Phase::kMeasure) return true;
     if (exists() && member_ == 0) {
-      tiling_.summaries[index_ * tiling_.parts + part_] = summary.template as<double>();
+      tiling_.stats[index_ * tiling_.parts + part_] = convert<Real<double>>(stats);
     }
     return false;
+  }
+
+  // As `measure`, for one or two plain sums of term(j). They travel in two fields of the
+  // statistics, which a merge simply adds, since no part has a maximum.
+  template <class T, int kCount, class Term>
+  OAR_DEVICE bool sum(Array<Real<T>, kCount>& sums, Term term) const {
+    static_assert(kCount <= 2);
+    Stats<T> stats;
+    const bool done = measure(stats, [&] {
+      const auto part = reduce(fold(Array<Real<T>, kCount>{}, Add{}, term), Add{});
+      return Stats<T>{.target_weight = part.at[0], .target_gap = part.at[kCount - 1]};
+    });
+    sums.at[kCount - 1] = stats.target_gap;
+    sums.at[0] = stats.target_weight;
+    return done;
   }
 
   // output[j] = value(j), an element at a time.
@@ -231,14 +246,14 @@ class Row {
   }
 
   template <class T>
-  OAR_DEVICE Summary<T> merge_cluster(const Summary<T>& own) const {
-    auto* place = reinterpret_cast<Summary<T>*>(shared_memory() + tiling_.exchange_offset) + slot_;
+  OAR_DEVICE Stats<T> merge_cluster(const Stats<T>& own) const {
+    auto* place = reinterpret_cast<Stats<T>*>(shared_memory() + tiling_.exchange_offset) + slot_;
     if (member_ == 0) *place = own;
     sync_cluster();
-    const Summary<T> merged = merge<T>(
+    const Stats<T> merged = merge<Real<T>>(
         tiling_.parts,
-        [&](int part) { return *static_cast<const Summary<T>*>(in_cluster_block(place, part)); },
-        Team{1, 1}, 0, nullptr);
+        [&](int part) { return *static_cast<const Stats<T>*>(in_cluster_block(place, part)); },
+        TeamMember{0, 1, nullptr});
     sync_cluster();  // no block may end while another reads it
     return merged;
   }

@@ -57,10 +57,13 @@ struct RowLoss {
   // Adds up the rows' losses.
   void finish(Call& call) const;
 
+  // Before and after the mean's division.
+  OAR_DEVICE double given_upstream(const Row& row) const {
+    return upstream && row.exists() ? load_float<double>(upstream, row.offset(upstream)) : 1;
+  }
   template <class T>
   OAR_DEVICE Real<T> upstream_of(const Row& row) const {
-    const bool given = upstream && row.exists();
-    return (given ? load_float<double>(upstream, row.offset(upstream)) : 1) * divisor.factor();
+    return given_upstream(row) * divisor.factor();
   }
 
   template <class T>

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/primitives/sum.h"
-#include "backends/cuda/rows/summary.cuh"
+#include "backends/cuda/rows/stats.cuh"
 
 namespace oar::cuda {
 namespace {
@@ -72,11 +72,12 @@ Grid finish_plan(const Call& call, const RowWork& work, Tiling& tiling) {
   }
   if (work.caches) tiling.cache = place({}, compute_bytes(call));
 
-  const int summary_bytes = 6 * compute_bytes(call);
+  const int reduced_bytes = kMostReduced * compute_bytes(call);
+  const int stats_bytes = compute_bytes(call) == 8 ? sizeof(Stats<double>) : sizeof(Stats<float>);
   const Team team = {tiling.across ? tiling.rows : 1, tiling.team_size};
-  tiling.scratch_offset = take(work.measures ? team.scratch_count(threads) * summary_bytes : 0);
+  tiling.scratch_offset = take(work.measures ? team.scratch_count(threads) * reduced_bytes : 0);
   const bool clustered = tiling.phase == Phase::kCluster;
-  tiling.exchange_offset = take(clustered ? tiling.rows * summary_bytes : 0);
+  tiling.exchange_offset = take(clustered ? tiling.rows * stats_bytes : 0);
   return {ceil_div(tiling.loop.count, tiling.rows) * tiling.parts, threads, bytes,
           clustered ? tiling.parts : 1};
 }
@@ -89,14 +90,14 @@ void give_each_row_a_thread(Tiling& tiling) {
 }
 
 __global__ void __launch_bounds__(kUsualThreads)
-    merge_parts(const Summary<double>* measured, int64_t rows, int parts, int team_size,
-                Summary<double>* merged) {
+    merge_parts(const Stats<double>* measured, int64_t rows, int parts, int team_size,
+                Stats<double>* merged) {
   const int64_t row = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / team_size;
   const int member = static_cast<int>(threadIdx.x) % team_size;
-  const Summary<double> summary = merge<double>(
+  const auto stats = merge<Real<double>>(
       row < rows ? parts : 0, [&](int part) { return measured[row * parts + part]; },
-      Team{1, team_size}, member, shared_memory());
-  if (row < rows && member == 0) merged[row] = summary;
+      TeamMember{member, team_size, shared_memory()});
+  if (row < rows && member == 0) merged[row] = stats;
 }
 
 }  // namespace
@@ -119,7 +120,7 @@ RowLaunch plan_rows(Call& call, const RowWork& work) {
     give_each_row_a_thread(tiling);
   }
   if (tiling.phase == Phase::kMeasure) {
-    tiling.summaries = call.reserve<Summary<double>>(tiling.loop.count * tiling.parts);
+    tiling.stats = call.reserve<Stats<double>>(tiling.loop.count * tiling.parts);
   }
   const Grid grid = finish_plan(call, work, tiling);
   return {tiling, grid};
@@ -129,13 +130,13 @@ RowLaunch plan_finish(Call& call, const RowWork& work, const RowLaunch& measured
   Tiling tiling = measured.tiling;
   const int64_t rows = tiling.loop.count;
   tiling.phase = Phase::kFinish;
-  tiling.summaries = call.reserve<Summary<double>>(rows);
+  tiling.stats = call.reserve<Stats<double>>(rows);
   const int team_size = power_of_two(ceil_div(tiling.parts, 2), kUsualThreads);
   const int threads = threads_for(rows * team_size, kUsualThreads);
   call.launch(
       merge_parts,
-      {ceil_div(rows * team_size, threads), threads, block_scratch_bytes<Summary<double>>(threads)},
-      measured.tiling.summaries, rows, tiling.parts, team_size, tiling.summaries);
+      {ceil_div(rows * team_size, threads), threads, block_scratch_bytes<Stats<double>>(threads)},
+      measured.tiling.stats, rows, tiling.parts, team_size, tiling.stats);
   if (!work.writes) give_each_row_a_thread(tiling);
   const Grid grid = finish_plan(call, work, tiling);
   return {tiling, grid};

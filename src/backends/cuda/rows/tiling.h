@@ -11,15 +11,20 @@ namespace oar::cuda {
 
 inline constexpr int kMostRowThreads = 512;
 
+// The most numbers that a team reduces at once.
+inline constexpr int kMostReduced = 5;
+
 template <class T>
-struct Summary;
+struct Real;
+template <class V>
+struct SoftmaxStats;
 
 // A row too long for one block is cut into parts, a block for each.
 enum class Phase : uint8_t {
   kWhole,    // no block needs another's part
-  kCluster,  // the blocks read each other's summaries, in shared memory
+  kCluster,  // the blocks read each other's statistics, in shared memory
   kMeasure,  // they leave them in the workspace, for a kernel to merge
-  kFinish,   // they read their parts again, and the merged summary
+  kFinish,   // they read their parts again, and the merged statistics
 };
 
 // An input's lines in shared memory.
@@ -35,7 +40,7 @@ struct RowWork {
 
   View streams[kMostStreams] = {};  // the inputs that it sweeps
   bool caches = false;              // it keeps a number of the compute type for each element
-  bool measures = true;             // it calls `summarize`
+  bool measures = true;             // it calls `measure` or `sum`
   bool writes = true;               // it has an output as long as the rows
 };
 
@@ -50,9 +55,10 @@ struct Tiling {
   int part_length;
   Stream streams[RowWork::kMostStreams];
   Stream cache;
-  int scratch_offset;          // for reductions
-  int exchange_offset;         // for a cluster's summaries
-  Summary<double>* summaries;  // of each part when measuring, and of each row when finishing
+  int scratch_offset;   // for reductions
+  int exchange_offset;  // for a cluster's statistics
+  // Each part's when measuring, and each row's when finishing.
+  SoftmaxStats<Real<double>>* stats;
 };
 
 struct RowLaunch {
