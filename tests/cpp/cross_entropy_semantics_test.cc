@@ -146,6 +146,23 @@ TEST_P(CrossEntropySemantics, ScaleThenCapThenZLoss) {
          3.074883, {0.3446714, 1.307636, 0.1671963, 0});
 }
 
+TEST_P(CrossEntropySemantics, TheMeanOfZLossIsOverTheKeptRows) {
+  const auto weighted = [](double first, double second) {
+    return Inputs{{"logits", rows({{0, 0}, {0, 0}, {5, 9}})},
+                  {"target", labels({0, 1, -100})},
+                  {"weight", {first, second}}};
+  };
+  const Options z_loss = {{"z_loss", 0.5}};
+  for (const double scale : {1, 7}) {
+    expect(weighted(scale, 3 * scale), z_loss, 0.9333737,
+           {0.0482868, 0.2982868, 0.5482868, -0.2017132, 0, 0});
+  }
+  expect(weighted(1, 3), {{"z_loss", 0.5}, {"divisor", 8}}, 0.4066302,
+         {-0.0191783, 0.1058217, 0.2308217, -0.1441783, 0, 0});
+  // Only the term that is divided by 0 loses its gradient.
+  expect(weighted(0, 0), z_loss, kNan, {0.1732868, 0.1732868, 0.1732868, 0.1732868, 0, 0});
+}
+
 TEST_P(CrossEntropySemantics, GradientAccumulation) {
   // Two even classes cost ln 2, so these weights make token losses of 2 and 1.
   const Array weight(Dims{2}, {2 / 0.69314718, 1 / 0.69314718}, DType::kF64);

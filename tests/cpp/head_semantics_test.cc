@@ -93,6 +93,19 @@ TEST_P(HeadSemantics, PerTokenUpstream) {
          {{"upstream", {0, 3}}});
 }
 
+TEST_P(HeadSemantics, TheMeanOfZLossIsOverTheKeptTokens) {
+  const auto check = [](double scale, double loss, const List& gradient) {
+    expect(kLoss,
+           {{"input", column({0, 1, 1})},
+            {"linear_weight", column({0, 0})},
+            {"target", labels({0, 1, -100})},
+            {"weight", {scale, 3 * scale}}},
+           {{"z_loss", 0.5}}, {{"loss", {loss}}, {"grad_linear_weight", gradient}});
+  };
+  for (const double scale : {1, 7}) check(scale, 0.9333737, {0.5482868, -0.2017132});
+  check(0, kNan, {0.1732868, 0.1732868});
+}
+
 TEST_P(HeadSemantics, GradientAccumulation) {
   // Against a logit of 0, the label's, log(e^n - 1) costs n. The two losses come to 1.25.
   expect(kLoss,

@@ -12,6 +12,8 @@ typedef struct {
   V log_sum;
   V over_sum;
   V total_weight;
+  V divisor;
+  V z_divisor;
 } Problem;
 
 // Whether classes other than a label have target weights.
@@ -99,7 +101,10 @@ INLINE V find_loss(const Call* call, const Problem* problem) {
   loss += row_sum(call, rows, gaps);
   const V z_loss = number(call, kZLoss);
   const V logsumexp = problem->max + problem->log_sum;
-  if (z_loss.s0 != 0) loss = mul_add(z_loss * logsumexp, logsumexp, loss);
+  // The sum is divided by `divisor`, so this leaves the z-loss term divided by its own.
+  const V ratio =
+      problem->divisor == problem->z_divisor ? (V)1 : problem->divisor / problem->z_divisor;
+  if (z_loss.s0 != 0) loss = mul_add(z_loss * ratio * logsumexp, logsumexp, loss);
   return nan_if(problem->labels.bad, zero_if(problem->labels.ignored, loss));
 }
 
@@ -124,8 +129,8 @@ INLINE V mean_softmax_upstream(const Call* call, const Problem* problem) {
   return row_sum(call, rows, sum);
 }
 
-// Every output that has a class axis, in one sweep. `upstream` is the gradient of each row's loss.
-INLINE void write_classes(const Call* call, const Problem* problem, V upstream) {
+// Every output that has a class axis, in one sweep.
+INLINE void write_classes(const Call* call, const Problem* problem) {
   const V mean = FORWARD ? (V)0 : mean_softmax_upstream(call, problem);
   const Labels labels = problem->labels;
   const Rows rows =
@@ -134,10 +139,11 @@ INLINE void write_classes(const Call* call, const Problem* problem, V upstream) 
   const View grad_logits = view_of(call, rows, kGradLogits);
   const View grad_target = view_of(call, rows, kGradTarget);
   const V z_loss = number(call, kZLoss);
-  const V z_slope = z_loss.s0 == 0 ? (V)0 : (z_loss + z_loss) * (problem->max + problem->log_sum);
+  const V z_factor = (z_loss + z_loss) * row_upstream(call, rows, problem->z_divisor);
+  const V z_slope = z_loss.s0 == 0 ? (V)0 : z_factor * (problem->max + problem->log_sum);
   const V own_weight = label_weight(call, problem);
   const bool flows = !FORWARD && has(call, kSoftmax);
-  upstream = nan_if(labels.bad, upstream);
+  const V upstream = nan_if(labels.bad, row_upstream(call, rows, problem->divisor));
 
   FOR_CLASSES (j, rows) {
     const V x = READ(problem->logits.raw, rows, j);
@@ -154,8 +160,8 @@ INLINE void write_classes(const Call* call, const Problem* problem, V upstream) 
     const ExpParts p = probability(problem, z);
     V target_weight = zero_if(classes_at(rows, j) != labels.classes, own_weight);
     if (is_dense(call)) target_weight += dense_weight(call, problem, j);
-    V gradient =
-        upstream * probability_minus_target(p, target_weight, problem->total_weight, z_slope);
+    V gradient = upstream * probability_minus_target(p, target_weight, problem->total_weight);
+    gradient = mul_add(value_of(p), z_slope, gradient);
     if (flows) {
       gradient =
           zero_if(labels.ignored, gradient) + weighted(value_of(p), READ(softmax, rows, j) - mean);
@@ -172,6 +178,8 @@ INLINE void cross_entropy(const Call* call) {
     const Rows rows = rows_at(call, step);
     Problem problem;
     problem.rows = rows;
+    problem.divisor = divisor;
+    problem.z_divisor = integer(call, kCountsRows) ? (V)REAL_OF(call->scratch->kept_rows) : divisor;
     problem.logits = plain_logits(view_of(call, rows, kLogits));
     problem.logits.scale = number(call, kScale).s0;
     problem.logits.cap = FROM_SOFTMAX ? 0 : number(call, kCap).s0;
@@ -188,7 +196,7 @@ INLINE void cross_entropy(const Call* call) {
       write_per_row(call, rows, kStats, which, zero_if(problem.labels.ignored, value));
     }
 #endif
-    write_classes(call, &problem, row_upstream(call, rows, divisor));
+    write_classes(call, &problem);
   }
 #if FORWARD
   leave_losses(call, losses);

@@ -12,7 +12,17 @@ enum {
   kGradLogits,
   kGradTarget
 };
-enum { kIgnoreIndex, kKeep, kSmoothing, kSmoothingPerClass, kScale, kCap, kGain, kZLoss };
+enum {
+  kIgnoreIndex,
+  kKeep,
+  kSmoothing,
+  kSmoothingPerClass,
+  kScale,
+  kCap,
+  kGain,
+  kZLoss,
+  kCountsRows
+};
 enum { kMargin = 1, kPower };
 
 typedef struct {

@@ -78,10 +78,10 @@ INLINE V over_sum(V factor, Statistics statistics) {
   return nan_if(is_infinite(statistics.max), factor / (statistics.beyond_one + 1));
 }
 
-// Returns p * (total + extra) - target_weight, where the target weights sum to `total`. If one
-// class has all of the target weight and nearly all of p, the leading terms cancel exactly and the
-// small remainder keeps its precision.
-INLINE V probability_minus_target(ExpParts p, V target_weight, V total, V extra) {
-  const V near_one = mul_add(p.excess, total + extra, extra) + (total - target_weight);
-  return p.power == 1 ? near_one : mul_add(value_of(p), total + extra, -target_weight);
+// Returns p * total - target_weight, where the target weights sum to `total`. If one class has all
+// of the target weight and nearly all of p, the leading terms cancel exactly and the small
+// remainder keeps its precision.
+INLINE V probability_minus_target(ExpParts p, V target_weight, V total) {
+  const V near_one = mul_add(p.excess, total, total - target_weight);
+  return p.power == 1 ? near_one : mul_add(value_of(p), total, -target_weight);
 }

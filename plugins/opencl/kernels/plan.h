@@ -11,7 +11,7 @@ typedef long int64_t;
 
 enum { kAbsent, kF64, kF32, kF16, kBF16, kI64, kI32, kU8, kBool };
 
-enum { kMostOperands = 10, kMostNumbers = 8, kMostGroups = 2048, kMostCopyRank = 24 };
+enum { kMostOperands = 10, kMostNumbers = 9, kMostGroups = 2048, kMostCopyRank = 24 };
 
 // Where one operand lies in its buffer. Strides are in elements.
 typedef struct {
@@ -61,6 +61,7 @@ typedef struct {
 typedef struct {
   Fault fault;
   Number divisor;
+  Number kept_rows;  // what a z-loss is divided by, where `divisor` is their weight
   Number partial_sums[kMostGroups];
 } Scratch;
 

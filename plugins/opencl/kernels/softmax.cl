@@ -65,7 +65,7 @@ INLINE void log_softmax_grad(const Call* call, Rows rows) {
   const V total = row_sum(call, rows, sum);
   FOR_CLASSES (j, rows) {
     const ExpParts p = exp_parts(READ(y, rows, j));
-    WRITE(grad_x, rows, j, probability_minus_target(p, -READ(upstream, rows, j), -total, 0));
+    WRITE(grad_x, rows, j, probability_minus_target(p, -READ(upstream, rows, j), -total));
   }
 }
 

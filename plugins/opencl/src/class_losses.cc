@@ -7,7 +7,17 @@ namespace oar::opencl {
 namespace {
 
 enum { kLogits, kTarget, kWeight, kDivisor, kUpstream, kStats, kSoftmax, kLoss };
-enum { kIgnoreIndex, kKeep, kSmoothing, kSmoothingPerClass, kScale, kCap, kGain, kZLoss };
+enum {
+  kIgnoreIndex,
+  kKeep,
+  kSmoothing,
+  kSmoothingPerClass,
+  kScale,
+  kCap,
+  kGain,
+  kZLoss,
+  kCountsRows
+};
 enum { kMargin = 1, kPower };
 
 // Which of an op's operands each of the kernel's is.
@@ -34,6 +44,7 @@ struct Reduction {
   int64_t kind;
   double divisor = 0;        // 0: none was given
   bool over_labels = false;  // a mean divides by the kept labels' weights, not by the rows
+  bool has_z_loss = false;   // that term's mean is over the kept rows themselves
 };
 
 using SetOptions = Reduction (*)(const Job&, Launch&);
@@ -46,6 +57,12 @@ void run(Job& job, const Program& source, const Operands& operands, SetOptions s
     const auto rows = static_cast<double>(job.call.loop->count);
     launch.set_divisor(reduction.divisor != 0 ? reduction.divisor : rows);
     if (reduction.divisor == 0 && reduction.over_labels) {
+      if (reduction.has_z_loss && job.has(operands.weight)) {
+        Launch unweighted = launch;
+        unweighted.remove(kWeight);
+        job.sum_to_scratch(kept_weight, unweighted, Walk::kLabels, offsetof(Scratch, kept_rows));
+        launch.set_integer(kCountsRows, 1);
+      }
       job.sum_to_divisor(kept_weight, launch, Walk::kLabels, launch, kDivisor);
     }
   }
@@ -77,7 +94,8 @@ Reduction cross_entropy_options(const Job& job, Launch& launch) {
   launch.set_real(kCap, options.softcap);
   launch.set_real(kGain, options.softcap == 0 ? 0 : options.logit_scale / options.softcap);
   launch.set_real(kZLoss, options.z_loss);
-  return {options.reduction, options.divisor, launch.plan.operands[kTarget].type >= kI64};
+  return {options.reduction, options.divisor, launch.plan.operands[kTarget].type >= kI64,
+          options.z_loss != 0};
 }
 
 void add_cross_entropy(std::vector<Op>& ops) {

@@ -120,12 +120,17 @@ void Job::run(const Program& program, Launch launch, Walk walk) {
   enqueue(program, launch, walk, kMostGroupsWithoutSum);
 }
 
-void Job::sum_to_divisor(const Program& program, Launch launch, Walk walk, Launch& user, int slot) {
+Layout Job::sum_to_scratch(const Program& program, Launch launch, Walk walk, int64_t offset) {
   Launch total = prepare({});
-  total.buffers[kTotal] = user.buffers.at(slot) = need_scratch();
-  total.plan.operands[kTotal] =
-      user.plan.operands[slot] = {offsetof(Scratch, divisor), {}, 0, is_f64_ ? kF64 : kF32, kNone};
+  total.buffers[kTotal] = need_scratch();
+  total.plan.operands[kTotal] = {offset, {}, 0, is_f64_ ? kF64 : kF32, kNone};
   add_up(total, enqueue(program, launch, walk, kMostGroups));
+  return total.plan.operands[kTotal];
+}
+
+void Job::sum_to_divisor(const Program& program, Launch launch, Walk walk, Launch& user, int slot) {
+  user.plan.operands[slot] = sum_to_scratch(program, launch, walk, offsetof(Scratch, divisor));
+  user.buffers.at(slot) = need_scratch();
 }
 
 void Job::sum_to_output(const Program& program, Launch launch, Walk walk, int slot, int output) {

@@ -60,8 +60,10 @@ class Job {
 
   void run(const Program& program, Launch launch, Walk walk);
 
-  // Runs a kernel that leaves partial sums, and adds them up on the device. The total becomes the
-  // divisor of the later launch `user`, as its operand `slot`.
+  // Runs a kernel that leaves partial sums, and adds them up on the device, at this offset in the
+  // scratch. Returns the total's layout as an operand.
+  Layout sum_to_scratch(const Program& program, Launch launch, Walk walk, int64_t offset);
+  // The same, but the total becomes the divisor of the later launch `user`, as its operand `slot`.
   void sum_to_divisor(const Program& program, Launch launch, Walk walk, Launch& user, int slot);
   // Also runs a kernel and adds up its partial sums. It divides the total by that launch's divisor,
   // which is its operand `slot` if present, and writes the result to `output`, unless that is

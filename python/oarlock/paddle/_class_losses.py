@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import paddle
 from paddle import Tensor
 
 from oarlock._early import EarlyLoss
@@ -53,7 +54,8 @@ def cross_entropy(
     Beyond Paddle's arguments:
         logit_scale: multiplies the logits.
         softcap: then replaces each logit z with softcap * tanh(z / softcap).
-        z_loss: adds z_loss * logsumexp(z)**2 for each kept row.
+        z_loss: adds z_loss * logsumexp(z)**2 for each kept row. Class weights do not change its
+            mean, which is then over the kept rows.
         divisor: what the mean divides by instead, as a number or a one-element tensor.
     """
     check_reduction(reduction)
@@ -71,12 +73,19 @@ def cross_entropy(
     weighs_rows = weight is not None and (is_soft or smoothed or needs_gradient(weight))
     # Widened once, so that its gradients from the rows and from the divisor add up in float32.
     wide_weight = None if weight is None else widened(weight)
+    kernel_weight = weight
     if reduction == "mean" and divisor is None and 0 not in input.shape:
         divisor = labels.mean_divisor(wide_weight, counts_ignored=ignore_index < 0)
+        if z_loss != 0 and wide_weight is not None and not weighs_rows:
+            # A divisor would divide the z-loss too, so Paddle's goes into the weights instead.
+            total, divisor = divisor, labels.mean_divisor(None, counts_ignored=False)
+            kernel_weight = wide_weight * (paddle.cast(divisor, wide_weight.dtype) / total)
     if use_softmax and not weighs_rows:
         count = divisor.detach() if isinstance(divisor, Tensor) else None
         options |= {"reduction": reduction, "divisor": divisor if count is None else None}
-        loss = _cross_entropy((input, labels.values, weight, count), options, is_amp())
+        loss = _cross_entropy((input, labels.values, kernel_weight, count), options, is_amp())
+        if kernel_weight is not weight:
+            loss = as_loss(loss, input, weight)
     else:
         require(z_loss == 0, "z_loss", "0 for probabilities, or where rows are weighed", z_loss)
         if use_softmax:

@@ -27,9 +27,10 @@ CrossEntropy::CrossEntropy(const Call& call)
       target_(call.find("target")),
       soft_(is_float(call.arguments()[target_].dtype)),
       weights_(call.get_row(call.find("weight"), 0, 1)),
-      divisor_(find_divisor()) {}
+      divisor_(find_divisor(true)),
+      z_divisor_(find_divisor(false)) {}
 
-Real CrossEntropy::find_divisor() const {
+Real CrossEntropy::find_divisor(bool weighs) const {
   if (options_.reduction != OAR_REDUCTION_MEAN) return 1;
   if (options_.divisor != 0) return options_.divisor;
   const int given = call_.find("divisor");
@@ -37,9 +38,13 @@ Real CrossEntropy::find_divisor() const {
   if (soft_) return static_cast<Real>(call_.rows());
   Real kept = 0;
   for (int64_t row = 0; row < call_.rows(); ++row) {
-    if (!ignores(row)) kept += weights_[call_.label(target_, row)];
+    if (!ignores(row)) kept += weighs ? weights_[call_.label(target_, row)] : 1;
   }
   return kept;
+}
+
+Real CrossEntropy::z_coefficient() const {
+  return divisor_ == z_divisor_ ? options_.z_loss : times(options_.z_loss, divisor_ / z_divisor_);
 }
 
 bool CrossEntropy::ignores(int64_t row) const {
@@ -75,7 +80,7 @@ Real CrossEntropy::slope(Real logit) const {
 Real CrossEntropy::loss(int64_t row, const Distribution& softmax) const {
   if (ignores(row)) return 0;
   const Row a = coefficients(row);
-  Real sum = times(options_.z_loss, softmax.logsumexp() * softmax.logsumexp());
+  Real sum = times(z_coefficient(), softmax.logsumexp() * softmax.logsumexp());
   for (size_t j = 0; j < a.size(); ++j) sum -= times(a[j], softmax.log_p[j]);
   return sum;
 }
@@ -94,7 +99,7 @@ struct Prediction {
   Real logsumexp;
 };
 
-Row logits_gradient(const CrossEntropy& problem, const Prediction& prediction, Real factor,
+Row logits_gradient(const CrossEntropy& problem, const Prediction& prediction, Real upstream,
                     const Row& softmax_upstream) {
   const Row& p = prediction.p;
   const bool ignored = problem.ignores(prediction.row);
@@ -103,11 +108,13 @@ Row logits_gradient(const CrossEntropy& problem, const Prediction& prediction, R
   if (!ignored) {
     const Row a = problem.coefficients(prediction.row);
     const Row others = sums_of_others(a);
-    const Real z_slope = 2 * problem.options().z_loss * prediction.logsumexp;
+    const Real factor = divide_upstream(upstream, problem.divisor());
+    const Real z_slope = times(divide_upstream(upstream, problem.z_divisor()),
+                               2 * problem.options().z_loss * prediction.logsumexp);
     for (size_t j = 0; j < p.size(); ++j) {
       // p Σa - a, arranged so that nothing cancels when the prediction is confident and right.
-      gradient[j] +=
-          times(factor, times(others[j] + z_slope, p[j]) - times(a[j], prediction.complement[j]));
+      gradient[j] += times(factor, times(others[j], p[j]) - times(a[j], prediction.complement[j])) +
+                     times(z_slope, p[j]);
     }
   }
   for (size_t j = 0; j < p.size(); ++j) {
@@ -130,8 +137,7 @@ void forward(const Call& call) {
     call.set_row(Forward::kStats, row,
                  problem.ignores(row) ? Row{0, 0} : Row{softmax.max, softmax.log_sum});
     if (!call.has(Forward::kGradLogits)) continue;
-    call.set_row(Forward::kGradLogits, row,
-                 problem.gradient(row, logits, softmax, divide_upstream(1, problem.divisor())));
+    call.set_row(Forward::kGradLogits, row, problem.gradient(row, logits, softmax, 1));
   }
   if (reduced) call.set(Forward::kLoss, 0, total / problem.divisor());
 }
@@ -147,11 +153,12 @@ void backward(const Call& call) {
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Backward::kLogits, row);
     const Distribution softmax(problem.transformed(logits));
-    const Real factor = divide_upstream(call.get(Backward::kUpstream, row), problem.divisor());
+    const Real upstream = call.get(Backward::kUpstream, row);
     call.set_row(Backward::kGradLogits, row,
-                 problem.gradient(row, logits, softmax, factor, softmax_upstream_of(call, row)));
+                 problem.gradient(row, logits, softmax, upstream, softmax_upstream_of(call, row)));
     if (!call.has(Backward::kGradTarget)) continue;
-    const Real unsmoothed = times(factor, 1 - Real{problem.options().label_smoothing});
+    const Real unsmoothed = times(divide_upstream(upstream, problem.divisor()),
+                                  1 - Real{problem.options().label_smoothing});
     Row gradient = softmax.log_p;
     for (size_t j = 0; j < gradient.size(); ++j) {
       gradient[j] = -times(times(unsmoothed, problem.weights()[j]), gradient[j]);
@@ -171,19 +178,19 @@ void backward_from_softmax(const Call& call) {
       prediction.logsumexp =
           call.get(Backward::kStats, row, 0) + call.get(Backward::kStats, row, 1);
     }
-    const Real factor = divide_upstream(call.get(Backward::kUpstream, row), problem.divisor());
+    const Real upstream = call.get(Backward::kUpstream, row);
     call.set_row(Backward::kGradLogits, row,
-                 logits_gradient(problem, prediction, factor, softmax_upstream_of(call, row)));
+                 logits_gradient(problem, prediction, upstream, softmax_upstream_of(call, row)));
   }
 }
 
 }  // namespace
 
-Row CrossEntropy::gradient(int64_t row, const Row& logits, const Distribution& softmax, Real factor,
-                           const Row& softmax_upstream) const {
+Row CrossEntropy::gradient(int64_t row, const Row& logits, const Distribution& softmax,
+                           Real upstream, const Row& softmax_upstream) const {
   return logits_gradient(*this,
                          {row, logits, softmax.p, sums_of_others(softmax.p), softmax.logsumexp()},
-                         factor, softmax_upstream);
+                         upstream, softmax_upstream);
 }
 
 void define_cross_entropy(Definitions& ops) {

@@ -16,6 +16,10 @@ class CrossEntropy {
   const Row& weights() const { return weights_; }
   // What the sum of the rows' losses is divided by.
   Real divisor() const { return divisor_; }
+  // The z-loss term has a divisor of its own, which ignores the class weights.
+  Real z_divisor() const { return z_divisor_; }
+  // The factor of logsumexp² in a sum that is then divided by divisor().
+  Real z_coefficient() const;
 
   bool ignores(int64_t row) const;
   Row coefficients(int64_t row) const;  // a
@@ -24,12 +28,12 @@ class CrossEntropy {
 
   // `softmax` is that of the transformed `logits`.
   Real loss(int64_t row, const Distribution& softmax) const;
-  // `factor` is the gradient of the row's loss; `softmax_upstream`, if not empty, that of p.
-  Row gradient(int64_t row, const Row& logits, const Distribution& softmax, Real factor,
+  // `upstream` is the gradient of the op's loss; `softmax_upstream`, if not empty, that of p.
+  Row gradient(int64_t row, const Row& logits, const Distribution& softmax, Real upstream,
                const Row& softmax_upstream = {}) const;
 
  private:
-  Real find_divisor() const;
+  Real find_divisor(bool weighs) const;
 
   const Call& call_;
   oar_cross_entropy_options options_;
@@ -37,6 +41,7 @@ class CrossEntropy {
   bool soft_;
   Row weights_;
   Real divisor_;
+  Real z_divisor_;
 };
 
 }  // namespace oar::reference

@@ -40,9 +40,7 @@ Real get_or(const Call& call, std::string_view name, int64_t token, Real if_abse
 
 }  // namespace
 
-Real loss_factor(const Call& call, int64_t token, Real divisor) {
-  return divide_upstream(get_or(call, "upstream", token, 1), divisor);
-}
+Real loss_upstream(const Call& call, int64_t token) { return get_or(call, "upstream", token, 1); }
 
 ScoreUpstreams::ScoreUpstreams(const Call& call, int64_t token, const Distribution& distribution)
     : loss(-get_or(call, "upstream", token, 0)),
@@ -155,8 +153,7 @@ void linear_cross_entropy(const Call& call) {
     losses[token] = problem.loss(token, softmax);
     write_stats(call, token, {softmax.max, softmax.log_sum});
     if (!wants_gradients(call)) continue;
-    const Real factor = loss_factor(call, token, problem.divisor());
-    gradients.add(token, problem.gradient(token, logits, softmax, factor));
+    gradients.add(token, problem.gradient(token, logits, softmax, loss_upstream(call, token)));
   }
   write_loss(call, losses, problem.divisor());
   gradients.write();
@@ -205,7 +202,7 @@ void linear_kl_div(const Call& call) {
       losses[token] += times(teacher.p[k], teacher.log_p[k]) - times(teacher.p[k], log_p);
     }
     if (!wants_gradients(call)) continue;
-    const Real factor = loss_factor(call, token, problem.divisor());
+    const Real factor = divide_upstream(loss_upstream(call, token), problem.divisor());
     gradients.add(token, problem.gradient(token, teacher.p, student.p, factor));
   }
   write_loss(call, losses, problem.divisor());

@@ -32,9 +32,8 @@ class Linear {
 
 bool wants_gradients(const Call& call);
 
-// The gradient of a token's loss, where the mean divides by `divisor`. A forward op's upstream
-// is 1.
-Real loss_factor(const Call& call, int64_t token, Real divisor);
+// The gradient of the op's loss, for this token. A forward op's is 1.
+Real loss_upstream(const Call& call, int64_t token);
 
 // token_scores_grad's two upstream gradients, in the form that CrossEntropy::gradient takes.
 struct ScoreUpstreams {

@@ -33,7 +33,7 @@ SoftmaxErrors softmax_errors_of(const Analysis& analysis, const CrossEntropy& pr
   return {analysis, z, z_error};
 }
 
-GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real factor,
+GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real upstream,
                        Row softmax_upstream) {
   Row p_error(logits.size());
   for (size_t j = 0; j < logits.size(); ++j) p_error[j] = errors.p(j);
@@ -43,18 +43,21 @@ GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real fact
           reference::sums_of_others(errors.softmax.p),
           errors.softmax.logsumexp(),
           errors.logsumexp,
-          factor,
+          upstream,
           std::move(softmax_upstream)};
 }
 
 Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64_t row,
                     const GradientTerms& terms) {
   const bool ignored = problem.ignores(row);
-  const Real factor = ignored ? 0 : std::abs(terms.factor);
+  const auto over = [&](Real divisor) {
+    return ignored || divisor == 0 ? 0 : std::abs(terms.upstream / divisor);
+  };
+  const Real factor = over(problem.divisor());
   const Row a = ignored ? Row(terms.p.size(), 0) : problem.coefficients(row);
   const Row others = reference::sums_of_others(a);
-  const Real z_loss = 2 * problem.options().z_loss;
-  const Real z_slope = z_loss * std::abs(terms.logsumexp);
+  const Real z_factor = 2 * problem.options().z_loss * over(problem.z_divisor());
+  const Real z_slope = z_factor * std::abs(terms.logsumexp);
   const Real mean = sum_of_sizes(terms.softmax_upstream, terms.p);
   const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error) +
                           sum_of_sizes(terms.softmax_upstream_error, terms.p);
@@ -66,9 +69,9 @@ Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64
     const Real p = terms.p[j];
     const Real flow = std::abs(terms.softmax_upstream[j]) + mean;
     const Real own = a[j] * (plain_label ? terms.complement[j] : 1 + p);
-    const Real size = factor * ((others[j] + z_slope) * p + own) + flow * p;
-    Real error = times(factor * (others[j] + a[j] + z_slope) + flow, terms.p_error[j]) +
-                 times(p, times(factor * z_loss, terms.logsumexp_error) + mean_error +
+    const Real size = factor * (others[j] * p + own) + (z_slope + flow) * p;
+    Real error = times(factor * (others[j] + a[j]) + z_slope + flow, terms.p_error[j]) +
+                 times(p, times(z_factor, terms.logsumexp_error) + mean_error +
                               terms.softmax_upstream_error[j]) +
                  (1 + factor) * analysis.compute.smallest_normal;
     const Real slope = std::abs(problem.slope(terms.logits[j]));
@@ -90,7 +93,8 @@ Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64
 }
 
 Real loss_error(const CrossEntropy& problem, int64_t row, const SoftmaxErrors& errors) {
-  const Real z_slope = times(2 * problem.options().z_loss, std::abs(errors.softmax.logsumexp()));
+  const Real z_slope =
+      times(2 * std::abs(problem.z_coefficient()), std::abs(errors.softmax.logsumexp()));
   return sum_of_sizes(problem.coefficients(row), errors.log_p) + times(z_slope, errors.logsumexp);
 }
 
@@ -131,15 +135,11 @@ void forward(const Analysis& analysis) {
     if (!call.has(Forward::kGradLogits)) continue;
     errors.add_saved_statistics(analysis, 0);
     set_gradient(analysis, problem, Forward::kGradLogits, row,
-                 terms_of(errors, logits, factor, Row(logits.size(), 0)));
+                 terms_of(errors, logits, 1, Row(logits.size(), 0)));
   }
   if (!reduced) return;
   analysis.bounds.set(Forward::kLoss, 0,
                       analysis.declared(call.get(Forward::kLoss, 0)) + total_error * factor);
-}
-
-Real factor_of(const Call& call, const CrossEntropy& problem, int64_t row) {
-  return problem.divisor() == 0 ? 0 : call.get(Backward::kUpstream, row) / problem.divisor();
 }
 
 void backward(const Analysis& analysis) {
@@ -147,13 +147,14 @@ void backward(const Analysis& analysis) {
   const CrossEntropy problem(call);
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Backward::kLogits, row);
-    const Real factor = factor_of(call, problem, row);
+    const Real upstream = call.get(Backward::kUpstream, row);
+    const Real factor = problem.divisor() == 0 ? 0 : upstream / problem.divisor();
     SoftmaxErrors errors = softmax_errors_of(analysis, problem, logits);
     // Saved statistics come from the reference, whose maximum may differ by rounding from that of
     // the logits as the device scales and caps them.
     errors.add_saved_statistics(analysis, call.has(Backward::kStats) ? 1.5 * errors.max : 0);
     set_gradient(analysis, problem, Backward::kGradLogits, row,
-                 terms_of(errors, logits, factor, call.get_row(Backward::kSoftmaxUpstream, row)));
+                 terms_of(errors, logits, upstream, call.get_row(Backward::kSoftmaxUpstream, row)));
     set_row(analysis, Backward::kGradTarget, row, [&](size_t j) {
       const Real weight =
           std::abs(factor) * (1 - problem.options().label_smoothing) * problem.weights()[j];
@@ -178,7 +179,7 @@ void backward_from_softmax(const Analysis& analysis) {
                            .complement = p,
                            .logsumexp = logsumexp,
                            .logsumexp_error = 0,
-                           .factor = factor_of(call, problem, row),
+                           .upstream = call.get(Backward::kUpstream, row),
                            .softmax_upstream = call.get_row(Backward::kSoftmaxUpstream, row)};
     for (Real& size : terms.complement) size += 1;
     set_gradient(analysis, problem, Backward::kGradLogits, row, terms);

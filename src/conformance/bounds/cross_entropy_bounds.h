@@ -24,13 +24,13 @@ struct GradientTerms {
   Row complement;  // the size of the terms of 1 - p
   Real logsumexp;
   Real logsumexp_error;
-  Real factor;
+  Real upstream;  // before the mean's division
   Row softmax_upstream;
   Row logits_error = Row(p.size(), 0);
   Row softmax_upstream_error = Row(p.size(), 0);
 };
 
-GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real factor,
+GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real upstream,
                        Row softmax_upstream);
 
 Row gradient_bounds(const Analysis& analysis, const reference::CrossEntropy& problem, int64_t row,

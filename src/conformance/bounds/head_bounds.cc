@@ -147,13 +147,13 @@ struct Labelled {
 
   // Statistics that are passed in come from the reference's logits, not the device's. So an error
   // in one of the device's logits does not cancel against the same error in the statistics.
-  GradientTerms terms(const Analysis& analysis, Real factor) {
+  GradientTerms terms(const Analysis& analysis, Real upstream) {
     const int stats = analysis.exact.find("stats");
     const bool given =
         stats < analysis.exact.arguments().op.input_count() && analysis.exact.has(stats);
     errors.add_saved_statistics(analysis, given ? errors.max : 0);
     for (size_t j = 0; given && j < logits.size(); ++j) errors.log_p[j] += errors.logit_error[j];
-    GradientTerms result = terms_of(errors, logits, factor, Row(logits.size(), 0));
+    GradientTerms result = terms_of(errors, logits, upstream, Row(logits.size(), 0));
     result.logits_error = error;
     return result;
   }
@@ -174,9 +174,9 @@ void linear_cross_entropy(const Analysis& analysis) {
     Labelled row(analysis, problem, layer, token);
     loss_errors[token] = loss_error(problem, token, row.errors);
     if (!reference::wants_gradients(call)) continue;
-    const Real factor = reference::loss_factor(call, token, problem.divisor());
-    gradients.add(token, problem.gradient(token, row.logits, row.errors.softmax, factor),
-                  gradient_bounds(analysis, problem, token, row.terms(analysis, factor)));
+    const Real upstream = reference::loss_upstream(call, token);
+    gradients.add(token, problem.gradient(token, row.logits, row.errors.softmax, upstream),
+                  gradient_bounds(analysis, problem, token, row.terms(analysis, upstream)));
   }
   set_loss(analysis, loss_errors, problem.divisor());
   gradients.write();
@@ -285,7 +285,8 @@ void linear_kl_div(const Analysis& analysis) {
     teacher.add_saved_statistics(analysis, 0);
     loss_errors[token] = divergence_error(analysis, problem, token, student, teacher);
     if (!reference::wants_gradients(call)) continue;
-    const Real factor = reference::loss_factor(call, token, problem.divisor());
+    const Real factor =
+        problem.divisor() == 0 ? 0 : reference::loss_upstream(call, token) / problem.divisor();
     gradients.add(token, problem.gradient(token, teacher.softmax.p, student.softmax.p, factor),
                   divergence_gradient_error(analysis, problem, token, student, teacher, factor));
   }

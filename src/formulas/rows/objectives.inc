@@ -41,23 +41,29 @@ OAR_FORMULA V add_log_term(V others, V of_log_p, V p, V log_p) {
   return mul_add(weighted(p, log_p), of_log_p, others);
 }
 
-// -Σ a log p + z_loss logsumexp².
+// -Σ a log p + z_loss logsumexp². Class weights do not enter the second term, so its mean is over
+// the kept rows where that of the first is over their weights.
 struct CrossEntropy {
   double z_loss = 0;
   Denominator denominator = {};
+  Denominator z_denominator = denominator;
 
   // -log p is a gap plus log_sum. Neither is negative, so nothing cancels.
   template <class V>
   OAR_FORMULA V value(Normaliser<V> softmax, V target_weight, V target_gap) const {
     const V loss = target_weight * softmax.log_sum + target_gap;
     if (z_loss == 0) return loss;
-    return mul_add(V(z_loss) * softmax.logsumexp(), softmax.logsumexp(), loss);
+    // This makes the caller's one division right for both terms.
+    const double ratio =
+        denominator.value == z_denominator.value ? 1 : denominator.value * z_denominator.factor;
+    return mul_add(V(z_loss * ratio) * softmax.logsumexp(), softmax.logsumexp(), loss);
   }
 
   template <class V, class Upstream>
   OAR_FORMULA Slope<V> slope(Normaliser<V> softmax, V target_weight, Upstream upstream) const {
-    const V extra =
-        z_loss == 0 ? V(0) : V(upstream * (2 * z_loss * denominator.factor)) * softmax.logsumexp();
+    const V extra = z_loss == 0
+                        ? V(0)
+                        : V(upstream * (2 * z_loss * z_denominator.factor)) * softmax.logsumexp();
     return {V(upstream * denominator.factor), target_weight, extra};
   }
 };

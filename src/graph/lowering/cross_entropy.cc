@@ -40,13 +40,16 @@ Expr Target::divisor() const {
   return ignored_ ? sum_all(unless_ignored(label_weight())) : rows_.rows();
 }
 
+std::optional<Expr> Target::z_divisor() const {
+  const bool given = call_.real("divisor") != 0 || call_.has("divisor");
+  if (call_.reduction() != OAR_REDUCTION_MEAN || given || !ignored_ || !call_.has("weight"))
+    return {};
+  return sum_all(select(*ignored_, 0, 1, call_.dtype()));
+}
+
 Expr Target::reduce(const Expr& losses) const {
   if (call_.reduction() == OAR_REDUCTION_NONE) return rows_.squeezed(losses);
   return sum_all(losses) / divisor();
-}
-
-Expr Target::factor() const {
-  return divide_upstream(rows_.per_row(call_.get_or("upstream", 1)), divisor());
 }
 
 CrossEntropy::CrossEntropy(const Call& call, const Expr& x)
@@ -65,7 +68,10 @@ Expr CrossEntropy::losses() const {
     losses = 0 - rows_.sum(times(target_.coefficients(), softmax_.log_p()));
   }
   if (const double z_loss = call_.real("z_loss"); z_loss != 0) {
-    losses = losses + z_loss * softmax_.logsumexp() * softmax_.logsumexp();
+    // `reduce` divides by divisor(), so this leaves the term divided by its own.
+    const std::optional<Expr> own = target_.z_divisor();
+    const Expr ratio = own ? divide_upstream(target_.divisor(), *own) : 1;
+    losses = losses + z_loss * ratio * softmax_.logsumexp() * softmax_.logsumexp();
   }
   return target_.unless_ignored(losses);
 }
@@ -78,8 +84,9 @@ Expr CrossEntropy::stats() const {
   return concatenate(layer(softmax_.max + any_nan), layer(softmax_.log_sum), 0);
 }
 
-Expr CrossEntropy::gradient_from(const Expr& p, const Expr& logsumexp, const Expr& factor,
+Expr CrossEntropy::gradient_from(const Expr& p, const Expr& logsumexp, const Expr& upstream,
                                  const std::optional<Expr>& softmax_upstream) const {
+  const Expr factor = divide_upstream(upstream, target_.divisor());
   Expr gradient = 0;
   if (is_sparse()) {
     // The label's p - 1 is minus the sum of the others, which does not cancel.
@@ -89,7 +96,9 @@ Expr CrossEntropy::gradient_from(const Expr& p, const Expr& logsumexp, const Exp
     gradient = residual(rows_, target_.coefficients(), p) * factor;
   }
   if (const double z_loss = call_.real("z_loss"); z_loss != 0) {
-    gradient = gradient + p * (factor * (2 * z_loss) * logsumexp);
+    const std::optional<Expr> own = target_.z_divisor();
+    const Expr z_factor = own ? divide_upstream(upstream, *own) : factor;
+    gradient = gradient + p * (z_factor * (2 * z_loss) * logsumexp);
   }
   gradient = target_.unless_ignored(gradient);
   if (softmax_upstream) gradient = gradient + through_softmax(rows_, *softmax_upstream, p);
@@ -112,7 +121,7 @@ void cross_entropy(Call& call) {
   call.set("loss", target.reduce(problem.losses()));
   call.set("softmax", problem.softmax().p);
   call.set("stats", problem.stats());
-  call.set("grad_logits", problem.gradient(target.factor(), softmax_upstream_of(call)));
+  call.set("grad_logits", problem.gradient(target.upstream(), softmax_upstream_of(call)));
   const Expr unsmoothed = target.factor() * (call.real("label_smoothing") - 1);
   const Expr weights = problem.rows().per_class(call.get_or("weight", 1));
   call.set("grad_target", times(unsmoothed * weights, problem.softmax().log_p()));
@@ -123,7 +132,7 @@ void from_softmax(Call& call) {
   const CrossEntropy problem(call, p);
   const Expr logsumexp =
       call.has("stats") ? problem.rows().per_row(sum(call.get("stats"), {0}, false)) : 0;
-  call.set("grad_logits", problem.gradient_from(p, logsumexp, problem.target().factor(),
+  call.set("grad_logits", problem.gradient_from(p, logsumexp, problem.target().upstream(),
                                                 softmax_upstream_of(call)));
 }
 

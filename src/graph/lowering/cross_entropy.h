@@ -19,13 +19,15 @@ class Target {
   Expr coefficients() const;  // each class's, under weights and smoothing
   Expr unless_ignored(const Expr& x) const { return ignored_ ? select(*ignored_, 0, x) : x; }
 
+  Expr divisor() const;
+  // The z-loss term's mean is over the number of kept rows. Absent where that is divisor().
+  std::optional<Expr> z_divisor() const;
   Expr reduce(const Expr& losses) const;
-  // The gradient of each row's loss, for the call's upstream or else 1.
-  Expr factor() const;
+  Expr upstream() const { return rows_.per_row(call_.get_or("upstream", 1)); }
+  // The gradient of each row's loss.
+  Expr factor() const { return divide_upstream(upstream(), divisor()); }
 
  private:
-  Expr divisor() const;
-
   const Call& call_;
   const Rows& rows_;
   std::optional<Classes> labels_;
@@ -44,11 +46,11 @@ class CrossEntropy {
 
   Expr losses() const;
   Expr stats() const;
-  Expr gradient(const Expr& factor, const std::optional<Expr>& softmax_upstream = {}) const {
-    return gradient_from(softmax_.p, softmax_.logsumexp(), factor, softmax_upstream);
+  Expr gradient(const Expr& upstream, const std::optional<Expr>& softmax_upstream = {}) const {
+    return gradient_from(softmax_.p, softmax_.logsumexp(), upstream, softmax_upstream);
   }
   // Reads x only for the slope of a cap.
-  Expr gradient_from(const Expr& p, const Expr& logsumexp, const Expr& factor,
+  Expr gradient_from(const Expr& p, const Expr& logsumexp, const Expr& upstream,
                      const std::optional<Expr>& softmax_upstream) const;
 
  private:

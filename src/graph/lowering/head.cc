@@ -52,7 +52,7 @@ void linear_cross_entropy(Call& call) {
   const CrossEntropy problem(call, layer.logits());
   call.set("loss", problem.target().reduce(problem.losses()));
   call.set("stats", problem.stats());
-  layer.set_gradients(problem.gradient(problem.target().factor()));
+  layer.set_gradients(problem.gradient(problem.target().upstream()));
 }
 
 void token_scores(Call& call) {

@@ -199,6 +199,23 @@ def test_micro_batches_add_up():
     assert (part(2) + part(1, 1, 1)).item() == pytest.approx(1.25, rel=1e-5)
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_class_weights_do_not_change_the_strength_of_z_loss(fused):
+    torch.manual_seed(0)
+    hidden = torch.randn(5, 3, dtype=torch.float64, requires_grad=True)
+    matrix, weight = torch.randn(4, 3).double(), torch.rand(4).double()
+    labels, logits = torch.tensor([0, 3, -100, 1, 1]), hidden @ matrix.T
+    z_loss = 0.1 * logits[labels >= 0].logsumexp(1).square().mean()
+    expected = F.cross_entropy(logits, labels, weight) + z_loss
+    gradient = torch.autograd.grad(expected, hidden)
+    for scaled in (weight, 7 * weight):
+        if fused:
+            loss = ot.linear_cross_entropy(hidden, matrix, labels, weight=scaled, z_loss=0.1)
+        else:
+            loss = ot.cross_entropy(hidden @ matrix.T, labels, scaled, z_loss=0.1)
+        assert_close((loss, torch.autograd.grad(loss, hidden)), (expected, gradient))
+
+
 def test_scores_of_ties_and_ignored_tokens():
     x, w = torch.tensor([[1.0], [torch.nan]]), torch.tensor([[-100.0], [2.0], [2.0]])
     scores = ot.token_scores(x, w, torch.tensor([2, -100]))

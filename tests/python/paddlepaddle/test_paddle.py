@@ -150,6 +150,13 @@ def test_dtype_casts_first():
     assert op.tanh(labels([1])).dtype == F.tanh(labels([1])).dtype
 
 
+@pytest.mark.parametrize(("scale", "loss"), [(1, 0.9333737), (7, 0.9333737), (0, 0.2402265)])
+def test_class_weights_leave_the_z_loss_alone(scale, loss):
+    weight = paddle.to_tensor([scale, 3 * scale], "float32")
+    result = op.cross_entropy(floats([[0, 0]] * 3), labels([0, 1, -100]), weight, z_loss=0.5)
+    assert result.item() == pytest.approx(loss)
+
+
 def test_extra_options_and_the_head_are_those_of_oarlock_torch():
     def results(module, tensor, matrix):
         x, w, teacher = (tensor(random(*shape)) for shape in [(5, 4), (6, 4), (5, 6)])
@@ -159,6 +166,7 @@ def test_extra_options_and_the_head_are_those_of_oarlock_torch():
         losses = [
             module.softmax(x, -1, scale=0.5, mask=keep)[0, 0],
             module.cross_entropy(teacher, y, z_loss=0.1, divisor=3, **extras),
+            module.cross_entropy(teacher, y, tensor(np.arange(1.0, 7)).detach(), z_loss=0.1),
             module.linear_cross_entropy(x, matrix(w), y, z_loss=0.1, label_smoothing=0.1, **extras),
             module.linear_kl_div(x, matrix(w), teacher_input=x * x, teacher_weight=matrix(w)),
             (scores.logprob + 2 * scores.entropy).sum(),

@@ -28,6 +28,7 @@ OPTIONS = [
     {"reduction": "sum", "label_smoothing": 0.2, "z_loss": 0.01},
     {"reduction": "none", "logit_scale": 0.7, "softcap": 2.0, "weight": True},
     {"weight": True, "label_smoothing": 0.1},
+    {"weight": True, "z_loss": 0.1},
     {"divisor": 3.5},
     {"divisor": torch.tensor(4)},
 ]
@@ -174,6 +175,13 @@ def the_head_with_every_option():
         compare(head_with(label_smoothing=0.1), soft, (None, 0, 0, 1), split)
         cube = [random(4, WIDTH), random(CLASSES, 2, WIDTH), random(CLASSES, 2), labels_for(4, 2)]
         compare(head_with(), cube, HEAD_DIMS, split)
+
+
+@check
+def a_z_loss_under_weights_that_add_up_to_zero():
+    options = {"weight": torch.zeros(CLASSES, dtype=torch.float64), "z_loss": 0.1}
+    compare(loss_with(**options), [random(9, CLASSES), labels_for(9)], (1, None), splits()[0])
+    compare(head_with(**options), head_tensors(9), HEAD_DIMS, splits()[0])
 
 
 @check

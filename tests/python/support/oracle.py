@@ -46,10 +46,13 @@ def cross_entropy(
         flat, flat_target, weight, None, ignore_index, None, "none", label_smoothing
     ).reshape(rows.shape)
     kept = torch.ones_like(rows, dtype=torch.bool) if soft else target != ignore_index
-    losses = losses + z_loss * rows**2 * kept
-    if divisor is None:
-        divisor = kept.sum() if soft or weight is None else weight[target[kept].long()].sum()
-    loss = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / divisor}[reduction]
+    z_losses = z_loss * rows**2 * kept
+    if reduction == "mean":
+        total = kept.sum() if soft or weight is None else weight[target[kept].long()].sum()
+        divisors = (total, kept.sum()) if divisor is None else (divisor, divisor)
+        loss = losses.sum() / divisors[0] + z_losses.sum() / divisors[1]
+    else:
+        loss = losses + z_losses if reduction == "none" else (losses + z_losses).sum()
     return loss, z.softmax(axis)
 
 

@@ -53,6 +53,7 @@ def linear_cross_entropy(inputs: tuple[Any, ...], options: Options, group: Proce
     call, factors = _Call.open("linear_cross_entropy", inputs, options, group)
     _, _, target, _, weight, divisor = inputs
     reduction = Reduction(target.shape, target, weight, divisor, options, call.dtype)
+    reduction.scale_weights(call.rows)
     trained = [t for t in factors if t is not None and needs_gradient(t)]
     survive = all(_early.survives_loss_scaling(ADAPTER, tensor) for tensor in trained)
     early = reduction.reduces and bool(trained) and survive

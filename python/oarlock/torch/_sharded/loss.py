@@ -47,6 +47,7 @@ def cross_entropy(
     )
     rows = Rows(op, shards, weight, options)
     reduction = Reduction(shape, target, weight, divisor, options, dtype)
+    reduction.scale_weights(rows)
     # With the softmax there are two gradients, which must add up before they are rounded.
     source = widened(logits) if return_softmax else logits
     loss, stats = _CrossEntropy.apply(source, target, rows, reduction, options)

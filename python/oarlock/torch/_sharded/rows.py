@@ -86,18 +86,31 @@ class Reduction:
         found: Tensor | float | None = 1.0
         if options["reduction"] == "mean":
             found = options["divisor"] if divisor is None else divisor
-        if found is None:
-            found = (
-                rows.numel()
-                if target.is_floating_point()
-                else _kept_weight(target, weight, options)
-            )
+        self._scale: Tensor | None = None
+        if found is None and target.is_floating_point():
+            found = rows.numel()
+        elif found is None:
+            found = total = _kept_weight(target, weight, options)
+            if weight is not None and options["z_loss"] != 0:
+                found = _kept_weight(target, None, options)
+                self._scale = (found / total).masked_fill(total == 0, 0)
         # A copy, since the caller may count on in the same tensor before the backward pass.
         self._divisor = (
             torch.as_tensor(found, dtype=torch.float64).to(target.device, copy=True).reshape(())
         )
 
+    def scale_weights(self, rows: Rows) -> None:
+        """Make the kept rows' class weights average 1, if this is a mean with a z-loss.
+
+        That term's mean is over the kept rows and the other's over their weights, but the shard ops
+        take one upstream gradient for both.
+        """
+        if rows.weight is not None and self._scale is not None:
+            rows.weight = rows.weight.detach().double() * self._scale
+
     def result(self, losses: Tensor) -> Tensor:
+        if self._scale is not None:  # a scale of 0 stands for a division by 0
+            losses = losses.masked_fill(self._scale == 0, torch.nan)
         return (_total(losses) / self._divisor if self.reduces else losses).to(self._dtype)
 
     def upstream(self, given: Tensor | float, dtype: torch.dtype) -> Tensor:

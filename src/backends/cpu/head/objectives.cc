@@ -90,7 +90,8 @@ class CrossEntropy : public Loss<scalar::CrossEntropy> {
 
   void prepare(int64_t kept_tokens) override {
     const std::optional<double> fixed = fixed_divisor(options_, divisor_tensor_);
-    formula_ = {options_.z_loss, Denominator::of(fixed ? *fixed : kept_weight(kept_tokens))};
+    formula_ = {options_.z_loss, Denominator::of(fixed ? *fixed : kept_weight(kept_tokens)),
+                Denominator::of(fixed.value_or(static_cast<double>(kept_tokens)))};
     if (weights_ == nullptr || reading.spread == 0) return;
     CompensatedSum sum;
     for (int64_t i = 0; i < weights_->size(); ++i) sum += load(*weights_, i);

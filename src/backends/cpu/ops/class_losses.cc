@@ -100,11 +100,11 @@ template <class T>
 oar_status nll_loss(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   RowLoss op(call);
-  const std::optional<double> kept = kept_weight<T>(call, op.target);
+  const std::optional<KeptRows> kept = find_kept_rows<T>(call, op.target);
   if (!kept) return OAR_OUT_OF_RANGE;
   if (op.is_mean()) {
     const double given = call.arguments.options<oar_nll_loss_options>().divisor;
-    op.divisor = given != 0 ? given : *kept;
+    op.divisor = given != 0 ? given : kept->weight;
     if (call.arguments.has(op.x + 3)) op.divisor = scalar_of(call.arguments[op.x + 3]);
   }
   // Long runs of zeros are the quickest to write, but must leave enough pieces for the threads.
@@ -201,7 +201,7 @@ template <class T>
 oar_status multi_margin_loss(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   const RowLoss op(call);
-  if (!kept_weight<T>(call, op.target)) return OAR_OUT_OF_RANGE;
+  if (!find_kept_rows<T>(call, op.target)) return OAR_OUT_OF_RANGE;
   return op.finish(sum_over_tiles<MultiMargin<T>>(call, op));
 }
 

@@ -20,16 +20,16 @@ template <class T, class Operands>
 std::optional<CrossEntropy> find_objective(const KernelCall& call) {
   const Arguments& arguments = call.arguments;
   const auto options = arguments.options<oar_cross_entropy_options>();
-  const std::optional<double> kept =
+  const auto rows = static_cast<double>(call.loop->count);
+  const std::optional<KeptRows> kept =
       is_float(arguments[Operands::kTarget].dtype)
-          ? static_cast<double>(call.loop->count)
-          : kept_weight<T>(call, {Operands::kTarget, Operands::kWeight});
+          ? KeptRows{rows, rows}
+          : find_kept_rows<T>(call, {Operands::kTarget, Operands::kWeight});
   if (!kept) return std::nullopt;
-  return CrossEntropy{options.z_loss,
-                      Denominator::of(fixed_divisor(options, arguments.has(Operands::kDivisor)
-                                                                 ? &arguments[Operands::kDivisor]
-                                                                 : nullptr)
-                                          .value_or(*kept))};
+  const std::optional<double> fixed = fixed_divisor(
+      options, arguments.has(Operands::kDivisor) ? &arguments[Operands::kDivisor] : nullptr);
+  return CrossEntropy{options.z_loss, Denominator::of(fixed.value_or(kept->weight)),
+                      Denominator::of(fixed.value_or(kept->count))};
 }
 
 template <class T>

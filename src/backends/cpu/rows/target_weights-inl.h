@@ -122,16 +122,23 @@ class Labels {
   int kept_rows_ = 0;
 };
 
-// The sum of the kept rows' class weights, or nothing if a label is out of range. Running this
-// first also means that a call fails before it has written anything.
+struct KeptRows {
+  double weight;  // the sum of their class weights
+  double count;
+};
+
+// Returns nothing if a label is out of range. Running this first also means that a call fails
+// before it has written anything.
 template <class T>
-std::optional<double> kept_weight(const KernelCall& call, TargetOperands operands) {
+std::optional<KeptRows> find_kept_rows(const KernelCall& call, TargetOperands operands) {
   const int64_t rows = call.loop->count;
   const Work work = {ceil_div(rows, kMaxTileRows), kMaxTileRows / 2, Subnormals::kKeep};
   std::atomic<bool> in_range = true;
+  std::atomic<int64_t> kept = 0;
   const double sum = sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
     Labels<T> labels(call, operands);
     double part = 0;
+    int64_t part_kept = 0;
     for (int64_t first = begin * kMaxTileRows; first < end * kMaxTileRows; first += kMaxTileRows) {
       const auto count = static_cast<int>(std::min<int64_t>(kMaxTileRows, rows - first));
       if (!labels.read(first, count)) {
@@ -139,10 +146,12 @@ std::optional<double> kept_weight(const KernelCall& call, TargetOperands operand
         break;
       }
       part += sum_of(labels.weights().data(), count);
+      part_kept += labels.kept_rows();
     }
+    kept += part_kept;
     return part;
   });
-  return in_range ? std::optional(sum) : std::nullopt;
+  return in_range ? std::optional(KeptRows{sum, static_cast<double>(kept)}) : std::nullopt;
 }
 
 template <class T>

@@ -41,6 +41,7 @@ struct Total {
 // One for the whole call.
 struct Totals {
   Denominator denominator;
+  Denominator z_denominator;
   double smoothed_weights;  // the sum of smoothing's target weights over the classes
   Total loss;
   unsigned peak;  // the bits of the chunk's largest finite gradient, as a float

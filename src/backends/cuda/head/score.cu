@@ -98,7 +98,8 @@ class Scorer {
       slope = LogProbability::slope(given(p_.upstream, 0));
       if (p_.entropy_upstream) slope.add_entropy(entropy_, given(p_.entropy_upstream, 0));
     } else {
-      const CrossEntropy objective = {p_.z_loss, scratch_.totals->denominator};
+      const CrossEntropy objective = {p_.z_loss, scratch_.totals->denominator,
+                                      scratch_.totals->z_denominator};
       const double total_weight = target_weight + scratch_.totals->smoothed_weights;
       student_.add_target(target_weight, z);
       if (p_.loss) loss_ = objective.value(softmax_, total_weight, student_.target_gap);

@@ -33,14 +33,14 @@ OAR_DEVICE double class_weight(const Scratch& scratch, int64_t index) {
   return load_float<double>(scratch.class_weights.data, scratch.class_weights.dtype, index);
 }
 
-OAR_DEVICE double find_divisor(const Problem& problem, const Scratch& scratch) {
+OAR_DEVICE double find_divisor(const Problem& problem, const Scratch& scratch, bool weighs) {
   if (problem.reduction != OAR_REDUCTION_MEAN) return 1;
   if (problem.divisor) return load<double>(problem.divisor, 0);
   if (problem.fixed_divisor != 0) return problem.fixed_divisor;
   return block_sum(problem.tokens.count, [&](int64_t token) -> double {
     const Position position = problem.tokens.locate(token);
     if (!keeps(problem, position)) return 0;
-    if (scratch.class_weights.columns == 0) return 1;
+    if (!weighs) return 1;
     const int64_t label = integer_at(problem.labels, position);
     return is_class(problem, label) ? class_weight(scratch, label) : 1;
   });
@@ -48,13 +48,18 @@ OAR_DEVICE double find_divisor(const Problem& problem, const Scratch& scratch) {
 
 __global__ void __launch_bounds__(kMostThreads)
     start(const __grid_constant__ Problem problem, const __grid_constant__ Scratch scratch) {
-  const double divisor = find_divisor(problem, scratch);
+  const bool weighs = scratch.class_weights.columns != 0;
+  const double divisor = find_divisor(problem, scratch, weighs);
+  const double z_divisor =
+      weighs && problem.z_loss != 0 ? find_divisor(problem, scratch, false) : divisor;
   double smoothed = problem.smoothing;
-  if (smoothed != 0 && scratch.class_weights.columns != 0) {
+  if (smoothed != 0 && weighs) {
     smoothed = problem.spread() *
                block_sum(problem.classes, [&](int64_t j) { return class_weight(scratch, j); });
   }
-  if (threadIdx.x == 0) *scratch.totals = {Denominator::of(divisor), smoothed, {}, 0, {1, 0, 1}};
+  if (threadIdx.x == 0)
+    *scratch.totals = {
+        Denominator::of(divisor), Denominator::of(z_divisor), smoothed, {}, 0, {1, 0, 1}};
 }
 
 // Only the last chunk has a `loss`.

@@ -28,11 +28,14 @@ struct Problem {
   Number keep = 1;    // 1 - smoothing
   Number spread = 0;  // smoothing / classes
   double z_loss = 0;
+  Divisor z_divisor = {};
   Number scale = 1;
   Number cap = 0;
   Number gain = 0;  // scale / cap
 
-  OAR_DEVICE CrossEntropy objective() const { return {z_loss, loss.divisor.get()}; }
+  OAR_DEVICE CrossEntropy objective() const {
+    return {z_loss, loss.divisor.get(), z_divisor.get()};
+  }
 };
 
 // The numbers of a row that its loss and gradients are made from.
@@ -212,8 +215,12 @@ template <class Operands>
 Problem describe(Call& call) {
   const auto& options = call.options<oar_cross_entropy_options>();
   const Labels labels = labels_of(call, Operands::kTarget, &options.ignore_index);
-  const Divisor divisor =
-      find_divisor(call, labels, options.reduction, options.divisor, Operands::kDivisor);
+  const auto divisor_for = [&](const View& weights) {
+    Labels counted = labels;
+    counted.weights = weights;
+    return find_divisor(call, counted, options.reduction, options.divisor, Operands::kDivisor);
+  };
+  const Divisor divisor = divisor_for(labels.weights);
   const double smoothing = options.label_smoothing;
   return {.labels = labels,
           .loss = RowLoss::start(call, options.reduction, divisor),
@@ -224,6 +231,7 @@ Problem describe(Call& call) {
           .keep = 1 - smoothing,
           .spread = smoothing / static_cast<double>(greater<int64_t>(call.raw.loop->axis_size, 1)),
           .z_loss = options.z_loss,
+          .z_divisor = options.z_loss != 0 && labels.weights ? divisor_for({}) : divisor,
           .scale = options.logit_scale,
           .cap = options.softcap,
           .gain = options.softcap == 0 ? 0 : options.logit_scale / options.softcap};
