@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/head/products.h"
-#include "formulas/rows/denominator.h"
+#include "backends/cuda/primitives/sum.h"
 
 namespace oar::cuda::head {
 
@@ -32,18 +32,12 @@ struct alignas(16) Token {
   double top_total;
 };
 
-// A sum whose error does not grow with its length.
-struct Total {
-  double value;
-  double lost;
-};
-
 // One for the whole call.
 struct Totals {
   Denominator denominator;
   Denominator z_denominator;
   double smoothed_weights;  // the sum of smoothing's target weights over the classes
-  Total loss;
+  Compensated loss;
   unsigned peak;  // the bits of the chunk's largest finite gradient, as a float
   Factors factors;
 };

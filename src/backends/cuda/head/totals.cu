@@ -11,22 +11,11 @@ Grid block_for(int64_t terms) {
   return {1, threads, threads * static_cast<int>(sizeof(double))};
 }
 
-OAR_DEVICE void add(Total& total, double term) {
-  const double sum = total.value + term;
-  const double taken = sum - total.value;
-  total.lost += (total.value - (sum - taken)) + (term - taken);
-  total.value = sum;
-}
-
-OAR_DEVICE double value_of(const Total& total) {
-  return std::fabs(total.value) < kInfinity ? total.value + total.lost : total.value;
-}
-
 template <class Term>
 OAR_DEVICE double block_sum(int64_t count, Term term) {
-  Total total = {};
-  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) add(total, term(i));
-  return block_reduce(value_of(total), Add{}, shared_memory());
+  Compensated total = {};
+  for (int64_t i = threadIdx.x; i < count; i += blockDim.x) total = total + Compensated{term(i), 0};
+  return block_reduce(total.value(), Add{}, shared_memory());
 }
 
 OAR_DEVICE double class_weight(const Scratch& scratch, int64_t index) {
@@ -67,8 +56,8 @@ __global__ void __launch_bounds__(kMostThreads)
     add_chunk(const double* losses, int64_t count, Totals* totals, View loss) {
   const double sum = block_sum(count, [&](int64_t token) { return losses[token]; });
   if (threadIdx.x != 0) return;
-  add(totals->loss, sum);
-  if (loss) store(loss, 0, value_of(totals->loss) / totals->denominator.value);
+  totals->loss = totals->loss + Compensated{sum, 0};
+  if (loss) store(loss, 0, totals->loss.value() / totals->denominator.value);
 }
 
 }  // namespace

@@ -40,10 +40,6 @@ OAR_DEVICE bool is_class(const Problem& problem, int64_t index) {
   return index >= 0 && index < problem.classes;
 }
 
-struct Least {
-  OAR_DEVICE int operator()(int a, int b) const { return lesser(a, b); }
-};
-
 // The scale and the soft cap, in the compute type.
 template <class T>
 struct Transform {

@@ -110,35 +110,25 @@ class ShardRow {
   int64_t target_;
 };
 
-struct Top {
-  double logit;
-  int64_t index;
-};
-
-struct FirstOfTheLargest {
-  OAR_DEVICE Top operator()(const Top& a, const Top& b) const {
-    return b.logit > a.logit || (b.logit == a.logit && b.index < a.index) ? b : a;
-  }
-};
-
 template <class T>
 __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_constant__ Shard shard) {
   using V = Real<T>;
   const ShardRow<T> row(shard);
   const Team team = {1, shard.team_size};
-  V max = -kInfinity;
+  V own_max = -kInfinity;
   int64_t argmax = -1;
 #pragma unroll 4
   for (int64_t j = row.member; j < row.classes; j += team.size) {
     const V z = row.transformed(row.raw(j));
-    if (z > max) {
-      max = z;
+    if (z > own_max) {
+      own_max = z;
       argmax = j;
     }
   }
-  const Top top = team.reduce(Top{max.raw, argmax}, FirstOfTheLargest{}, shared_memory());
+  const V max = team.reduce(own_max, Max{}, shared_memory());
+  argmax = team.reduce(own_max == max ? argmax : INT64_MAX, Least{}, shared_memory());
 
-  const V origin = gap_origin(V(top.logit));
+  const V origin = gap_origin(max);
   // Short runs are summed in T and the rest in double, so the error does not grow with the row.
   constexpr int kRun = 8;
   using Sums = Array<V, 4>;
@@ -150,7 +140,7 @@ __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_consta
       const V e = exp_of_gap(-gap);
       const V a = row.target_weight(j);
       // With the argmax known, it alone is kept apart as a maximum, and ties need no count.
-      run = run + Sums{j == top.index ? V(0) : e, weighted_gap(e, gap), a, weighted_gap(a, gap)};
+      run = run + Sums{j == argmax ? V(0) : e, weighted_gap(e, gap), a, weighted_gap(a, gap)};
     }
     sums = sums + Array<double, 4>{run.at[0].raw, run.at[1].raw, run.at[2].raw, run.at[3].raw};
   }
@@ -158,13 +148,13 @@ __global__ void __launch_bounds__(kThreads, 2) measure_shard(const __grid_consta
   if (!row.exists || row.member != 0) return;
 
   const SoftmaxStats<double> stats = {
-      .max = row.faulty ? kNaN : top.logit,
+      .max = row.faulty ? kNaN : max.raw,
       .maxima = 1,
       .others = sums.at[0],
       .exp_gap = sums.at[1],
       .target_weight = sums.at[2],
       .target_gap = sums.at[3],
-      .argmax = static_cast<double>(shard.options.first_class + top.index)};
+      .argmax = static_cast<double>(shard.options.first_class + argmax)};
   write_shard_stats(stats, shard.options.scores != 0, [&](int which, double value) {
     store(shard.stats, row.offset(shard.stats, which), value);
   });

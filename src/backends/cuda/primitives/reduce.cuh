@@ -6,6 +6,13 @@
 
 namespace oar::cuda {
 
+struct Least {
+  template <class T>
+  OAR_DEVICE T operator()(T a, T b) const {
+    return lesser(a, b);
+  }
+};
+
 struct Add {
   template <class T>
   OAR_DEVICE T operator()(const T& a, const T& b) const {

@@ -11,21 +11,6 @@ namespace {
 constexpr int kMostThreads = 1024;
 constexpr int kBlockTerms = 16 * kMostThreads;
 
-// A compensated sum: `lost` is the rounding error so far. A plain sum of many equal float64 terms
-// rounds the same way each time, so its error grows with the count.
-struct Compensated {
-  double sum;
-  double lost;
-
-  OAR_DEVICE double value() const { return std::fabs(sum) < kInfinity ? sum + lost : sum; }
-
-  friend OAR_DEVICE Compensated operator+(Compensated a, Compensated b) {
-    const double sum = a.sum + b.sum;
-    const double of_b = sum - a.sum;
-    return {sum, (a.lost + b.lost) + ((a.sum - (sum - of_b)) + (b.sum - of_b))};
-  }
-};
-
 // Each block stores the sum of its terms, divided by `divisor`. If `as_divisor` is not null, the
 // sum is itself a mean's divisor, and is stored there instead.
 __global__ void __launch_bounds__(kMostThreads)

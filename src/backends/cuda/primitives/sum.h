@@ -2,10 +2,27 @@
 // depends only on the number of terms.
 #pragma once
 
+#include <cmath>
+
 #include "backends/cuda/runtime/call.h"
 #include "formulas/rows/denominator.h"
 
 namespace oar::cuda {
+
+// A compensated sum: `lost` is the rounding error so far. A plain sum of many equal float64 terms
+// rounds the same way each time, so its error grows with the count.
+struct Compensated {
+  double sum;
+  double lost;
+
+  OAR_HOST_DEVICE double value() const { return std::isfinite(sum) ? sum + lost : sum; }
+
+  friend OAR_HOST_DEVICE Compensated operator+(Compensated a, Compensated b) {
+    const double sum = a.sum + b.sum;
+    const double of_b = sum - a.sum;
+    return {sum, (a.lost + b.lost) + ((a.sum - (sum - of_b)) + (b.sum - of_b))};
+  }
+};
 
 // A number that the host knows, or one that an earlier kernel finds.
 struct Divisor {
