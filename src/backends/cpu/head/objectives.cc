@@ -13,7 +13,7 @@ namespace {
 class Labels {
  public:
   Labels(const Arguments& arguments, int64_t ignore_index)
-      : target_(*find_input(arguments, "target")), ignore_index_(ignore_index) {}
+      : target_(*arguments.input(Role::kTarget)), ignore_index_(ignore_index) {}
 
   int64_t count() const { return target_.size(); }
   int64_t at(int64_t position) const {
@@ -44,8 +44,8 @@ class Loss : public Objective {
 
  protected:
   explicit Loss(const Arguments& arguments)
-      : loss_(find_output(arguments, "loss")),
-        upstream_(find_input(arguments, "upstream")),
+      : loss_(arguments.output(Role::kLoss)),
+        upstream_(arguments.input(Role::kUpstream)),
         reduction_(arguments.reduction()) {}
 
   virtual double loss_of(const Token& token) const = 0;
@@ -70,8 +70,8 @@ class CrossEntropy : public Loss<scalar::CrossEntropy> {
       : Loss(arguments),
         options_(arguments.options<oar_linear_cross_entropy_options>()),
         labels_(arguments, options_.ignore_index),
-        weights_(find_input(arguments, "weight")),
-        divisor_tensor_(find_input(arguments, "divisor")),
+        weights_(arguments.input(Role::kWeight)),
+        divisor_tensor_(arguments.input(Role::kDivisor)),
         dense_weights_(options_.label_smoothing) {
     const auto classes = static_cast<double>(std::max<int64_t>(arguments.classes(), 1));
     reading = {.scale = options_.logit_scale,
@@ -139,11 +139,11 @@ class Scores : public Objective {
  public:
   explicit Scores(const Arguments& arguments)
       : labels_(arguments, arguments.options<oar_token_scores_options>().ignore_index),
-        logprob_(find_output(arguments, "logprob")),
-        entropy_(find_output(arguments, "entropy")),
-        argmax_(find_output(arguments, "argmax")),
-        upstream_(find_input(arguments, "upstream")),
-        entropy_upstream_(find_input(arguments, "entropy_upstream")) {
+        logprob_(arguments.output(Role::kLogprob)),
+        entropy_(arguments.output(Role::kEntropy)),
+        argmax_(arguments.output(Role::kArgmax)),
+        upstream_(arguments.input(Role::kUpstream)),
+        entropy_upstream_(arguments.input(Role::kEntropyUpstream)) {
     const auto options = arguments.options<oar_token_scores_options>();
     reading = {.scale = options.logit_scale,
                .softcap = options.softcap,
@@ -194,9 +194,9 @@ class KlDiv : public Loss<scalar::Distillation> {
   explicit KlDiv(const Arguments& arguments)
       : Loss(arguments),
         options_(arguments.options<oar_linear_kl_div_options>()),
-        logprobs_(find_input(arguments, "teacher_logprobs")),
-        indices_(find_input(arguments, "teacher_indices")),
-        mask_(find_input(arguments, "mask")) {
+        logprobs_(arguments.input(Role::kTeacherLogprobs)),
+        indices_(arguments.input(Role::kTeacherIndices)),
+        mask_(arguments.input(Role::kMask)) {
     reading = {.scale = 1 / options_.temperature};
     picks = last_size(logprobs_);
     scratch_bytes = options_.scratch_bytes;

@@ -1,23 +1,10 @@
-// A head op's tensors by name, so that one piece of code serves an op and its _grad op.
+// A head op's tensors by role, so that one piece of code serves an op and its _grad op.
 #pragma once
-
-#include <string_view>
 
 #include "backends/cpu/matmul/matrix_view.h"
 #include "ops/arguments.h"
 
 namespace oar::cpu::head {
-
-// Null if the op has no such operand, or the call lacks it.
-inline const Tensor* find_input(const Arguments& arguments, std::string_view name) {
-  const int i = arguments.op.find_operand(name);
-  return i >= 0 && i < arguments.op.input_count() && arguments.has(i) ? &arguments[i] : nullptr;
-}
-
-inline const Tensor* find_output(const Arguments& arguments, std::string_view name) {
-  const int i = arguments.op.find_operand(name);
-  return i >= arguments.op.input_count() && arguments.has(i) ? &arguments[i] : nullptr;
-}
 
 inline double load(const Tensor& tensor, int64_t index) {
   return load_element(tensor.element(index), tensor.dtype);
@@ -55,16 +42,16 @@ inline MatrixView by_class(const Tensor* tensor) {
 struct Operands {
   explicit Operands(const Arguments& arguments)
       : input(arguments.primary()),
-        teacher_input(find_input(arguments, "teacher_input")),
-        grad_input(find_output(arguments, "grad_input")),
-        saved_stats(find_input(arguments, "stats")),
-        stats(find_output(arguments, "stats")),
-        weight(by_class(find_input(arguments, "linear_weight"))),
-        teacher_weight(by_class(find_input(arguments, "teacher_weight"))),
-        bias(by_class(find_input(arguments, "linear_bias"))),
-        class_weights(by_class(find_input(arguments, "weight"))),
-        grad_weight(by_class(find_output(arguments, "grad_linear_weight"))),
-        grad_bias(by_class(find_output(arguments, "grad_linear_bias"))),
+        teacher_input(arguments.input(Role::kTeacherInput)),
+        grad_input(arguments.output(Role::kGradInput)),
+        saved_stats(arguments.input(Role::kStats)),
+        stats(arguments.output(Role::kStats)),
+        weight(by_class(arguments.input(Role::kLinearWeight))),
+        teacher_weight(by_class(arguments.input(Role::kTeacherWeight))),
+        bias(by_class(arguments.input(Role::kLinearBias))),
+        class_weights(by_class(arguments.input(Role::kWeight))),
+        grad_weight(by_class(arguments.output(Role::kGradLinearWeight))),
+        grad_bias(by_class(arguments.output(Role::kGradLinearBias))),
         tokens(Dims(input.shape.data(), input.rank() - 1).product()) {}
 
   int64_t classes() const { return weight.rows; }

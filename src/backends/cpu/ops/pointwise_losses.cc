@@ -82,7 +82,7 @@ LossCall describe(const KernelCall& call) {
     has_optional_input |= op.inputs[i].optional && arguments.has(i);
   }
   return {.options = arguments.option_values.bytes.data(),
-          .target_type = to_dlpack(arguments[op.find_operand("target")].dtype),
+          .target_type = to_dlpack(arguments.input(Role::kTarget)->dtype),
           .has_optional_input = has_optional_input,
           .elements = call.loop->count,
           .batch = x.rank() > 0 ? x.shape[0] : 1};
