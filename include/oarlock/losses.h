@@ -21,7 +21,7 @@ extern "C" {
 /* Computes the cross-entropy of softmax(logits) against a target.
  *
  * The mean divides by the weights of the kept rows' labels, or for probabilities by the number
- * of rows.
+ * of rows. It divides the z-loss term by the number of kept rows.
  *
  * logits       scores, with the classes along `axis`
  * target       class labels (int64, int32 or uint8) shaped as `logits` without the class axis,

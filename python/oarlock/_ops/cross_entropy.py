@@ -31,7 +31,7 @@ def cross_entropy(
     """Return the cross-entropy of softmax(logits) against a target.
 
     The mean divides by the weights of the kept rows' labels, or for probabilities by the number
-    of rows.
+    of rows. It divides the z-loss term by the number of kept rows.
 
     With `return_` flags, the result is a tuple, in which what they ask for follows in order.
 

@@ -40,7 +40,7 @@ FORWARD = Op(
     """the cross-entropy of softmax(logits) against a target.
 
     The mean divides by the weights of the kept rows' labels, or for probabilities by the number of
-    rows.""",
+    rows. It divides the z-loss term by the number of kept rows.""",
     [LOGITS, TARGET, CLASS_WEIGHT, DIVISOR_TENSOR],
     [
         replace(LOSS, doc="one element, or one for each row without a reduction"),
