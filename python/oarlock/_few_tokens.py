@@ -227,6 +227,7 @@ class _CrossEntropy(Head):
     def __init__(self, adapter: Adapter, inputs: Tensors, options: Options) -> None:
         super().__init__(adapter, inputs, options)
         _, _, self._target, self._bias, self._class_weights, self._divisor = self._inputs
+        self._weighs_nothing: Tensor | None = None
 
     @staticmethod
     def ignored(adapter: Adapter, inputs: Sequence[Any], options: Options) -> Tensor:
@@ -243,8 +244,16 @@ class _CrossEntropy(Head):
             return
         self._divisor = tokens.count
         if self._class_weights is not None:
-            weights = adapter.cast(self._class_weights, adapter.float64)[labels[:, 0]]
-            self._divisor = tokens.clear(weights.reshape([-1, 1])).sum()
+            weights = adapter.cast(self._class_weights, adapter.float64)
+            total = tokens.clear(weights[labels[:, 0]].reshape([-1, 1])).sum()
+            if options["z_loss"] == 0:
+                self._divisor = total
+                return
+            # The z-loss is a mean over the kept tokens and the rest is one over their weights. One
+            # divisor serves both once those weights average 1.
+            self._weighs_nothing = total == 0
+            scale = adapter.cast(tokens.count, adapter.float64) / total
+            self._class_weights = weights * scale.masked_fill(self._weighs_nothing, 0)
 
     def _loss_and_gradient(self, logits: Tensor, chunk: slice) -> tuple[Tensor, Tensor]:
         adapter = self._adapter
@@ -252,7 +261,10 @@ class _CrossEntropy(Head):
             logits = logits + adapter.cast(self._bias, self._compute)
         inputs = (logits, self._labels[chunk], self._class_weights, self._divisor)
         outputs = adapter.run(_CROSS_ENTROPY, inputs, self._row_options, _LOSS_AND_GRADIENT, False)
-        return outputs[0], outputs[-1]
+        loss: Tensor = outputs[0]
+        if self._weighs_nothing is not None:  # the mean divides by 0
+            loss = loss.masked_fill(self._weighs_nothing, math.nan)
+        return loss, outputs[-1]
 
 
 class _KlDiv(Head):

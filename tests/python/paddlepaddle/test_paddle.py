@@ -157,6 +157,15 @@ def test_class_weights_leave_the_z_loss_alone(scale, loss):
     assert result.item() == pytest.approx(loss)
 
 
+@pytest.mark.parametrize("scale", [1, 7])
+def test_class_weights_leave_the_z_loss_of_few_tokens_alone(scale):
+    classes = 4096
+    hidden, matrix = floats(random(8, 128)), floats(np.zeros((128, classes)))
+    weight = paddle.full([classes], scale, "float32")
+    loss = op.linear_cross_entropy(hidden, matrix, labels([3] * 8), weight=weight, z_loss=0.1)
+    assert loss.item() == pytest.approx(np.log(classes) + 0.1 * np.log(classes) ** 2)
+
+
 def test_extra_options_and_the_head_are_those_of_oarlock_torch():
     def results(module, tensor, matrix):
         x, w, teacher = (tensor(random(*shape)) for shape in [(5, 4), (6, 4), (5, 6)])

@@ -174,6 +174,19 @@ def test_few_tokens_with_every_option(options, anywhere):
     assert_near(anywhere(run), made_late(run), 1e-5)
 
 
+def test_few_tokens_with_a_z_loss_and_weights_of_0(anywhere):
+    _, tensors = head_case("labels", (24,))
+
+    def run():
+        loss = ot.linear_cross_entropy(**tensors, weight=torch.zeros(CLASSES), z_loss=0.1)
+        return loss, *gradients(loss, trained(tensors), 1.0)
+
+    (loss, *got), (late_loss, *expected) = anywhere(run), made_late(run)
+    assert not loss.isfinite()
+    assert not late_loss.isfinite()
+    assert_near(got, expected, 1e-5)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("frozen", [[], ["input"], ["linear_bias", "input"]], ids=str)
 def test_few_tokens_take_three_products_and_no_copy(dtype, frozen, monkeypatch):
