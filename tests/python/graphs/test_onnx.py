@@ -154,6 +154,15 @@ def test_stored_scores_keep_the_16_bits_that_they_declare():
             np.testing.assert_allclose(results[name], exact.detach(), rtol=2e-3, atol=1e-6)
 
 
+def test_a_stored_z_loss_does_not_depend_on_the_scale_of_the_weights():
+    """It holds a mean cross_entropy with z_loss=0.1, whose body divides that by the weights."""
+    stored = onnx_backend.prepare(STORED.with_name("z-loss-0.1.onnx"))
+    inputs = {"x": np.zeros((4, 6), np.float32), "t": np.arange(4)}
+    for scale in (1, 7):
+        loss = stored.run(inputs | {"w": np.full(6, scale, np.float32)})["loss"]
+        np.testing.assert_allclose(loss, np.log(6) + 0.1 * np.log(6) ** 2, rtol=1e-6)
+
+
 def test_new_scores_are_stored_as_float32():
     graph = Graph()
     x, labels = graph.input("x", [None, 2], "float16"), graph.input("labels", [None], "int64")

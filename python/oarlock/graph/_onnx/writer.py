@@ -16,7 +16,7 @@ IR_VERSION = 8
 OPSET = 18
 DOMAIN = "ai.oarlock"
 # Adding an op, operand or option needs no new version: the reader finds them by name, and gives an
-# absent option its default. Raise this only if a stored node would change its meaning.
+# absent option its default. Nor does the fix of a wrong result, which stored nodes are to get too.
 DOMAIN_VERSION = 1
 # A function's body is specific to one choice of options, dtypes and ranks. Further choices for the
 # same op get functions named NAME__2, NAME__3, ...
