@@ -29,6 +29,7 @@ extern "C" {
  * linear_bias    optional: one for each class
  * weight         optional: one weight for each class
  * divisor        optional: what the mean divides by, in one element
+ * loss           as that of `cross_entropy`, so it may be float32 for a 16-bit input
  * stats          optional: each row's maximum and log-sum, which speed up the gradient op;
  *                [2, rows...], in float32, or float64 for float64 inputs
  *

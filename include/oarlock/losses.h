@@ -44,9 +44,10 @@ OAR_API oar_status oar_cross_entropy(const oar_context* context, const oar_tenso
  * upstream          the gradient of the loss
  * stats             optional: the forward op's, which save two passes over the logits
  * softmax_upstream  optional: the gradient of the forward op's `softmax`
+ * grad_logits       optional: may be `logits`, to work in place
  * grad_target       optional: the gradient for a target of probabilities
  *
- * Also optional: weight, divisor, grad_logits. */
+ * Also optional: weight, divisor. */
 OAR_API oar_status oar_cross_entropy_grad(
     const oar_context* context, const oar_tensor* upstream, const oar_tensor* logits,
     const oar_tensor* target, const oar_tensor* weight, const oar_tensor* divisor,

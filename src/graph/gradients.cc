@@ -159,7 +159,7 @@ class Derivation {
       const bool saved = links[i].kind == GradientLink::Kind::kSaved;
       // The saved statistics only speed up the gradient. Empty rows have nothing to speed up, and
       // there may be too many of them to store statistics for.
-      const bool useless = backward.inputs[i].name == "stats" && has_empty_rows(node);
+      const bool useless = backward.inputs[i].role == Role::kStats && has_empty_rows(node);
       inputs.push_back(useless ? kAbsent : (saved ? source : gradient(source)));
       if (inputs[i] == kAbsent && !backward.inputs[i].optional) inputs[i] = filled(0, source);
     }

@@ -99,7 +99,7 @@ def cross_entropy_grad(
         stats: the forward op's, which save two passes over the logits.
         softmax_upstream: the gradient of the forward op's `softmax`.
         return_target_grad: also return the gradient for a target of probabilities.
-        out: may be `logits`.
+        out: may be `logits`, to work in place.
     """
     divisor_array, divisor_number = split_number(divisor)
     inputs = (upstream, logits, target, weight, divisor_array, stats, softmax_upstream)

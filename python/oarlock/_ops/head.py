@@ -80,6 +80,7 @@ def linear_cross_entropy(
             `random`.
         return_stats: also return each row's maximum and log-sum, which speed up the gradient op;
             [2, rows...], in float32, or float64 for float64 inputs.
+        out: as that of `cross_entropy`, so it may be float32 for a 16-bit input.
     """
     divisor_array, divisor_number = split_number(divisor)
     inputs = (input, linear_weight, target, linear_bias, weight, divisor_array)

@@ -69,7 +69,10 @@ BACKWARD = gradient_op(
     FORWARD,
     "the gradient of `cross_entropy` for the logits.",
     [UPSTREAM, LOGITS, *SAVED],
-    [optional(GRAD_LOGITS), optional(GRAD_TARGET)],
+    [
+        optional(replace(GRAD_LOGITS, doc="may be `logits`, to work in place")),
+        optional(GRAD_TARGET),
+    ],
 )
 
 # Kernels number its operands as BACKWARD's.

@@ -61,7 +61,13 @@ def linear_cross_entropy() -> list[Op]:
         "linear_cross_entropy",
         "`cross_entropy` of input @ linear_weight.T + linear_bias, with its options.",
         [INPUT, LINEAR_WEIGHT, TARGET, LINEAR_BIAS, CLASS_WEIGHT, DIVISOR_TENSOR],
-        [LOSS, STATS, *GRADIENTS],
+        [
+            replace(
+                LOSS, doc="as that of `cross_entropy`, so it may be float32 for a 16-bit input"
+            ),
+            STATS,
+            *GRADIENTS,
+        ],
         Options("linear_cross_entropy", [*cross_entropy.FIELDS, SCRATCH_BYTES, sampling, seed]),
         ulps=ULPS,
         check="check_linear_cross_entropy",
