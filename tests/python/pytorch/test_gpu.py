@@ -18,8 +18,7 @@ from torch.testing import assert_close
 
 import oarlock
 import oarlock.torch as ot
-from oarlock.torch import _conventions, _custom_op, _direct, _operator
-from oarlock.torch._adapter import ADAPTER
+from oarlock.torch import _conventions, _custom_op, _direct
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -59,7 +58,7 @@ def arguments(name, dtype):
 
 class OnReference:
     def __init__(self, op):
-        self.op, self.primary = op, op.primary
+        self.op = op
 
     def run(self, inputs, options, wanted, wide, out, device, provider, *rest):
         return self.op.run(inputs, options, wanted, wide, out, "reference", None, *rest)
@@ -67,13 +66,9 @@ class OnReference:
 
 @contextmanager
 def on_reference():
-    def run(op, *rest, **keywords):
-        return _direct.run_directly(OnReference(op), *rest, **keywords)
-
     with pytest.MonkeyPatch.context() as patch:
-        for module in (_operator, _custom_op):
-            patch.setattr(module, "run_directly", run)
-        patch.setattr(ADAPTER, "run", run)
+        ops = {op: OnReference(relabelled) for op, relabelled in _direct.RELABELLED.items()}
+        patch.setattr(_direct, "RELABELLED", ops)
         yield
 
 
