@@ -1,6 +1,11 @@
 """The words for declaring an op's options."""
 
+import keyword
 from dataclasses import KW_ONLY, dataclass, field
+
+# The generated functions' own parameters, and the words of C and C++ that could pass for an option.
+_TAKEN = {"out", "device", "provider", "frozen", "struct_size"}
+_TAKEN |= {"auto", "default", "double", "float", "int", "long", "new", "short", "signed", "switch"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Option:
     # Set this on an option that joins a struct which has been released. It is the
     # OAR_PLUGIN_ABI_MINOR that brings the option, and older plug-ins get only its default.
     appended_in: int | None = None
+
+    def __post_init__(self) -> None:
+        if keyword.iskeyword(self.name) or self.name in _TAKEN:
+            raise ValueError(f"option: expected a name that every API can use, got {self.name!r}")
 
 
 @dataclass(frozen=True)
