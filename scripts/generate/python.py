@@ -25,7 +25,7 @@ from typing import NamedTuple
 from oarlock._runtime.call import (
     ArrayLike, Name, Options, Out, Result, call, call_for_gradients, seed_for, split_number
 )"""
-FLAGS_DOC = """With `return_` flags, the result is a tuple, in which what they ask for follows in
+FLAGS_DOC = """With `return_` flags, it returns a tuple of {first} and then what they ask for, in
 order."""
 FROZEN_DOC = "the names of the inputs whose gradient is not wanted; it is None, and costs nothing"
 
@@ -129,7 +129,10 @@ def _parameters(op: Op) -> list[Parameter | str]:
 def _doc(op: Op, parameters: list[Parameter]) -> str:
     lines = wrapped(f"Return {op.doc}", WIDTH - len('    """'))
     notes = [f"The results come as a {'named ' * bool(op.named_tuple)}tuple."] * (op.results > 1)
-    notes += [FLAGS_DOC] * bool(_flags(op))
+    if _flags(op):
+        notes.append(FLAGS_DOC.format(first="that tuple" if op.results > 1 else "the result"))
+    if op.forward:
+        notes.append(f"The other arguments are those of `{op.forward.name}`.")
     if notes:
         lines += ["", *wrapped(" ".join(notes), WIDTH - 4)]
     if described := [parameter for parameter in parameters if parameter.doc]:

@@ -21,7 +21,10 @@ def relu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `relu`, from its result y."""
+    """Return the gradient of `relu`, from its result y.
+
+    The other arguments are those of `relu`.
+    """
     return call("relu_grad", (upstream, y), {}, out, device, provider)
 
 
@@ -38,7 +41,10 @@ def tanh_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `tanh`, from its result y."""
+    """Return the gradient of `tanh`, from its result y.
+
+    The other arguments are those of `tanh`.
+    """
     return call("tanh_grad", (upstream, y), {}, out, device, provider)
 
 
@@ -55,7 +61,10 @@ def sigmoid_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `sigmoid`, from its result y."""
+    """Return the gradient of `sigmoid`, from its result y.
+
+    The other arguments are those of `sigmoid`.
+    """
     return call("sigmoid_grad", (upstream, y), {}, out, device, provider)
 
 
@@ -72,7 +81,10 @@ def silu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `silu`, from its input x."""
+    """Return the gradient of `silu`, from its input x.
+
+    The other arguments are those of `silu`.
+    """
     return call("silu_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -98,7 +110,10 @@ def gelu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `gelu`, from its input x."""
+    """Return the gradient of `gelu`, from its input x.
+
+    The other arguments are those of `gelu`.
+    """
     options: Options = {"approximate": approximate}
     return call("gelu_grad", (upstream, x), options, out, device, provider)
 
@@ -116,7 +131,10 @@ def relu6_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `relu6`, from its input x."""
+    """Return the gradient of `relu6`, from its input x.
+
+    The other arguments are those of `relu6`.
+    """
     return call("relu6_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -142,7 +160,10 @@ def leaky_relu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `leaky_relu`, from its input x."""
+    """Return the gradient of `leaky_relu`, from its input x.
+
+    The other arguments are those of `leaky_relu`.
+    """
     options: Options = {"negative_slope": negative_slope}
     return call("leaky_relu_grad", (upstream, x), options, out, device, provider)
 
@@ -164,7 +185,10 @@ def elu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `elu`, from its input x."""
+    """Return the gradient of `elu`, from its input x.
+
+    The other arguments are those of `elu`.
+    """
     options: Options = {"alpha": alpha}
     return call("elu_grad", (upstream, x), options, out, device, provider)
 
@@ -190,7 +214,10 @@ def celu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `celu`, from its input x."""
+    """Return the gradient of `celu`, from its input x.
+
+    The other arguments are those of `celu`.
+    """
     options: Options = {"alpha": alpha}
     return call("celu_grad", (upstream, x), options, out, device, provider)
 
@@ -219,7 +246,10 @@ def selu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `selu`, from its input x."""
+    """Return the gradient of `selu`, from its input x.
+
+    The other arguments are those of `selu`.
+    """
     options: Options = {"alpha": alpha, "gamma": gamma}
     return call("selu_grad", (upstream, x), options, out, device, provider)
 
@@ -253,7 +283,10 @@ def softplus_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `softplus`, from its input x."""
+    """Return the gradient of `softplus`, from its input x.
+
+    The other arguments are those of `softplus`.
+    """
     options: Options = {"beta": beta, "threshold": threshold}
     return call("softplus_grad", (upstream, x), options, out, device, provider)
 
@@ -273,7 +306,10 @@ def softsign_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `softsign`, from its input x."""
+    """Return the gradient of `softsign`, from its input x.
+
+    The other arguments are those of `softsign`.
+    """
     return call("softsign_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -290,7 +326,10 @@ def mish_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `mish`, from its input x."""
+    """Return the gradient of `mish`, from its input x.
+
+    The other arguments are those of `mish`.
+    """
     return call("mish_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -309,7 +348,10 @@ def logsigmoid_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `logsigmoid`, from its input x."""
+    """Return the gradient of `logsigmoid`, from its input x.
+
+    The other arguments are those of `logsigmoid`.
+    """
     return call("logsigmoid_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -342,7 +384,10 @@ def hardtanh_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `hardtanh`, from its input x."""
+    """Return the gradient of `hardtanh`, from its input x.
+
+    The other arguments are those of `hardtanh`.
+    """
     options: Options = {"min_val": min_val, "max_val": max_val}
     return call("hardtanh_grad", (upstream, x), options, out, device, provider)
 
@@ -371,7 +416,10 @@ def hardsigmoid_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `hardsigmoid`, from its input x."""
+    """Return the gradient of `hardsigmoid`, from its input x.
+
+    The other arguments are those of `hardsigmoid`.
+    """
     options: Options = {"alpha": alpha, "beta": beta}
     return call("hardsigmoid_grad", (upstream, x), options, out, device, provider)
 
@@ -391,7 +439,10 @@ def hardswish_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `hardswish`, from its input x."""
+    """Return the gradient of `hardswish`, from its input x.
+
+    The other arguments are those of `hardswish`.
+    """
     return call("hardswish_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -412,7 +463,10 @@ def hardshrink_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `hardshrink`, from its input x."""
+    """Return the gradient of `hardshrink`, from its input x.
+
+    The other arguments are those of `hardshrink`.
+    """
     options: Options = {"lambd": lambd}
     return call("hardshrink_grad", (upstream, x), options, out, device, provider)
 
@@ -445,7 +499,10 @@ def softshrink_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `softshrink`, from its input x."""
+    """Return the gradient of `softshrink`, from its input x.
+
+    The other arguments are those of `softshrink`.
+    """
     options: Options = {"lambd": lambd, "bias": bias}
     return call("softshrink_grad", (upstream, x), options, out, device, provider)
 
@@ -465,7 +522,10 @@ def tanhshrink_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `tanhshrink`, from its input x."""
+    """Return the gradient of `tanhshrink`, from its input x.
+
+    The other arguments are those of `tanhshrink`.
+    """
     return call("tanhshrink_grad", (upstream, x), {}, out, device, provider)
 
 
@@ -498,7 +558,10 @@ def threshold_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `threshold`, from its input x."""
+    """Return the gradient of `threshold`, from its input x.
+
+    The other arguments are those of `threshold`.
+    """
     options: Options = {"threshold": threshold, "value": value}
     return call("threshold_grad", (upstream, x), options, out, device, provider)
 
@@ -526,7 +589,8 @@ def prelu_grad(
 ) -> Result:
     """Return the gradient of `prelu`, from its inputs.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `prelu`.
 
     Args:
         return_weight_grad: also return the gradient for `weight`, summed to its shape, in its dtype
@@ -558,7 +622,10 @@ def glu_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `glu`, from its input x."""
+    """Return the gradient of `glu`, from its input x.
+
+    The other arguments are those of `glu`.
+    """
     options: Options = {"axis": axis}
     return call("glu_grad", (upstream, x), options, out, device, provider)
 
@@ -587,7 +654,7 @@ def swiglu_grad(
 
     Both have the shape of `gate`: sum that for `up` over the broadcast axes.
 
-    The results come as a tuple.
+    The results come as a tuple. The other arguments are those of `swiglu`.
     """
     return call("swiglu_grad", (upstream, gate, up), {}, out, device, provider, (True,))
 
@@ -624,7 +691,7 @@ def geglu_grad(
 
     Both have the shape of `gate`: sum that for `up` over the broadcast axes.
 
-    The results come as a tuple.
+    The results come as a tuple. The other arguments are those of `geglu`.
     """
     options: Options = {"approximate": approximate}
     return call("geglu_grad", (upstream, gate, up), options, out, device, provider, (True,))

@@ -58,7 +58,10 @@ def nll_loss_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `nll_loss` for x."""
+    """Return the gradient of `nll_loss` for x.
+
+    The other arguments are those of `nll_loss`.
+    """
     divisor_array, divisor_number = split_number(divisor)
     inputs = (upstream, x, target, weight, divisor_array)
     options: Options = {
@@ -109,7 +112,10 @@ def multi_margin_loss_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `multi_margin_loss` for x. A term on the margin adds 0."""
+    """Return the gradient of `multi_margin_loss` for x. A term on the margin adds 0.
+
+    The other arguments are those of `multi_margin_loss`.
+    """
     inputs = (upstream, x, target, weight)
     options: Options = {"axis": axis, "reduction": reduction, "p": p, "margin": margin}
     return call("multi_margin_loss_grad", inputs, options, out, device, provider)
@@ -152,7 +158,8 @@ def multilabel_soft_margin_loss_grad(
 ) -> Result:
     """Return the gradient of `multilabel_soft_margin_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `multilabel_soft_margin_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.

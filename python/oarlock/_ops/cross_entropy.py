@@ -33,7 +33,7 @@ def cross_entropy(
     The mean divides by the weights of the kept rows' labels, or for probabilities by the number
     of rows. It divides the z-loss term by the number of kept rows.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order.
 
     Args:
         logits: scores, with the classes along `axis`.
@@ -92,7 +92,8 @@ def cross_entropy_grad(
 ) -> Result:
     """Return the gradient of `cross_entropy` for the logits.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `cross_entropy`.
 
     Args:
         upstream: the gradient of the loss; a number will do for a reduced one.
@@ -140,6 +141,8 @@ def cross_entropy_grad_from_softmax(
 
     This is for callers that did not keep the logits, and is as accurate as the rounded softmax
     allows. `z_loss` needs `stats`, and `softcap` is refused, since its slope needs the logits.
+
+    The other arguments are those of `cross_entropy`.
 
     Args:
         upstream: the gradient of the loss; a number will do for a reduced one.

@@ -43,7 +43,8 @@ def binary_cross_entropy_grad(
 ) -> Result:
     """Return the gradient of `binary_cross_entropy` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `binary_cross_entropy`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -94,7 +95,8 @@ def binary_cross_entropy_with_logits_grad(
 ) -> Result:
     """Return the gradient of `binary_cross_entropy_with_logits` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `binary_cross_entropy_with_logits`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -152,7 +154,8 @@ def sigmoid_focal_loss_grad(
 ) -> Result:
     """Return the gradient of `sigmoid_focal_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `sigmoid_focal_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -197,7 +200,8 @@ def log_loss_grad(
 ) -> Result:
     """Return the gradient of `log_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `log_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -243,7 +247,8 @@ def mse_loss_grad(
 ) -> Result:
     """Return the gradient of `mse_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `mse_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -282,7 +287,8 @@ def l1_loss_grad(
 ) -> Result:
     """Return the gradient of `l1_loss` for x. It is 0 where x equals the target.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `l1_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -325,7 +331,8 @@ def smooth_l1_loss_grad(
 ) -> Result:
     """Return the gradient of `smooth_l1_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `smooth_l1_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -377,7 +384,8 @@ def huber_loss_grad(
 ) -> Result:
     """Return the gradient of `huber_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `huber_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -411,7 +419,10 @@ def hinge_loss_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `hinge_loss` for x. It is 0 on the margin."""
+    """Return the gradient of `hinge_loss` for x. It is 0 on the margin.
+
+    The other arguments are those of `hinge_loss`.
+    """
     options: Options = {"reduction": reduction}
     return call("hinge_loss_grad", (upstream, x, target), options, out, device, provider)
 
@@ -443,7 +454,8 @@ def soft_margin_loss_grad(
 ) -> Result:
     """Return the gradient of `soft_margin_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `soft_margin_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -486,7 +498,10 @@ def hinge_embedding_loss_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `hinge_embedding_loss` for x. It is 0 on the margin."""
+    """Return the gradient of `hinge_embedding_loss` for x. It is 0 on the margin.
+
+    The other arguments are those of `hinge_embedding_loss`.
+    """
     options: Options = {"reduction": reduction, "margin": margin}
     return call("hinge_embedding_loss_grad", (upstream, x, target), options, out, device, provider)
 
@@ -523,7 +538,8 @@ def margin_ranking_loss_grad(
 ) -> Result:
     """Return the gradient of `margin_ranking_loss` for x. It is 0 on the margin.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `margin_ranking_loss`.
 
     Args:
         return_other_grad: also return the gradient for `other`.
@@ -576,7 +592,8 @@ def kl_div_grad(
 ) -> Result:
     """Return the gradient of `kl_div` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `kl_div`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -626,7 +643,8 @@ def poisson_nll_loss_grad(
 ) -> Result:
     """Return the gradient of `poisson_nll_loss` for x.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `poisson_nll_loss`.
 
     Args:
         return_target_grad: also return the gradient for `target`.
@@ -683,7 +701,8 @@ def gaussian_nll_loss_grad(
 ) -> Result:
     """Return the gradient of `gaussian_nll_loss` for x. That for `var` has the shape of x too.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `gaussian_nll_loss`.
 
     Args:
         return_var_grad: also return the gradient for `var`.

@@ -58,7 +58,7 @@ def linear_cross_entropy(
 ) -> Result:
     """Return `cross_entropy` of input @ linear_weight.T + linear_bias, with its options.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order.
 
     Args:
         input: hidden states, [tokens..., width].
@@ -125,7 +125,7 @@ def linear_cross_entropy_grad(
 ) -> tuple[Result, ...]:
     """Return the gradients for `input`, `linear_weight` and, if it is given, `linear_bias`.
 
-    The results come as a tuple.
+    The results come as a tuple. The other arguments are those of `linear_cross_entropy`.
 
     Args:
         upstream: the gradient of the loss; a number will do for a reduced one.
@@ -172,8 +172,8 @@ def token_scores(
     caller gives memory of that type for them. `argmax` is int64, and its ties take the lowest
     class.
 
-    The results come as a named tuple. With `return_` flags, the result is a tuple, in which what
-    they ask for follows in order.
+    The results come as a named tuple. With `return_` flags, it returns a tuple of that tuple and
+    then what they ask for, in order.
 
     Args:
         input: hidden states, [tokens..., width].
@@ -223,7 +223,7 @@ def token_scores_grad(
 
     An upstream gradient that is absent counts as zeros.
 
-    The results come as a tuple.
+    The results come as a tuple. The other arguments are those of `token_scores`.
 
     Args:
         upstream: the gradient of the forward op's `logprob`.
@@ -311,7 +311,7 @@ def linear_kl_div_grad(
 ) -> tuple[Result, ...]:
     """Return the gradients of `linear_kl_div` for `input` and `linear_weight`.
 
-    The results come as a tuple.
+    The results come as a tuple. The other arguments are those of `linear_kl_div`.
 
     Args:
         upstream: the gradient of the loss; a number will do for a reduced one.

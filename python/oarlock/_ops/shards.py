@@ -74,7 +74,7 @@ def merge_shard_stats(
 
     All options but `axis` must be those that the shards' statistics were made with.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order.
 
     Args:
         shards: each shard's statistics, by rising classes, concatenated along `axis` as an

@@ -48,7 +48,8 @@ def softmax_grad(
 
     It does not read the mask, since y already reflects it.
 
-    With `return_` flags, the result is a tuple, in which what they ask for follows in order.
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order. The
+    other arguments are those of `softmax`.
 
     Args:
         return_mask_grad: also return an additive mask's gradient, in the shape of `y`: sum it over
@@ -75,7 +76,10 @@ def softmin_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `softmin`, from its result y."""
+    """Return the gradient of `softmin`, from its result y.
+
+    The other arguments are those of `softmin`.
+    """
     options: Options = {"axis": axis}
     return call("softmin_grad", (upstream, y), options, out, device, provider)
 
@@ -97,7 +101,10 @@ def log_softmax_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `log_softmax`, from its result y."""
+    """Return the gradient of `log_softmax`, from its result y.
+
+    The other arguments are those of `log_softmax`.
+    """
     options: Options = {"axis": axis}
     return call("log_softmax_grad", (upstream, y), options, out, device, provider)
 
@@ -130,6 +137,9 @@ def logsumexp_grad(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return the gradient of `logsumexp`, from its input x."""
+    """Return the gradient of `logsumexp`, from its input x.
+
+    The other arguments are those of `logsumexp`.
+    """
     options: Options = {"axis": axis, "keepdims": keepdims}
     return call("logsumexp_grad", (upstream, x), options, out, device, provider)

@@ -54,8 +54,8 @@ def cross_entropy(
     Beyond Paddle's arguments:
         logit_scale: multiplies the logits.
         softcap: then replaces each logit z with softcap * tanh(z / softcap).
-        z_loss: adds z_loss * logsumexp(z)**2 for each kept row. Class weights do not change its
-            mean, which is then over the kept rows.
+        z_loss: adds z_loss * logsumexp(z)**2 for each kept row. With class weights its mean is
+            over the kept rows, and without them over the rows that Paddle's mean counts.
         divisor: what the mean divides by instead, as a number or a one-element tensor.
     """
     check_reduction(reduction)
@@ -76,7 +76,7 @@ def cross_entropy(
     kernel_weight = weight
     if reduction == "mean" and divisor is None and 0 not in input.shape:
         divisor = labels.mean_divisor(wide_weight, counts_ignored=ignore_index < 0)
-        if z_loss != 0 and wide_weight is not None and not weighs_rows:
+        if wide_weight is not None and not weighs_rows and _is_nonzero(z_loss):
             # A divisor would divide the z-loss too, so Paddle's goes into the weights instead.
             total, divisor = divisor, labels.mean_divisor(None, counts_ignored=False)
             kernel_weight = wide_weight * (paddle.cast(divisor, wide_weight.dtype) / total)
@@ -170,3 +170,8 @@ def _divided(total: Tensor, divisor: Tensor | float) -> Tensor:
         return total / cast(divisor, total.dtype).reshape([])
     require(divisor > 0, "divisor", "a positive number", divisor)
     return total / divisor
+
+
+def _is_nonzero(option: object) -> bool:
+    """A tensor is no option, and is left for the op to refuse."""
+    return not isinstance(option, Tensor) and option != 0

@@ -73,7 +73,8 @@ def cross_entropy(  # type: ignore[misc]
     Beyond PyTorch's arguments:
         logit_scale: multiplies the logits.
         softcap: then replaces each logit z with softcap * tanh(z / softcap).
-        z_loss: adds z_loss * logsumexp(z)**2 for each kept row.
+        z_loss: adds z_loss * logsumexp(z)**2 for each kept row. Its mean is over the kept rows,
+            whatever the class weights.
         divisor: what the mean divides by instead, as a number or a one-element tensor.
         return_softmax: return the loss and the probabilities, both differentiable.
         group: `input` holds this rank's classes, in rank order. A DTensor that is sharded on the
