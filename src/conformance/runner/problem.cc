@@ -61,6 +61,8 @@ std::string Problem::describe() const {
   return text;
 }
 
-const OpDecl& forward_of(const OpDecl& op) { return op.forward.empty() ? op : find_op(op.forward); }
+const OpDecl& forward_of(const OpDecl& op) {
+  return find_op(op.forward.empty() ? op.name : op.forward);
+}
 
 }  // namespace oar::conformance
