@@ -131,6 +131,15 @@ class _Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
         super().__init__()  # type: ignore[no-untyped-call]
         self._tape = tape
 
+    # The base class also saves and restores global flags. Calls on several threads could leave
+    # those set, and torch.compile would then skip every function.
+    def __enter__(self) -> "_Recorder":
+        torch._C._push_on_torch_dispatch_stack(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
     def __torch_dispatch__(
         self, op: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:

@@ -202,6 +202,7 @@ def test_a_graph_with_breaks(compiled):
 
 
 @pytest.mark.full
+@pytest.mark.xfail(torch.__version__ < "2.9", reason="its Inductor writes invalid C++", strict=True)
 def test_inductor_with_dynamic_shapes():
     patched, stock = pair(tiny())
     torch.compiler.reset()
