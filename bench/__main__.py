@@ -23,7 +23,11 @@ PARTS = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description=__doc__,
+        epilog="./dev bench cliffs looks for slow dtypes and layouts. It has a --help of its own.",
+    )
     parser.add_argument(
         "filters",
         nargs="*",
@@ -47,6 +51,10 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["cliffs"]:
+        from bench.cliffs import command
+
+        return command.main(sys.argv[2:])
     arguments = parse_arguments()
     os.environ["THP_MEM_ALLOC_ENABLE"] = (
         "1"  # PyTorch's best case; it must be set before the import
@@ -82,9 +90,9 @@ def main() -> int:
                 continue
             rows = []
             for case in chosen[suite.name]:
-                show_progress(f"{case.name} ...")
+                report.show_progress(f"{case.name} ...")
                 rows.append((case, runner.run_case(suite, case, rounds, worker)))
-            show_progress("")
+            report.show_progress("")
             tables.append((suite, rows))
             print(f"\n{report.section(suite, rows)}", flush=True)
 
@@ -122,11 +130,6 @@ def main() -> int:
             text = [picture, setting, sweep.summary(grids)]
             report.rewrite(page, "sweep", "\n\n".join(text))
     return 0
-
-
-def show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ class Tolerance:
 
     relative: float
     of_largest: float
+    absolute: float = 0  # allowed on top of both
 
 
 @dataclass(frozen=True)

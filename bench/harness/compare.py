@@ -20,7 +20,7 @@ def disagreement(
         left, right = a.detach().float().flatten(), b.detach().float().flatten()
         bound = right.abs()
         floor = max(tolerance.of_largest * float(bound.max()), torch.finfo(torch.float32).tiny)
-        bound.mul_(tolerance.relative).add_(floor)
+        bound.mul_(tolerance.relative).add_(floor + tolerance.absolute)
         agree = ((left - right).abs_() <= bound) & right.isfinite()
         if not agree.all():
             at = int(agree.byte().argmin())

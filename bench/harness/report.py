@@ -1,6 +1,7 @@
 """Results as Markdown tables, for the terminal and for the docs."""
 
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -103,3 +104,8 @@ def table(lines: list[list[str]], numbers: int | None = None) -> str:
     last = len(headers) if numbers is None else numbers
     alignment = ["right" if 0 < i <= last else "left" for i in range(len(headers))]
     return tabulate(rows, headers, tablefmt="pipe", colalign=alignment, disable_numparse=True)
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)

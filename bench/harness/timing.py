@@ -43,6 +43,11 @@ def take_turn(call: Call) -> float:
     return seconds
 
 
+def take_short_turn(call: Call, seconds: float) -> float:
+    """The same without warming up or waiting, for contenders that share PyTorch's threads."""
+    return statistics.median(_samples(call, 1, seconds))
+
+
 def wait_until_idle() -> None:
     """Thread pools spin for a while after their last task, on cores that the next library needs."""
     window = 0.01

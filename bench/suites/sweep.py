@@ -16,6 +16,7 @@ import oarlock
 import oarlock.torch
 from bench.harness import compare, report
 from bench.harness.case import Call, Tolerance
+from bench.harness.timing import take_short_turn
 
 # Powers of two suit everybody's vectors, so the lengths between them are here too.
 LENGTHS = (2, 3, 5, 8, 10, 16, 21, 32, 47, 64, 100, 256, 1000, 4096, 5000, 16384, 50257, 262144)
@@ -97,7 +98,7 @@ def measure(ours: Call, theirs: Call, rounds: int) -> Cell:
     expected = _ends(theirs())
     seconds = time.perf_counter() - start
     turns = [
-        (_turn(ours), _turn(theirs))
+        (take_short_turn(ours, TURN_SECONDS), take_short_turn(theirs, TURN_SECONDS))
         for _ in range(min(rounds, LONG_CALL_ROUNDS) if seconds > LONG_CALL_SECONDS else rounds)
     ]
     our_median, their_median = map(statistics.median, zip(*turns, strict=True))
@@ -107,15 +108,6 @@ def measure(ours: Call, theirs: Call, rounds: int) -> Cell:
 def _ends(results: Sequence[Tensor]) -> list[Tensor]:
     """The first and last rows stand for a result, as the largest leaves no room for a copy."""
     return [torch.cat([r[:4], r[-4:]]) if r.dim() else r.detach() for r in results]
-
-
-def _turn(call: Call) -> float:
-    samples: list[float] = []
-    deadline = time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < deadline or not samples:
-        call()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
 
 
 def overhead(grid: Grid) -> float:
