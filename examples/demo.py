@@ -22,6 +22,7 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
+import oarlock
 import oarlock.torch
 import oarlock.transformers
 from oarlock import _core
@@ -54,6 +55,7 @@ class Cost:
     @contextmanager
     def measure(self) -> Iterator[None]:
         """The peak is how far resident memory rises, so that no allocator goes uncounted."""
+        oarlock.clear_cache()
         try:
             ctypes.CDLL(None).malloc_trim(0)  # else the work could hide in memory freed earlier
             Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

@@ -22,9 +22,11 @@ add_library(oarlock_core OBJECT
   ops/shards.cc
   ops/signature.cc
   ops/table.cc
+  platform/buffer_cache.cc
   platform/cpu_budget.cc
   platform/cpu_features.cc
   platform/libraries.cc
+  platform/pages.cc
   platform/thread_pool.cc
   runtime/device.cc
   runtime/dispatch.cc

@@ -21,6 +21,7 @@ add_executable(oarlock_tests
   cpp/activation_semantics_test.cc
   cpp/bad_input_test.cc
   cpp/base_test.cc
+  cpp/buffer_cache_test.cc
   cpp/conformance_test.cc
   cpp/cpp_api_test.cc
   cpp/cross_entropy_semantics_test.cc

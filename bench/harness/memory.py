@@ -4,11 +4,13 @@ import ctypes
 import re
 from pathlib import Path
 
+import oarlock
 from bench.harness.case import Call
 
 
 def scratch_bytes(call: Call) -> int | None:
     """How far resident memory rose beyond the call's results, or None where Linux won't tell."""
+    oarlock.clear_cache()
     try:
         ctypes.CDLL(None).malloc_trim(0)  # else the call could hide in memory freed earlier
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

@@ -8,6 +8,7 @@
 
 #include "api/builtin.h"
 #include "base/error.h"
+#include "binding/cached_arrays.h"
 #include "binding/memory.h"
 #include "binding/naming.h"
 #include "binding/options.h"
@@ -86,8 +87,8 @@ class Operands {
     View& view = views_[operand];
     view.open_new(placement_.new_array(views_[model.value_or(op_.primary)], dtype, shape, strides),
                   op_.operand(operand));
+    avoid_fresh_pages(view, op_.operand(operand));
     tensors_[operand] = view.tensor();
-    if (placement_.on_host()) advise_huge_pages(view.data(), shape.product() * size_of(dtype));
   }
 
   // Scratch on the device. PyTorch's allocator keeps it in stream order and inside a CUDA graph.

@@ -101,6 +101,8 @@ Framework describe(nb::handle type) {
                          .check_dense = field("check_dense"),
                          .to_capsule = field("to_capsule"),
                          .allocate = field("allocate"),
+                         .storage_address = field("storage_address"),
+                         .remake_with_numpy = field("remake_with_numpy"),
                          .mark_written = field("mark_written"),
                          .current_stream = field("current_stream"),
                          .constant = field("constant"),

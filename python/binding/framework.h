@@ -19,6 +19,8 @@ struct Framework {
   nanobind::object check_dense;
   nanobind::object to_capsule;
   nanobind::object allocate;
+  nanobind::object storage_address;
+  nanobind::object remake_with_numpy;
   nanobind::object mark_written;
   nanobind::object current_stream;
   nanobind::object constant;

@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "api/graph.h"
-#include "binding/memory.h"
+#include "binding/cached_arrays.h"
 #include "binding/signals.h"
 #include "binding/tuples.h"
 #include "binding/view.h"
@@ -114,9 +114,9 @@ void run(Program& program, const nb::list& inputs, nb::list& outputs,
     View& view = views[input_count + i];
     if (nb::handle(outputs[i]).is_none()) {
       const graph::Type& type = graph.type(port.value);
-      outputs[i] = allocate(name_of(type.dtype), to_tuple(sizes_at(type, batch)));
-      view.open_new(outputs[i], {port.name});
-      advise_huge_pages(view.data(), bytes_at(type, batch));
+      view.open_new(allocate(name_of(type.dtype), to_tuple(sizes_at(type, batch))), {port.name});
+      avoid_fresh_pages(view, {port.name});
+      outputs[i] = view.object();
     } else {
       view.open_output(outputs[i], {port.name});
     }

@@ -1,10 +1,10 @@
 #include "binding/memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
+
+#include "platform/buffer_cache.h"
+#include "platform/pages.h"
 
 namespace oar::python {
 
@@ -28,31 +28,23 @@ Dims dense_strides_like(const Tensor& tensor) {
   return strides;
 }
 
-void advise_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20;
-  if (bytes < 2 * kHugePage) return;
-  void* start = data;
-  size_t rest = bytes;
-  std::align(kHugePage, kHugePage, start, rest);
-  const size_t whole = rest / kHugePage * kHugePage;
-  madvise(start, whole, MADV_HUGEPAGE);  // only advice: it may fail
-#ifdef MADV_POPULATE_WRITE
-  // The ends get small pages. If the block is fresh, two calls map them faster than their faults.
-  unsigned char resident = 1;
-  if (mincore(start, 1, &resident) != 0 || (resident & 1) != 0) return;
-  const size_t head = round_up(static_cast<int64_t>(bytes - rest), sysconf(_SC_PAGESIZE));
-  madvise(static_cast<std::byte*>(start) - head, head, MADV_POPULATE_WRITE);
-  madvise(static_cast<std::byte*>(start) + whole, rest - whole, MADV_POPULATE_WRITE);
-#endif
-#endif
-}
-
 // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): scratch needs no value
 Workspace::Workspace(size_t bytes) {
   if (bytes <= small_.size()) return;
   large_.reset(new std::byte[bytes]);
-  advise_huge_pages(large_.get(), bytes);
+  BufferCache& cache = BufferCache::instance();
+  std::byte* cached = cache.is_better_than(large_.get(), bytes) ? cache.take(bytes) : nullptr;
+  if (cached != nullptr) {
+    large_.reset();
+    data_ = cached;
+  } else {
+    data_ = large_.get();
+    advise_huge_pages(data_, bytes);
+  }
+}
+
+Workspace::~Workspace() {
+  if (data_ != nullptr && large_ == nullptr) BufferCache::instance().give_back(data_);
 }
 
 }  // namespace oar::python

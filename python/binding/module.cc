@@ -8,6 +8,7 @@
 
 #include "api/builtin.h"
 #include "base/error.h"
+#include "binding/cached_arrays.h"
 #include "binding/declarations.h"
 #include "binding/device_tensor.h"
 #include "binding/dlpack.h"
@@ -130,6 +131,7 @@ NB_MODULE(_core, module) {
   bind_device_tensor(module);
   bind_check(module);
   bind_product(module);
+  bind_buffer_cache(module);
   module.attr("version") = oar_version();
   module.attr("max_threads") = oar::kMaxThreads;
   module.def("get_num_threads", oar::pool_threads);

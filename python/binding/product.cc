@@ -9,6 +9,7 @@
 #include "binding/memory.h"
 #include "binding/view.h"
 #include "layout/overlap.h"
+#include "platform/pages.h"
 #include "platform/thread_pool.h"
 #include "runtime/dispatch.h"
 #include "runtime/matmul.h"

@@ -100,6 +100,10 @@ void View::open_output(nb::handle object, const OperandDecl& operand) {
 }
 
 void View::open_new(nb::handle object, const OperandDecl& operand) {
+  if (buffer_.obj != nullptr) {
+    PyBuffer_Release(&buffer_);
+    shape_ = strides_ = Dims();
+  }
   object_ = nb::borrow(object);
   framework_ = &framework_of(object);
   naming(operand, [&] { read_array(); });

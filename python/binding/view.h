@@ -10,7 +10,7 @@
 namespace oar::python {
 
 // A Python object seen as a tensor, without a copy. It keeps the memory alive. The `open` functions
-// throw Error with the operand's name; call one of them, once, or else `open_new` on a number.
+// throw Error with the operand's name; call one of them, once. Only `open_new` may follow another.
 class View {
  public:
   View() { buffer_.obj = nullptr; }  // NOLINT(cppcoreguidelines-pro-type-member-init)

@@ -130,6 +130,7 @@ from oarlock._ops.softmax import (
     softmin_grad,
 )
 from oarlock._runtime.array import Array
+from oarlock._runtime.cache import clear_cache, get_cache_bytes, get_cache_limit, set_cache_limit
 from oarlock._runtime.devices import load_plugin, synchronize, to_device
 from oarlock._runtime.threads import get_num_threads, set_num_threads
 
@@ -141,6 +142,7 @@ __all__ = [
     "binary_cross_entropy_with_logits_grad",
     "celu",
     "celu_grad",
+    "clear_cache",
     "cross_entropy",
     "cross_entropy_grad",
     "cross_entropy_grad_from_softmax",
@@ -152,6 +154,8 @@ __all__ = [
     "geglu_grad",
     "gelu",
     "gelu_grad",
+    "get_cache_bytes",
+    "get_cache_limit",
     "get_num_threads",
     "glu",
     "glu_grad",
@@ -211,6 +215,7 @@ __all__ = [
     "relu_grad",
     "selu",
     "selu_grad",
+    "set_cache_limit",
     "set_num_threads",
     "shard_backward",
     "shard_stats",

@@ -23,6 +23,11 @@ class Framework:
     # Takes an input, a dtype's name, a shape, and the strides in elements that keep that input's
     # memory order; these are None for an output that is not shaped like it.
     allocate: Callable[[Any, str, Sizes, Sizes | None], Any]
+    # A library has one of these two, to put a large new array on a buffer of our cache. The first
+    # gives the address of its c10::StorageImpl, or None if it should keep its memory. The second
+    # returns a new array of the same dtype and layout, in memory that NumPy allocates.
+    storage_address: Callable[[Any], int | None] | None = None
+    remake_with_numpy: Callable[[Any], Any] | None = None
     # Returns the array to read: the same one, unless its memory does not hold its values.
     check_input: Callable[[Any], Any] | None = None
     check_output: Callable[[Any], object] | None = None
@@ -44,7 +49,9 @@ class Framework:
 def framework_of(kind: type) -> Framework:
     if issubclass(kind, np.ndarray | np.generic):
         # NumPy's DLPack export refuses read-only arrays before 2.1.
-        numpy = Framework("numpy", _new_ndarray, prefers_buffer=True)
+        numpy = Framework(
+            "numpy", _new_ndarray, remake_with_numpy=np.empty_like, prefers_buffer=True
+        )
         if _is_subclass(kind, "numpy.ma", "MaskedArray"):
             return replace(numpy, check_input=_refuse_masked, check_output=_refuse_masked)
         return numpy
@@ -52,7 +59,7 @@ def framework_of(kind: type) -> Framework:
         return _pytorch(sys.modules["torch"], kind)
     if _is_subclass(kind, "paddle", "Tensor"):
         return _paddle(sys.modules["paddle"])
-    return Framework("other", _new_array)
+    return Framework("other", _new_array, remake_with_numpy=_array.empty_like)
 
 
 def _is_subclass(kind: type, module: str, name: str) -> bool:
@@ -108,6 +115,10 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
             return like.new_empty(size=shape, dtype=wanted)
         return empty_like(like, dtype=wanted)
 
+    def storage_address(tensor: Any) -> int | None:
+        # The profiler accounts only for the memory of PyTorch's own allocator.
+        return None if torch.autograd._profiler_enabled() else torch._C._storage_address(tensor)
+
     def check_input(tensor: Any) -> Any:
         if is_wrapper or tensor.is_meta:
             check_dense(tensor)
@@ -143,6 +154,7 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
     return Framework(
         "torch",
         allocate,
+        storage_address=storage_address,
         check_input=check_input,
         check_output=check_output,
         check_dense=check_dense,
@@ -173,9 +185,25 @@ def _paddle(paddle: Any) -> Framework:
     def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:
         if strides is None or like.is_contiguous() or 0 in shape:
             return ops.empty(shape, dtypes[dtype], like.place)
+        return in_order(shape, strides, lambda sizes: ops.empty(sizes, dtypes[dtype], like.place))
+
+    def in_order(shape: Sizes, strides: Sizes, make_dense: Callable[[list[int]], Any]) -> Any:
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        dense = ops.empty([shape[axis] for axis in order], dtypes[dtype], like.place)
+        dense = make_dense([shape[axis] for axis in order])
         return ops.transpose(dense, [order.index(axis) for axis in range(len(shape))])
+
+    def remake_with_numpy(tensor: Any) -> Any:
+        # Not by DLPack: Paddle finds such a tensor's deleter by its address, which a second import
+        # of the same memory would take over.
+        name = next(name for name, dtype in dtypes.items() if dtype == tensor.dtype)
+
+        def make_dense(shape: list[int]) -> Any:
+            memory = np.empty(shape, _array.stored_dtype(name))
+            return paddle.Tensor(value=memory, place=tensor.place, zero_copy=True)
+
+        if tensor.is_contiguous():
+            return make_dense(list(tensor.shape))
+        return in_order(tensor.shape, tensor.strides, make_dense)
 
     def check(tensor: Any) -> Any:
         if not tensor.stop_gradient and paddle.is_grad_enabled():
@@ -193,6 +221,7 @@ def _paddle(paddle: Any) -> Framework:
     return Framework(
         "paddle",
         allocate,
+        remake_with_numpy=remake_with_numpy,
         check_input=check,
         check_output=check,
         mark_written=lambda tensor: tensor._bump_inplace_version(),

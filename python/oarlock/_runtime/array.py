@@ -107,6 +107,11 @@ def wrap(storage: "NDArray[Any] | _core.DeviceTensor", dtype: str) -> Array:
     return array
 
 
+def empty_like(array: Array) -> Array:
+    """For an array in host memory."""
+    return wrap(np.empty_like(array._on_host()), array.dtype)
+
+
 def wrap_device_tensor(tensor: "_core.DeviceTensor") -> Array:
     return wrap(_download(tensor) if tensor.device == "cpu" else tensor, tensor.dtype)
 

@@ -73,7 +73,9 @@ ADAPTER = Adapter(
     is_on_host=lambda tensor: tensor.place.is_cpu_place(),
     nbytes=lambda tensor: size_of(tensor) * tensor.element_size(),
     strides=lambda tensor: tensor.strides,
-    empty=lambda like, shape, dtype: _C_ops.empty(shape, dtype, like.place),
+    empty=lambda like, shape, dtype: _core.avoid_fresh_pages(
+        _C_ops.empty(shape, dtype, like.place)
+    ),
     cast=cast,
     concatenate=lambda tensors: _C_ops.concat(tensors, 0),
     gather=lambda matrix, indices: _C_ops.take_along_axis(matrix, indices, 1),

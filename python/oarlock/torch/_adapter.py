@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from oarlock._adapter import Adapter
+from oarlock._core import avoid_fresh_pages
 from oarlock.torch._conventions import HALF_TYPES
 from oarlock.torch._direct import run_directly
 
@@ -42,7 +43,7 @@ ADAPTER = Adapter(
     is_on_host=attrgetter("is_cpu"),
     nbytes=attrgetter("nbytes"),
     strides=Tensor.stride,
-    empty=lambda like, shape, dtype: like.new_empty(shape, dtype=dtype),
+    empty=lambda like, shape, dtype: avoid_fresh_pages(like.new_empty(shape, dtype=dtype)),
     cast=Tensor.to,
     concatenate=torch.cat,
     gather=lambda matrix, indices: matrix.gather(1, indices),
