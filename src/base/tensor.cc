@@ -83,9 +83,13 @@ Dims Tensor::position(int64_t flat_index) const {
 }
 
 std::byte* Tensor::element(int64_t flat_index) const {
-  const Dims index = position(flat_index);
   int64_t offset = 0;
-  for (int d = 0; d < rank(); ++d) offset += index[d] * strides[d];
+  for (int d = rank() - 1; d > 0; --d) {
+    offset += flat_index % shape[d] * strides[d];
+    flat_index /= shape[d];
+  }
+  // The first dimension needs no division, which is slow enough to show in loops over labels.
+  if (rank() > 0) offset += flat_index * strides[0];
   return data + offset * size_of(dtype);
 }
 
