@@ -21,6 +21,7 @@ PROGRAMS = {
     "old_processor": "oarlock_tests",
     "threads": "oarlock_thread_tests",
     "processor": "oarlock_processor_test",
+    "matmul": "oarlock_matmul_test",
     "random_calls": "oarlock_random_calls",
     "graph": "oarlock_graph_tests",
     "plugin_host": "oarlock_plugin_tests",
@@ -31,7 +32,7 @@ PROGRAMS = {
 CORE = tuple(name for name in PROGRAMS if name not in ("sanitizer", "fuzz"))
 SANITIZED = ("sanitizer", *(name for name in CORE if "processor" not in name))
 # Leaves out the plug-in host tests and those that repeat a call. The rest still reach every kernel.
-QUICK = ("sanitizer", "unit", "head", "conformance", "guard_pages", "random_calls")
+QUICK = ("sanitizer", "unit", "head", "matmul", "conformance", "guard_pages", "random_calls")
 # These flags halve the kernels' compile time. AddressSanitizer still catches the null pointers and
 # undersized objects that the disabled checks would.
 QUICK_TO_COMPILE = (

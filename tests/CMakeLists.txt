@@ -69,6 +69,13 @@ add_executable(oarlock_processor_test cpp/processor_test.cc)
 target_link_libraries(oarlock_processor_test PRIVATE oarlock_test_support oarlock_core)
 add_test(NAME processor COMMAND oarlock_processor_test --gtest_brief=1)
 
+add_executable(oarlock_matmul_test cpp/matmul_test.cc)
+target_link_libraries(oarlock_matmul_test PRIVATE oarlock_core GTest::gtest_main)
+target_include_directories(oarlock_matmul_test SYSTEM PRIVATE
+  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_options(oarlock_matmul_test PRIVATE -O0)
+add_test(NAME matmul COMMAND oarlock_matmul_test --gtest_brief=1)
+
 function(add_processor_test name model providers)
   add_test(NAME processor_${name} COMMAND ${OARLOCK_QEMU} -cpu ${model}
     $<TARGET_FILE:oarlock_processor_test> --gtest_brief=1)

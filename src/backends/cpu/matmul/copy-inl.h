@@ -6,6 +6,7 @@
 #define OAR_CPU_MATMUL_COPY_INL_H_
 #endif
 
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/matmul/matrix_view.h"
@@ -51,9 +52,38 @@ HWY_NOINLINE void read_unaligned(const Grid& from, int lines, int length, T* to,
             to, to_stride);
 }
 
+inline bool is_column_major(const MatrixView& matrix) {
+  return matrix.strip == 0 && matrix.row_stride == 1 && matrix.column_stride != 1;
+}
+
+// For a column-major matrix. Vectors can convert only in the direction in which it is dense, so a
+// tile is converted first and transposed after.
+template <class T>
+HWY_NOINLINE void read_by_columns(const MatrixView& from, T* to, int64_t to_stride) {
+  constexpr int64_t kElements = 4096;
+  Buffer<T, kElements> converted;
+  const int64_t height = std::min(from.rows, kElements / std::min<int64_t>(from.columns, 16));
+  const int64_t width = std::bit_floor<uint64_t>(kElements / height);
+  for (int64_t column = 0; column < from.columns; column += width) {
+    const auto columns = static_cast<int>(std::min(width, from.columns - column));
+    for (int64_t row = 0; row < from.rows; row += height) {
+      const auto rows = static_cast<int>(std::min(height, from.rows - row));
+      Grid tile = {from.at(row, column), from.dtype, 1, from.column_stride};
+      if (from.dtype != kDTypeOf<T>) {
+        read_grid({tile.data, tile.dtype, tile.stride, 1}, columns, rows, converted.data(), rows);
+        tile = {reinterpret_cast<std::byte*>(converted.data()), kDTypeOf<T>, 1, rows};
+      }
+      read_grid(tile, rows, columns, to + row * to_stride + column, to_stride);
+    }
+  }
+}
+
 template <class T>
 void read_matrix(const MatrixView& from, T* to, int64_t to_stride) {
   const bool aligned = (reinterpret_cast<uintptr_t>(from.data) & (size_of(from.dtype) - 1)) == 0;
+  if (aligned && is_column_major(from) && from.rows > 1 && from.columns > 0) {
+    return read_by_columns(from, to, to_stride);
+  }
   const auto read = aligned ? read_grid<T> : read_unaligned<T>;
   for_each_transfer(
       from, [&](const Grid& grid, int lines, int length, int64_t row, int64_t column) OAR_LAMBDA {
@@ -71,10 +101,23 @@ void write_matrix(const T* from, int64_t from_stride, const MatrixView& to) {
 
 template <class T>
 void copy_matrix(const MatrixView& from, const MatrixView& to) {
-  constexpr int64_t kElements = 4096;  // a whole number of strips
+  // Dense rows of T need no staging. It pays for a few rows of strips, though, since each strip is
+  // a call of its own here.
+  if (to.dtype == kDTypeOf<T> && to.column_stride == 1 && (to.strip == 0 || to.rows >= 8)) {
+    const int64_t width = to.strip != 0 ? to.strip : kMaxTransfer / 64 * 64;
+    for (int64_t column = 0; column < to.columns && to.rows > 0; column += width) {
+      read_matrix(from.column_range(column, std::min(width, to.columns - column)),
+                  reinterpret_cast<T*>(to.at(0, column)), to.row_stride);
+    }
+    return;
+  }
+  constexpr int64_t kElements = 4096;
   Buffer<T, kElements> staged;
-  for (int64_t column = 0; column < to.columns; column += kElements) {
-    const int64_t width = std::min(kElements, to.columns - column);
+  // A whole number of strips. A piece that is to be transposed needs several rows.
+  const bool transposes = to.rows > 1 && (is_column_major(from) || is_column_major(to));
+  const int64_t most_columns = transposes ? 128 : kElements;
+  for (int64_t column = 0; column < to.columns; column += most_columns) {
+    const int64_t width = std::min(most_columns, to.columns - column);
     for (int64_t row = 0; row < to.rows; row += kElements / width) {
       const int64_t height = std::min(kElements / width, to.rows - row);
       read_matrix(from.row_range(row, height).column_range(column, width), staged.data(), width);

@@ -84,8 +84,11 @@ class CpuMatmul final : public Matmul {
           }
           format.multiply(executor, left, panel, sums, k == 0 ? store : Store::kAdd);
           if (!staged || k + depth < right.rows) continue;
-          for_each_in_parallel(executor, height, width, [&](int64_t row) {
-            convert(sums.row_range(row, 1), result.row_range(row, 1));
+          // Several rows at a time, so that a transposed result is written in whole cache lines.
+          constexpr int64_t kRows = 32;
+          for_each_in_parallel(executor, ceil_div(height, kRows), kRows * width, [&](int64_t unit) {
+            const int64_t count = std::min(kRows, height - unit * kRows);
+            convert(sums.row_range(unit * kRows, count), result.row_range(unit * kRows, count));
           });
         }
       }

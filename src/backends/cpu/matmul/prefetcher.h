@@ -42,15 +42,22 @@ class RowsPrefetcher {
     if (matrix.column_stride != 1 || matrix.strip != 0 || steps == 0) return;
     row_bytes_ = matrix.columns * size_of(matrix.dtype);
     row_stride_ = matrix.row_stride * size_of(matrix.dtype);
-    step_bytes_ = ceil_div(matrix.rows * row_bytes_, steps);
+    constexpr int64_t kLineBytes = 64;
+    const int64_t step_bytes = ceil_div(matrix.rows * row_bytes_, steps);
+    lines_per_step_ = std::max<int64_t>(ceil_div(step_bytes, kLineBytes), 1);
+    advance_ = ceil_div(step_bytes, lines_per_step_);
   }
 
   void step() {
-    prefetch(row_ + offset_);
-    offset_ += step_bytes_;
-    if (offset_ < row_bytes_) return;
-    offset_ = 0;
-    row_ += row_stride_;
+    int64_t lines = lines_per_step_;
+    do {
+      prefetch(row_ + offset_);
+      offset_ += advance_;
+      if (offset_ >= row_bytes_) {
+        offset_ = 0;
+        row_ += row_stride_;
+      }
+    } while (--lines != 0);
   }
 
  private:
@@ -58,7 +65,8 @@ class RowsPrefetcher {
   int64_t offset_ = 0;
   int64_t row_bytes_ = 1;
   int64_t row_stride_ = 0;
-  int64_t step_bytes_ = 0;
+  int64_t lines_per_step_ = 1;
+  int64_t advance_ = 0;  // in bytes, from one prefetch to the next
 };
 
 }  // namespace oar::cpu::matmul
