@@ -51,18 +51,23 @@ TEST_P(Head, AFloat32GradientKeepsWhatFloat16WouldFlush) {
   EXPECT_NEAR(grad_weight[1], 2.061154e-9, 2e-14);
 }
 
-TEST_P(Head, ATokensScoresDependOnNothingElse) {
-  if (GetParam().name == "reference") GTEST_SKIP() << "it takes one token at a time";
+// The batches' sizes reach each of the product's schedules, and for few classes both of its roles.
+void check_scores_in_batches(oarlock::Context& context, DType dtype, int64_t classes) {
   constexpr int64_t kTokens = 150;
-  constexpr int64_t kWidth = 300;
-  constexpr int64_t kClasses = 4200;
+  constexpr int64_t kWidth = 417;
   conformance::Random random(1);
-  std::vector<float> input(kTokens * kWidth);
-  std::vector<float> weight(kClasses * kWidth);
+  const auto drawn = [&](int64_t rows, double most) {
+    std::vector<std::byte> bytes(rows * kWidth * size_of(dtype));
+    for (size_t at = 0; at < bytes.size(); at += size_of(dtype)) {
+      store_element(&bytes[at], dtype, random.uniform(-most, most));
+    }
+    return bytes;
+  };
+  const std::vector<std::byte> input = drawn(kTokens, 1);
+  const std::vector<std::byte> weight = drawn(classes, 0.3);
+  const oar_dtype type = dtype == DType::kBF16 ? OAR_BF16 : OAR_F32;
   std::vector<int64_t> target(kTokens);
-  for (float& value : input) value = static_cast<float>(random.uniform(-1, 1));
-  for (float& value : weight) value = static_cast<float>(random.uniform(-0.3, 0.3));
-  for (int64_t& label : target) label = random.chance(0.1) ? -100 : random.below(kClasses);
+  for (int64_t& label : target) label = random.chance(0.1) ? -100 : random.below(classes);
   target[5] = 0;
 
   struct Scores {
@@ -77,8 +82,9 @@ TEST_P(Head, ATokensScoresDependOnNothingElse) {
     int64_t first = 0;
     for (const int64_t end : ends) {
       const oarlock::Shape tokens = {end - first};
-      const ConstTensor hidden(&input[first * kWidth], {end - first, kWidth});
-      const ConstTensor matrix(weight, {kClasses, kWidth});
+      const ConstTensor hidden(type, &input[first * kWidth * size_of(dtype)],
+                               {end - first, kWidth});
+      const ConstTensor matrix(type, weight.data(), {classes, kWidth});
       oarlock::token_scores(
           context, hidden, matrix, {&target[first], tokens}, {&scores.logprob[first], tokens},
           {.scratch_bytes = scratch_bytes},
@@ -92,9 +98,19 @@ TEST_P(Head, ATokensScoresDependOnNothingElse) {
   };
   const Scores whole = in_batches({kTokens}, 0, 1);
   EXPECT_LT(whole.logprob[5], 0);
-  EXPECT_TRUE(in_batches({5, 6, 8, 41, kTokens}, 0, 1) == whole) << "other batches";
+  EXPECT_TRUE(in_batches({5, 6, 8, 12, 20, 41, kTokens}, 0, 1) == whole) << "other batches";
   EXPECT_TRUE(in_batches({kTokens}, 0, 5) == whole) << "more threads";
   EXPECT_TRUE(in_batches({kTokens}, 1, 2) == whole) << "the smallest chunks";
+}
+
+TEST_P(Head, ATokensScoresDependOnNothingElse) {
+  if (GetParam().name == "reference") GTEST_SKIP() << "it takes one token at a time";
+  for (const DType dtype : {DType::kF32, DType::kBF16}) {
+    for (const int64_t classes : {2, 10, 3100}) {
+      SCOPED_TRACE(concat(name_of(dtype), " and ", classes, " classes"));
+      check_scores_in_batches(context, dtype, classes);
+    }
+  }
 }
 
 // Of a call with every gradient. No memory stands behind its tensors, since nothing runs.

@@ -23,6 +23,7 @@ set(sources
   backend.cc
   glue.cc
   head/algorithm.cc
+  head/few_classes.cc
   head/kernels.cc
   head/objectives.cc
   head/sampler.cc

@@ -1,6 +1,9 @@
 #include "backends/cpu/head/algorithm.h"
 
+#include <bit>
+
 #include "backends/cpu/head/compensated_sum.h"
+#include "backends/cpu/head/few_classes.h"
 #include "backends/cpu/head/sampler.h"
 #include "backends/cpu/head/scratch.h"
 #include "backends/cpu/tasks.h"
@@ -9,6 +12,9 @@
 
 namespace oar::cpu::head {
 namespace {
+
+// The cost of a step's scalar work for one token, as a Work counts it.
+constexpr int64_t kScalarCost = 64;
 
 class Head {
  public:
@@ -23,12 +29,12 @@ class Head {
     int64_t kept = 0;
     for (int64_t i = 0; i < operands_.tokens; ++i) kept += objective_.keeps(i) ? 1 : 0;
     objective_.prepare(kept);
-    define_padding();
     if (scratch_.samples)
       sampler_.emplace(executor_, operands_, objective_, engine_, scratch_, kept);
     // There is at least one chunk even if no token is kept, so that the gradients are set to zero.
     const int64_t chunks = std::max<int64_t>(ceil_div(kept, scratch_.capacity), 1);
     const int64_t chunk_size = round_up(ceil_div(kept, chunks), engine_.strip);
+    define_padding(kept > 0 ? kept % chunk_size : 0);
     CompensatedSum sum;
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       take_tokens(chunk_size);
@@ -73,10 +79,28 @@ class Head {
 
   template <class Visit>
   void for_each_token(int64_t elements, const Visit& visit) const {
-    constexpr int64_t kScalarCost = 64;
     const int64_t cost = elements + kScalarCost * (1 + objective_.picks);
     for_each_strip(cost, [&](int64_t column, std::span<Token> tokens) {
       for (Token& token : tokens) visit(column++, token);
+    });
+  }
+
+  // Calls visit(its first column, its rows) for each run of the chunk's tokens whose rows of
+  // `tensor` are evenly spaced, in parallel. Such rows can be transposed together.
+  template <class Visit>
+  void for_each_run(const Tensor& tensor, const Visit& visit) const {
+    for_each_strip(last_size(&tensor), [&](int64_t column, std::span<Token> tokens) {
+      const auto row = [&](int64_t i) { return row_of(tensor, tokens[i].position); };
+      for (int64_t first = 0; first < std::ssize(tokens);) {
+        MatrixView rows = row(first);
+        for (; first + rows.rows < std::ssize(tokens); ++rows.rows) {
+          const int64_t offset = (row(first + rows.rows).data - rows.data) / size_of(rows.dtype);
+          if (rows.rows == 1) rows.row_stride = offset;
+          if (offset != rows.rows * rows.row_stride) break;
+        }
+        visit(column + first, rows);
+        first += rows.rows;
+      }
     });
   }
 
@@ -98,13 +122,12 @@ class Head {
                : scratch_.weight_sums.row_range(first_class - in_gradient.rows, classes);
   }
 
-  // The columns that hold this chunk's tokens, rounded up to a whole vector.
+  // The columns that hold this chunk's tokens, rounded up to a whole vector. Fewer tokens than that
+  // are rounded up to a power of two, for the product's narrow schedule.
   MatrixView in_use(const MatrixView& matrix) const {
-    return matrix.column_range(0, round_up(std::ssize(tokens_), engine_.lanes));
-  }
-
-  static MatrixView column_as_row(const MatrixView& matrix, int64_t column) {
-    return matrix.column_range(column, 1).transposed();
+    const int64_t count = std::ssize(tokens_);
+    const auto power_of_two = static_cast<int64_t>(std::bit_ceil(tokens_.size()));
+    return matrix.column_range(0, std::min(power_of_two, round_up(count, engine_.lanes)));
   }
 
   Slab slab_at(int64_t first_class, int64_t column) const {
@@ -123,15 +146,24 @@ class Head {
                  matrix);
   }
 
-  // A product reads its right factor in whole vectors, so the columns past the last token must be
-  // initialised. The results for those columns are never used.
-  void define_padding() const {
-    for (const MatrixView& factor :
-         {scratch_.inputs, scratch_.teacher_inputs, scratch_.input_rows, scratch_.ones}) {
-      if (factor.strip == 0) continue;
-      const int64_t elements = factor.rows * round_up(factor.columns, engine_.strip);
-      std::fill_n(factor.data, elements * size_of(factor.dtype), std::byte{0});
+  // Products and sweeps read whole vectors, so the columns past the last token must be initialised.
+  // The results for those columns are never used. Only the last chunk has any.
+  void define_padding(int64_t last_chunk) const {
+    const auto clear_last_strip = [&](const MatrixView& matrix, int64_t columns) {
+      if (matrix.strip == 0 || columns % matrix.strip == 0) return;
+      std::fill_n(matrix.at(0, columns / matrix.strip * matrix.strip),
+                  matrix.strip_stride * size_of(matrix.dtype), std::byte{0});
+    };
+    for (const MatrixView& matrix : {scratch_.inputs, scratch_.teacher_inputs}) {
+      clear_last_strip(matrix, last_chunk);
     }
+    // A product in the narrow schedule, or for few classes, writes no more than it must.
+    if (last_chunk < engine_.lanes || operands_.classes() <= engine_.strip) {
+      clear_last_strip(scratch_.products, last_chunk);
+      clear_last_strip(scratch_.teacher_logits, last_chunk);
+    }
+    clear_last_strip(scratch_.input_rows, scratch_.input_rows.columns);
+    clear_last_strip(scratch_.ones, 1);
     fill(scratch_.ones, 1);
   }
 
@@ -164,36 +196,45 @@ class Head {
   }
 
   void gather() const {
-    for_each_token(operands_.width(), [&](int64_t column, Token& token) {
-      objective_.pick(token);
-      const MatrixView input = row_of(operands_.input, token.position);
-      scratch_.student_format->pack(input.transposed(), scratch_.inputs.column_range(column, 1));
-      if (scratch_.input_rows.columns != 0) {
-        engine_.copy(input, scratch_.input_rows.row_range(column, 1));
-      }
-      if (operands_.teacher_input != nullptr) {
-        scratch_.teacher_format->pack(row_of(*operands_.teacher_input, token.position).transposed(),
-                                      scratch_.teacher_inputs.column_range(column, 1));
-      }
+    for_each_token(0, [&](int64_t /*column*/, Token& token) { objective_.pick(token); });
+    pack(*scratch_.student_format, operands_.input, scratch_.inputs);
+    if (operands_.teacher_input != nullptr) {
+      pack(*scratch_.teacher_format, *operands_.teacher_input, scratch_.teacher_inputs);
+    }
+    if (scratch_.input_rows.columns == 0) return;
+    for_each_run(operands_.input, [&](int64_t column, const MatrixView& rows) {
+      engine_.copy(rows, scratch_.input_rows.row_range(column, rows.rows));
+    });
+  }
+
+  void pack(const matmul::Format& format, const Tensor& input, const MatrixView& packed) const {
+    if (FewClasses(format, input, operands_.classes(), tokens_).pays()) return;
+    for_each_run(input, [&](int64_t column, const MatrixView& rows) {
+      format.pack(rows.transposed(), packed.column_range(column, rows.rows));
     });
   }
 
   void make_logits(int64_t first_class) const {
     const auto project = [&](const matmul::Format& format, const MatrixView& weight,
-                             const MatrixView& inputs, const MatrixView& logits) {
-      format.multiply(executor_, slab_of(weight, first_class), in_use(inputs),
+                             const Tensor& input, const MatrixView& packed,
+                             const MatrixView& logits) {
+      if (const FewClasses few(format, input, weight.rows, tokens_); few.pays()) {
+        return few.project(executor_, weight, packed, logits);
+      }
+      format.multiply(executor_, slab_of(weight, first_class), in_use(packed),
                       in_use(slab_of(logits, first_class)), Store::kOverwrite);
     };
-    project(*scratch_.student_format, operands_.weight, scratch_.inputs, scratch_.products);
+    project(*scratch_.student_format, operands_.weight, operands_.input, scratch_.inputs,
+            scratch_.products);
     if (operands_.teacher_input != nullptr) {
-      project(*scratch_.teacher_format, operands_.teacher_weight, scratch_.teacher_inputs,
-              scratch_.teacher_logits);
+      project(*scratch_.teacher_format, operands_.teacher_weight, *operands_.teacher_input,
+              scratch_.teacher_inputs, scratch_.teacher_logits);
     }
   }
 
   void measure(int64_t first_class) const {
     make_logits(first_class);
-    for_each_strip(slab_classes(), [&](int64_t column, std::span<Token> tokens) {
+    for_each_strip(sweep_cost(), [&](int64_t column, std::span<Token> tokens) {
       engine_.measure(objective_.reading, slab_at(first_class, column), tokens);
     });
   }
@@ -221,7 +262,7 @@ class Head {
   void differentiate(int64_t first_class, bool first_chunk, bool last_chunk) const {
     if (!scratch_.keeps_logits) make_logits(first_class);
     const Reading& reading = sampler_ ? sampler_->reading() : objective_.reading;
-    for_each_strip(slab_classes(), [&](int64_t column, std::span<Token> tokens) {
+    for_each_strip(sweep_cost(), [&](int64_t column, std::span<Token> tokens) {
       engine_.differentiate(reading, slab_at(first_class, column), tokens);
     });
     const MatrixView gradient = slab_of(scratch_.products, first_class);
@@ -264,14 +305,16 @@ class Head {
 
   void scatter() const {
     if (operands_.grad_input == nullptr) return;
-    for_each_token(operands_.width(), [&](int64_t column, const Token& token) {
+    for_each_run(*operands_.grad_input, [&](int64_t column, const MatrixView& rows) {
       const MatrixView& sums = scratch_.input_gradients;
-      engine_.copy(sampler_ ? sums.row_range(column, 1) : column_as_row(sums, column),
-                   row_of(*operands_.grad_input, token.position));
+      engine_.copy(sampler_ ? sums.row_range(column, rows.rows)
+                            : sums.column_range(column, rows.rows).transposed(),
+                   rows);
     });
   }
 
-  int64_t slab_classes() const { return std::min(operands_.classes(), kSlabClasses); }
+  // For each token of a slab.
+  int64_t sweep_cost() const { return std::min(operands_.classes(), kSlabClasses) + kScalarCost; }
 
   const oar_executor& executor_;
   const Operands operands_;
