@@ -1,4 +1,4 @@
-"""Oarlock's language-model head for the causal language models of Hugging Face Transformers."""
+"""Oarlock's language-model head for the models of Hugging Face Transformers."""
 
 # ruff: noqa: E402
 from oarlock import _versions

@@ -229,7 +229,7 @@ def _handle_uncompiled(fusing: Fusing, *call: Any) -> Any:
 
 def classes_of(model: Any) -> int:
     classes: int | None = getattr(model.get_output_embeddings(), "out_features", None)
-    return classes or model.config.get_text_config().vocab_size
+    return classes or model.config.get_text_config(decoder=True).vocab_size
 
 
 def saved_tensor_hooks() -> Any:

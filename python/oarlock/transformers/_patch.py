@@ -19,7 +19,7 @@ Model = TypeVar("Model", bound=nn.Module)
 def patch(
     model: Model, keep_logits: bool = False, *, gradient_sampling: float | None = None
 ) -> Model:
-    """Make a causal language model compute its loss without the logits, and return it.
+    """Make a language model compute its loss without the logits, and return it.
 
     Given `labels`, the model then returns None for `logits`, or under `torch.no_grad()` a tensor
     that is computed when it is read. With `keep_logits` it always returns them, and only their
@@ -36,9 +36,10 @@ def patch(
     inner = _pretrained("patch", model)
     head = inner.get_output_embeddings()
     takes_labels = "labels" in inspect.signature(type(inner).forward).parameters
-    if head is None or inner.config.is_encoder_decoder or not takes_labels:
+    if head is None or not takes_labels:
         raise UnsupportedError(
-            f"patch: model: expected a causal language model, got {type(inner).__name__}"
+            "patch: model: expected one that has a language-model head and takes labels, got "
+            f"{type(inner).__name__}"
         )
     uninstall(inner)
     if not keep_logits:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
 
 from oarlock._errors import UnsupportedError
 from oarlock.transformers._formula import Formula, is_plain
@@ -22,18 +23,13 @@ def check(model: Any) -> None:
         hasattr(module, "_is_fsdp_managed_module") for module in model.modules()
     ):
         return
-    generator = torch.Generator().manual_seed(0)
-    classes = min(classes_of(model), model.config.get_text_config().vocab_size)
-    tokens, labels = torch.randint(classes, (2, 2, 8), generator=generator, device="cpu")
-    labels[0, :3] = -100
-    inputs = {"input_ids": tokens.to(model.device), "labels": labels.to(model.device)}
     modes = {module: module.training for module in model.modules()}
     # Layer drop draws a number even in evaluation.
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         trial = _Trial(model)
         try:
             model.eval()
-            trial.run(type(model).forward, model, **inputs, use_cache=False)
+            trial.run(type(model).forward, model, **_small_batch(model), use_cache=False)
         except Exception:
             pass  # the model needs other inputs, such as an image; its real calls will tell
         finally:
@@ -41,6 +37,20 @@ def check(model: Any) -> None:
                 module.training = training
         for formula, logits, arguments, options in trial.losses:
             _compare(type(model).__name__, formula, logits, trial.rounding, arguments, options)
+
+
+def _small_batch(model: Any) -> dict[str, Any]:
+    generator = torch.Generator().manual_seed(0)
+    classes = min(classes_of(model), model.config.get_text_config(decoder=True).vocab_size)
+    tokens, labels = torch.randint(classes, (2, 2, 8), generator=generator, device="cpu")
+    labels[0, :3] = -100
+    if model.config.is_encoder_decoder and model.main_input_name != "input_ids":
+        # The encoder takes sound or an image. The head does not depend on it, so it is skipped.
+        width = model.get_encoder().config.hidden_size
+        states = torch.randn(2, 8, width, generator=generator, device="cpu")
+        encoded = BaseModelOutput(states.to(model.device, model.dtype))  # type: ignore[arg-type]
+        return {"encoder_outputs": encoded, "labels": labels.to(model.device)}
+    return {"input_ids": tokens.to(model.device), "labels": labels.to(model.device)}
 
 
 def _compare(

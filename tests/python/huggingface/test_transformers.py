@@ -334,5 +334,5 @@ def test_other_kinds_of_model():
         patch(torch.nn.Linear(2, 2))
     config = tiny().config
     for kind in (transformers.LlamaModel, transformers.LlamaForSequenceClassification):
-        with pytest.raises(ValueError, match=f"a causal language model, got {kind.__name__}"):
+        with pytest.raises(ValueError, match=f"head and takes labels, got {kind.__name__}"):
             patch(kind(config))

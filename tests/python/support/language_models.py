@@ -1,4 +1,4 @@
-"""The real model, and tiny random ones of other families."""
+"""Real models, and tiny random ones of other families."""
 
 import functools
 
@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 REAL = "distilbert/distilgpt2"
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+FILES_IF_ANY = ["generation_config.json", "preprocessor_config.json"]
 VOCABULARY = 101
 
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -37,17 +38,17 @@ def tiny(family="llama", **settings):
 
 
 @functools.cache
-def _download():
+def _download(model):
     try:
-        if not all(isinstance(hub.try_to_load_from_cache(REAL, name), str) for name in FILES):
-            hub.get_hf_file_metadata(hub.hf_hub_url(REAL, FILES[0]), timeout=10)  # fails quickly
-            return hub.snapshot_download(REAL, allow_patterns=FILES)
-        return hub.snapshot_download(REAL, allow_patterns=FILES, local_files_only=True)
+        if not all(isinstance(hub.try_to_load_from_cache(model, name), str) for name in FILES):
+            hub.get_hf_file_metadata(hub.hf_hub_url(model, FILES[0]), timeout=10)  # fails quickly
+            return hub.snapshot_download(model, allow_patterns=[*FILES, *FILES_IF_ANY])
+        return hub.snapshot_download(model, allow_patterns=FILES, local_files_only=True)
     except Exception as error:
         return error
 
 
-def real_folder():
-    if isinstance(folder := _download(), Exception):
-        pytest.skip(f"cannot download {REAL}: {folder}")
+def real_folder(model=REAL):
+    if isinstance(folder := _download(model), Exception):
+        pytest.skip(f"cannot download {model}: {folder}")
     return folder
