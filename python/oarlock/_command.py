@@ -1,8 +1,7 @@
 """The `oarlock` command."""
 
 import argparse
-import dataclasses
-import json
+import itertools
 import os
 import sys
 from collections.abc import Collection, Sequence
@@ -47,17 +46,28 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--device", metavar="NAME", default="cpu", help="default: cpu")
     check.add_argument("--provider", metavar="NAME", help="default: each of the device's")
     check.add_argument("--op", metavar="NAME", help="default: every op")
-    score = commands.add_parser("perplexity", help="a causal language model's perplexity on a text")
-    score.add_argument("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
-    score.add_argument("file", metavar="FILE", help="a text file")
+    score = commands.add_parser("perplexity", help="a causal language model's perplexity on texts")
+    _add_perplexity_arguments(score)
+    return parser
+
+
+def _add_perplexity_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a folder")
+    add("files", metavar="FILE", nargs="+", help="text or JSON Lines; .gz is gzip, and - is stdin")
     for flag, meaning in {
         "--context": "tokens in a window; default: the model's limit, at most 2048",
         "--stride": "tokens from one window to the next; default: half the context",
     }.items():
-        score.add_argument(flag, metavar="N", type=int, help=meaning)
-    score.add_argument("--encoding", metavar="NAME", help="default: UTF-8, or UTF-16 with a BOM")
-    score.add_argument("--json", action="store_true", help="print one JSON object")
-    return parser
+        add(flag, metavar="N", type=int, help=meaning)
+    add("--encoding", metavar="NAME", help="default: UTF-8, or UTF-16 with a BOM")
+    add("--format", choices=["text", "jsonl"], help="default: by each file's name and first lines")
+    add("--field", metavar="NAME", default="text", help="of a JSON Lines record; default: text")
+    add("--device", metavar="NAME", default="cpu", help="as PyTorch names it; default: cpu")
+    add("--dtype", choices=[*_SHORT_NAMES, "auto"], default="float32", help="default: float32")
+    add("--batch-size", metavar="N", type=int, default=1, help="windows at a time; default: 1")
+    add("--per-document", action="store_true", help="print each document's line before the total")
+    add("--json", action="store_true", help="print each line as a JSON object")
 
 
 def _info() -> int:
@@ -155,26 +165,26 @@ def _print_op(op: str, reports: list[_core.Report]) -> None:
 
 
 def _perplexity(arguments: argparse.Namespace) -> int:
-    from oarlock._text import read_text  # the other commands run where only NumPy is installed
+    from oarlock._documents import Corpus  # the other commands run where only NumPy is installed
 
-    context, stride = arguments.context, arguments.stride
-    for flag, value, least in (("--context", context, 2), ("--stride", stride, 1)):
+    # These mistakes are found before the seconds that PyTorch takes to import.
+    for flag, value, least in (
+        ("--context", arguments.context, 2),
+        ("--stride", arguments.stride, 1),
+        ("--batch-size", arguments.batch_size, 1),
+    ):
         if value is not None and value < least:
             raise ValueError(f"{flag}: expected at least {least}, got {value}")
-    text = read_text(arguments.file, arguments.encoding)
+    corpus = Corpus(arguments.files, arguments.encoding, arguments.format, arguments.field)
+    characters = corpus.check()
+    rest = iter(corpus)
+    documents = itertools.chain([next(rest)], rest)  # a pipe has its first record checked now
     try:
-        from oarlock.transformers._perplexity import perplexity
+        from oarlock.transformers._perplexity_command import run
     except ModuleNotFoundError as error:
         raise ValueError(f"{error}; run `pip install torch transformers`") from error
 
-    result = perplexity(arguments.model, text, context, stride)
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(result)))
-    else:
-        print(
-            f"Perplexity {result.perplexity:.4f} over {result.tokens:,} tokens "
-            f"(context {result.context}, stride {result.stride})"
-        )
+    run(arguments, documents, characters)
     return 0
 
 

@@ -1,28 +1,75 @@
-"""Reads a text file for the command line."""
+"""Reads the lines of a text file, a gzip file or standard input, for the command line."""
 
-from pathlib import Path
+import codecs
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import webencodings
 
+_LONGEST_READ = 2**16  # bytes
 
-def read_text(path: str, encoding: str | None) -> str:
-    """The file's text, without a byte-order mark and with "\\n" for each line ending."""
-    problem = f"{path} is not {encoding or 'UTF-8 (or UTF-16 with a byte-order mark)'} text"
-    advice = "name its encoding with --encoding, such as cp1252 or utf-16-le"
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def read_lines(path: str, encoding: str | None) -> Iterator[str]:
+    """The file's lines, without a byte-order mark and with "\\n" for each line ending."""
+    name, number = name_of(path), 1
+    problem = f"is not {encoding or 'UTF-8 (or UTF-16 with a byte-order mark)'} text"
+    advice = (
+        "name its encoding with --encoding, such as cp1252 or utf-16-le; "
+        "gzip is read only from a file whose name ends in .gz"
+    )
     try:
-        # --encoding takes Python's names, many of which webencodings lacks or reads differently.
-        if encoding is not None:
-            text = Path(path).read_text(encoding).removeprefix("\ufeff")
-        else:
-            text, _ = webencodings.decode(Path(path).read_bytes(), "utf-8", errors="strict")
+        with _open(path) as file:
+            # A line at a time, so that a decoding error comes at the line that has it.
+            chunks = iter(lambda: file.readline(_LONGEST_READ), b"")
+            for line in _lines(_decode(chunks, encoding)):
+                if "\0" in line:  # wider encodings are full of zero bytes, which are valid UTF-8
+                    raise ValueError(
+                        f"{name}: line {number} {problem}, as it holds NUL characters: {advice}"
+                    )
+                yield line.removeprefix("\ufeff") if number == 1 and encoding else line
+                number += 1
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{name}: expected a whole gzip file: {error}") from error
     except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from error
+        raise ValueError(f"{name}: {error.strerror}") from error
     except LookupError as error:
         raise ValueError(f"--encoding: expected a text encoding, got {encoding!r}") from error
     except UnicodeError as error:
-        raise ValueError(f"{problem}: {advice}") from error
-    if "\0" in text:  # wider encodings are full of zero bytes, and those are valid UTF-8
-        raise ValueError(f"{problem}, as it holds NUL characters: {advice}")
-    if not text or text.isspace():
-        raise ValueError(f"{path} is empty")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise ValueError(f"{name}: line {number} {problem}: {advice}") from error
+
+
+def _open(path: str) -> AbstractContextManager[Any]:
+    if path == "-":
+        return nullcontext(sys.stdin.buffer)
+    return gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb")
+
+
+def _decode(chunks: Iterator[bytes], encoding: str | None) -> Iterable[str]:
+    if encoding is None:
+        return webencodings.iter_decode(chunks, "utf-8", errors="strict")[0]
+    # --encoding takes Python's names, many of which webencodings lacks or reads differently.
+    "".encode(encoding)  # refuses the codecs that are not for text, such as hex
+    return codecs.iterdecode(chunks, encoding)
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Not `str.splitlines`, which also splits at characters that a JSON string may hold."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    unfinished: list[str] = []
+    for piece in pieces:
+        *ends, rest = newlines.decode(piece).split("\n")
+        for end in ends:
+            yield "".join([*unfinished, end, "\n"])
+            unfinished = []
+        unfinished.append(rest)
+    if last := "".join([*unfinished, newlines.decode("", final=True)]):
+        yield last

@@ -8,5 +8,6 @@ _versions.require(__name__, "torch")
 _versions.require(__name__, "transformers")
 
 from oarlock.transformers._patch import patch, unpatch
+from oarlock.transformers._perplexity import perplexity
 
-__all__ = ["patch", "unpatch"]
+__all__ = ["patch", "perplexity", "unpatch"]

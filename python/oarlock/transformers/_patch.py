@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import torch
 from torch import nn
-from transformers import PreTrainedModel
 
 import oarlock.torch
-from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from oarlock._errors import ArgumentError, UnsupportedError
 from oarlock.transformers import _self_check
 from oarlock.transformers._install import install, uninstall
+from oarlock.transformers._models import pretrained
 from oarlock.transformers._step import Settings
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -33,7 +33,7 @@ def patch(
     """
     if gradient_sampling is not None:
         _check_sampling(gradient_sampling, keep_logits)
-    inner = _pretrained("patch", model)
+    inner = pretrained("patch", model)
     head = inner.get_output_embeddings()
     takes_labels = "labels" in inspect.signature(type(inner).forward).parameters
     if head is None or not takes_labels:
@@ -50,7 +50,7 @@ def patch(
 
 def unpatch(model: Model) -> Model:
     """Undo `patch`, if the model is patched, and return it."""
-    uninstall(_pretrained("unpatch", model))
+    uninstall(pretrained("unpatch", model))
     return model
 
 
@@ -64,14 +64,4 @@ def _check_sampling(gradient_sampling: float, keep_logits: bool) -> None:
     one = torch.ones(1, 1, device="cpu")
     oarlock.torch.linear_cross_entropy(
         one, one, one[0].long() - 1, gradient_sampling=gradient_sampling, seed=0
-    )
-
-
-def _pretrained(caller: str, model: nn.Module) -> PreTrainedModel:
-    """The model itself, or the one inside a PEFT, distributed or compiled wrapper."""
-    for module in model.modules() if isinstance(model, nn.Module) else ():
-        if isinstance(module, PreTrainedModel):
-            return module
-    raise ArgumentTypeError(
-        f"{caller}: model: expected a Transformers model, got {type(model).__name__}"
     )

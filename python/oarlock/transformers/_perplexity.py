@@ -1,107 +1,243 @@
-"""The perplexity of a text, over the sliding windows of Transformers' guide to perplexity."""
+"""The perplexity of documents, over the sliding windows of Transformers' guide to perplexity."""
 
-import logging
+import itertools
+import math
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-import transformers
-from torch import Tensor
-from tqdm import tqdm
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 import oarlock.torch
+from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock.transformers._formula import is_plain
 from oarlock.transformers._fusion import Fusing
-from oarlock.transformers._tokens import Tokens, tokenise
-from oarlock.transformers._windows import room_for_text, window_sizes, windows
+from oarlock.transformers._models import evaluating, pretrained
+from oarlock.transformers._tokens import tokenise
+from oarlock.transformers._windows import Window, check_count, room_for_text, window_sizes, windows
+
+# The windows of this many batches are sorted by length, so that a batch needs little padding.
+_BATCHES_SORTED = 32
+_LARGEST_LOSS = math.log(sys.float_info.max)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Score:
+    """Of one document. The first three are None if it is too short for a token to be scored."""
+
+    perplexity: float | None
+    loss: float | None
+    bits_per_byte: float | None
+    tokens: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Result:
     perplexity: float
     loss: float
+    bits_per_byte: float
     tokens: int
+    bytes: int
+    documents: int
     context: int
     stride: int
 
 
-def perplexity(name: str, text: str, context: int | None, stride: int | None) -> Result:
-    transformers.logging.set_verbosity_error()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if not sys.stderr.isatty():
-        transformers.logging.disable_progress_bar()
+def perplexity(
+    model: nn.Module,
+    tokenizer: Any,
+    documents: str | Iterable[str],
+    *,
+    context: int | None = None,
+    stride: int | None = None,
+    batch_size: int = 1,
+    per_document: Callable[[Score], object] | None = None,
+) -> Result:
+    """Score a text, or each of several by itself, with a causal language model.
 
-    # The weights come last, so that no mistake waits for their download.
-    config = _load(transformers.AutoConfig, name)
-    if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise ValueError(f"{name}: expected a causal language model, got a {config.model_type}")
-    context, stride = window_sizes(config.get_text_config(), context, stride)
-    tokens = tokenise(_load(transformers.AutoTokenizer, name), text)
-    needed = 1 if tokens.prefix else 2
-    if len(tokens.body) < needed:
-        made = len(tokens.prefix) + len(tokens.body)
-        raise ValueError(f"expected at least 2 tokens, but {name}'s tokenizer made {made}")
-    stride = min(stride, room_for_text(tokens, context))
-    with torch.inference_mode():
-        total, count = _score(_load_model(name, tokens), tokens, context, stride)
-    loss = -total / count
-    if not loss.exp().isfinite():
-        raise ValueError(f"{name}: expected a finite perplexity, got a loss of {loss:.6g}")
-    return Result(float(loss.exp()), float(loss), count, context, stride)
+    The result has `perplexity`, `loss` (nats a token), `bits_per_byte`, `tokens` (those scored),
+    `bytes`, `documents`, `context` and `stride`. The total is weighted by tokens. The model runs
+    where it is and in its own dtype, in evaluation mode, and is left as it was.
 
-
-def _load(auto_class: Any, name: str, **options: Any) -> Any:
-    try:
-        return auto_class.from_pretrained(name, trust_remote_code=False, **options)
-    except Exception as error:  # the hub, the readers and the tokenizers each have their own kinds
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(f"cannot load the model {name!r}: {reason}") from error
-
-
-def _load_model(name: str, tokens: Tokens) -> Any:
-    """Refuses the models that Transformers loads although their perplexity means nothing."""
-    model, report = _load(
-        transformers.AutoModelForCausalLM, name, dtype=torch.float32, output_loading_info=True
-    )
-    if report["missing_keys"]:
-        missing = min(report["missing_keys"])
-        raise ValueError(
-            f"{name}: expected a causal language model's weights; {missing} is missing"
+    Args:
+        documents: a string, or any iterable of strings, which is read once and not kept.
+        context: the tokens in a window. By default the model's limit, at most 2048.
+        stride: the tokens from one window to the next. By default half the context.
+        batch_size: the windows in one call of the model.
+        per_document: is called with each document's own first five fields, in order.
+    """
+    if isinstance(documents, (bytes, Mapping)) or not isinstance(documents, Iterable):
+        raise ArgumentTypeError(
+            "perplexity: documents: expected a string or an iterable of strings, got "
+            f"{type(documents).__name__}"
         )
-    vocabulary = len(model.get_input_embeddings().weight)
-    if (highest := max([*tokens.prefix, max(tokens.body)])) >= vocabulary:
-        raise ValueError(f"{name}: expected tokens below {vocabulary}, got {highest}")
-    first, second, *_ = *tokens.prefix, *tokens.body[:2]
-    one, other = (
-        model(torch.tensor([[first, last]]), use_cache=False, return_dict=True).logits[0, 0]
-        for last in (second, (second + vocabulary // 2) % vocabulary)
-    )
-    if (one - other).abs().max() > 1e-4 * one.abs().max():
-        raise ValueError(
-            f"{name}: expected a causal language model, got one that sees later tokens"
+    for name, value in {"tokenizer": tokenizer, "per_document": per_document}.items():
+        if not callable(value) and (name == "tokenizer" or value is not None):
+            raise ArgumentTypeError(
+                f"perplexity: {name}: expected a callable, got {type(value).__name__}"
+            )
+    texts = [documents] if isinstance(documents, str) else documents
+    return Scorer(model, tokenizer, context, stride, batch_size).run(texts, per_document)
+
+
+@dataclass
+class _Sums:
+    nats: float = 0.0
+    tokens: int = 0
+    bytes: int = 0
+
+    def rates(self) -> tuple[float, float, float]:
+        """The perplexity, the loss and the bits per byte."""
+        loss = self.nats / self.tokens
+        exponential = math.inf if loss > _LARGEST_LOSS else math.exp(loss)
+        return exponential, loss, self.nats / math.log(2) / self.bytes
+
+    def score(self) -> Score:
+        if not self.tokens:
+            return Score(None, None, None, 0, 0)
+        return Score(*self.rates(), self.tokens, self.bytes)
+
+
+@dataclass
+class _Part:
+    """A window of a document, or with no window, the document's end."""
+
+    document: _Sums
+    window: Window | None
+    characters: int  # its share of the text, for the progress bar
+    nats: float = 0.0
+
+
+class Scorer:
+    def __init__(
+        self,
+        model: nn.Module,
+        tokenizer: Any,
+        context: int | None,
+        stride: int | None,
+        batch_size: int,
+    ) -> None:
+        self._model, self._tokenizer = model, tokenizer
+        self._inner: Any = pretrained("perplexity", model)
+        config = self._inner.config
+        if config.is_encoder_decoder or self._inner.get_output_embeddings() is None:
+            raise ArgumentError(
+                "perplexity: model: expected a causal language model, got "
+                f"{type(self._inner).__name__}"
+            )
+        self._context, self._stride = window_sizes(config.get_text_config(), context, stride)
+        self._batch_size = check_count("batch_size", batch_size, least=1)
+        self._vocabulary = len(self._inner.get_input_embeddings().weight)
+
+    def run(
+        self,
+        texts: Iterable[str],
+        per_document: Callable[[Score], object] | None = None,
+        progress: Callable[[int], object] = lambda characters: None,
+    ) -> Result:
+        total, documents = _Sums(), 0
+        parts = itertools.chain.from_iterable(map(self._parts, texts, itertools.count()))
+        with evaluating(self._model):
+            self._check_causal()
+            while group := list(itertools.islice(parts, _BATCHES_SORTED * self._batch_size)):
+                self._score(group, progress)
+                for part in group:
+                    sums = part.document
+                    if part.window is not None:
+                        sums.nats += part.nats
+                        sums.tokens += len(part.window.tokens) - part.window.first_scored
+                        continue
+                    score = sums.score()
+                    total.nats += sums.nats
+                    total.tokens += score.tokens
+                    total.bytes += score.bytes
+                    documents += 1
+                    if per_document is not None:
+                        per_document(score)
+                    if total.tokens and part.characters:
+                        progress(part.characters)
+        if not total.tokens:
+            raise ArgumentError(
+                "perplexity: documents: expected one of at least 2 tokens, got "
+                + (f"{documents:,} shorter" if documents else "none")
+            )
+        return Result(
+            *total.rates(), total.tokens, total.bytes, documents, self._context, self._stride
         )
-    return model
 
+    def _parts(self, text: str, index: int) -> Iterator[_Part]:
+        if not isinstance(text, str):
+            raise ArgumentTypeError(
+                f"perplexity: documents: expected strings, got {type(text).__name__} at index "
+                f"{index}"
+            )
+        sums, done = _Sums(bytes=len(text.encode())), 0
+        tokens = tokenise(self._tokenizer, text)
+        if text and len(tokens.body) >= (1 if tokens.prefix else 2):
+            if (highest := max([*tokens.prefix, max(tokens.body)])) >= self._vocabulary:
+                raise ArgumentError(
+                    f"perplexity: tokenizer: expected tokens below {self._vocabulary}, the size of "
+                    f"the model's vocabulary, got {highest}"
+                )
+            self._stride = min(self._stride, room_for_text(tokens, self._context))
+            for window in windows(tokens, self._context, self._stride):
+                reached = len(text) * window.end // len(tokens.body)
+                yield _Part(sums, window, reached - done)
+                done = reached
+        yield _Part(sums, None, len(text) - done)
 
-def _score(model: Any, tokens: Tokens, context: int, stride: int) -> tuple[Tensor, int]:
-    """Return the sum of the scored tokens' log-probabilities, and their number."""
-    total, count = torch.zeros((), dtype=torch.float64), 0
-    with tqdm(total=len(tokens.body), unit=" tokens", file=sys.stderr) as progress:
-        done = 0
-        for window in windows(tokens, context, stride):
-            logprobs = _logprobs(model, torch.tensor(window.tokens), window.first_scored)
-            total += logprobs.double().sum()
-            count += len(logprobs)
-            progress.update(window.end - done)
-            done = window.end
-    return total, count
+    def _score(self, parts: list[_Part], progress: Callable[[int], object]) -> None:
+        waiting = [(part, part.window) for part in parts if part.window is not None]
+        waiting.sort(key=lambda pair: len(pair[1].tokens), reverse=True)
+        for start in range(0, len(waiting), self._batch_size):
+            batch = waiting[start : start + self._batch_size]
+            logprobs = self._logprobs([window for _, window in batch])
+            sums = logprobs.cpu().double().sum(1).tolist()
+            for (part, _), logprob in zip(batch, sums, strict=True):
+                part.nats = -logprob
+            progress(sum(part.characters for part, _ in batch))
 
+    @torch.no_grad()
+    def _logprobs(self, batch: list[Window]) -> Tensor:
+        """For each position, the next token's log-probability if it is scored, and otherwise 0."""
+        length = max(len(window.tokens) for window in batch)
+        # Padding comes last, where a causal model does not see it, so there is no need for a mask.
+        tokens = torch.tensor([w.tokens + w.tokens[-1:] * (length - len(w.tokens)) for w in batch])
+        labels = torch.full_like(tokens, -100)
+        for row, window in enumerate(batch):
+            first, end = window.first_scored, len(window.tokens)
+            labels[row, first - 1 : end - 1] = tokens[row, first:end]
+        fusing = Fusing(self._inner)
+        logits = fusing.run(self._logits, tokens)
+        labels = labels.to(logits.device)
+        if (formula := fusing.formula_of(logits)) is not None:
+            return formula.logprob(labels.to(formula.hidden.device))
+        kept = labels != -100
+        chosen = logits[kept].to(torch.promote_types(logits.dtype, torch.float32))
+        cross_entropy: Any = oarlock.torch.cross_entropy if is_plain(chosen) else F.cross_entropy
+        losses = cross_entropy(chosen, labels[kept], reduction="none")
+        return chosen.new_zeros(labels.shape).masked_scatter(kept, -losses)
 
-def _logprobs(model: Any, window: Tensor, first: int) -> Tensor:
-    """The log-probability of each token from `first` on, given those before it."""
-    fusing = Fusing(model)
-    logits = fusing.run(model, window[None], use_cache=False, return_dict=True).logits
-    scored, labels = (0, slice(first - 1, -1)), window[first:]
-    if (formula := fusing.formula_of(logits)) is not None:
-        return replace(formula, hidden=formula.hidden[scored]).logprob(labels)
-    return -oarlock.torch.cross_entropy(logits[scored], labels, reduction="none")
+    def _logits(self, tokens: Tensor) -> Tensor:
+        # An offloaded model is on meta, and moves its inputs itself.
+        device = self._inner.device
+        tokens = tokens if device.type == "meta" else tokens.to(device)
+        logits: Tensor = self._model(input_ids=tokens, use_cache=False, return_dict=True).logits
+        return logits[:, -tokens.shape[1] :]  # prompt tuning puts tokens of its own in front
+
+    @torch.no_grad()
+    def _check_causal(self) -> None:
+        """A masked model has a head too, but its perplexity would mean nothing."""
+        first, *lasts = (self._vocabulary * quarter // 4 for quarter in (1, 2, 3))
+        one, other = (self._logits(torch.tensor([[first, last]]))[0, 0] for last in lasts)
+        # Mixtures of experts group the tokens, so a later token can change the rounding.
+        rounding = max(1e-4, 4 * torch.finfo(self._inner.dtype).eps)
+        if (one - other).abs().max() > rounding * one.abs().max():
+            raise ArgumentError(
+                "perplexity: model: expected a causal language model, got one that sees later "
+                "tokens"
+            )

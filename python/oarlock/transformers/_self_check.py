@@ -1,6 +1,7 @@
 """Compares the fused loss with PyTorch's on a small batch, before a model is patched."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from oarlock._errors import UnsupportedError
 from oarlock.transformers._formula import Formula, is_plain
 from oarlock.transformers._fusion import Fusing, classes_of
+from oarlock.transformers._models import evaluating
 
 _SPREAD = 16.0  # of the logits: enough for the usual soft caps, 15 to 50, to move the loss
 
@@ -23,18 +25,12 @@ def check(model: Any) -> None:
         hasattr(module, "_is_fsdp_managed_module") for module in model.modules()
     ):
         return
-    modes = {module: module.training for module in model.modules()}
     # Layer drop draws a number even in evaluation.
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), evaluating(model):
         trial = _Trial(model)
-        try:
-            model.eval()
+        # The model may need other inputs, such as an image. Its real calls will tell.
+        with suppress(Exception):
             trial.run(type(model).forward, model, **_small_batch(model), use_cache=False)
-        except Exception:
-            pass  # the model needs other inputs, such as an image; its real calls will tell
-        finally:
-            for module, training in modes.items():
-                module.training = training
         for formula, logits, arguments, options in trial.losses:
             _compare(type(model).__name__, formula, logits, trial.rounding, arguments, options)
 

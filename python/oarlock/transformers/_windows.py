@@ -1,10 +1,12 @@
 """The sliding windows over which a text is scored."""
 
+import numbers
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from oarlock._errors import ArgumentError, ArgumentTypeError
 from oarlock.transformers._tokens import Tokens
 
 # Many models accept far more tokens than a CPU attends to in reasonable time.
@@ -18,26 +20,40 @@ class Window:
     end: int  # how many of the text's tokens this window and the earlier ones cover
 
 
+def check_count(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise ArgumentTypeError(
+            f"perplexity: {name}: expected an integer, got {type(value).__name__}"
+        )
+    if int(value) < least:
+        raise ArgumentError(f"perplexity: {name}: expected at least {least}, got {value}")
+    return int(value)
+
+
 def window_sizes(config: Any, context: int | None, stride: int | None) -> tuple[int, int]:
     """Check the context and the stride, and fill in their defaults."""
     limit = getattr(config, "max_position_embeddings", None) or sys.maxsize
     if context is None:
         context = min(limit, _LONGEST_DEFAULT_CONTEXT)
+    context = check_count("context", context, least=2)
     if context > limit:
-        raise ValueError(f"--context: expected at most the model's {limit} tokens, got {context}")
-    if stride is None:
-        stride = context // 2
+        raise ArgumentError(
+            f"perplexity: context: expected at most the model's {limit} tokens, got {context}"
+        )
+    stride = check_count("stride", context // 2 if stride is None else stride, least=1)
     if stride > context:
-        raise ValueError(f"--stride: expected at most the context, {context}, got {stride}")
+        raise ArgumentError(
+            f"perplexity: stride: expected at most the context, {context}, got {stride}"
+        )
     return context, stride
 
 
 def room_for_text(tokens: Tokens, context: int) -> int:
     """How many of the text's tokens fit in a window. A longer stride would skip some."""
     if context <= len(tokens.prefix):
-        raise ValueError(
-            f"--context: expected more than the {len(tokens.prefix)} special tokens that start "
-            f"each window, got {context}"
+        raise ArgumentError(
+            f"perplexity: context: expected more than the {len(tokens.prefix)} special tokens that "
+            f"start each window, got {context}"
         )
     return context - len(tokens.prefix)
 

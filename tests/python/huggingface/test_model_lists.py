@@ -124,7 +124,8 @@ def outcome(family, name):
 
 @pytest.mark.full
 @pytest.mark.parametrize("title", LISTS)
-def test_no_model_gets_another_loss_or_gradient(title):
+def test_no_model_gets_another_loss_or_gradient(title, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # some models download
     names = collections.defaultdict(list)
     for name, family in {name: family for family, name in LISTS[title].items()}.items():
         torch.manual_seed(0)

@@ -1,19 +1,26 @@
-"""`oarlock perplexity`."""
+"""`oarlock perplexity`, and the function of the same name."""
 
 import codecs
+import dataclasses
+import gzip
+import io
 import json
 import math
 import sys
+import tracemalloc
 from array import array
 from pydoc_data.topics import topics
 
+import peft
 import pytest
 import tokenizers
 import torch
 import transformers
-from language_models import real_folder, tiny
+from language_models import VOCABULARY, real_folder, tiny
+from patched_steps import Shapes, lora
 
 from oarlock._command import main
+from oarlock.transformers import patch, perplexity
 from oarlock.transformers._tokens import Tokens
 from oarlock.transformers._windows import windows
 
@@ -160,6 +167,12 @@ def assert_one_line(result, expected):
         (None, ["--encoding", "hex"], "--encoding: expected"),
         (None, ["--stride", "0"], "--stride: expected at least 1"),
         (None, ["--stride", "17"], "--stride: expected at most the context, 16"),
+        (None, ["--batch-size", "0"], "--batch-size: expected at least 1"),
+        (None, ["--device", "nonesuch"], "--device: expected"),
+        (None, ["--device", "cuda:99"], "--device: expected"),
+        (None, ["--device", "meta"], "--device: expected"),
+        (b'{"text": "oars"}\n' * 99 + b"oars", [], "line 100: expected a JSON object"),
+        (b'{"text": "a"}\n{"text": ""}', [], "at least 2 tokens, got 2 shorter"),
         (None, ["--context", "1"], "--context: expected at least 2"),
         (None, ["--context", "17"], "--context: expected at most the model's 16"),
     ],
@@ -187,6 +200,159 @@ def test_models_whose_perplexity_means_nothing(run, tmp_path):
 
 
 def test_without_transformers(run, model, monkeypatch):
-    monkeypatch.delitem(sys.modules, "oarlock.transformers._perplexity", raising=False)
+    monkeypatch.delitem(sys.modules, "oarlock.transformers._perplexity_command", raising=False)
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert_one_line(run(model), "pip install torch transformers")
+
+
+DOCUMENTS = [TEXT, "oars", "", "row the boat", "a", TEXT[::-1], "the"]
+RECORDS = "".join(json.dumps({"id": 1, "text": text}) + "\n" for text in DOCUMENTS).encode()
+
+
+def loaded(folder):
+    kinds = (transformers.AutoModelForCausalLM, transformers.AutoTokenizer)
+    return [kind.from_pretrained(folder) for kind in kinds]
+
+
+@pytest.mark.parametrize("batch_size", ["1", "3", "100"])
+def test_each_document_is_scored_by_itself(run, model, batch_size):
+    status, output, progress = run(
+        model, "--json", "--per-document", "--batch-size", batch_size, data=RECORDS
+    )
+    *scores, total = map(json.loads, output.splitlines())
+    assert (status, [score["line"] for score in scores]) == (0, [1, 2, 3, 4, 5, 6, 7])
+    assert "100%" in progress
+    nats = tokens = size = 0
+    for text, score in zip(DOCUMENTS, scores, strict=True):
+        if len(text) < 2:
+            assert (score["tokens"], score["perplexity"]) == (0, None)
+            continue
+        expected, count = stock_perplexity(model, text, 16, 8)
+        assert (score["perplexity"], score["tokens"]) == (pytest.approx(expected, rel=1e-5), count)
+        nats += count * math.log(expected)
+        tokens += count
+        size += len(text.encode())
+    expected = {"perplexity": math.exp(nats / tokens), "loss": nats / tokens, "tokens": tokens}
+    expected |= {"bits_per_byte": nats / math.log(2) / size, "bytes": size, "documents": 7}
+    assert total == pytest.approx(expected | {"context": 16, "stride": 8}, rel=1e-5)
+
+
+def test_several_files_and_standard_input(run, model, tmp_path, monkeypatch):
+    packed = tmp_path / "more.jsonl.gz"
+    packed.write_bytes(gzip.compress(b'{"body": "oars"}\r\n\r\n{"body": "a"}'))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"body": "the boat"}\n')))
+    status, output, _ = run(model, str(packed), "-", "--field=body", "--per-document")
+    lines = output.replace(f"{tmp_path}/", "").splitlines()
+    places = [line.split(": ")[0] for line in lines[:-1]]
+    assert (status, places) == (0, ["text.txt", "more.jsonl.gz:1", "more.jsonl.gz:3", "-:1"])
+    assert lines[2].endswith("too short to score")
+    total = perplexity(*loaded(model), [TEXT, "oars", "the boat"])
+    assert lines[-1] == (
+        f"Perplexity {total.perplexity:.4f} over {total.tokens} tokens in 4 documents "
+        "(context 16, stride 8)"
+    )
+
+
+def test_a_late_mistake_in_a_pipe(run, model, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(RECORDS * 3 + b'{"id": 1}')))
+    assert_one_line(run(model, file="-"), "standard input: line 22: expected a string")
+
+
+def test_dtype(run, model):
+    wide, narrow = (
+        json.loads(run(model, "--json", "--dtype", dtype)[1])["loss"]
+        for dtype in ("float64", "bfloat16")
+    )
+    assert narrow == pytest.approx(wide, rel=1e-2)
+    assert narrow != pytest.approx(wide, rel=1e-6)
+
+
+def test_a_loss_that_is_not_finite(run, tmp_path):
+    broken = tiny(max_position_embeddings=16)
+    broken.lm_head.weight.data[5] = math.nan
+    status, output, errors = run(save(broken, tmp_path / "model"), "--json")
+    assert (status, output) == (2, "")
+    assert "expected a finite perplexity, got a loss of nan on" in errors
+
+
+def test_the_function_gives_what_the_command_does(run, model):
+    network, tokenizer = loaded(model)
+    network.model.layers[0].self_attn.attention_dropout = 0.5
+    patch(network).train().lm_head.eval()
+    modes, scores = [module.training for module in network.modules()], []
+    with Shapes() as shapes:
+        result = perplexity(network, tokenizer, iter(DOCUMENTS), per_document=scores.append)
+    assert not shapes.has_logits(1, 16, VOCABULARY)
+    assert dataclasses.asdict(result) == json.loads(run(model, "--json", data=RECORDS)[1])
+    assert [module.training for module in network.modules()] == modes
+    assert scores[0].loss == perplexity(network, tokenizer, TEXT).loss
+
+
+def prompt_tuned(network):
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    return peft.get_peft_model(network, config)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "adapt",
+    [lambda m: lora(m, "q_proj"), lambda m: lora(m, "lm_head"), prompt_tuned],
+    ids=["lora", "lora on the head", "prompt tuning"],
+)
+def test_the_function_on_an_adapted_model(model, adapt):
+    network, tokenizer = loaded(model)
+    network, texts, nats = adapt(network), ["row the boat", "oars"], 0
+    for text in texts:
+        tokens = tokenizer(text, return_tensors="pt").input_ids
+        logits = network(input_ids=tokens).logits[0, -len(text) : -1]
+        nats += torch.nn.functional.cross_entropy(logits, tokens[0, 1:], reduction="sum").item()
+    result = perplexity(network, tokenizer, texts, batch_size=2)
+    assert result.loss * result.tokens == pytest.approx(nats, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "message"),
+    [
+        ({"model": "gpt2"}, TypeError, "model: expected a Transformers model, got str"),
+        ({"model": tiny().model}, ValueError, "model: expected a causal language model"),
+        ({"tokenizer": "gpt2"}, TypeError, "tokenizer: expected a callable, got str"),
+        ({"documents": {"text": "oars"}}, TypeError, "documents: expected a string or an"),
+        ({"documents": ["oars", None]}, TypeError, "documents: .* got NoneType at index 1"),
+        ({"documents": []}, ValueError, "documents: expected one of at least 2 tokens, got none"),
+        ({"context": 17}, ValueError, "context: expected at most the model's 16"),
+        ({"stride": 2.5}, TypeError, "stride: expected an integer, got float"),
+        ({"batch_size": 0}, ValueError, "batch_size: expected at least 1, got 0"),
+        ({"per_document": True}, TypeError, "per_document: expected a callable, got bool"),
+    ],
+)
+def test_mistakes_in_a_call(model, options, kind, message):
+    arguments = dict(zip(("model", "tokenizer", "documents"), (*loaded(model), TEXT), strict=True))
+    with pytest.raises(kind, match=f"^perplexity: {message}"):
+        perplexity(**arguments | options)
+
+
+def test_memory_does_not_grow_with_the_corpus(run, model, tmp_path):
+    def peak(records):
+        line = json.dumps({"text": "a", "padding": "x" * 20000}).encode() + b"\n"
+        (tmp_path / "corpus.jsonl").write_bytes(RECORDS + line * records)
+        tracemalloc.start()
+        try:
+            assert run(model, file=tmp_path / "corpus.jsonl")[0] == 0
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(10) + 2**20 > peak(200)  # a file of 4 MB
+
+
+def test_documents_are_taken_as_they_are_needed(model):
+    scores, ahead = [], []
+
+    def documents():
+        for index in range(100):
+            ahead.append(index - len(scores))
+            yield "oars" if index % 10 == 0 else ""
+
+    perplexity(*loaded(model), documents(), per_document=scores.append)
+    assert len(scores) == 100
+    assert max(ahead) <= 32
