@@ -1,6 +1,7 @@
 #include "layout/loop.h"
 
 #include <cstdlib>
+#include <utility>
 
 namespace oar {
 namespace {
@@ -23,19 +24,19 @@ int64_t stride_along(const AlignedTensor& operand, int d, int rank, int axis) {
   return 0;
 }
 
-// The dimensions to loop over, from the largest stride to the smallest. Broadcast ones go
-// outermost.
+// The dimensions to loop over, from the largest stride to the smallest. A stride of 0 says nothing
+// of the order, so a broadcast dimension keeps its place, as it does in a newly made result.
 Dims loop_order(const Tensor& primary, int axis) {
-  const auto reach = [&](int64_t d) {
-    const int64_t stride = primary.strides[static_cast<int>(d)];
-    return stride == 0 ? INT64_MAX : std::abs(stride);
-  };
+  const auto distance = [&](int64_t d) { return std::abs(primary.strides[static_cast<int>(d)]); };
   Dims order;
   for (int d = 0; d < primary.rank(); ++d) {
     if (d == axis || primary.shape[d] == 1) continue;
     order.push_back(d);
-    for (int i = order.size() - 1; i > 0 && reach(order[i - 1]) < reach(d); --i) {
-      std::swap(order[i - 1], order[i]);
+    if (distance(d) == 0) continue;
+    for (int at = order.size() - 1, before = at - 1; before >= 0; --before) {
+      if (distance(order[before]) == 0) continue;
+      if (distance(order[before]) >= distance(d)) break;
+      std::swap(order[before], order[std::exchange(at, before)]);
     }
   }
   return order;

@@ -41,6 +41,14 @@ TEST(Planner, MergesWhatIsAdjacentInEveryOperand) {
   EXPECT_EQ(sizes_of(plan(dense({0}), {}, dense({0}))), Dims{0});
 }
 
+// A new result has that order too, so it is written in the order of its memory.
+TEST(Planner, ABroadcastDimensionKeepsItsPlace) {
+  const Tensor y = dense({2, 3, 4});
+  EXPECT_EQ(sizes_of(plan(view(y.shape, {3, 1, 0}), {}, y)), (Dims{6, 4}));
+  EXPECT_EQ(sizes_of(plan(view(y.shape, {4, 0, 1}), {}, y)), (Dims{2, 3, 4}));
+  EXPECT_EQ(sizes_of(plan(view(y.shape, {1, 0, 2}), {}, y)), (Dims{4, 3, 2}));
+}
+
 TEST(Planner, ShiftedLogitsNeedNoCopy) {
   const Loop loop = plan(view({2, 4, 7}, {35, 7, 1}), 2, dense({2, 4}), Alignment::kRows);
   EXPECT_EQ(loop.shape, LoopShape::kRows);
