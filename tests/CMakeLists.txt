@@ -33,6 +33,7 @@ add_executable(oarlock_tests
   cpp/head_test.cc
   cpp/layout_test.cc
   cpp/loss_semantics_test.cc
+  cpp/map_test.cc
   cpp/pointwise_semantics_test.cc
   cpp/repeatability_test.cc
   cpp/semantics.cc

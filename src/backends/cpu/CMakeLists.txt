@@ -29,6 +29,7 @@ set(sources
   head/sampler.cc
   head/scratch.cc
   head/sparse.cc
+  map/blocks.cc
   map/map.cc
   matmul/kernels.cc
   matmul/matmul.cc

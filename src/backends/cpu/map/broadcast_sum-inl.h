@@ -8,6 +8,7 @@
 
 #include <bit>
 
+#include "backends/cpu/map/blocks.h"
 #include "backends/cpu/simd/sum-inl.h"
 #include "backends/cpu/simd/transfer-inl.h"
 #include "runtime/backend.h"
@@ -44,7 +45,7 @@ class BroadcastSum {
         stride *= all.sizes[d];
       }
     }
-    sets_ = View(all, operand);
+    sets_ = BlockView(all, operand);
     output_ = View(kept, operand);
   }
 
@@ -52,8 +53,8 @@ class BroadcastSum {
   void clear(int64_t part) const { std::fill_n(sums_ + part * set_size_, size_, 0.0); }
 
   template <class T>
-  void add(int64_t part, int64_t first, int count, const T* terms) const {
-    sets_.for_each_grid(first, count, part, [&](const Grid& grid, int done, int lines, int length) {
+  void add(int64_t part, Block block, const T* terms) const {
+    sets_.for_each_grid(block, part, [&](const Grid& grid, int done, int lines, int length) {
       add_lines(terms + done, lines, length, grid);
     });
   }
@@ -98,7 +99,7 @@ class BroadcastSum {
   int64_t size_;
   int64_t set_size_;
   int64_t parts_;
-  View sets_;  // its axis index selects the part's set
+  BlockView sets_;  // its axis index selects the part's set
   View output_;
 };
 

@@ -1,5 +1,6 @@
-// The innermost loops of the elementwise losses, for the driver in map.cc. Their sources are a
-// form's inputs, then the upstream, then its constants.
+// The inner loops of the elementwise losses. Their inputs are a form's inputs, and their constants
+// the forward op's upstream and then the form's constants. A loop that gives a gradient alone takes
+// the upstream as a last input instead.
 #if defined(OAR_CPU_MAP_LOSS_LOOPS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_MAP_LOSS_LOOPS_INL_H_
 #undef OAR_CPU_MAP_LOSS_LOOPS_INL_H_
@@ -25,77 +26,55 @@ inline constexpr int kLossTerm = -1;
 inline constexpr int kDivisorTerm = -2;
 inline constexpr int kNoTerm = -3;
 
-template <int kTerm, class V>
-HWY_INLINE V pick_term(const LossTerms<V>& terms) {
-  if constexpr (kTerm < 0) {
-    return terms.loss;
-  } else {
-    return terms.gradients[kTerm];
-  }
-}
+template <class Form, class... Forms>
+inline constexpr bool kIsOneOf = (std::is_same_v<Form, Forms> || ...);
 
-template <class Form, int kFirst, int kSecond, class T, size_t... kInput, size_t... kConstant>
-HWY_NOINLINE void apply_loss(const Stream<T>* sources, T* first, T* second, int count,
-                             bool bypasses_cache, std::index_sequence<kInput...> /*inputs*/,
-                             std::index_sequence<kConstant...> /*constants*/) {
-  using V = Vec<T>;
-  std::array<Stream<T>, Form::kInputs> inputs = {sources[kInput]...};
-  Stream<T> upstream = sources[Form::kInputs];
-  [[maybe_unused]] const std::array<V, Form::kConstants> constants = {
-      V::load(sources[Form::kInputs + 1 + kConstant].data)...};
-  // The loss comes with a gradient only in a forward op, whose upstream is a constant.
-  const V first_upstream = V::load(upstream.data);
-  const auto next = [&]() OAR_LAMBDA {
-    Pair<V> values;
-    if constexpr (kFirst == kDivisorTerm) {
-      values.first = Form::divisor_term(V::load(inputs[kInput].data)..., constants[kConstant]...);
-    } else {
-      const LossTerms<V> terms =
-          Form::apply(kSecond == kLossTerm ? first_upstream : V::load(upstream.data),
-                      V::load(inputs[kInput].data)..., constants[kConstant]...);
-      values = {pick_term<kFirst>(terms), pick_term<kSecond>(terms)};
-    }
-    ((inputs[kInput].data += inputs[kInput].step), ...);
-    upstream.data += upstream.step;
-    return values;
-  };
+template <class Form, int kFirst, int kSecond,
+          bool kReadsUpstream = (kFirst >= 0 && kSecond == kNoTerm)>
+struct LossBody : LoopBody<Form::kInputs + (kReadsUpstream ? 1 : 0), 1 + Form::kConstants> {
+  // These are the unweighted distances, which PyTorch too computes in a single pass.
+  static constexpr bool kConvertsInRegisters =
+      kIsOneOf<Form, MseLoss, L1Loss, SmoothL1Loss, HuberLoss>;
+  static constexpr bool kIsLight =
+      kConvertsInRegisters || kIsOneOf<Form, HingeLoss, HingeEmbeddingLoss, MarginRankingLoss>;
   // Two vectors give the compiler chains to interleave. Rarer terms do not repay the build time.
-  constexpr int kVectors = kFusesMulAdd && (kFirst == kLossTerm || kFirst == 0) ? 2 : 1;
-  for (ptrdiff_t at = 0; at != count; at += kVectors * V::kLanes) {
-    // As in map-inl.h. A fourth input is mostly absent, and `second` mostly a buffer.
-    constexpr uintptr_t kAhead = 3072;
-    for (uintptr_t ahead = kAhead; ahead < kAhead + sizeof(V) * kVectors; ahead += kCacheLine) {
-      for (int i = 0; i < std::min(Form::kInputs, 3); ++i) {
-        prefetch(reinterpret_cast<uintptr_t>(inputs[i].data) + ahead);
-      }
-      if (!bypasses_cache) prefetch(reinterpret_cast<uintptr_t>(first + at) + ahead);
-    }
-    std::array<Pair<V>, kVectors> values;
-#pragma GCC unroll 2
-    for (Pair<V>& value : values) value = next();
-#pragma GCC unroll 2
-    for (int i = 0; i < kVectors; ++i) {
-      if (kIsX86 && kFirst >= 0 && bypasses_cache) {
-        hn::Stream(values[i].first.raw, typename V::Tag(), first + at + i * V::kLanes);
+  static constexpr int kVectors =
+      kFusesMulAdd && (kFirst == kLossTerm || kFirst == 0 || kConvertsInRegisters) ? 2 : 1;
+  static constexpr bool kMayBypassCache = kFirst >= 0;
+  static constexpr bool kMayBeSummed = !kReadsUpstream;
+
+  template <class V, class... More>
+  static OAR_FORMULA auto apply(V first, More... more) {
+    return pick(std::array<V, 1 + sizeof...(More)>{first, more...},
+                std::make_index_sequence<Form::kInputs>(),
+                std::make_index_sequence<Form::kConstants>());
+  }
+
+ private:
+  template <class V, size_t kCount, size_t... kInput, size_t... kConstant>
+  static OAR_FORMULA auto pick(const std::array<V, kCount>& arguments,
+                               std::index_sequence<kInput...> /*inputs*/,
+                               std::index_sequence<kConstant...> /*constants*/) {
+    [[maybe_unused]] constexpr size_t kFirstConstant = kCount - Form::kConstants;
+    if constexpr (kFirst == kDivisorTerm) {
+      return Form::divisor_term(arguments[kInput]..., arguments[kFirstConstant + kConstant]...);
+    } else {
+      // Either kind of upstream comes right after the form's inputs.
+      const LossTerms<V> terms = Form::apply(arguments[Form::kInputs], arguments[kInput]...,
+                                             arguments[kFirstConstant + kConstant]...);
+      if constexpr (kFirst == kLossTerm) {
+        return terms.loss;
+      } else if constexpr (kSecond == kLossTerm) {
+        return Pair<V>{terms.gradients[kFirst], terms.loss};
       } else {
-        values[i].first.store(first + at + i * V::kLanes);
+        return terms.gradients[kFirst];
       }
-      if constexpr (kSecond != kNoTerm) values[i].second.store(second + at + i * V::kLanes);
     }
   }
-}
+};
 
-// Both ways of storing a gradient share one loop, to keep the build short.
-template <class Form, int kFirst, int kSecond, bool kBypassesCache, class T>
-void loss_loop(const Stream<T>* sources, T* first, T* second, int count) {
-  apply_loss<Form, kFirst, kSecond>(sources, first, second, count, kBypassesCache,
-                                    std::make_index_sequence<Form::kInputs>(),
-                                    std::make_index_sequence<Form::kConstants>());
-}
-
-template <class Form, int kFirst, int kSecond = kNoTerm, bool kBypassesCache = false>
-inline constexpr Formula kLossFormula = {loss_loop<Form, kFirst, kSecond, kBypassesCache, float>,
-                                         loss_loop<Form, kFirst, kSecond, kBypassesCache, double>};
+template <class Form, int kFirst, int kSecond = kNoTerm>
+inline constexpr const Formula& kLossFormula = kFormula<LossBody<Form, kFirst, kSecond>>;
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -11,10 +11,9 @@
 #include <atomic>
 
 #include "backends/cpu/map/broadcast_sum-inl.h"
-#include "backends/cpu/map/map-inl.h"
-#include "backends/cpu/reduction.h"
+#include "backends/cpu/map/domains-inl.h"
+#include "backends/cpu/map/operands-inl.h"
 #include "backends/cpu/simd/sum-inl.h"
-#include "backends/cpu/simd/transfer-inl.h"
 #include "backends/cpu/tasks.h"
 #include "platform/cpu_budget.h"
 
@@ -22,182 +21,61 @@ HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 namespace {
 
-// Small enough for every operand's chunk to stay in the first-level cache.
-constexpr int kChunk = 1024;
-
-// The chunk's address in the tensor, if it is dense, of type T, and a whole number of loop steps
-// long; otherwise null. The caller then uses a padded buffer, so that a partial last chunk needs no
-// scalar code.
-template <class T>
-T* in_place(const View& view, int64_t first, int count) {
-  if (view.dtype() != kDTypeOf<T> || view.stride() != 1 || count % kLoopStep<T> != 0) {
-    return nullptr;
-  }
-  const View::Run run = view.run_at(first);
-  return run.length >= count ? reinterpret_cast<T*>(run.data) : nullptr;
-}
-
-template <class T>
-HWY_INLINE bool all_lanes(Mask<T> mask) {
-  return hn::AllTrue(typename Vec<T>::Tag(), mask.raw);
-}
-
-template <class T>
-bool all_probabilities(Stream<T> stream, int count) {
-  Vec<T> lowest = 0;
-  Vec<T> highest = 1;
-#pragma GCC unroll 4
-  for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
-    // A NaN input leaves both as they were, so NaN counts as valid.
-    lowest = at_most(lowest, Vec<T>::load(stream.data));
-    highest = at_least(highest, Vec<T>::load(stream.data));
-  }
-  return all_lanes((lowest == 0) & (highest == 1));
-}
-
-template <class T>
-bool none_negative(Stream<T> stream, int count) {
-  Vec<T> lowest = 0;
-#pragma GCC unroll 4
-  for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
-    lowest = at_most(lowest, Vec<T>::load(stream.data));
-  }
-  return all_lanes(lowest == 0);
-}
-
-template <class T>
-bool all_zero_or_one(Stream<T> stream, int count) {
-  Vec<T> faults = 0;
-#pragma GCC unroll 4
-  for (int i = 0; i < count; i += Vec<T>::kLanes, stream.data += stream.step) {
-    const Vec<T> x = Vec<T>::load(stream.data);
-    faults = or_bits(faults, negated_mul_add(x, x, x));  // x - x^2 is 0 just at 0 and 1
-  }
-  return all_lanes(faults == 0);
-}
-
-bool is_present(const KernelCall& call, int operand) {
-  return operand >= 0 && (operand >= kFirstAddedOperand || call.arguments.has(operand));
-}
-
-template <class T>
-class Input {
+// The passes that have an output.
+class Passes {
  public:
-  void open(const KernelCall& call, Source source) {
-    const bool present = is_present(call, source.operand);
-    auto value = static_cast<T>(source.constant);
-    if (present) {
-      view_ = View(*call.loop, source.operand);
-      if (source.operand < kFirstAddedOperand)
-        domain_ = call.arguments.op.inputs[source.operand].domain;
-      if (view_.is_constant()) read_points(view_, 0, 1, &value);
+  Passes(const KernelCall& call, std::initializer_list<Pass> passes) {
+    const auto is_wanted = [&](int output) {
+      return output == Pass::kSum || is_present(call, output);
+    };
+    for (const Pass& pass : passes) {
+      if (is_wanted(pass.output) || is_wanted(pass.second_output)) items_[count_++] = pass;
     }
-    constant_ = !present || view_.is_constant();
-    Vec<T>(value).store(buffer_.data());
   }
 
-  Stream<T> read(int64_t first, int count) {
-    if (constant_) return {buffer_.data(), 0};
-    if (const T* data = in_place<T>(view_, first, count)) return {data, Vec<T>::kLanes};
-    std::fill_n(buffer_.data() + (count - 1) / kLoopStep<T> * kLoopStep<T>, kLoopStep<T>, 0);
-    read_points(view_, first, count, buffer_.data());
-    return {buffer_.data(), Vec<T>::kLanes};
-  }
-
-  bool in_domain(Stream<T> stream, int count) const {
-    if (domain_ == Domain::kAny) return true;
-    if (domain_ == Domain::kNonNegative) return none_negative(stream, count);
-    return domain_ == Domain::kProbability ? all_probabilities(stream, count)
-                                           : all_zero_or_one(stream, count);
-  }
+  std::span<const Pass> all() const { return {items_.data(), count_}; }
 
  private:
-  Buffer<T, kChunk> buffer_;
-  View view_;
-  Domain domain_ = Domain::kAny;
-  bool constant_ = true;
+  std::array<Pass, kMaxPasses> items_ = {};
+  size_t count_ = 0;
 };
 
-// Where a chunk of a formula's results goes: an operand, the sum, or nowhere.
-template <class T>
-class Output {
- public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the formula fills buffer_
-  Output(const KernelCall& call, int operand, int64_t first, int count)
-      : first_(first), count_(count), is_summed_(operand == Pass::kSum) {
-    if (!is_present(call, operand)) return;
-    view_.emplace(*call.loop, operand);
-    direct_ = in_place<T>(*view_, first, count);
+template <class E>
+Blocks::Limits limits_for(std::span<const Pass> passes) {
+  Blocks::Limits limits = {kBlockCapacity<E>, Vec<ComputeType<E>>::kLanes, true};
+  for (const Pass& pass : passes) {
+    limits.step = std::max(limits.step, pass.formula->step_vectors * Vec<ComputeType<E>>::kLanes);
+    limits.is_light &= pass.formula->is_light;
   }
+  return limits;
+}
 
-  bool is_wanted() const { return view_ || is_summed_; }
-  bool lies_in_aligned_vectors() const {
-    return direct_ != nullptr && reinterpret_cast<uintptr_t>(direct_) % sizeof(Vec<T>) == 0;
+bool has_domain(const OpDecl& op) {
+  return std::ranges::any_of(op.inputs,
+                             [](const OperandDecl& input) { return input.domain != Domain::kAny; });
+}
+
+// Whether the 16-bit inner loops can run this call. Transposes and domain checks work on floats.
+bool stays_in_16_bits(const KernelCall& call, const Sources& sources,
+                      std::span<const Pass> passes) {
+  const DType dtype = call.arguments.primary().dtype;
+  if (size_of(dtype) != 2 || has_domain(call.arguments.op)) return false;
+  const auto has_dtype = [&](int operand) { return call.loop->operands[operand].dtype == dtype; };
+  for (const Source source : sources.inputs) {
+    if (!is_present(call, source.operand) || !has_dtype(source.operand)) return false;
   }
-  T* data() { return direct_ != nullptr ? direct_ : buffer_.data(); }
-
-  // Returns the chunk's part of the sum.
-  double finish() {
-    if (view_ && direct_ == nullptr) write_points(buffer_.data(), first_, count_, *view_);
-    return is_summed_ ? sum_of(buffer_.data(), count_) : 0;
-  }
-
- private:
-  Buffer<T, kChunk> buffer_;
-  std::optional<View> view_;
-  T* direct_ = nullptr;
-  int64_t first_;
-  int count_;
-  bool is_summed_;
-};
-
-template <class T>
-struct MapJob {
-  const KernelCall& call;
-  std::span<const Source> sources;
-  std::span<const Pass> passes;  // none, to check the domains alone
-  std::atomic<bool>& in_domain;
-  bool is_large = false;
-
-  double operator()(int64_t first_chunk, int64_t end_chunk) const {
-    std::array<Input<T>, kMaxFormulaInputs> inputs;
-    std::array<Stream<T>, kMaxFormulaInputs> streams = {};
-    for (size_t i = 0; i < sources.size(); ++i) inputs[i].open(call, sources[i]);
-    double sum = 0;
-    for (int64_t first = first_chunk * kChunk; first < end_chunk * kChunk; first += kChunk) {
-      const auto count = static_cast<int>(std::min<int64_t>(kChunk, call.loop->count - first));
-      for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
-      for (const Pass& pass : passes) sum += run_pass(pass, streams.data(), first, count);
-      if (call.arguments.in_place && !passes.empty()) continue;
-      // The domains are checked after the formulas have run, when the inputs are in the cache. Done
-      // first, the check would wait for memory with no arithmetic to overlap.
-      for (size_t i = 0; i < sources.size(); ++i) {
-        if (!inputs[i].in_domain(streams[i], count)) in_domain = false;
-      }
+  for (const Pass& pass : passes) {
+    if (pass.formula->for_float16 == nullptr) return false;
+    for (const int output : {pass.output, pass.second_output}) {
+      if (is_present(call, output) && !has_dtype(output)) return false;
     }
-    if (is_large) hwy::FlushStream();
-    return sum;
   }
-
-  double run_pass(const Pass& pass, const Stream<T>* streams, int64_t first, int count) const {
-    Output<T> output(call, pass.output, first, count);
-    Output<T> second(call, pass.second_output, first, count);
-    if (!output.is_wanted() && !second.is_wanted()) return 0;
-    const bool hard = pass.for_hard_labels != nullptr && all_zero_or_one(streams[1], count);
-    const Formula* formula = hard ? pass.for_hard_labels : pass.formula;
-    if (is_large && pass.for_large_outputs != nullptr && output.lies_in_aligned_vectors()) {
-      formula = pass.for_large_outputs;
-    }
-    const InnerLoop<T> inner_loop = formula->for_type<T>();
-    inner_loop(streams, output.data(), second.data(),
-               static_cast<int>(round_up(count, kLoopStep<T>)));
-    return output.finish() + second.finish();
-  }
-};
+  return !transposed_dimension(*call.loop, call.arguments.op.operand_count());
+}
 
 // Whether the operands are larger than the caches. If so, the output would be evicted before anyone
 // reads it, and may as well bypass them.
-template <class T>
+template <class E>
 bool outgrows_caches(const KernelCall& call) {
   constexpr int64_t kSurelySmall = 1 << 18;
   if (call.loop->count < kSurelySmall || call.arguments.in_place) return false;
@@ -205,59 +83,189 @@ bool outgrows_caches(const KernelCall& call) {
   for (int i = 0; i < call.arguments.op.operand_count(); ++i) {
     if (call.arguments.has(i) && call.arguments[i].size() >= call.loop->count) ++streams;
   }
-  return streams * call.loop->count >= cache_bytes() / int64_t{sizeof(T)};
+  return streams * call.loop->count >= cache_bytes() / int64_t{sizeof(E)};
 }
 
-bool has_domain(const OpDecl& op) {
-  return std::any_of(op.inputs.begin(), op.inputs.end(),
-                     [](const OperandDecl& input) { return input.domain != Domain::kAny; });
-}
+// What the tasks of a call share.
+template <class E>
+struct Job {
+  Job(const KernelCall& given, const Sources& all_sources, std::span<const Pass> all_passes)
+      : sources(all_sources),
+        passes(all_passes),
+        limits(limits_for<E>(passes)),
+        blocks(*given.loop, given.arguments.op.operand_count(), limits),
+        call{given.arguments, &blocks.loop(), given.executor, given.stream, given.workspace},
+        is_large(outgrows_caches<E>(given)) {}
 
-template <class T>
-std::optional<double> run(const KernelCall& call, std::span<const Source> sources,
-                          std::span<const Pass> passes) {
-  const Work work = {ceil_div(call.loop->count, kChunk), kChunk, Subnormals::kKeep};
-  std::atomic<bool> in_domain = true;
-  // An in-place call checks its domains in a pass of its own, so that a failure leaves the input
-  // unchanged.
-  if (call.arguments.in_place && has_domain(call.arguments.op)) {
-    sum_over_tasks(call.executor, work, MapJob<T>{call, sources, {}, in_domain});
-    if (!in_domain) return std::nullopt;
+  const Sources& sources;
+  std::span<const Pass> passes;
+  Blocks::Limits limits;
+  Blocks blocks;
+  KernelCall call;  // with the blocks' loop
+  bool is_large;
+};
+
+// One task's buffers, and the steps that it takes for each block.
+template <class E>
+class Task {
+ public:
+  using T = ComputeType<E>;
+
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the formulas fill the buffers
+  explicit Task(const Job<E>& job) : job_(job) {
+    const std::span<const Source> sources = job.sources.inputs;
+    for (size_t i = 0; i < sources.size(); ++i) inputs_[i].open(job.call, sources[i]);
+    for (size_t i = 0; i < job.passes.size(); ++i) {
+      outputs_[i] = {{{job.call, job.passes[i].output}, {job.call, job.passes[i].second_output}}};
+    }
+    batch_.constants = job.sources.constants.data();
   }
-  const double sum = sum_over_tasks(
-      call.executor, work, MapJob<T>{call, sources, passes, in_domain, outgrows_caches<T>(call)});
-  return in_domain ? std::optional(sum) : std::nullopt;
-}
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  ~Task() {
+    if (job_.is_large) hwy::FlushStream();
+  }
 
-template <class T>
-struct SummingJob {
-  const KernelCall& call;
-  std::span<const Source> sources;
-  const Pass& pass;
-  const BroadcastSum& sum;
+  void read(Block block) {
+    block_ = block;
+    const Block computed = as_computed(block, job_.limits.step);
+    batch_.lines = computed.lines;
+    batch_.length = computed.length;
+    for (size_t i = 0; i < job_.sources.inputs.size(); ++i) {
+      batch_.inputs[i] = inputs_[i].read(block, job_.limits.step);
+    }
+  }
 
-  double operator()(int64_t first_part, int64_t end_part) const {
-    std::array<Input<T>, kMaxFormulaInputs> inputs;
-    std::array<Stream<T>, kMaxFormulaInputs> streams = {};
-    for (size_t i = 0; i < sources.size(); ++i) inputs[i].open(call, sources[i]);
-    const int64_t part_size = round_up(ceil_div(call.loop->count, sum.parts()), kChunk);
-    Buffer<T, kChunk> terms;
-    for (int64_t part = first_part; part < end_part; ++part) {
-      sum.clear(part);
-      const int64_t end = std::min((part + 1) * part_size, call.loop->count);
-      for (int64_t first = part * part_size; first < end; first += kChunk) {
-        const auto count = static_cast<int>(std::min<int64_t>(kChunk, end - first));
-        for (size_t i = 0; i < sources.size(); ++i) streams[i] = inputs[i].read(first, count);
-        Output<T> output(call, pass.output, first, count);
-        pass.formula->for_type<T>()(streams.data(), output.data(), terms.data(),
-                                    static_cast<int>(round_up(count, kLoopStep<T>)));
-        output.finish();
-        sum.add(part, first, count, terms.data());
+  // Returns the block's terms if the pass has an output of kSum, and otherwise null.
+  const T* run_pass(size_t index) {
+    const Pass& pass = job_.passes[index];
+    const std::array<Output<E>, 2>& outputs = outputs_[index];
+    const std::array<E*, 2> buffers = {reinterpret_cast<E*>(buffers_[0].data()),
+                                       reinterpret_cast<E*>(buffers_[1].data())};
+    T* terms = pass.output == Pass::kSum          ? buffers_[0].data()
+               : pass.second_output == Pass::kSum ? buffers_[1].data()
+                                                  : nullptr;
+    batch_.first = outputs[0].sink(block_, job_.limits.step, buffers[0]);
+    batch_.second = outputs[1].sink(block_, job_.limits.step, buffers[1]);
+    batch_.bypasses_cache = job_.is_large && batch_.first.data != buffers[0] && is_aligned();
+    if constexpr (sizeof(E) == 2) batch_.terms = terms;
+    inner_loop_for(pass)(batch_);
+    if (batch_.first.data == buffers[0]) outputs[0].write(block_, buffers[0]);
+    if (batch_.second.data == buffers[1]) outputs[1].write(block_, buffers[1]);
+    return terms;
+  }
+
+  bool inputs_are_valid() const {
+    if constexpr (sizeof(E) > 2) {
+      const OpDecl& op = job_.call.arguments.op;
+      for (size_t i = 0; i < job_.sources.inputs.size(); ++i) {
+        const int operand = job_.sources.inputs[i].operand;
+        if (operand >= kFirstAddedOperand || !is_present(job_.call, operand)) continue;
+        const Domain domain = op.inputs[operand].domain;
+        if (domain != Domain::kAny && !is_in(domain, batch_, i)) return false;
       }
     }
-    return 0;
+    return true;
   }
+
+ private:
+  Formula::InnerLoop<E> inner_loop_for(const Pass& pass) const {
+    const Formula* formula = pass.formula;
+    if constexpr (sizeof(E) == 2) {
+      const bool is_float16 = job_.call.arguments.primary().dtype == DType::kF16;
+      return is_float16 ? formula->for_float16 : formula->for_bfloat16;
+    } else {
+      if (pass.for_hard_labels != nullptr && is_in(Domain::kZeroOrOne, batch_, 1)) {
+        formula = pass.for_hard_labels;
+      }
+      if constexpr (sizeof(E) == 8) {
+        return formula->for_double;
+      } else {
+        return formula->for_float;
+      }
+    }
+  }
+
+  // Whether every store to the first sink is of an aligned vector.
+  bool is_aligned() const {
+    const auto address = reinterpret_cast<uintptr_t>(batch_.first.data);
+    const ptrdiff_t line_stride = batch_.lines > 1 ? batch_.first.line_stride : 0;
+    return address % sizeof(Vec<T>) == 0 && (line_stride | batch_.length) % Vec<T>::kLanes == 0;
+  }
+
+  std::array<Input<E>, kMaxFormulaInputs> inputs_;
+  // For a pass's two results. They have room for unrounded terms.
+  std::array<Buffer<T, kBlockCapacity<E>>, 2> buffers_;
+  std::array<std::array<Output<E>, 2>, kMaxPasses> outputs_;
+  Batch<E> batch_ = {};
+  Block block_ = {};
+  const Job<E>& job_;
 };
+
+template <class E>
+std::optional<double> run(const KernelCall& call, const Sources& sources,
+                          std::span<const Pass> passes) {
+  const Job<E> job(call, sources, passes);
+  const Work work = {job.blocks.count(), job.blocks.usual_size(), Subnormals::kKeep};
+  std::atomic<bool> is_valid = true;
+  const auto sweep = [&](size_t pass_count, bool checks) {
+    return sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) {
+      Task<E> task(job);
+      double sum = 0;
+      for (int64_t index = begin; index < end; ++index) {
+        const Block block = job.blocks[index];
+        task.read(block);
+        for (size_t pass = 0; pass < pass_count; ++pass) {
+          if (const auto* terms = task.run_pass(pass)) sum += sum_of(terms, block.size());
+        }
+        // The domains are checked after the formulas have run, when the inputs are in the cache.
+        // Done first, the check would wait for memory with no arithmetic to overlap.
+        if (checks && !task.inputs_are_valid()) is_valid = false;
+      }
+      return sum;
+    });
+  };
+  // An in-place call checks its domains in a sweep of its own, so that a failure leaves the input
+  // unchanged.
+  const bool checks = has_domain(call.arguments.op);
+  if (checks && call.arguments.in_place) sweep(0, true);
+  if (!is_valid) return std::nullopt;
+  const double sum = sweep(passes.size(), checks && !call.arguments.in_place);
+  return is_valid ? std::optional(sum) : std::nullopt;
+}
+
+// `pass` has a second output of kSum, which stands for the operand `summed`.
+template <class E>
+void run_summing(const KernelCall& call, const Sources& sources, const Pass& pass, int summed) {
+  const Job<E> job(call, sources, {&pass, 1});
+  const BroadcastSum sum(job.call, summed);
+  const Work work = {sum.parts(), call.loop->count / sum.parts(), Subnormals::kKeep};
+  const auto first_block = [&](int64_t part) { return job.blocks.count() * part / sum.parts(); };
+  sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) {
+    Task<E> task(job);
+    for (int64_t part = begin; part < end; ++part) {
+      sum.clear(part);
+      for (int64_t index = first_block(part); index < first_block(part + 1); ++index) {
+        const Block block = job.blocks[index];
+        task.read(block);
+        sum.add(part, block, task.run_pass(0));
+      }
+    }
+    return 0.0;
+  });
+  sum.finish();
+}
+
+// Calls body(E{}) with the element type of the inner loops that will run.
+template <class Body>
+auto with_element_type(const KernelCall& call, const Sources& sources, std::span<const Pass> passes,
+                       Body body) {
+  if (call.arguments.primary().dtype == DType::kF64) return body(double{});
+  if constexpr (kFusesMulAdd) {
+    if (stays_in_16_bits(call, sources, passes)) return body(uint16_t{});
+  }
+  return body(float{});
+}
 
 }  // namespace
 
@@ -265,7 +273,7 @@ size_t summing_map_bytes(const Arguments& arguments, int summed) {
   return BroadcastSum::workspace_bytes(arguments, summed);
 }
 
-void run_summing_map(const KernelCall& call, std::span<const Source> sources, const Pass& pass) {
+void run_summing_map(const KernelCall& call, const Sources& sources, const Pass& pass) {
   const Arguments& arguments = call.arguments;
   if (!arguments.has(pass.second_output)) {
     run_map(call, sources, {pass});
@@ -277,20 +285,18 @@ void run_summing_map(const KernelCall& call, std::span<const Source> sources, co
     return;
   }
   const FloatMode mode(Subnormals::kKeep);
-  const BroadcastSum sum(call, pass.second_output);
-  const Work work = {sum.parts(), call.loop->count / sum.parts(), Subnormals::kKeep};
-  if (arguments.primary().dtype == DType::kF64) {
-    sum_over_tasks(call.executor, work, SummingJob<double>{call, sources, pass, sum});
-  } else {
-    sum_over_tasks(call.executor, work, SummingJob<float>{call, sources, pass, sum});
-  }
-  sum.finish();
+  const Pass summing = {pass.formula, pass.output, Pass::kSum};
+  with_element_type(call, sources, {&summing, 1}, [&]<class E>(E /*element*/) {
+    run_summing<E>(call, sources, summing, pass.second_output);
+  });
 }
 
-std::optional<double> run_map(const KernelCall& call, std::span<const Source> sources,
+std::optional<double> run_map(const KernelCall& call, const Sources& sources,
                               std::initializer_list<Pass> passes) {
-  return call.arguments.primary().dtype == DType::kF64 ? run<double>(call, sources, passes)
-                                                       : run<float>(call, sources, passes);
+  const Passes wanted(call, passes);
+  return with_element_type(call, sources, wanted.all(), [&]<class E>(E /*element*/) {
+    return run<E>(call, sources, wanted.all());
+  });
 }
 
 }  // namespace oar::cpu::HWY_NAMESPACE

@@ -19,14 +19,6 @@ namespace oar::cpu::HWY_NAMESPACE {
 
 namespace {
 
-template <class Entry>
-struct Apply {
-  template <class... V>
-  OAR_FORMULA auto operator()(V... arguments) const {
-    return Entry::apply(arguments...);
-  }
-};
-
 // These are hardly more than a copy. Prefetching only slows them, and their stores set the pace.
 constexpr bool is_light(std::string_view op) {
   if (op == "tanh_grad" || op == "sigmoid_grad") return true;
@@ -36,28 +28,67 @@ constexpr bool is_light(std::string_view op) {
   return false;
 }
 
-template <class Entry, bool kBypassesCache, class T>
-void inner_loop_of(const Stream<T>* inputs, T* output, T* second, int count) {
-  apply<Apply<Entry>{}, !is_light(Entry::kOp), kBypassesCache>(
-      inputs, output, second, count,
-      std::make_index_sequence<Entry::kInputs + Entry::kConstants>());
-}
+// Light formulas take short steps, so that they can run on short lines where those lie.
+template <int kInputs, int kConstants>
+struct LightBody : LoopBody<kInputs, kConstants> {
+  static constexpr int kVectors = 2;
+  static constexpr bool kIsLight = true;
+  static constexpr bool kConvertsInRegisters = true;
+  static constexpr bool kPrefetches = false;
+  static constexpr bool kMayBypassCache = true;
+};
 
-template <class Entry, bool kBypassesCache = false>
-constexpr Formula kFormulaOf = {inner_loop_of<Entry, kBypassesCache, float>,
-                                inner_loop_of<Entry, kBypassesCache, double>};
+// A formula with two results has twice the registers to keep.
+template <int kInputs, int kConstants>
+struct PairBody : LoopBody<kInputs, kConstants> {
+  static constexpr int kVectors = kFusesMulAdd ? 2 : 1;
+};
+
+template <class Entry, int kInputs = Entry::kInputs, int kConstants = Entry::kConstants>
+struct EntryBody
+    : std::conditional_t<is_light(Entry::kOp), LightBody<kInputs, kConstants>,
+                         std::conditional_t<Entry::kOutputs == 2, PairBody<kInputs, kConstants>,
+                                            LoopBody<kInputs, kConstants>>> {
+  template <class... V>
+  static OAR_FORMULA auto apply(V... arguments) {
+    return Entry::apply(arguments...);
+  }
+};
+
+struct GluBody : LoopBody<2> {
+  template <class V>
+  static OAR_FORMULA V apply(V gate, V up) {
+    return glu(gate, up);
+  }
+};
+
+struct GluGradBody : PairBody<3, 0> {
+  template <class V>
+  static OAR_FORMULA Pair<V> apply(V upstream, V gate, V up) {
+    return glu_grad(upstream, gate, up);
+  }
+};
+
+struct PreluGradBody : LightBody<3, 0> {
+  static constexpr bool kMayBeSummed = true;
+
+  template <class V>
+  static OAR_FORMULA Pair<V> apply(V upstream, V x, V weight) {
+    return prelu_grad(upstream, x, weight);
+  }
+};
+
+std::span<const Source> inputs_of(const OpDecl& op) {
+  static constexpr std::array<Source, 3> kInOrder = {{{0}, {1}, {2}}};
+  return std::span(kInOrder).first(op.inputs.size());
+}
 
 // What every entry's kernel does, compiled once.
 HWY_NOINLINE void run_formula(const KernelCall& call, const Formula& formula,
-                              const Formula& for_large_outputs, std::span<const double> constants) {
+                              std::span<const double> constants) {
   const OpDecl& op = call.arguments.op;
-  Sources sources(call.arguments);
-  for (const double value : constants) sources.push_back(constant(value));
-  run_map(call, sources.all(),
-          {{.formula = &formula,
-            .output = op.input_count(),
-            .second_output = op.outputs.size() == 2 ? op.input_count() + 1 : Pass::kNone,
-            .for_large_outputs = &for_large_outputs}});
+  const int second_output = op.outputs.size() == 2 ? op.input_count() + 1 : Pass::kNone;
+  run_map(call, {inputs_of(op), constants}, {{&formula, op.input_count(), second_output}});
 }
 
 oar_status run_another_entry(const KernelCall& call);
@@ -68,8 +99,8 @@ oar_status pointwise(const KernelCall& call) {
   if (!Entry::applies(options)) return run_another_entry(call);
   std::optional<FloatMode> mode;
   if (Entry::kConstants > 0) mode.emplace(Subnormals::kKeep);
-  run_formula(call, kFormulaOf<Entry>, kFormulaOf < Entry, kIsX86 && is_light(Entry::kOp) >,
-              Entry::constants(options));
+  static_assert(Entry::kInputs <= 3, "see inputs_of");
+  run_formula(call, kFormula<EntryBody<Entry>>, Entry::constants(options));
   return OAR_OK;
 }
 
@@ -96,12 +127,11 @@ oar_status glu_kernel(const KernelCall& call) {
   }
   const KernelCall halves = {call.arguments, &loop, call.executor, call.stream, call.workspace};
   if constexpr (kIsGradient) {
-    run_map(halves, std::array<Source, 3>{{{0}, {kX + kAdded}, {kX}}},
-            {{.formula = &OAR_COMPILED(glu_grad),
-              .output = kOutput + kAdded,
-              .second_output = kOutput}});
+    constexpr std::array<Source, 3> kInputs = {{{0}, {kX + kAdded}, {kX}}};
+    run_map(halves, {kInputs}, {{&kFormula<GluGradBody>, kOutput + kAdded, kOutput}});
   } else {
-    run_map(halves, std::array<Source, 2>{{{kX + kAdded}, {kX}}}, {{&OAR_COMPILED(glu), kOutput}});
+    constexpr std::array<Source, 2> kInputs = {{{kX + kAdded}, {kX}}};
+    run_map(halves, {kInputs}, {{&kFormula<GluBody>, kOutput}});
   }
   return OAR_OK;
 }
@@ -109,9 +139,8 @@ oar_status glu_kernel(const KernelCall& call) {
 constexpr int kGradWeight = 4;
 
 oar_status prelu_grad_kernel(const KernelCall& call) {
-  run_summing_map(
-      call, Sources(call.arguments).all(),
-      {.formula = &OAR_COMPILED(prelu_grad), .output = 3, .second_output = kGradWeight});
+  run_summing_map(call, {inputs_of(call.arguments.op)},
+                  {.formula = &kFormula<PreluGradBody>, .output = 3, .second_output = kGradWeight});
   return OAR_OK;
 }
 

@@ -18,7 +18,7 @@ struct CompiledLoss {
   int input_count;
   bool (*applies)(const LossCall&);
   double (*divisor)(const LossCall&);
-  void (*add_constants)(const LossCall&, Sources&);
+  void (*write_constants)(const LossCall&, double* to);
   // Each lacks its outputs.
   Pass loss;
   Pass grad_x_and_loss;
@@ -32,8 +32,6 @@ Pass pass_for() {
   constexpr bool kHasLoss = kFirst == kLossTerm || kSecond == kLossTerm;
   if constexpr (kHasLoss && requires { typename Form::ForHardLabels; }) {
     pass.for_hard_labels = &kLossFormula<typename Form::ForHardLabels, kFirst, kSecond>;
-  } else if constexpr (kIsX86 && kFirst >= 0) {
-    pass.for_large_outputs = &kLossFormula<Form, kFirst, kSecond, true>;
   }
   return pass;
 }
@@ -46,14 +44,14 @@ Pass into(Pass pass, int output, int second_output = Pass::kNone) {
 
 template <class Form>
 CompiledLoss compile() {
-  const auto add_constants = [](const LossCall& call, Sources& sources) {
-    for (const double value : Form::constants(call)) sources.push_back(constant(value));
+  const auto write_constants = [](const LossCall& call, double* to) {
+    std::ranges::copy(Form::constants(call), to);
   };
   CompiledLoss result = {.op = Form::kOp,
                          .input_count = Form::kInputs,
                          .applies = Form::applies,
                          .divisor = loss_divisor<Form>,
-                         .add_constants = add_constants,
+                         .write_constants = write_constants,
                          .loss = pass_for<Form, kLossTerm>(),
                          .grad_x_and_loss = pass_for<Form, 0, kLossTerm>(),
                          .gradients = {pass_for<Form, 0>()}};
@@ -88,46 +86,58 @@ LossCall describe(const KernelCall& call) {
           .batch = x.rank() > 0 ? x.shape[0] : 1};
 }
 
-// A call's form, its sources with an upstream of 1 over the divisor, and that divisor.
-struct Plan {
-  Plan(const KernelCall& call, std::string_view op) : sources(call.arguments) {
+// A call's form and divisor, and the arguments of the form's loops.
+class Plan {
+ public:
+  Plan(const KernelCall& call, std::string_view op) {
     const LossCall described = describe(call);
-    form = &*std::ranges::find_if(compiled_losses(), [&](const CompiledLoss& candidate) {
+    form_ = &*std::ranges::find_if(compiled_losses(), [&](const CompiledLoss& candidate) {
       return candidate.op == op && candidate.applies(described);
     });
-    sources.count = 0;
-    for (int i = 0; i < form->input_count; ++i) sources.push_back({call.arguments.op.primary + i});
-    sources.push_back(constant(1));
-    form->add_constants(described, sources);
-    divisor = form->divisor(described);
-    if (divisor == kSumOfDivisorTerms) {
-      divisor = run_map(call, sources.all(), {into(form->divisor_term, Pass::kSum)}).value_or(0);
+    for (; input_count_ < form_->input_count; ++input_count_) {
+      inputs_[input_count_] = {call.arguments.op.primary + input_count_};
     }
-    upstream() = constant(gradient_factor(divisor));
+    form_->write_constants(described, &constants_[1]);
+    divisor_ = form_->divisor(described);
+    if (divisor_ == kSumOfDivisorTerms) {
+      divisor_ = run_map(call, sources(), {into(form_->divisor_term, Pass::kSum)}).value_or(0);
+    }
+    constants_[0] = factor();
   }
 
-  Source& upstream() { return sources.items[form->input_count]; }
+  const CompiledLoss& form() const { return *form_; }
+  double divisor() const { return divisor_; }
+  // What the gradients are multiplied by.
+  double factor() const { return gradient_factor(divisor_); }
+  Sources sources() const { return {std::span(inputs_).first(input_count_), constants_}; }
+  // For the loops that give a gradient alone.
+  void add_upstream(Source upstream) { inputs_[input_count_++] = upstream; }
 
-  const CompiledLoss* form;
-  Sources sources;
-  double divisor;
+ private:
+  const CompiledLoss* form_;
+  std::array<Source, kMaxFormulaInputs> inputs_ = {};
+  int input_count_ = 0;
+  std::array<double, kMaxFormulaConstants> constants_ = {};
+  double divisor_;
 };
 
 oar_status forward(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   const Arguments& arguments = call.arguments;
-  const Plan plan(call, arguments.op.name);
-  const CompiledLoss& form = *plan.form;
+  Plan plan(call, arguments.op.name);
+  const CompiledLoss& form = plan.form();
   const int output = arguments.op.input_count();
   const bool reduced = arguments.reduction() != OAR_REDUCTION_NONE;
   const int loss = reduced ? Pass::kSum : output;
   const Pass last = arguments.has(output + 1) ? into(form.grad_x_and_loss, output + 1, loss)
                                               : into(form.loss, loss);
+  if (arguments.has(output + 2)) plan.add_upstream({Source::kNoOperand, plan.factor()});
   // The first output comes last, since it may overwrite an input.
   const std::optional<double> sum =
-      run_map(call, plan.sources.all(), {into(form.gradients[1], output + 2), last});
+      run_map(call, plan.sources(), {into(form.gradients[1], output + 2), last});
   if (!sum) return OAR_OUT_OF_RANGE;
-  if (reduced) store_element(arguments[output].data, arguments[output].dtype, *sum / plan.divisor);
+  if (reduced)
+    store_element(arguments[output].data, arguments[output].dtype, *sum / plan.divisor());
   return OAR_OK;
 }
 
@@ -136,13 +146,13 @@ oar_status backward(const KernelCall& call) {
   const Arguments& arguments = call.arguments;
   const std::string_view name = arguments.op.name;
   Plan plan(call, name.substr(0, name.rfind('_')));
-  plan.upstream() = arguments.reduction() == OAR_REDUCTION_NONE
+  plan.add_upstream(arguments.reduction() == OAR_REDUCTION_NONE
                         ? Source{0}
-                        : constant(scalar_of(arguments[0]) * plan.upstream().constant);
-  const auto& gradients = plan.form->gradients;
+                        : Source{Source::kNoOperand, scalar_of(arguments[0]) * plan.factor()});
+  const auto& gradients = plan.form().gradients;
   const int output = arguments.op.input_count();
   const std::optional<double> done = run_map(
-      call, plan.sources.all(),
+      call, plan.sources(),
       {into(gradients[2], output + 2), into(gradients[1], output + 1), into(gradients[0], output)});
   return done ? OAR_OK : OAR_OUT_OF_RANGE;
 }

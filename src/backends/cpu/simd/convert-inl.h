@@ -7,6 +7,8 @@
 #endif
 
 #include <array>
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -136,15 +138,27 @@ HWY_INLINE void widen(const Stored* HWY_RESTRICT from, int count, T* HWY_RESTRIC
   }
 }
 
+// Truncates, and sets the last bit if anything was lost. Rounding this to 16 bits gives what
+// rounding x directly would, where a float rounded to nearest could land on a tie.
+HWY_INLINE float rounded_to_odd(double x) {
+  const auto nearest = static_cast<float>(x);
+  const uint32_t truncated = std::bit_cast<uint32_t>(nearest) - (std::abs(nearest) > std::abs(x));
+  return std::bit_cast<float>(truncated | static_cast<uint32_t>(nearest != x));
+}
+
 template <class T, class Stored>
 HWY_INLINE void narrow(const T* HWY_RESTRICT from, int count, Stored* HWY_RESTRICT to) {
   constexpr int kLanes = Vec<float>::kLanes;
   if constexpr (!kIsNarrow<Stored>) {
     for (int i = 0; i < count; ++i) to[i] = static_cast<Stored>(from[i]);
   } else if constexpr (std::is_same_v<T, double>) {
-    // Scalar code is enough: this only serves the gradient of a 16-bit target with float64 logits.
-    const DType dtype = std::is_same_v<Stored, Float16> ? DType::kF16 : DType::kBF16;
-    for (int i = 0; i < count; ++i) store_element(to + i, dtype, from[i]);
+    constexpr int kPiece = 256;
+    std::array<float, kPiece> floats;
+    for (int done = 0; done < count; done += kPiece) {
+      const int part = std::min(kPiece, count - done);
+      for (int i = 0; i < part; ++i) floats[i] = rounded_to_odd(from[done + i]);
+      narrow(floats.data(), part, to + done);
+    }
   } else if (count >= kLanes) {
     auto* bits = reinterpret_cast<uint16_t*>(to);
     ptrdiff_t i = 0;

@@ -16,7 +16,7 @@ namespace oar::cpu::HWY_NAMESPACE {
 // Each group of four vectors is added in its own type first, because converting every vector to
 // float64 would take longer than the additions.
 template <class T>
-HWY_INLINE double sum_of(const T* values, int count) {
+double sum_of(const T* values, int count) {
   using Wide = Vec<double>;
   constexpr int kWidth = 8;  // partial sums; fixed, so that the vector width does not change them
   static_assert(kWidth % Wide::kLanes == 0);

@@ -36,6 +36,10 @@ void read_grid(const Grid& from, int lines, int length, T* to, int64_t to_stride
 template <class T>
 void write_grid(const T* from, int64_t from_stride, int lines, int length, const Grid& to);
 
+// These move the bits of a 16-bit tensor as they are.
+void read_grid(const Grid& from, int lines, int length, uint16_t* to, int64_t to_stride);
+void write_grid(const uint16_t* from, int64_t from_stride, int lines, int length, const Grid& to);
+
 // to[i] = from[indices[i]], or 0 for a negative index.
 template <class T>
 void read_indexed(const Grid& from, const int64_t* indices, int count, T* to);

@@ -5,77 +5,33 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
-#include <cstdlib>
-#include <utility>
-
 #include "backends/cpu/simd/convert-inl.h"
+#include "backends/cpu/simd/copy-inl.h"
 #include "backends/cpu/simd/transfer-inl.h"
-#include "backends/cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-struct Lines {
-  T* data;
-  int64_t line_stride;
-  int64_t stride;
+// A 16-bit type is copied as its bits.
+template <class Stored>
+using Bits = std::conditional_t<kIsNarrow<Stored>, uint16_t, Stored>;
 
-  T* line(int i) const { return data + i * line_stride; }
-  Lines transposed() const { return {data, stride, line_stride}; }
-};
-
-template <class T>
-HWY_INLINE void copy_dense(const T* from, int count, T* to) {
-  constexpr int kLanes = Vec<T>::kLanes;
-#pragma GCC unroll 4
-  for (int i = 0; i < count - kLanes; i += kLanes) Vec<T>::load(from + i).store(to + i);
-  Vec<T>::load(from + count - kLanes).store(to + count - kLanes);
+template <class Stored>
+Lines<Bits<Stored>> lines_of(const Grid& grid) {
+  return {reinterpret_cast<Bits<Stored>*>(grid.data), grid.line_stride, grid.stride};
 }
 
-// Copies without converting.
 template <class T>
-void copy(Lines<const T> from, int lines, int length, Lines<T> to) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (from.stride == 1 && to.stride == 1 && length >= Vec<T>::kLanes) {
-      for (int i = 0; i < lines; ++i) copy_dense(from.line(i), length, to.line(i));
-      return;
-    }
-    if (from.stride == 0 && to.stride == 1) {
-      for (int i = 0; i < lines; ++i) std::fill_n(to.line(i), length, T{*from.line(i)});
-      return;
-    }
-  }
-  if constexpr (std::is_same_v<T, float>) {
-    if (from.line_stride == 1 && to.stride == 1 &&
-        transpose(from.data, from.stride, length, lines, to.data, to.line_stride))
-      return;
-    if (from.stride == 1 && to.line_stride == 1 &&
-        transpose(from.data, from.line_stride, lines, length, to.data, to.stride))
-      return;
-  }
-  // The inner loop runs along the dimension with the smaller stride. If either dimension is very
-  // short, it runs along the longer one instead, to save loop overhead.
-  const bool lines_closer = std::max(std::abs(from.line_stride), std::abs(to.line_stride)) <
-                            std::max(std::abs(from.stride), std::abs(to.stride));
-  if (std::min(lines, length) < 8 ? lines > length : lines_closer) {
-    std::swap(lines, length);
-    from = from.transposed();
-    to = to.transposed();
-  }
-  for (int i = 0; i < lines; ++i) {
-    const T* source = from.line(i);
-    T* target = to.line(i);
-#pragma GCC unroll 4
-    for (int j = 0; j < length; ++j) target[j * to.stride] = source[j * from.stride];
-  }
+Lines<const T> for_reading(Lines<T> lines) {
+  return {lines.data, lines.line_stride, lines.stride};
 }
 
 // The ways to convert, from the cheapest.
 enum class Route : uint8_t {
   kByLine,          // each line is dense
   kConvertAsWhole,  // the grid is dense, though its lines may be its columns
+  kByColumn,        // each column is dense, so the converted grid is transposed
   kGatherFirst,
 };
 
@@ -83,26 +39,47 @@ Route route_for(const Grid& grid, int lines, int length) {
   if (grid.stride == 1 && length >= Vec<float>::kLanes) return Route::kByLine;
   const bool dense = (grid.line_stride == 1 && grid.stride == lines) ||
                      (grid.stride == 1 && (lines == 1 || grid.line_stride == length));
-  return dense ? Route::kConvertAsWhole : Route::kGatherFirst;
+  if (dense) return Route::kConvertAsWhole;
+  const bool has_dense_columns = grid.line_stride == 1 && lines >= Vec<float>::kLanes;
+  return has_dense_columns ? Route::kByColumn : Route::kGatherFirst;
 }
 
 template <class Stored, class T>
 void read_as(const Grid& grid, int lines, int length, Lines<T> to) {
-  Lines<const Stored> from = {reinterpret_cast<const Stored*>(grid.data), grid.line_stride,
-                              grid.stride};
+  const Lines<const Bits<Stored>> from = for_reading(lines_of<Stored>(grid));
   if constexpr (std::is_same_v<Stored, T>) {
-    copy(from, lines, length, to);
-  } else if (const Route route = route_for(grid, lines, length); route == Route::kByLine) {
-    for (int i = 0; i < lines; ++i) widen(from.line(i), length, to.line(i));
+    copy_lines(from, lines, length, to);
   } else {
-    Buffer<Stored, kMaxTransfer> gathered;
-    if (route == Route::kGatherFirst) {
-      copy(from, lines, length, {gathered.data(), length, 1});
-      from = {gathered.data(), length, 1};
-    }
+    const auto convert = [](const Bits<Stored>* bits, int count, T* values) OAR_LAMBDA {
+      widen(reinterpret_cast<const Stored*>(bits), count, values);
+    };
     Buffer<T, kMaxTransfer> widened;
-    widen(from.data, lines * length, widened.data());
-    copy<T>({widened.data(), from.line_stride, from.stride}, lines, length, to);
+    Buffer<Bits<Stored>, kMaxTransfer> gathered;
+    // A value that repeats along a line is converted once.
+    if (from.stride == 0 && length > 0) {
+      copy_lines<Bits<Stored>>({from.data, 0, from.line_stride}, 1, lines, {gathered.data(), 0, 1});
+      convert(gathered.data(), lines, widened.data());
+      return copy_lines<T>({widened.data(), 1, 0}, lines, length, to);
+    }
+    switch (route_for(grid, lines, length)) {
+      case Route::kByLine:
+        for (int i = 0; i < lines; ++i) convert(from.line(i), length, to.line(i));
+        return;
+      case Route::kConvertAsWhole:
+        convert(from.data, lines * length, widened.data());
+        return copy_lines<T>({widened.data(), from.line_stride, from.stride}, lines, length, to);
+      case Route::kByColumn:
+        for (int j = 0; j < length; ++j) {
+          convert(from.data + j * from.stride, lines, widened.data() + j * lines);
+        }
+        return copy_lines<T>({widened.data(), 1, lines}, lines, length, to);
+      case Route::kGatherFirst: {
+        copy_lines(from, lines, length, {gathered.data(), length, 1});
+        const bool is_dense = lines == 1 || to.line_stride == length;
+        convert(gathered.data(), lines * length, is_dense ? to.data : widened.data());
+        if (!is_dense) copy_lines<T>({widened.data(), length, 1}, lines, length, to);
+      }
+    }
   }
 }
 
@@ -118,19 +95,34 @@ void read_bools(const Grid& grid, int lines, int length, Lines<T> to) {
 
 template <class Stored, class T>
 void write_as(Lines<const T> from, int lines, int length, const Grid& grid) {
-  const Lines<Stored> to = {reinterpret_cast<Stored*>(grid.data), grid.line_stride, grid.stride};
+  const Lines<Bits<Stored>> to = lines_of<Stored>(grid);
   if constexpr (std::is_same_v<Stored, T>) {
-    copy(from, lines, length, to);
-  } else if (const Route route = route_for(grid, lines, length); route == Route::kByLine) {
-    for (int i = 0; i < lines; ++i) narrow(from.line(i), length, to.line(i));
-  } else if (Buffer<T, kMaxTransfer> arranged; route == Route::kConvertAsWhole) {
-    copy(from, lines, length, {arranged.data(), to.line_stride, to.stride});
-    narrow(arranged.data(), lines * length, to.data);
+    copy_lines(from, lines, length, to);
   } else {
-    Buffer<Stored, kMaxTransfer> narrowed;
-    copy(from, lines, length, {arranged.data(), length, 1});
-    narrow(arranged.data(), lines * length, narrowed.data());
-    copy<Stored>({narrowed.data(), length, 1}, lines, length, to);
+    const auto convert = [](const T* values, int count, Bits<Stored>* bits)
+                             OAR_LAMBDA { narrow(values, count, reinterpret_cast<Stored*>(bits)); };
+    Buffer<T, kMaxTransfer> arranged;
+    switch (route_for(grid, lines, length)) {
+      case Route::kByLine:
+        for (int i = 0; i < lines; ++i) convert(from.line(i), length, to.line(i));
+        return;
+      case Route::kConvertAsWhole:
+        copy_lines(from, lines, length, {arranged.data(), to.line_stride, to.stride});
+        return convert(arranged.data(), lines * length, to.data);
+      case Route::kByColumn:
+        copy_lines(from, lines, length, {arranged.data(), 1, lines});
+        for (int j = 0; j < length; ++j) {
+          convert(arranged.data() + j * lines, lines, to.data + j * to.stride);
+        }
+        return;
+      case Route::kGatherFirst: {
+        Buffer<Bits<Stored>, kMaxTransfer> narrowed;
+        const bool is_dense = lines == 1 || from.line_stride == length;
+        if (!is_dense) copy_lines(from, lines, length, {arranged.data(), length, 1});
+        convert(is_dense ? from.data : arranged.data(), lines * length, narrowed.data());
+        copy_lines<Bits<Stored>>({narrowed.data(), length, 1}, lines, length, to);
+      }
+    }
   }
 }
 
@@ -182,6 +174,14 @@ void write_grid(const T* from, int64_t from_stride, int lines, int length, const
     case DType::kF16: return write_as<Float16>(source, lines, length, to);
     default: return write_as<BFloat16>(source, lines, length, to);
   }
+}
+
+void read_grid(const Grid& from, int lines, int length, uint16_t* to, int64_t to_stride) {
+  read_as<uint16_t, uint16_t>(from, lines, length, {to, to_stride, 1});
+}
+
+void write_grid(const uint16_t* from, int64_t from_stride, int lines, int length, const Grid& to) {
+  write_as<uint16_t, uint16_t>({from, from_stride, 1}, lines, length, to);
 }
 
 template <class T>

@@ -52,6 +52,13 @@ class View {
   int64_t repeat_stride() const { return strides_[1]; }
   int64_t axis_stride() const { return axis_stride_; }
   bool is_constant() const { return rank_ == 1 && strides_[0] == 0; }
+  // After how many of the loop's elements the values repeat, or 0 if they never do.
+  int64_t period() const {
+    if (strides_[rank_ - 1] != 0) return 0;
+    int64_t period = 1;
+    for (int d = 0; d < rank_ - 1; ++d) period *= sizes_[d];
+    return period;
+  }
 
   // The run that starts at the loop's flat `index`, at position `axis_index` along a row op's axis.
   Run run_at(int64_t index, int64_t axis_index = 0) const {
