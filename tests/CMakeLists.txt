@@ -123,6 +123,7 @@ add_test(NAME accuracy_baseline COMMAND oarlock_accuracy 61 baseline)
 add_test(NAME accuracy_baseline_middle COMMAND oarlock_accuracy middle baseline)
 set_tests_properties(accuracy accuracy_baseline accuracy_baseline_middle PROPERTIES LABELS full)
 
+add_subdirectory(bfloat16)
 add_subdirectory(compatibility)
 add_subdirectory(cuda)
 add_subdirectory(fuzz)

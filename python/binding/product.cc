@@ -2,6 +2,8 @@
 // one, and the one for few tokens.
 #include "binding/product.h"
 
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 
 #include "api/builtin.h"
@@ -9,6 +11,7 @@
 #include "binding/memory.h"
 #include "binding/view.h"
 #include "layout/overlap.h"
+#include "platform/cpu_features.h"
 #include "platform/pages.h"
 #include "platform/thread_pool.h"
 #include "runtime/dispatch.h"
@@ -52,7 +55,11 @@ void check(const Tensor& left, const Tensor& right, const Tensor& result, bool a
   }
 }
 
-void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
+const Matmul& cpu_matmul() {
+  return *builtin_registry().select("cpu", nullptr, {OAR_DEVICE_CPU, 0}).provider().matmul;
+}
+
+void multiply(nb::handle left, nb::handle right, nb::handle result, bool add, bool allow_bfloat16) {
   std::array<View, 3> views;
   views[0].open_input(left, {.name = "left"}, false);
   views[1].open_input(right, {.name = "right"}, false);
@@ -64,8 +71,7 @@ void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
   import_tensor(*views[1].tensor(), "right", b);
   import_tensor(*views[2].tensor(), "result", y);
   check(a, b, y, add);
-  const Matmul& matmul =
-      *builtin_registry().select("cpu", nullptr, {OAR_DEVICE_CPU, 0}).provider().matmul;
+  const Matmul& matmul = allow_bfloat16 ? cpu_matmul().allowing_bfloat16() : cpu_matmul();
   const oar_executor executor = views[2].framework().executor.value_or(pool_executor());
 
   const nb::gil_scoped_release released;
@@ -84,6 +90,11 @@ void multiply(nb::handle left, nb::handle right, nb::handle result, bool add) {
 
 }  // namespace
 
-void bind_product(nb::module_& module) { module.def("multiply", multiply); }
+void bind_product(nb::module_& module) {
+  module.def("multiply", multiply, nb::arg("left"), nb::arg("right"), nb::arg("result"),
+             nb::arg("add"), nb::arg("allow_bfloat16") = false);
+  module.def("bfloat16_kernel", [] { return cpu_matmul().bfloat16_kernel(); });
+  module.attr("has_amx") = detect_cpu_features().amx_bf16;
+}
 
 }  // namespace oar::python

@@ -1,6 +1,8 @@
 """The `oarlock` command."""
 
 import argparse
+import contextlib
+import importlib
 import itertools
 import os
 import sys
@@ -87,6 +89,8 @@ def _info() -> int:
         others = [name for name in others if name not in missing]
         label = "instruction set" if device.name == "cpu" else "provider"
         print(f"  {label}: {chosen}" + (f" (also {', '.join(others)})" if others else ""))
+        if device.name == "cpu":
+            print(f"  bfloat16 products: {_bfloat16_kernel()}")
         for name, reason in missing.items():
             print(f"  {name} is unavailable: {reason}")
 
@@ -97,6 +101,21 @@ def _info() -> int:
     for name, cells in rows:
         print((name.ljust(_OP_WIDTH) + "".join(cell.ljust(19) for cell in cells)).rstrip())
     return 0
+
+
+def _load_amx_kernel() -> None:
+    """It is PyTorch's, and Oarlock uses it only in a process that has imported PyTorch."""
+    if _core.has_amx:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("torch")
+
+
+def _bfloat16_kernel() -> str:
+    _load_amx_kernel()
+    name = _core.bfloat16_kernel()
+    if name == "amx":
+        return "amx (in a process that has imported PyTorch)"
+    return name or "fma (widened to float32)"
 
 
 def _unavailable_providers(device: _core.Device) -> dict[str, str]:
@@ -117,6 +136,7 @@ def _check(device_name: str, provider_name: str | None, op_name: str | None) -> 
         raise ValueError(f"{device.name} is unavailable: {device.unavailable}")
     providers = _select("--provider", provider_name, device.providers)
     ops = _select("--op", op_name, _core.ops)
+    _load_amx_kernel()
 
     reports: list[_core.Report] = []
     for provider in providers:

@@ -6,6 +6,7 @@ from typing import Any
 
 version: str
 max_threads: int
+has_amx: bool
 ops: dict[str, Op]
 
 class Extent(enum.Enum):
@@ -149,8 +150,13 @@ class Report:
 def check(device: str, provider: str, op: str, /) -> list[Report]: ...
 def devices() -> list[Device]: ...
 def load_plugin(path: bytes, /) -> None: ...
-def multiply(left: object, right: object, result: object, add: bool, /) -> None:
+def multiply(
+    left: object, right: object, result: object, add: bool, allow_bfloat16: bool = False
+) -> None:
     """The cpu head's matrix product. It can `add` only to dense rows of float32 or float64."""
+
+def bfloat16_kernel() -> str:
+    """The name of the cpu's kernel for bfloat16 factors, or "" if it widens them to float32."""
 
 def synchronize(device: str | None) -> None: ...
 def to_device(array: object, device: str) -> DeviceTensor: ...

@@ -35,7 +35,10 @@ CpuFeatures detect_cpu_features() {
   uint32_t saved = 0;  // a bit for each group of registers that the operating system saves
   asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   if (!has_all(saved, kYmmState)) return {};
-  return {.avx2 = true, .avx512 = has_all(extended, kAvx512) && has_all(saved, kZmmState)};
+  constexpr uint32_t kAmxBf16AndTiles = 1U << 22 | 1U << 24;
+  return {.avx2 = true,
+          .avx512 = has_all(extended, kAvx512) && has_all(saved, kZmmState),
+          .amx_bf16 = has_all(Cpuid(7).edx, kAmxBf16AndTiles)};
 }
 #else
 CpuFeatures detect_cpu_features() { return {}; }

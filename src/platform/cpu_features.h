@@ -8,6 +8,8 @@ namespace oar {
 struct CpuFeatures {
   bool avx2 = false;    // with FMA, F16C, BMI and BMI2
   bool avx512 = false;  // F, CD, VL, DQ and BW, on top of avx2
+  // The matrix units. Whoever uses them must also ask the operating system for their registers.
+  bool amx_bf16 = false;
 };
 
 CpuFeatures detect_cpu_features();

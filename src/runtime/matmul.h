@@ -1,6 +1,8 @@
 // The matrix product, as a provider on the host offers it to graphs and to the Python binding.
 #pragma once
 
+#include <string_view>
+
 #include "base/tensor.h"
 
 namespace oar {
@@ -20,6 +22,13 @@ class Matmul {
   // float64.
   virtual void multiply(const oar_executor&, const Tensor& a, const Tensor& b, const Tensor& y,
                         Store, std::byte* workspace) const = 0;
+
+  // The name of the kernel that multiplies bfloat16 factors as they are, or an empty string if they
+  // are widened first. Throws Error if the user has asked for one that cannot run.
+  virtual std::string_view bfloat16_kernel() const { return {}; }
+
+  // A product that rounds both factors to bfloat16, if there is such a kernel and y is not float64.
+  virtual const Matmul& allowing_bfloat16() const { return *this; }
 };
 
 }  // namespace oar

@@ -30,7 +30,9 @@ std::vector<Subject> runnable_formats() {
     size_t target = 0;
     while (cpu::kTargets.at(target).name != provider.name) ++target;
     for (const Format& format : cpu::matmul::kKernels.at(target)().formats) {
-      found.push_back({provider.name + "_" + std::string(name_of(format.input)), &format});
+      if (format.is_bfloat16() && format.support() == cpu::matmul::Support::kAbsent) continue;
+      const std::string input(name_of(format.input));
+      found.push_back({provider.name + "_" + format.name + "_" + input, &format});
     }
   }
   return found;

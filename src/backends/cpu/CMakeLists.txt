@@ -26,13 +26,17 @@ set(sources
   head/few_classes.cc
   head/kernels.cc
   head/objectives.cc
+  head/rounder.cc
   head/sampler.cc
   head/scratch.cc
   head/sparse.cc
   map/blocks.cc
   map/map.cc
+  matmul/choice.cc
+  matmul/host_tiles.cc
   matmul/kernels.cc
   matmul/matmul.cc
+  matmul/pairs.cc
   ops/activations.cc
   ops/class_losses.cc
   ops/cross_entropy.cc

@@ -18,11 +18,14 @@ int64_t targets_above_baseline() {
   return (features.avx512 ? HWY_AVX3 : 0) | (features.avx2 ? HWY_AVX2 : 0) | OAR_HWY_NEON;
 }
 
+bool can_run(const Target& target) {
+  return ((targets_above_baseline() | HWY_STATIC_TARGET) & HWY_TARGETS & target.highway_bit) != 0;
+}
+
 std::vector<Provider> runnable_providers() {
-  const int64_t runnable = (targets_above_baseline() | HWY_STATIC_TARGET) & HWY_TARGETS;
   std::vector<Provider> providers;
   for (size_t i = 0; i < kTargets.size(); ++i) {
-    if ((runnable & kTargets[i].highway_bit) == 0) continue;
+    if (!can_run(kTargets[i])) continue;
     const matmul::Kernels& products = matmul::kKernels[i]();
     Provider& provider = providers.emplace_back(
         Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
@@ -51,12 +54,30 @@ void apply_environment(Backend& cpu) {
                            " on this processor, got \"", wanted, '"');
 }
 
+// Only the name is checked here. Whether that format can run is found at its first use, since it
+// may come from a library that is not loaded yet.
+void check_requested_format(Backend& cpu) {
+  const std::string_view wanted = matmul::requested_format();
+  if (wanted.empty()) return;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < kTargets.size(); ++i) {
+    if (!can_run(kTargets[i])) continue;
+    for (const matmul::Format& format : matmul::kKernels[i]().formats) {
+      if (format.name == wanted) return;
+      if (std::ranges::count(names, format.name) == 0) names.emplace_back(format.name);
+    }
+  }
+  cpu.unavailable = concat("OARLOCK_CPU_MATMUL: expected ", alternatives(names),
+                           " on this processor, got \"", wanted, '"');
+}
+
 }  // namespace
 
 Backend backend() {
   Backend cpu = {"cpu", "vector kernels, one provider for each instruction set", OAR_DEVICE_CPU,
                  runnable_providers()};
   apply_environment(cpu);
+  check_requested_format(cpu);
   return cpu;
 }
 

@@ -51,7 +51,8 @@ double Format::ulp(double value) const {
   return std::ldexp(1.0, std::ilogb(std::max(std::abs(value), smallest_normal)) + 1 - digits);
 }
 
-Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed)
+Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed,
+               bool flushes_factors)
     : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
   // The bounds start as NaN, which means that the op's declared bound applies. Integer outputs have
   // no NaN, so a rule must bound each of their elements.
@@ -62,8 +63,8 @@ Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed)
   flush_gain_ = flush_gain(arguments);
   static const Rules rules = all_rules();
   if (const auto rule = rules.find(exact.op.name); rule != rules.end()) {
-    rule->second(
-        {reference::Call(arguments), reference::Call(conditioned_.bind()), compute_, narrowed});
+    rule->second({reference::Call(arguments), reference::Call(conditioned_.bind()), compute_,
+                  narrowed, flushes_factors});
   }
 }
 

@@ -31,6 +31,7 @@ struct Analysis {
   const reference::Call& bounds;  // a rule writes absolute bounds to these outputs
   Format compute;
   std::optional<DType> narrowed = {};  // see narrowed_gradient
+  bool flushes_factors = false;        // whether a product may take a subnormal factor for 0
 
   Real epsilon() const { return std::ldexp(1.0, 1 - compute.digits); }
   // The op's declared ULPs, as an absolute error at this magnitude. For a sum that may cancel, pass
@@ -55,14 +56,19 @@ void add_head_rules(Rules& rules);
 void add_shard_rules(Rules& rules);
 
 // The 16-bit type, if any, to which this device rounds the gradient of the head's logits in this
-// call. It is the one allowance that depends on the device.
-std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem);
+// call. Only this and `flushes_factors` depend on the device.
+std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem,
+                                       bool has_bfloat16_kernel = false);
+
+// Whether the head's student or teacher has hidden states and a weight that are both bfloat16.
+bool has_bfloat16_product(const Problem& problem);
 
 class Bounds {
  public:
   // `exact` is the problem in float64, with the reference's outputs. `dtype` is the type that its
   // primary operand has in the call under test.
-  Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed = {});
+  Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed = {},
+         bool flushes_factors = false);
 
   // The error of `got` divided by its bound. The error of rounding to `stored` is not counted.
   double error_ratio(int output, int64_t i, double got, DType stored) const;

@@ -33,12 +33,21 @@ class Sum {
   Real inherited_ = 0;
 };
 
+// The error of a product's term that comes from taking a subnormal factor for 0.
+Real flushed_term(const Analysis& analysis, Real a, Real b) {
+  const bool subnormal = std::min(std::abs(a), std::abs(b)) < analysis.compute.smallest_normal;
+  return analysis.flushes_factors && subnormal && std::isfinite(a * b) ? std::abs(a * b) : 0;
+}
+
 Row logits_error(const Analysis& analysis, const Linear& layer, int64_t token) {
   const Row hidden = layer.input(token);
   Row errors(layer.bias().size());
   for (size_t j = 0; j < errors.size(); ++j) {
     Sum logit;
-    for (size_t d = 0; d < hidden.size(); ++d) logit.add(hidden[d] * layer.weight()[j][d]);
+    for (size_t d = 0; d < hidden.size(); ++d) {
+      const Real weight = layer.weight()[j][d];
+      logit.add(hidden[d] * weight, flushed_term(analysis, hidden[d], weight));
+    }
     logit.add(layer.bias()[j]);
     errors[j] = logit.error(analysis);
   }
@@ -61,7 +70,8 @@ class GradientBounds {
     Sums& input = input_[token] = Sums(hidden.size());
     for (size_t j = 0; j < gradient.size(); ++j) {
       const auto add_product = [&](Product& product, Real factor) {
-        product.sum.add(gradient[j] * factor, (error[j] + flushed) * std::abs(factor) + flushed);
+        product.sum.add(gradient[j] * factor, (error[j] + flushed) * std::abs(factor) + flushed +
+                                                  flushed_term(analysis_, gradient[j], factor));
         product.factor_sizes += std::abs(factor);
       };
       for (size_t d = 0; d < hidden.size(); ++d) {
@@ -296,13 +306,27 @@ void linear_kl_div(const Analysis& analysis) {
 
 }  // namespace
 
-// CUDA's tensor cores need both factors in one 16-bit type, so the gradient is rounded to that.
-std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem) {
-  const std::string_view name = device.substr(0, device.find(':'));
-  if (problem.op.projection < 0 || (name != "cuda" && name != "cuda-emulated")) return {};
+// CUDA's tensor cores and the cpu's bfloat16 kernels need both factors in one 16-bit type, so the
+// gradient is rounded to that.
+std::optional<DType> narrowed_gradient(std::string_view device, const Problem& problem,
+                                       bool has_bfloat16_kernel) {
+  if (problem.op.projection < 0) return {};
   const DType dtype = problem.operands[problem.op.primary]->dtype();
   if (size_of(dtype) != 2 || problem.operands[problem.op.projection]->dtype() != dtype) return {};
-  return dtype;
+  const std::string_view name = device.substr(0, device.find(':'));
+  const bool is_cuda = name == "cuda" || name == "cuda-emulated";
+  if (is_cuda || (has_bfloat16_kernel && dtype == DType::kBF16)) return dtype;
+  return {};
+}
+
+bool has_bfloat16_product(const Problem& problem) {
+  if (problem.op.projection < 0) return false;
+  const Arguments arguments = problem.bind();
+  const auto is_bfloat16 = [&](Role role) {
+    return arguments.input(role) != nullptr && arguments.input(role)->dtype == DType::kBF16;
+  };
+  return (arguments.primary().dtype == DType::kBF16 && is_bfloat16(Role::kLinearWeight)) ||
+         (is_bfloat16(Role::kTeacherInput) && is_bfloat16(Role::kTeacherWeight));
 }
 
 void add_head_rules(Rules& rules) {

@@ -6,6 +6,7 @@
 #include "conformance/bounds/bounds.h"
 #include "conformance/inputs/draw.h"
 #include "platform/default_float_mode.h"
+#include "runtime/matmul.h"
 
 namespace oar::conformance {
 namespace {
@@ -14,6 +15,13 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 bool is_output(const Problem& problem, int input) {
   return std::ranges::count(problem.operands, problem.operands[input]) > 1;
+}
+
+bool has_bfloat16_kernel(const Target& target) {
+  if (std::string_view(target.device) != "cpu") return false;
+  const Registry::Table& table =
+      target.registry.select("cpu", target.provider, {OAR_DEVICE_CPU, 0});
+  return !table.provider().matmul->bfloat16_kernel().empty();
 }
 
 // Runs the call, and checks everything but the outputs' values: its status, its inputs and the
@@ -68,8 +76,9 @@ Verdict judge(const Target& target, const Problem& problem) {
   const OpDecl& op = problem.op;
   const Problem exact = problem.widened();
   exact.run_reference(target.registry);
+  const bool in_bfloat16 = has_bfloat16_product(problem) && has_bfloat16_kernel(target);
   const Bounds bounds(exact, problem.operands[op.primary]->dtype(),
-                      narrowed_gradient(target.device, problem));
+                      narrowed_gradient(target.device, problem, in_bfloat16), in_bfloat16);
 
   Verdict verdict = run_guarded(target, problem, OAR_OK);
   if (!verdict.failure.empty()) return verdict;

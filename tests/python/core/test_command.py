@@ -32,7 +32,15 @@ def test_info():
         assert re.search(rf"^{op}( +f64 f32 f16 bf16){{2}}( |$)", result.stdout, re.MULTILINE)
 
 
+@pytest.mark.parametrize("kernel", ["fma", "emulated"])
+def test_info_names_the_product_kernel(kernel):
+    assert f"\n  bfloat16 products: {kernel}" in run("info", OARLOCK_CPU_MATMUL=kernel).stdout
+
+
 def test_bad_environment():
+    result = run("check", OARLOCK_CPU_MATMUL="tiles")
+    assert result.returncode == 2
+    assert re.fullmatch(r"oarlock check: .*OARLOCK_CPU_MATMUL.*emulated.*tiles.*\n", result.stderr)
     result = run("info", OARLOCK_NUM_THREADS="many")
     assert result.returncode == 2
     assert re.fullmatch(r"oarlock info: .*OARLOCK_NUM_THREADS.*many.*\n", result.stderr)

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/head/compensated_sum.h"
 #include "backends/cpu/head/few_classes.h"
+#include "backends/cpu/head/rounder.h"
 #include "backends/cpu/head/sampler.h"
 #include "backends/cpu/head/scratch.h"
 #include "backends/cpu/tasks.h"
@@ -31,6 +32,7 @@ class Head {
     objective_.prepare(kept);
     if (scratch_.samples)
       sampler_.emplace(executor_, operands_, objective_, engine_, scratch_, kept);
+    if (scratch_.rounds) rounder_.emplace(operands_, engine_, scratch_);
     // There is at least one chunk even if no token is kept, so that the gradients are set to zero.
     const int64_t chunks = std::max<int64_t>(ceil_div(kept, scratch_.capacity), 1);
     const int64_t chunk_size = round_up(ceil_div(kept, chunks), engine_.strip);
@@ -202,6 +204,11 @@ class Head {
       pack(*scratch_.teacher_format, *operands_.teacher_input, scratch_.teacher_inputs);
     }
     if (scratch_.input_rows.columns == 0) return;
+    if (rounder_) {
+      return for_each_token(operands_.width(), [&](int64_t column, const Token& /*token*/) {
+        rounder_->pack_input(tokens_, column);
+      });
+    }
     for_each_run(operands_.input, [&](int64_t column, const MatrixView& rows) {
       engine_.copy(rows, scratch_.input_rows.row_range(column, rows.rows));
     });
@@ -263,7 +270,9 @@ class Head {
     if (!scratch_.keeps_logits) make_logits(first_class);
     const Reading& reading = sampler_ ? sampler_->reading() : objective_.reading;
     for_each_strip(sweep_cost(), [&](int64_t column, std::span<Token> tokens) {
-      engine_.differentiate(reading, slab_at(first_class, column), tokens);
+      const Slab slab = slab_at(first_class, column);
+      engine_.differentiate(reading, slab, tokens);
+      if (rounder_) rounder_->pack_gradient(slab, column, tokens);
     });
     const MatrixView gradient = slab_of(scratch_.products, first_class);
     if (sampler_) {
@@ -279,19 +288,24 @@ class Head {
   }
 
   void multiply_backward(const MatrixView& gradient, int64_t first_class, Store over_tokens) const {
-    const matmul::Format& format = *scratch_.gradient_format;
     if (operands_.grad_input != nullptr) {
-      format.multiply(executor_, slab_of(operands_.weight, first_class).transposed(),
-                      in_use(gradient), in_use(scratch_.input_gradients),
-                      first_class == 0 ? Store::kOverwrite : Store::kAdd);
+      const MatrixView right =
+          rounder_ ? scratch_.packed_gradient.row_range(0, gradient.rows) : gradient;
+      scratch_.student_format->multiply(
+          executor_, slab_of(operands_.weight, first_class).transposed(), in_use(right),
+          in_use(scratch_.input_gradients), first_class == 0 ? Store::kOverwrite : Store::kAdd);
     }
-    const auto sum_over_tokens = [&](const MatrixView& factor, const MatrixView& sums) {
+    const auto sum_over_tokens = [&](const matmul::Format& format, const MatrixView& factor,
+                                     const MatrixView& sums) {
       const int64_t count = std::ssize(tokens_);
       format.multiply(executor_, gradient.column_range(0, count), factor.row_range(0, count), sums,
                       over_tokens);
     };
-    sum_over_tokens(scratch_.input_rows, weight_sums_of(first_class));
-    sum_over_tokens(scratch_.ones, slab_of(scratch_.bias_sums, first_class));
+    const MatrixView weight_sums = weight_sums_of(first_class);
+    const MatrixView bias_sums = slab_of(scratch_.bias_sums, first_class);
+    sum_over_tokens(*scratch_.student_format, scratch_.input_rows, weight_sums);
+    sum_over_tokens(engine_.matmul().plain_format(engine_.dtype), scratch_.ones, bias_sums);
+    if (rounder_) rounder_->add_labels(executor_, tokens_, first_class, weight_sums, bias_sums);
   }
 
   void write_gradient(const MatrixView& from, const MatrixView& to) const {
@@ -306,6 +320,7 @@ class Head {
   void scatter() const {
     if (operands_.grad_input == nullptr) return;
     for_each_run(*operands_.grad_input, [&](int64_t column, const MatrixView& rows) {
+      if (rounder_) return rounder_->write_input_gradients(tokens_, column, rows);
       const MatrixView& sums = scratch_.input_gradients;
       engine_.copy(sampler_ ? sums.row_range(column, rows.rows)
                             : sums.column_range(column, rows.rows).transposed(),
@@ -322,6 +337,7 @@ class Head {
   const Engine& engine_;
   const Scratch scratch_;
   std::optional<Sampler> sampler_;
+  std::optional<Rounder> rounder_;
   std::span<Token> tokens_;  // the chunk
   int64_t next_position_ = 0;
 };

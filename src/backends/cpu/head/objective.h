@@ -37,6 +37,7 @@ class Objective {
   Sampling sampling;
   int64_t picks = 0;  // for each token
   int64_t scratch_bytes = 0;
+  bool allows_bfloat16 = false;
 };
 
 // The algorithm with one objective.

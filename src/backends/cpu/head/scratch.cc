@@ -6,10 +6,13 @@ namespace oar::cpu::head {
 namespace {
 
 constexpr int64_t kDefaultBytes = int64_t{64} << 20;
+constexpr int64_t kMostBytesWithoutGradients = int64_t{16} << 20;
+
 // A larger chunk would be no faster: with this many tokens, the arithmetic already takes longer
 // than reading the weight.
-constexpr int64_t kMostTokens = 512;
-constexpr int64_t kMostBytesWithoutGradients = int64_t{16} << 20;
+int64_t most_tokens(const matmul::Format& format) {
+  return std::max<int64_t>(512, int64_t{128} * format.speedup);
+}
 
 // Hands out consecutive pieces of the workspace.
 class Arena {
@@ -34,8 +37,8 @@ class Arena {
 
   // For the right factor of a product.
   MatrixView packed(const matmul::Format& format, int64_t rows, int64_t columns) {
-    std::byte* data =
-        take(rows, ceil_div(columns, format.strip), format.packed_bytes(1, format.strip));
+    std::byte* data = take(format.packed_rows(rows), ceil_div(columns, format.strip),
+                           format.strip * size_of(format.input));
     return format.packed_view(data, rows, columns);
   }
 
@@ -87,7 +90,14 @@ void allocate_chunk(const Operands& operands, int64_t picks, Arena& arena, Scrat
     return;
   }
   scratch.input_gradients = arena.strips(operands.grad_input != nullptr, operands.width(), tokens);
-  scratch.input_rows = arena.strips(operands.grad_weight.columns != 0, tokens, operands.width());
+  if (operands.grad_weight.columns != 0) {
+    scratch.input_rows = arena.packed(*scratch.student_format, tokens, operands.width());
+  }
+  if (scratch.rounds && operands.grad_input != nullptr) {
+    scratch.packed_gradient =
+        arena.packed(*scratch.student_format, std::min(classes, kSlabClasses), tokens);
+  }
+  scratch.label_gradients = arena.dense(scratch.rounds, 1, tokens);
   scratch.ones = arena.strips(operands.grad_bias.columns != 0, tokens, 1);
   scratch.bias_sums = arena.sums_for(operands.grad_bias, operands.classes());
 }
@@ -111,6 +121,51 @@ MatrixView place_sums_in_gradient(const MatrixView& gradient, DType dtype, bool 
   return {data, dtype, rows, width, width, 1};
 }
 
+void choose_formats(const Operands& operands, const Objective& objective, const Engine& engine,
+                    Scratch& scratch) {
+  const matmul::Kernels& products = engine.matmul();
+  const auto format_for = [&](const MatrixView& weight, const Tensor& input) {
+    return objective.allows_bfloat16
+               ? &products.format_for(DType::kBF16, DType::kBF16, engine.dtype)
+               : &products.format_for(weight.dtype, input.dtype, engine.dtype);
+  };
+  scratch.student_format = format_for(operands.weight, operands.input);
+  if (operands.teacher_input != nullptr) {
+    scratch.teacher_format = format_for(operands.teacher_weight, *operands.teacher_input);
+  }
+  scratch.rounds =
+      scratch.student_format->is_bfloat16() && operands.wants_gradients() && !scratch.samples;
+}
+
+// The most tokens that fit the budget, but at least a strip.
+void choose_capacity(const Operands& operands, const Objective& objective, const Engine& engine,
+                     Scratch& scratch) {
+  int64_t budget = objective.scratch_bytes != 0 ? objective.scratch_bytes : kDefaultBytes;
+  if (!operands.wants_gradients()) budget = std::min(budget, kMostBytesWithoutGradients);
+  budget -= kWorkspaceAlignment;  // dispatch adds this much, to align the workspace
+
+  const int64_t most = most_tokens(*scratch.student_format);
+  scratch.capacity = round_up(std::clamp<int64_t>(operands.tokens, 1, most), engine.strip);
+  for (; scratch.capacity > engine.strip; scratch.capacity -= engine.strip) {
+    Arena trial(engine, nullptr);
+    allocate_chunk(operands, objective.picks, trial, scratch);
+    if (trial.used() <= budget) break;
+  }
+}
+
+// Keeping a chunk's logits saves a product, but leaves room for few tokens, and every chunk passes
+// over the weight in memory. With a fast product and a large vocabulary, those passes take longer
+// than computing the logits again.
+bool keeping_costs_more(const Operands& operands, const Scratch& scratch) {
+  if (!scratch.rounds || !scratch.keeps_logits || operands.tokens <= scratch.capacity) return false;
+  // For each element of the weight, a chunk reads it twice, and reads and writes its float32 sum.
+  const int64_t bytes =
+      2 * size_of(operands.weight.dtype) + (operands.grad_weight.columns != 0 ? 8 : 0);
+  // The float32 multiply-adds that a core does in the time that it gets a byte from memory.
+  constexpr int64_t kTermsPerByte = 4;
+  return scratch.capacity < bytes * kTermsPerByte * scratch.student_format->speedup;
+}
+
 }  // namespace
 
 Scratch plan_scratch(const Operands& operands, const Objective& objective, const Engine& engine,
@@ -119,25 +174,13 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
   scratch.measures = operands.saved_stats == nullptr || objective.reading.entropy;
   scratch.keeps_logits = scratch.measures && operands.wants_gradients();
   scratch.samples = objective.sampling.threshold != 0 && operands.wants_gradients();
-  const matmul::Kernels& products = engine.matmul();
-  scratch.student_format =
-      &products.format_for(operands.weight.dtype, operands.input.dtype, engine.dtype);
-  if (operands.teacher_input != nullptr) {
-    scratch.teacher_format = &products.format_for(operands.teacher_weight.dtype,
-                                                  operands.teacher_input->dtype, engine.dtype);
-  }
-  // One factor of each backward product is the logits' gradient, which is in the compute type.
-  scratch.gradient_format = &products.format_for(engine.dtype, engine.dtype, engine.dtype);
-
-  int64_t budget = objective.scratch_bytes != 0 ? objective.scratch_bytes : kDefaultBytes;
-  if (!operands.wants_gradients()) budget = std::min(budget, kMostBytesWithoutGradients);
-  budget -= kWorkspaceAlignment;  // dispatch adds this much, to align the workspace
-
-  scratch.capacity = round_up(std::clamp<int64_t>(operands.tokens, 1, kMostTokens), engine.strip);
-  for (; scratch.capacity > engine.strip; scratch.capacity -= engine.strip) {
-    Arena trial(engine, nullptr);
-    allocate_chunk(operands, objective.picks, trial, scratch);
-    if (trial.used() <= budget) break;
+  choose_formats(operands, objective, engine, scratch);
+  choose_capacity(operands, objective, engine, scratch);
+  if (keeping_costs_more(operands, scratch)) {
+    Scratch recomputing = scratch;
+    recomputing.keeps_logits = false;
+    choose_capacity(operands, objective, engine, recomputing);
+    if (recomputing.capacity >= 2 * scratch.capacity) scratch = recomputing;
   }
 
   Arena arena(engine, workspace);

@@ -22,13 +22,14 @@ struct Scratch {
   bool keeps_logits = false;
   // Whether the backward products are sampled. Their factors and sums then have dense rows.
   bool samples = false;
+  // Whether the backward products are in bfloat16, and so round the logits' gradient.
+  bool rounds = false;
   int64_t capacity = 0;  // in tokens: a whole number of strips
   size_t bytes = 0;
 
-  // The formats of the products that make the student's logits, the teacher's, and the gradients.
+  // The formats of the student's products, forward and backward, and of the teacher's.
   const matmul::Format* student_format = nullptr;
   const matmul::Format* teacher_format = nullptr;
-  const matmul::Format* gradient_format = nullptr;
 
   Token* tokens = nullptr;
   Pick* picks = nullptr;
@@ -42,6 +43,9 @@ struct Scratch {
   // `weight_sums` and `bias_sums`.
   MatrixView input_rows;
   MatrixView ones;
+  // When rounding: a slab's gradient as a right factor, and each token's gradient at its label.
+  MatrixView packed_gradient;
+  MatrixView label_gradients;
   // Where the gradients are summed over chunks. These are the outputs themselves, if those are
   // dense and of the compute type. Otherwise they are in the workspace, and if there is only one
   // chunk, `weight_sums` needs just one slab's rows.

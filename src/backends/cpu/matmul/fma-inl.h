@@ -37,7 +37,8 @@ struct Fma {
 };
 
 template <class T>
-inline constexpr matmul::Format kFmaFormat = {.input = kDTypeOf<T>,
+inline constexpr matmul::Format kFmaFormat = {.name = "fma",
+                                              .input = kDTypeOf<T>,
                                               .sum = kDTypeOf<T>,
                                               .strip = kStrip<T>,
                                               .pack = Fma<T>::pack,

@@ -6,14 +6,17 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/matmul/amx-inl.h"
 #include "backends/cpu/matmul/fma-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
 const matmul::Kernels& matmul_kernels() {
-  static constexpr std::array kFormats = {kFmaFormat<float>, kFmaFormat<double>};
-  static constexpr matmul::Kernels kTable = {kFormats, copy_matrix<float>, copy_matrix<double>};
+  static constexpr std::array kFormats = {kAmxFormat, kFmaFormat<float>, kFmaFormat<double>,
+                                          kEmulatedFormat};
+  static constinit const matmul::Kernels kTable = {kFormats, copy_matrix<float>,
+                                                   copy_matrix<double>};
   return kTable;
 }
 

@@ -44,11 +44,20 @@ MatrixView pack_panel(const Format& format, const oar_executor& executor, const 
 
 class CpuMatmul final : public Matmul {
  public:
-  explicit CpuMatmul(const Kernels& kernels) : kernels_(kernels) {}
+  // `rounding` is null in the product that rounds.
+  CpuMatmul(const Kernels& kernels, std::unique_ptr<const Matmul> rounding)
+      : kernels_(kernels), rounding_(std::move(rounding)) {}
+
+  std::string_view bfloat16_kernel() const override {
+    const Format& format = kernels_.bfloat16_format();
+    return format.is_bfloat16() ? format.name : "";
+  }
+
+  const Matmul& allowing_bfloat16() const override { return rounding_ ? *rounding_ : *this; }
 
   size_t workspace_bytes(const Tensor& a, const Tensor& b, const Tensor& y) const override {
     if (y.size() == 0) return 0;
-    const Format& format = kernels_.format_for(a.dtype, b.dtype, y.dtype);
+    const Format& format = format_for(a, b, y);
     const int64_t sums = y.size() / b.shape[1] * std::min(b.shape[1], kPanelColumns);
     return panel_bytes(format, b) + (sums_in_workspace(format, y) ? sums * size_of(format.sum) : 0);
   }
@@ -56,7 +65,7 @@ class CpuMatmul final : public Matmul {
   void multiply(const oar_executor& executor, const Tensor& a, const Tensor& b, const Tensor& y,
                 Store store, std::byte* workspace) const override {
     if (y.size() == 0) return;
-    const Format& format = kernels_.format_for(a.dtype, b.dtype, y.dtype);
+    const Format& format = format_for(a, b, y);
     const CopyFunction convert = kernels_.copy_for(y.dtype);
     const bool staged = sums_in_workspace(format, y);
     const int last = y.rank() - 1;
@@ -96,13 +105,19 @@ class CpuMatmul final : public Matmul {
   }
 
  private:
+  const Format& format_for(const Tensor& a, const Tensor& b, const Tensor& y) const {
+    return rounding_ ? kernels_.format_for(a.dtype, b.dtype, y.dtype)
+                     : kernels_.format_for(DType::kBF16, DType::kBF16, y.dtype);
+  }
+
   const Kernels& kernels_;
+  std::unique_ptr<const Matmul> rounding_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Matmul> make_matmul(const Kernels& kernels) {
-  return std::make_shared<CpuMatmul>(kernels);
+  return std::make_shared<CpuMatmul>(kernels, std::make_unique<CpuMatmul>(kernels, nullptr));
 }
 
 }  // namespace oar::cpu::matmul

@@ -11,6 +11,10 @@ namespace oar::cpu {
 //
 // A packed matrix is stored in strips, one after another. Each is a few columns wide, dense and
 // row-major, which is the order in which a product reads its right factor.
+//
+// In a matrix of pairs, each strip has rows 2p and 2p + 1 interleaved, as the bfloat16 dot-product
+// instructions read them (Intel calls this the VNNI layout). Only its even rows have an address, so
+// a range of rows must start at one. Only pack_pairs() writes it, and only a product reads it.
 struct MatrixView {
   std::byte* data = nullptr;
   DType dtype = DType::kF32;
@@ -26,9 +30,14 @@ struct MatrixView {
     return {data, dtype, rows, columns, strip, 1, strip, rows * strip};
   }
 
+  static MatrixView in_pairs(std::byte* data, int64_t rows, int64_t columns, int64_t strip) {
+    return {data, DType::kBF16, rows, columns, strip, 2, strip, (rows + rows % 2) * strip};
+  }
+
   std::byte* at(int64_t row, int64_t column) const {
-    const int64_t across =
-        strip == 0 ? column * column_stride : column / strip * strip_stride + column % strip;
+    const int64_t across = strip == 0
+                               ? column * column_stride
+                               : column / strip * strip_stride + column % strip * column_stride;
     return data + (row * row_stride + across) * size_of(dtype);
   }
 

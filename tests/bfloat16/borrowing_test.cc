@@ -1,0 +1,74 @@
+// How Oarlock treats the kernel that it borrows.
+#include <cstdlib>
+
+#include "base/error.h"
+#include "conformance/runner/trial.h"
+#include "cpus.h"
+#include "platform/thread_pool.h"
+#include "torch_stand_in.h"
+
+namespace oar::test {
+namespace {
+
+std::string failure_of(const Dims& logits, int64_t width) {
+  const Case spec = {.shape = logits, .axis = -1, .width = width, .plain = true};
+  return conformance::run_trial({builtin_registry(), "cpu", nullptr},
+                                find_op("linear_cross_entropy_grad"), DType::kBF16, spec)
+      .failure;
+}
+
+// The kernel is chosen once, so these need a process of their own.
+void expect_no_kernel(void (*spoil)(TorchStandIn&)) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto report = [&] {
+    spoil(torch_stand_in());
+    try {
+      std::cerr << matmul_of(cpus().front()).bfloat16_kernel();
+    } catch (const Error& error) {
+      std::cerr << error.what();
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(report(), testing::ExitedWithCode(0),
+              "OARLOCK_CPU_MATMUL: expected a kernel that can run in this process, got \"amx\"");
+}
+
+TEST(Borrowing, AKernelThatGivesAWrongProductIsNotUsed) {
+  expect_no_kernel([](TorchStandIn& torch) { torch.misreads_pairs = true; });
+}
+
+TEST(Borrowing, AKernelThatTakesNoPairsIsNotUsed) {
+  expect_no_kernel([](TorchStandIn& torch) { torch.enabled = false; });
+}
+
+TEST(Borrowing, EveryThreadGivesTheTilesBack) {
+  ASSERT_EQ(matmul_of(cpus().front()).bfloat16_kernel(), "amx");
+  const int64_t before = torch_stand_in().products;
+  set_pool_threads(3);
+  EXPECT_EQ(failure_of({9, 2000}, 33), "");
+  set_pool_threads(0);
+  EXPECT_GT(torch_stand_in().products, before);
+  EXPECT_EQ(torch_stand_in().threads_in_use, 0);
+  EXPECT_EQ(torch_stand_in().refusals, 0);
+}
+
+// PyTorch never frees a kernel, and the count of kept tokens changes with every batch.
+TEST(Borrowing, NewSizesNeedNoNewKernels) {
+  EXPECT_EQ(failure_of({33, 33}, 33), "");
+  const int64_t before = torch_stand_in().kernels;
+  for (int64_t size = 34; size < 64; size += 7) EXPECT_EQ(failure_of({size, size}, size), "");
+  EXPECT_EQ(torch_stand_in().kernels, before);
+}
+
+TEST(Borrowing, TheUserMaySwitchOneDnnOffAtAnyTime) {
+  ASSERT_EQ(matmul_of(cpus().front()).bfloat16_kernel(), "amx");
+  const int64_t before = torch_stand_in().products;
+  torch_stand_in().enabled = false;
+  EXPECT_EQ(failure_of({35, 101}, 67), "");
+  torch_stand_in().enabled = true;
+  EXPECT_EQ(torch_stand_in().products, before);
+  EXPECT_EQ(torch_stand_in().refusals, 0);
+}
+
+}  // namespace
+}  // namespace oar::test
