@@ -19,6 +19,7 @@ Wanted = tuple[bool, ...]  # for each of an op's outputs
 
 @dataclass
 class Adapter:
+    bfloat16: DType
     float16: DType
     float32: DType
     float64: DType
@@ -38,6 +39,10 @@ class Adapter:
     gather: Callable[[Tensor, Tensor], Tensor]
     # Takes the same and values, and returns the matrix with those added.
     scatter_add: Callable[[Tensor, Tensor, Tensor], Tensor]
+    # Takes a matrix and indices of its rows.
+    take_rows: Callable[[Tensor, Tensor], Tensor]
+    # Takes the same and a row for each index, and adds those in place.
+    add_rows: Callable[[Tensor, Tensor, Tensor], object]
     # Takes a tensor, a 0-d factor that is not to be rounded first, and whether to work in place.
     scale: Callable[[Tensor, Tensor, bool], Tensor]
     # Takes two matrices on a device, and writes their product into a third.

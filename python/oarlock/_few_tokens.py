@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from oarlock import _core
 from oarlock._adapter import Adapter, DType, Options, Tensor, Tensors, Wanted
 from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._rounding import Rounding, multiplies_in_bfloat16
 
 # Smaller gradients wait as they are: the extra calls would cost more than their memory is worth.
 LEAST_BYTES = 2**20
@@ -54,7 +55,12 @@ def still_wanted(wanted: Wanted, made: Sequence[Tensor | None]) -> Wanted:
 
 
 def pass_back(
-    adapter: Adapter, of_logits: Tensor, hidden: Tensor, weight: Tensor, wanted: Wanted
+    adapter: Adapter,
+    of_logits: Tensor,
+    hidden: Tensor,
+    weight: Tensor,
+    wanted: Wanted,
+    rounding: Rounding,
 ) -> list[Tensor | None]:
     """Return the gradients of `hidden`, the weight and the bias. Only the weight's is rounded."""
     compute = adapter.compute_type(hidden)
@@ -66,25 +72,32 @@ def pass_back(
     if not adapter.is_on_host(hidden) and hidden.dtype == weight.dtype:
         of_logits = adapter.cast(of_logits, weight.dtype)  # tensor cores need two 16-bit factors
     if wanted[0]:
-        gradients[0] = _product(adapter, of_logits, weight, compute)
+        gradients[0] = _product(adapter, of_logits, weight, compute, rounding.backward)
     if wanted[1]:  # laid out as the weight is, or `.grad` would take a copy
+        restores = rounding.labels is not None and of_logits.dtype == compute
+        dtype = compute if restores else weight.dtype
         by_class, by_width = adapter.strides(weight)
         if by_class < by_width and width > 1:
-            gradients[1] = _product(adapter, hidden.T, of_logits, weight.dtype).T
+            gradients[1] = _product(adapter, hidden.T, of_logits, dtype, rounding.backward).T
         else:
-            gradients[1] = _product(adapter, of_logits.T, hidden, weight.dtype)
+            gradients[1] = _product(adapter, of_logits.T, hidden, dtype, rounding.backward)
+    rounding.restore_labels(adapter, of_logits, (hidden, weight), (gradients[0], gradients[1]))
+    if wanted[1]:
+        gradients[1] = adapter.cast(gradients[1], weight.dtype)
     return gradients
 
 
-def _product(adapter: Adapter, left: Tensor, right: Tensor, dtype: DType) -> Tensor:
+def _product(
+    adapter: Adapter, left: Tensor, right: Tensor, dtype: DType, in_bfloat16: bool = False
+) -> Tensor:
     (rows, depth), columns = left.shape, right.shape[1]
     result = adapter.empty(left, [rows, columns], dtype)
     if not adapter.is_on_host(result):
         adapter.multiply(left, right, result)
     elif rows < min(depth, columns):  # the right factor gets packed, so it must not be the largest
-        _core.multiply(right.T, left.T, result.T, False)
+        _core.multiply(right.T, left.T, result.T, False, in_bfloat16)
     else:
-        _core.multiply(left, right, result, False)
+        _core.multiply(left, right, result, False, in_bfloat16)
     return result
 
 
@@ -137,6 +150,9 @@ class Head:
         self._compute = adapter.compute_type(self._input)
         self._tokens = _Tokens(adapter, self.ignored(adapter, inputs, options))
         self._hidden = self._hidden_rows(self._input, self._weight)
+        self._rounding = Rounding()
+        if multiplies_in_bfloat16(adapter, self._input, self._weight, options):
+            self._rounding = Rounding.to_bfloat16(self._weight, self._row_labels())
 
     @staticmethod
     def ignored(adapter: Adapter, inputs: Sequence[Any], options: Options) -> Tensor:
@@ -175,7 +191,8 @@ class Head:
         self._prepare()
         losses, parts = [], []
         for chunk in self._chunks():
-            logits = _product(adapter, self._hidden[chunk], self._weight.T, self._compute)
+            hidden, in_bfloat16 = self._hidden[chunk], self._rounding.forward
+            logits = _product(adapter, hidden, self._weight.T, self._compute, in_bfloat16)
             loss, part = self._loss_and_gradient(logits, chunk)
             losses.append(adapter.cast(loss, adapter.float64))
             parts.append(part)
@@ -190,13 +207,19 @@ class Head:
     def backward(self, of_logits: Tensor, wanted: Wanted) -> list[Tensor | None]:
         """Return the gradients of the input, the weight and the bias."""
         adapter, input = self._adapter, self._input
-        gradients = pass_back(adapter, of_logits, self._hidden, self._weight, wanted)
+        gradients = pass_back(
+            adapter, of_logits, self._hidden, self._weight, wanted, self._rounding
+        )
         if wanted[0]:
             of_input = self._tokens.spread(gradients[0]).reshape(input.shape)
             gradients[0] = adapter.cast(of_input, input.dtype)
         if self._bias is not None and wanted[2]:
             gradients[2] = adapter.cast(gradients[2], self._bias.dtype)
         return gradients
+
+    def _row_labels(self) -> Tensor | None:
+        """Return the label of each row of the logits, if the loss has labels."""
+        return None
 
     def _prepare(self) -> None:
         """Work out what all chunks share."""
@@ -226,17 +249,20 @@ class _CrossEntropy(Head):
 
     def __init__(self, adapter: Adapter, inputs: Tensors, options: Options) -> None:
         super().__init__(adapter, inputs, options)
-        _, _, self._target, self._bias, self._class_weights, self._divisor = self._inputs
+        self._bias, self._class_weights, self._divisor = self._inputs[3:]
         self._weighs_nothing: Tensor | None = None
 
     @staticmethod
     def ignored(adapter: Adapter, inputs: Sequence[Any], options: Options) -> Tensor:
         return adapter.cast(inputs[2], adapter.int64) == options["ignore_index"]
 
+    def _row_labels(self) -> Tensor:
+        return self._tokens.take(self._inputs[2], self._adapter.int64)
+
     def _prepare(self) -> None:
         adapter, tokens, options = self._adapter, self._tokens, self._options
         # On a device, the dry run has yet to report a label that is out of range.
-        labels = tokens.take(self._target, adapter.int64).clip(0, len(self._weight) - 1)
+        labels = self._row_labels().clip(0, len(self._weight) - 1)
         self._labels = tokens.clear(labels, value=-1)[:, 0]
         self._row_options = {o: options[o] for o in _CROSS_ENTROPY.defaults if o in options}
         self._row_options |= {"axis": 1, "ignore_index": -1}
@@ -313,7 +339,9 @@ class _KlDiv(Head):
 
         teacher = self._teacher[chunk]
         if self._indices is None:
-            teacher = _product(adapter, teacher, self._teacher_weight.T, self._compute)
+            weight = self._teacher_weight
+            in_bfloat16 = multiplies_in_bfloat16(adapter, self._inputs[2], weight, self._options)
+            teacher = _product(adapter, teacher, weight.T, self._compute, in_bfloat16)
         logits, teacher = clear(logits, chunk), clear(teacher, chunk)
         log_p = log_softmax(logits)
         if self._indices is not None:

@@ -53,6 +53,13 @@ def _multiply(left: Tensor, right: Tensor, result: Tensor) -> None:
     cast(_C_ops.matmul(left, right, False, False), result.dtype)._share_underline_tensor_to(result)
 
 
+def _take_rows(matrix: Tensor, indices: Tensor) -> Tensor:
+    if matrix.is_contiguous():
+        return _C_ops.index_select(matrix, indices, 0)
+    # Paddle would first copy the whole of a transposed matrix.
+    return _C_ops.index_select(matrix.T, indices, 1).T
+
+
 @contextmanager
 def _without_amp() -> Iterator[None]:
     amp = core._get_amp_attrs()
@@ -64,6 +71,7 @@ def _without_amp() -> Iterator[None]:
 
 
 ADAPTER = Adapter(
+    bfloat16=paddle.bfloat16,
     float16=paddle.float16,
     float32=paddle.float32,
     float64=paddle.float64,
@@ -82,6 +90,8 @@ ADAPTER = Adapter(
     scatter_add=lambda matrix, indices, values: _C_ops.put_along_axis(
         matrix, indices, values, 1, "add", True
     ),
+    take_rows=_take_rows,
+    add_rows=lambda matrix, indices, rows: _C_ops.index_add_(matrix, indices, rows, 0),
     scale=_scale,
     multiply=_multiply,
     without_autocast=_without_amp,

@@ -34,6 +34,7 @@ def _scale(tensor: Tensor, factor: Tensor, in_place: bool) -> Tensor:
 
 
 ADAPTER = Adapter(
+    bfloat16=torch.bfloat16,
     float16=torch.float16,
     float32=torch.float32,
     float64=torch.float64,
@@ -48,6 +49,8 @@ ADAPTER = Adapter(
     concatenate=torch.cat,
     gather=lambda matrix, indices: matrix.gather(1, indices),
     scatter_add=lambda matrix, indices, values: matrix.scatter_add_(1, indices, values),
+    take_rows=lambda matrix, indices: matrix.index_select(0, indices),
+    add_rows=lambda matrix, indices, rows: matrix.index_add_(0, indices, rows),
     scale=_scale,
     multiply=multiply_with_torch,
     without_autocast=nullcontext,  # autocast leaves alone the products that write into a tensor

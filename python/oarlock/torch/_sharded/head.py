@@ -14,6 +14,7 @@ from torch.distributed import ProcessGroup
 
 from oarlock import _core, _early, _few_tokens
 from oarlock._errors import ArgumentError
+from oarlock._rounding import Rounding, multiplies_in_bfloat16
 from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._conventions import as_factor, is_autocast
 from oarlock.torch._direct import Options
@@ -71,6 +72,7 @@ class _Call:
     op: str
     rows: Rows
     tokens: Tokens
+    rounding: Rounding
     dtype: torch.dtype  # of the results
 
     @classmethod
@@ -113,11 +115,15 @@ class _Call:
         tokens = Tokens(
             input, target, options["ignore_index"], max(shards.sizes), options["scratch_bytes"]
         )
-        return cls(op, rows, tokens, dtype), (input, linear_weight, linear_bias)
+        rounding = Rounding()
+        if multiplies_in_bfloat16(ADAPTER, input, linear_weight, options):
+            own_labels = tokens.labels.long() - shards.own_classes.start
+            rounding = Rounding.to_bfloat16(linear_weight, own_labels)
+        return cls(op, rows, tokens, rounding, dtype), (input, linear_weight, linear_bias)
 
     def measure(self, factors: Factors) -> tuple[Tensor, Tensor]:
         """Return the kept tokens' merged statistics and losses."""
-        layer, labels = Layer(self.tokens, *factors), self.tokens.labels
+        layer, labels = Layer(self.tokens, self.rounding, *factors), self.tokens.labels
         own = [self.rows.measure(layer.logits(c), labels[c]) for c in self.tokens.chunks()]
         return self.rows.merge(torch.cat(own, 1), labels)
 
@@ -132,7 +138,7 @@ class _Call:
         if dtype is not None:
             of_logits = input.new_empty((tokens.count, len(weight)), dtype=dtype)
             wanted = _few_tokens.wanted_at_once(wanted, dtype != tokens.compute)
-        layer = Layer(tokens, *factors, wanted)
+        layer = Layer(tokens, self.rounding, *factors, wanted)
         merged = []
         for chunk in tokens.chunks():
             logits, labels = layer.logits(chunk), tokens.labels[chunk]
@@ -160,7 +166,7 @@ class _Call:
         if of_logits is None:
             return list(early)
         hidden, wanted = self.tokens.kept(factors[0]), _few_tokens.still_wanted(wanted, early)
-        late = _few_tokens.pass_back(ADAPTER, of_logits, hidden, factors[1], wanted)
+        late = _few_tokens.pass_back(ADAPTER, of_logits, hidden, factors[1], wanted, self.rounding)
         return [b if a is None else a for a, b in zip(early, late, strict=True)]
 
     def differentiate(
@@ -172,7 +178,7 @@ class _Call:
         entropy_upstream: Tensor | None = None,
     ) -> Gradients:
         """The upstream gradients are those of the kept tokens."""
-        layer = Layer(self.tokens, *factors, wanted)
+        layer = Layer(self.tokens, self.rounding, *factors, wanted)
         for chunk in self.tokens.chunks():
             logits, labels = layer.logits(chunk), self.tokens.labels[chunk]
             of_entropy = None if entropy_upstream is None else entropy_upstream[chunk]
@@ -270,7 +276,9 @@ def _through_logits(inputs: tuple[Any, ...], options: Options, group: ProcessGro
         check_product("linear_cross_entropy", input, linear_weight, linear_bias)
         wide = input.to(torch.promote_types(input.dtype, torch.float32))
         logits = full_logits(_Replicated.apply(wide, group), linear_weight, linear_bias)
-    options = {o: value for o, value in options.items() if o != "scratch_bytes"}
+    options = {
+        o: value for o, value in options.items() if o not in ("scratch_bytes", "allow_bfloat16")
+    }
     options["axis"] = input.dim() - 1
     others = (target, weight, divisor)
     result, _ = loss.cross_entropy("linear_cross_entropy", (logits, *others), options, False, group)

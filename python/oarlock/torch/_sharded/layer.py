@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from oarlock import _core
-from oarlock.torch._adapter import multiply_with_torch
+from oarlock._rounding import Rounding
+from oarlock.torch._adapter import ADAPTER, multiply_with_torch
 from oarlock.torch._conventions import HALF_TYPES
 
 _CPU_SCRATCH_BYTES = 64 * 2**20
@@ -68,12 +69,14 @@ class Layer:
     def __init__(
         self,
         tokens: Tokens,
+        rounding: Rounding,
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None,
         wanted: tuple[bool, ...] = (False, False, False),
     ) -> None:
         self._tokens, self._input, self._weight, self._bias = tokens, input, weight, bias
+        self._rounding = rounding
 
         def new(*shape: int) -> Tensor:
             return input.new_empty(shape, dtype=tokens.compute)
@@ -88,7 +91,7 @@ class Layer:
         """They last until the next call."""
         self._hidden = self._tokens.kept(self._input, chunk)
         logits = self._logits[: len(self._hidden)]
-        multiply(self._hidden, self._weight.T, logits, add=False)
+        multiply(self._hidden, self._weight.T, logits, False, self._rounding.forward)
         return logits if self._bias is None else logits.add_(self._bias)
 
     def pass_back(self, chunk: slice, gradient: Tensor) -> None:
@@ -97,10 +100,13 @@ class Layer:
         later = chunk.start > 0
         if not gradient.is_cpu and self._input.dtype == self._weight.dtype:
             gradient = gradient.to(self._input.dtype)  # the tensor cores need two 16-bit factors
+        rounding, factors = self._rounding, (self._hidden, self._weight)
         if of_input is not None:
-            multiply(gradient, self._weight, of_input[chunk], add=False)
+            of_input = of_input[chunk]
+            multiply(gradient, self._weight, of_input, False, rounding.backward)
         if of_weight is not None:
-            multiply(gradient.T, self._hidden, of_weight, add=later)
+            multiply(gradient.T, self._hidden, of_weight, later, rounding.backward)
+        rounding.restore_labels(ADAPTER, gradient, factors, (of_input, of_weight), chunk)
         if of_bias is not None:
             multiply(gradient.new_ones(1, len(gradient)), gradient, of_bias[None], add=later)
 
@@ -117,9 +123,11 @@ def _gradient_shapes(tokens: Tokens, weight: Tensor) -> list[tuple[int, ...]]:
     return [(tokens.count, width), (classes, width), (classes,)]
 
 
-def multiply(left: Tensor, right: Tensor, result: Tensor, add: bool) -> None:
+def multiply(
+    left: Tensor, right: Tensor, result: Tensor, add: bool, in_bfloat16: bool = False
+) -> None:
     """Summed in the result's type."""
     if result.is_cpu:
-        _core.multiply(left.detach(), right.detach(), result, add)
+        _core.multiply(left.detach(), right.detach(), result, add, in_bfloat16)
     else:
         multiply_with_torch(left, right, result, add)
