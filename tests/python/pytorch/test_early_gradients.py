@@ -197,10 +197,10 @@ def test_few_tokens_take_three_products_and_no_copy(dtype, frozen, monkeypatch):
         tensors[name].requires_grad_(False)
     terms, addresses, multiply = [], set(), _core.multiply
 
-    def spy(left, right, result, add):
+    def spy(left, right, result, *flags):
         terms.append(left.numel() * right.shape[1])
         addresses.add(result.data_ptr())
-        multiply(left, right, result, add)
+        multiply(left, right, result, *flags)
 
     monkeypatch.setattr(_core, "multiply", spy)
     (0.5 * ot.linear_cross_entropy(**tensors)).backward()
