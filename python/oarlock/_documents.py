@@ -4,15 +4,16 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from oarlock._text import name_of, read_lines
+from oarlock._text import name_of, read_fragments, whole_lines
 
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines|json)(\.gz)?$", re.IGNORECASE)
 # Looser than JSON, so that a broken or indented record, or an array of them, gets an error too.
 _RECORD_START = re.compile(r"""\s*\[?\s*\{\s*["']""")
 _LINES_LOOKED_AT = 5
+_FRAGMENTS_LOOKED_AT = 20  # enough for those lines, unless they are very long
 _FIELDS_SHOWN = 20
 _JSON_TYPES = {
     dict: "an object",
@@ -27,14 +28,14 @@ _JSON_TYPES = {
 
 @dataclass(frozen=True)
 class Document:
-    text: str
+    fragments: Iterable[str]  # of its text; those of a whole file are read as they are taken
     file: str
     line: int | None  # of a record; None for a whole file
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Reads its files anew each time it is iterated over, and holds one document at a time."""
+    """Reads its files anew each time it is iterated over, and holds one record at a time."""
 
     paths: Sequence[str]
     encoding: str | None = None
@@ -53,29 +54,29 @@ class Corpus:
         if (count := self.paths.count("-")) > 1:
             raise ValueError(f"FILE: expected - at most once, got it {count} times")
         files = [path for path in self.paths if not _is_stream(path)]
-        characters = sum(len(document.text) for path in files for document in self._read(path))
+        documents = itertools.chain.from_iterable(map(self._read, files))
+        characters = sum(sum(map(len, document.fragments)) for document in documents)
         return characters if len(files) == len(self.paths) else None
 
     def _read(self, path: str) -> Iterator[Document]:
-        lines = read_lines(path, self.encoding)
-        first_lines: list[str] = []  # blank ones too, since a text keeps them
-        filled: list[str] = []
-        for line in lines:
-            first_lines.append(line)
-            if not _is_blank(line):
-                filled.append(line)
-            if len(filled) == _LINES_LOOKED_AT:
+        fragments = read_fragments(path, self.encoding)
+        start: list[str] = []
+        filled = itertools.count(1)
+        for fragment in fragments:
+            start.append(fragment)
+            if not _is_blank(fragment) and next(filled) == _FRAGMENTS_LOOKED_AT:
                 break
-        if not filled:
+        first_lines = [line for line in whole_lines(start) if not _is_blank(line)]
+        if not first_lines:
             raise ValueError(f"{name_of(path)} is empty")
-        lines = itertools.chain(first_lines, lines)
-        if (self.format or _format_of(path, filled)) == "text":
-            yield Document("".join(lines), path, None)
+        fragments = itertools.chain(start, fragments)
+        if (self.format or _format_of(path, first_lines[:_LINES_LOOKED_AT])) == "text":
+            yield Document(fragments, path, None)
             return
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(whole_lines(fragments), 1):
             if not _is_blank(line):
                 text = _text_of(line, self.field, f"{name_of(path)}: line {number}")
-                yield Document(text, path, number)
+                yield Document([text], path, number)
 
 
 def _is_stream(path: str) -> bool:

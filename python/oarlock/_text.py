@@ -1,4 +1,4 @@
-"""Reads the lines of a text file, a gzip file or standard input, for the command line."""
+"""Reads a text file, a gzip file or standard input, for the command line."""
 
 import codecs
 import gzip
@@ -11,16 +11,20 @@ from typing import Any
 
 import webencodings
 
-_LONGEST_READ = 2**16  # bytes
+_LONGEST_READ = 2**14  # bytes
 
 
 def name_of(path: str) -> str:
     return "standard input" if path == "-" else path
 
 
-def read_lines(path: str, encoding: str | None) -> Iterator[str]:
-    """The file's lines, without a byte-order mark and with "\\n" for each line ending."""
+def read_fragments(path: str, encoding: str | None) -> Iterator[str]:
+    """The file's text, without a byte-order mark and with "\\n" for each line ending.
+
+    A fragment is a line, or a part of one.
+    """
     name, number = name_of(path), 1
+    mark = "\ufeff" if encoding else ""  # webencodings drops it itself
     problem = f"is not {encoding or 'UTF-8 (or UTF-16 with a byte-order mark)'} text"
     advice = (
         "name its encoding with --encoding, such as cp1252 or utf-16-le; "
@@ -30,13 +34,15 @@ def read_lines(path: str, encoding: str | None) -> Iterator[str]:
         with _open(path) as file:
             # A line at a time, so that a decoding error comes at the line that has it.
             chunks = iter(lambda: file.readline(_LONGEST_READ), b"")
-            for line in _lines(_decode(chunks, encoding)):
-                if "\0" in line:  # wider encodings are full of zero bytes, which are valid UTF-8
+            for fragment in _split(_decode(chunks, encoding)):
+                # Wider encodings are full of zero bytes, and those are valid UTF-8.
+                if "\0" in fragment:
                     raise ValueError(
                         f"{name}: line {number} {problem}, as it holds NUL characters: {advice}"
                     )
-                yield line.removeprefix("\ufeff") if number == 1 and encoding else line
-                number += 1
+                yield fragment.removeprefix(mark)
+                number += fragment.endswith("\n")
+                mark = ""
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{name}: expected a whole gzip file: {error}") from error
     except OSError as error:
@@ -61,15 +67,20 @@ def _decode(chunks: Iterator[bytes], encoding: str | None) -> Iterable[str]:
     return codecs.iterdecode(chunks, encoding)
 
 
-def _lines(pieces: Iterable[str]) -> Iterator[str]:
+def _split(pieces: Iterable[str]) -> Iterator[str]:
     """Not `str.splitlines`, which also splits at characters that a JSON string may hold."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    unfinished: list[str] = []
     for piece in pieces:
-        *ends, rest = newlines.decode(piece).split("\n")
-        for end in ends:
-            yield "".join([*unfinished, end, "\n"])
+        yield from io.StringIO(newlines.decode(piece))
+    yield from io.StringIO(newlines.decode("", final=True))
+
+
+def whole_lines(fragments: Iterable[str]) -> Iterator[str]:
+    unfinished: list[str] = []
+    for fragment in fragments:
+        unfinished.append(fragment)
+        if fragment.endswith("\n"):
+            yield "".join(unfinished)
             unfinished = []
-        unfinished.append(rest)
-    if last := "".join([*unfinished, newlines.decode("", final=True)]):
-        yield last
+    if unfinished:
+        yield "".join(unfinished)

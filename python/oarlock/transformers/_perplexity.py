@@ -16,11 +16,12 @@ from oarlock._errors import ArgumentError, ArgumentTypeError
 from oarlock.transformers._formula import is_plain
 from oarlock.transformers._fusion import Fusing
 from oarlock.transformers._models import evaluating, pretrained
-from oarlock.transformers._tokens import tokenise
+from oarlock.transformers._tokens import Tokens, tokenise
 from oarlock.transformers._windows import Window, check_count, room_for_text, window_sizes, windows
 
 # The windows of this many batches are sorted by length, so that a batch needs little padding.
 _BATCHES_SORTED = 32
+_FRAGMENT = 2**16  # characters
 _LARGEST_LOSS = math.log(sys.float_info.max)
 
 
@@ -81,7 +82,16 @@ def perplexity(
                 f"perplexity: {name}: expected a callable, got {type(value).__name__}"
             )
     texts = [documents] if isinstance(documents, str) else documents
-    return Scorer(model, tokenizer, context, stride, batch_size).run(texts, per_document)
+    scorer = Scorer(model, tokenizer, context, stride, batch_size)
+    return scorer.run(itertools.starmap(_fragments, enumerate(texts)), per_document)
+
+
+def _fragments(index: int, text: str) -> Iterator[str]:
+    if not isinstance(text, str):
+        raise ArgumentTypeError(
+            f"perplexity: documents: expected strings, got {type(text).__name__} at index {index}"
+        )
+    return (text[start : start + _FRAGMENT] for start in range(0, len(text), _FRAGMENT))
 
 
 @dataclass
@@ -122,7 +132,7 @@ class Scorer:
         batch_size: int,
     ) -> None:
         self._model, self._tokenizer = model, tokenizer
-        self._inner: Any = pretrained("perplexity", model)
+        self._inner = pretrained("perplexity", model)
         config = self._inner.config
         if config.is_encoder_decoder or self._inner.get_output_embeddings() is None:
             raise ArgumentError(
@@ -131,16 +141,18 @@ class Scorer:
             )
         self._context, self._stride = window_sizes(config.get_text_config(), context, stride)
         self._batch_size = check_count("batch_size", batch_size, least=1)
-        self._vocabulary = len(self._inner.get_input_embeddings().weight)
+        embeddings: Any = self._inner.get_input_embeddings()
+        self._vocabulary = len(embeddings.weight)
 
     def run(
         self,
-        texts: Iterable[str],
+        texts: Iterable[Iterable[str]],
         per_document: Callable[[Score], object] | None = None,
         progress: Callable[[int], object] = lambda characters: None,
     ) -> Result:
+        """Each text comes in fragments, so that a long one need not be in memory."""
         total, documents = _Sums(), 0
-        parts = itertools.chain.from_iterable(map(self._parts, texts, itertools.count()))
+        parts = itertools.chain.from_iterable(map(self._parts, texts))
         with evaluating(self._model):
             self._check_causal()
             while group := list(itertools.islice(parts, _BATCHES_SORTED * self._batch_size)):
@@ -149,7 +161,7 @@ class Scorer:
                     sums = part.document
                     if part.window is not None:
                         sums.nats += part.nats
-                        sums.tokens += len(part.window.tokens) - part.window.first_scored
+                        sums.tokens += part.window.scored
                         continue
                     score = sums.score()
                     total.nats += sums.nats
@@ -169,26 +181,42 @@ class Scorer:
             *total.rates(), total.tokens, total.bytes, documents, self._context, self._stride
         )
 
-    def _parts(self, text: str, index: int) -> Iterator[_Part]:
-        if not isinstance(text, str):
-            raise ArgumentTypeError(
-                f"perplexity: documents: expected strings, got {type(text).__name__} at index "
-                f"{index}"
+    def _parts(self, text: Iterable[str]) -> Iterator[_Part]:
+        sums = _Sums()
+        characters = made = scored = reported = 0
+
+        def measured() -> Iterator[str]:
+            nonlocal characters
+            for fragment in text:
+                characters += len(fragment)
+                sums.bytes += len(fragment.encode())
+                yield fragment
+
+        def counted(runs: Iterator[list[int]]) -> Iterator[list[int]]:
+            nonlocal made
+            for run in runs:
+                made += len(run)
+                yield run
+
+        tokens = tokenise(self._tokenizer, measured())
+        if characters:
+            tokens = Tokens(tokens.prefix, counted(tokens.body))
+            stride = min(self._stride, room_for_text(tokens, self._context))
+            for window in windows(tokens, self._context, stride):
+                self._check_vocabulary(window)
+                self._stride = stride
+                scored += window.scored
+                reached = max(reported, characters * scored // made)  # an estimate
+                yield _Part(sums, window, reached - reported)
+                reported = reached
+        yield _Part(sums, None, characters - reported)
+
+    def _check_vocabulary(self, window: Window) -> None:
+        if (highest := max(window.tokens)) >= self._vocabulary:
+            raise ArgumentError(
+                f"perplexity: tokenizer: expected tokens below {self._vocabulary}, the size of "
+                f"the model's vocabulary, got {highest}"
             )
-        sums, done = _Sums(bytes=len(text.encode())), 0
-        tokens = tokenise(self._tokenizer, text)
-        if text and len(tokens.body) >= (1 if tokens.prefix else 2):
-            if (highest := max([*tokens.prefix, max(tokens.body)])) >= self._vocabulary:
-                raise ArgumentError(
-                    f"perplexity: tokenizer: expected tokens below {self._vocabulary}, the size of "
-                    f"the model's vocabulary, got {highest}"
-                )
-            self._stride = min(self._stride, room_for_text(tokens, self._context))
-            for window in windows(tokens, self._context, self._stride):
-                reached = len(text) * window.end // len(tokens.body)
-                yield _Part(sums, window, reached - done)
-                done = reached
-        yield _Part(sums, None, len(text) - done)
 
     def _score(self, parts: list[_Part], progress: Callable[[int], object]) -> None:
         waiting = [(part, part.window) for part in parts if part.window is not None]
@@ -220,7 +248,7 @@ class Scorer:
         chosen = logits[kept].to(torch.promote_types(logits.dtype, torch.float32))
         cross_entropy: Any = oarlock.torch.cross_entropy if is_plain(chosen) else F.cross_entropy
         losses = cross_entropy(chosen, labels[kept], reduction="none")
-        return chosen.new_zeros(labels.shape).masked_scatter(kept, -losses)
+        return torch.zeros_like(labels, dtype=losses.dtype).masked_scatter(kept, -losses)
 
     def _logits(self, tokens: Tensor) -> Tensor:
         # An offloaded model is on meta, and moves its inputs itself.

@@ -91,10 +91,10 @@ class _Report:
         # The documents that the scorer has taken and not yet finished.
         self._places: collections.deque[tuple[str, int | None]] = collections.deque()
 
-    def texts(self, documents: Iterable[Document]) -> Iterator[str]:
+    def texts(self, documents: Iterable[Document]) -> Iterator[Iterable[str]]:
         for document in documents:
             self._places.append((document.file, document.line))
-            yield document.text
+            yield document.fragments
 
     def progress(self, characters: int) -> None:
         if self._bar is None:  # not earlier, so that a mistake is alone on stderr

@@ -44,7 +44,7 @@ def _small_batch(model: Any) -> dict[str, Any]:
         # The encoder takes sound or an image. The head does not depend on it, so it is skipped.
         width = model.get_encoder().config.hidden_size
         states = torch.randn(2, 8, width, generator=generator, device="cpu")
-        encoded = BaseModelOutput(states.to(model.device, model.dtype))  # type: ignore[arg-type]
+        encoded = BaseModelOutput(states.to(model.device, model.dtype))
         return {"encoder_outputs": encoded, "labels": labels.to(model.device)}
     return {"input_ids": tokens.to(model.device), "labels": labels.to(model.device)}
 

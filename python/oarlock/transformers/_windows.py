@@ -1,5 +1,6 @@
 """The sliding windows over which a text is scored."""
 
+import itertools
 import numbers
 import sys
 from collections.abc import Iterator
@@ -17,7 +18,10 @@ _LONGEST_DEFAULT_CONTEXT = 2048
 class Window:
     tokens: list[int]
     first_scored: int  # those before it are context: BOS, or tokens that earlier windows scored
-    end: int  # how many of the text's tokens this window and the earlier ones cover
+
+    @property
+    def scored(self) -> int:
+        return len(self.tokens) - self.first_scored
 
 
 def check_count(name: str, value: Any, least: int) -> int:
@@ -65,9 +69,12 @@ def windows(tokens: Tokens, context: int, stride: int) -> Iterator[Window]:
     without it.
     """
     room = room_for_text(tokens, context)
-    begin = done = 0
-    while done < len(tokens.body):
-        end = min(begin + room, len(tokens.body))
-        first_new = len(tokens.prefix) + done - begin
-        yield Window([*tokens.prefix, *tokens.body[begin:end]], max(first_new, 1), end)
-        begin, done = begin + stride, end
+    body = itertools.chain.from_iterable(tokens.body)
+    held: list[int] = []
+    while new := list(itertools.islice(body, room - len(held))):
+        first_new = len(tokens.prefix) + len(held)
+        held += new
+        window = Window([*tokens.prefix, *held], max(first_new, 1))
+        if window.scored:
+            yield window
+        del held[:stride]

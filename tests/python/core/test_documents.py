@@ -26,7 +26,7 @@ def read(tmp_path, monkeypatch):
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
         else:
             (tmp_path / name).write_bytes(data)
-        return [document.text for document in Corpus([name], **options)]
+        return ["".join(document.fragments) for document in Corpus([name], **options)]
 
     return read
 
@@ -111,7 +111,7 @@ def test_the_check_leaves_a_pipe_unread(tmp_path):
     book.write_text("the boat")
     corpus = Corpus([str(book), f"/dev/fd/{reading}"])
     assert (corpus.check(), Corpus([str(book)] * 2).check()) == (None, 16)
-    assert [document.text for document in corpus] == ["the boat", "oars"]
+    assert ["".join(document.fragments) for document in corpus] == ["the boat", "oars"]
     os.close(reading)
     with pytest.raises(ValueError, match="expected - at most once"):
         Corpus(["-", "-"]).check()

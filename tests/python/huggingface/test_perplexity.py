@@ -8,7 +8,6 @@ import json
 import math
 import sys
 import tracemalloc
-from array import array
 from pydoc_data.topics import topics
 
 import peft
@@ -92,7 +91,7 @@ def test_windows(run, model, context, stride):
 
 
 def test_each_window_starts_with_bos():
-    made = windows(Tokens([1], array("i", [3, 4, 5, 6, 7])), context=4, stride=2)
+    made = windows(Tokens([1], iter([[3, 4], [5, 6, 7]])), context=4, stride=2)
     assert [(w.tokens, w.first_scored) for w in made] == [([1, 3, 4, 5], 1), ([1, 5, 6, 7], 2)]
 
 
@@ -331,18 +330,27 @@ def test_mistakes_in_a_call(model, options, kind, message):
         perplexity(**arguments | options)
 
 
-def test_memory_does_not_grow_with_the_corpus(run, model, tmp_path):
-    def peak(records):
-        line = json.dumps({"text": "a", "padding": "x" * 20000}).encode() + b"\n"
-        (tmp_path / "corpus.jsonl").write_bytes(RECORDS + line * records)
+@pytest.mark.parametrize("kind", ["records", "one line"])
+def test_memory_does_not_grow_with_the_corpus(run, tmp_path, kind):
+    folder = save(tiny(max_position_embeddings=64), tmp_path / "model")
+    # With one token for a run of unknown characters, a large file is quick to score.
+    letters = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+    letters.model.fuse_unk = True
+    letters.save(f"{folder}/tokenizer.json")
+    text = "".join(letter + "x" * 120 for letter in "oars, the boat")
+    part = json.dumps({"text": "x" * 17000 + "a"}) + "\n" if kind == "records" else text * 10
+
+    def peak(count):
+        (tmp_path / "corpus").write_text(part * count)
         tracemalloc.start()
         try:
-            assert run(model, file=tmp_path / "corpus.jsonl")[0] == 0
+            status, *_ = run(folder, "--stride=64", "--batch-size=16", file=tmp_path / "corpus")
+            assert status == 0
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    assert peak(10) + 2**20 > peak(200)  # a file of 4 MB
+    assert peak(30) + 2**19 > peak(90)  # which is 1 MB more
 
 
 def test_documents_are_taken_as_they_are_needed(model):

@@ -34,6 +34,7 @@ RUNS = {
     "two letters": "x" + "ab" * 7001,
     "a run inside": PROSE[:3001] + "=" * 9002 + PROSE[:3000],
     "white space": PROSE[:3001] + "\n" + " " * 9002 + "\n" + PROSE[:3000],
+    "a late run": PROSE[:9001] + "a" * 9003 + PROSE,
     "unknown": PROSE[:3000] + "ж" * 9000 + PROSE[:3000],
 }
 TRAINING = [
@@ -75,6 +76,10 @@ def tokenizer(request):
     return trained(request.param)
 
 
+def fragments(text):
+    return (text[start : start + 100] for start in range(0, len(text), 100))
+
+
 def longest_piece(tokenizer, text):
     """Checks the tokens, and returns the most characters that the tokenizer got at once."""
     lengths = []
@@ -83,9 +88,8 @@ def longest_piece(tokenizer, text):
         lengths.append(len(part))
         return tokenizer(part, **options)
 
-    tokens = tokenise(watched, text, PIECE)
-    assert [*tokens.prefix, *tokens.body] == tokenizer(text, verbose=False).input_ids
-    assert tokens.body.itemsize == 4
+    tokens = tokenise(watched, fragments(text), PIECE)
+    assert sum(tokens.body, tokens.prefix) == tokenizer(text, verbose=False).input_ids
     return max(lengths)
 
 
@@ -102,3 +106,9 @@ def test_long_runs_give_the_same_tokens(tokenizer, name):
 @pytest.mark.parametrize("kind", ["byte-level", "sentencepiece"])
 def test_bpe_of_one_repeated_letter_goes_in_short_pieces(kind):
     assert longest_piece(trained(kind), RUNS["one letter"]) < 1.1 * PIECE
+
+
+def test_a_text_is_read_as_its_tokens_are_taken(tokenizer):
+    unread = fragments(PROSE)
+    assert next(tokenise(tokenizer, unread, PIECE).body)
+    assert len("".join(unread)) > len(PROSE) - 2.1 * PIECE
