@@ -54,6 +54,7 @@ void bind_operand(nb::module_& module) {
 void bind_option(nb::module_& module) {
   nb::enum_<OptionDecl::Kind>(module, "OptionKind")
       .value("INTEGER", OptionDecl::Kind::kInteger)
+      .value("OPTIONAL_INTEGER", OptionDecl::Kind::kOptionalInteger)
       .value("FLAG", OptionDecl::Kind::kFlag)
       .value("CHOICE", OptionDecl::Kind::kChoice)
       .value("REAL", OptionDecl::Kind::kReal)
@@ -80,6 +81,7 @@ nb::object default_of(const OptionDecl& field, const OptionValues& defaults) {
     case OptionDecl::Kind::kFlag: return nb::bool_(integer != 0);
     case OptionDecl::Kind::kChoice: return nb::cast(field.choices[integer]);
     case OptionDecl::Kind::kReal: return nb::float_(defaults.get<double>(field.offset));
+    case OptionDecl::Kind::kOptionalInteger:
     case OptionDecl::Kind::kOptionalReal: break;
   }
   return nb::none();

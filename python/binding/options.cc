@@ -69,6 +69,12 @@ double read_real(const OptionDecl& field, nb::handle value) {
 void set_field(const OptionDecl& field, nb::handle value, OptionValues& values) {
   switch (field.kind) {
     case OptionDecl::Kind::kInteger: return values.set(field.offset, read_integer(field, value));
+    case OptionDecl::Kind::kOptionalInteger: {
+      if (value.is_none()) return;
+      const int64_t integer = read_integer(field, value);
+      check_integer(field, integer);
+      return values.set(field.offset, integer);
+    }
     case OptionDecl::Kind::kFlag: return values.set(field.offset, read_flag(field, value));
     case OptionDecl::Kind::kChoice: return values.set(field.offset, read_choice(field, value));
     case OptionDecl::Kind::kOptionalReal:

@@ -20,6 +20,7 @@ from src.ops.declarations.options import (
     Flag,
     Integer,
     Option,
+    OptionalInteger,
     OptionalReal,
     Options,
     Real,
@@ -104,9 +105,9 @@ def _default(field: Option) -> str:
 
 def absence(field: Option) -> str:
     """Returns how C and C++ leave an option out, if they can."""
-    if not isinstance(field, OptionalReal):
+    if not isinstance(field, OptionalInteger | OptionalReal):
         return ""
-    return f"{'NaN' if is_nan(field.default) else 0}: {field.absent}"
+    return f"{'NaN' if is_nan(field.default) else int(field.default)}: {field.absent}"
 
 
 def _field(field: Option) -> str:

@@ -96,13 +96,13 @@ def _field(field: Option) -> str:
     if isinstance(field, Choice):
         kind = (field.choices.extends or field.choices).name
         return f"{kind} {field.name} = {kind}::k{values_of(field.choices)[field.default]};"
+    note = f"  // {c.absence(field)}" if c.absence(field) else ""
     if isinstance(field, Real):
         default = NAN if is_nan(field.default) else field.default
-        note = f"  // {c.absence(field)}" if c.absence(field) else ""
         return f"double {field.name} = {default};{note}"
     assert isinstance(field, Integer | Flag)
     kind = "bool" if isinstance(field, Flag) else "int64_t"
-    return f"{kind} {field.name} = {str(field.default).lower()};"
+    return f"{kind} {field.name} = {str(field.default).lower()};{note}"
 
 
 def _held_inputs(op: Op) -> dict[str, str]:

@@ -16,14 +16,24 @@ from scripts.generate.common import (
 )
 from src.ops.declarations.op import Family, Op
 from src.ops.declarations.operands import Operand
-from src.ops.declarations.options import Choice, Flag, Integer, Option, OptionalReal, Real, Seed
+from src.ops.declarations.options import (
+    Choice,
+    Flag,
+    Integer,
+    Option,
+    OptionalInteger,
+    OptionalReal,
+    Real,
+    Seed,
+)
 
 IMPORTS = """
 from collections.abc import Collection
 from typing import NamedTuple
 
 from oarlock._runtime.call import (
-    ArrayLike, Name, Options, Out, Result, call, call_for_gradients, seed_for, split_number
+    ArrayLike, Name, Options, Out, Result, call, call_for_gradients, seed_for, split_number,
+    split_seed
 )"""
 FLAGS_DOC = """With `return_` flags, it returns a tuple of {first} and then what they ask for, in
 order."""
@@ -76,12 +86,18 @@ def _input(op: Op, operand: Operand) -> Parameter:
 
 def _option(op: Op, field: Option) -> Parameter:
     doc = qualified(field.doc, range_of(field))
-    if field.name in [operand.name for operand in op.inputs]:
+    is_input = field.name in [operand.name for operand in op.inputs]
+    if isinstance(field, Seed):
+        annotation, default = "ArrayLike | " * is_input + "int | None", "None"
+        doc += ", as an integer or an array of one int64" * is_input
+        doc = joined(doc, "by default it is drawn from Python's `random`")
+    elif is_input:
         annotation, default = "ArrayLike | float | None", "None"
         doc = f"{field.doc}, as a number or a one-element array"
-    elif isinstance(field, Seed):
+    elif isinstance(field, Integer) and field.required:
+        annotation, default = "int", ""
+    elif isinstance(field, OptionalInteger):
         annotation, default = "int | None", "None"
-        doc = joined(doc, "by default it is drawn from Python's `random`")
     elif isinstance(field, OptionalReal):
         annotation, default = "float | None", "None"
     elif isinstance(field, Choice):
@@ -109,10 +125,11 @@ def _parameters(op: Op) -> list[Parameter | str]:
     """A gradient op takes all that its forward op does, and then its own further inputs."""
     options = [field.name for field in fields_of(op)]
     inputs = [_input(op, operand) for operand in op.inputs if operand.name not in options]
-    required = [parameter for parameter in inputs if not parameter.default]
+    fields = [_option(op, field) for field in fields_of(op)]
+    required = [parameter for parameter in inputs + fields if not parameter.default]
     forward = (op.forward or op).inputs
     optional = [_input(op, o) for o in forward if o.optional and o.name not in options]
-    optional += [_option(op, field) for field in fields_of(op)]
+    optional += [parameter for parameter in fields if parameter.default]
     optional += [p for p in inputs if p.default and p.name not in [o.name for o in forward]]
     optional += _flags(op).values()
     if op.freezable:
@@ -150,7 +167,8 @@ def _body(op: Op) -> list[str]:
         name = options[field.name] = field.name
         if name in inputs:
             inputs[name], options[name] = f"{name}_array", f"{name}_number"
-            lines.append(f"{inputs[name]}, {options[name]} = split_number({name})")
+            split = "split_seed" if isinstance(field, Seed) else "split_number"
+            lines.append(f"{inputs[name]}, {options[name]} = {split}({name})")
         elif isinstance(field, Seed):
             options[name] = f"seed_for({field.of}, {name})"
     given = f"({', '.join(inputs.values())}{',' * (len(inputs) == 1)})"
@@ -175,6 +193,8 @@ def _body(op: Op) -> list[str]:
     if not op.named_tuple:
         return [*lines, f"return call({arguments})"]
     count = op.results
+    if not flags:
+        return [*lines, f"return {op.named_tuple}(*call({arguments}))"]
     return [
         *lines,
         f"outputs = call({arguments})",

@@ -3,7 +3,7 @@
 from scripts.generate.common import all_ops, camel, option_structs, values_of
 from src.ops.declarations.op import Family, Op
 from src.ops.declarations.operands import Operand
-from src.ops.declarations.options import Choice, Integer, Option, Options, Real
+from src.ops.declarations.options import Choice, Integer, Option, Options, Real, Seed
 
 
 def files(families: list[Family]) -> dict[str, str]:
@@ -41,7 +41,7 @@ def _option(field: Option) -> str:
             excludes = f"OptionDecl::Excludes::{'kZero' if field.nonzero else 'kNan'}"
     if isinstance(field, Choice):
         choices = _list([f'"{value}"' for value in values_of(field.choices)])
-    kind = "Integer" if isinstance(field, Integer) else type(field).__name__
+    kind = "Integer" if isinstance(field, Seed) else type(field).__name__
     return _initialiser(
         name=f'"{field.name}"',
         kind=f"Kind::k{kind}",

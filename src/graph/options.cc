@@ -70,6 +70,9 @@ OptionValues pack_options(const OptionsDecl& declared, const Options& given) {
            "repeat its errors at every run, got ", real_of(option));
     }
     switch (field.kind) {
+      case OptionDecl::Kind::kOptionalInteger:
+        check_integer(field, expect<int64_t>(option, "an integer"));
+        [[fallthrough]];
       case OptionDecl::Kind::kInteger:
         values.set(field.offset, expect<int64_t>(option, "an integer"));
         break;
@@ -94,7 +97,7 @@ Options unpack_options(const OptionsDecl& declared, const OptionValues& values) 
     options.push_back({std::string(field.name), bits});
     if (field.kind == OptionDecl::Kind::kChoice) {
       options.back().value = std::string(field.choices[bits]);
-    } else if (field.kind != OptionDecl::Kind::kInteger && field.kind != OptionDecl::Kind::kFlag) {
+    } else if (field.kind >= OptionDecl::Kind::kReal) {
       options.back().value = values.get<double>(field.offset);
     }
   }

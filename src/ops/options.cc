@@ -28,14 +28,6 @@ bool is_default(const OptionDecl& field, const OptionValues& values, const Optio
   return std::isnan(usual) ? std::isnan(value) : value == usual;
 }
 
-void check_integer(const OptionDecl& field, int64_t value) {
-  const auto real = static_cast<double>(value);
-  if (real >= field.lowest && real <= field.highest) return;
-  fail(OAR_INVALID_ARGUMENT, field.label, ": expected ", field.lowest,
-       field.highest == OptionDecl::kLargest ? " or more" : concat(" to ", field.highest), ", got ",
-       value);
-}
-
 void check_choice(const OptionDecl& field, int64_t value) {
   if (value >= 0 && value < std::ssize(field.choices)) return;
   std::vector<std::string> names;
@@ -51,6 +43,9 @@ void check_field(const OptionDecl& field, const OptionValues& values,
   const auto real = values.get<double>(field.offset);
   switch (field.kind) {
     case OptionDecl::Kind::kInteger: return check_integer(field, integer);
+    case OptionDecl::Kind::kOptionalInteger:
+      if (!is_default(field, values, defaults)) check_integer(field, integer);
+      return;
     case OptionDecl::Kind::kFlag:
       if (integer == 0 || integer == 1) return;
       fail(OAR_INVALID_ARGUMENT, field.label, ": expected 0 or 1, got ", integer);
@@ -91,6 +86,14 @@ void OptionsDecl::import(const void* source, OptionValues& values) const {
   if (source == nullptr || size_ == 0) return;
   import_sized_struct(source, "options", first_size_, size_, values.bytes.data());
   for (const OptionDecl& field : fields_) check_field(field, values, defaults_);
+}
+
+void check_integer(const OptionDecl& field, int64_t value) {
+  const auto real = static_cast<double>(value);
+  if (real >= field.lowest && real <= field.highest) return;
+  fail(OAR_INVALID_ARGUMENT, field.label, ": expected ", field.lowest,
+       field.highest == OptionDecl::kLargest ? " or more" : concat(" to ", field.highest), ", got ",
+       value);
 }
 
 void check_real(const OptionDecl& field, double value) {

@@ -34,11 +34,12 @@ struct OptionValues {
 
 struct OptionDecl {
   enum class Kind : uint8_t {
-    kInteger,       // int64_t, in [lowest, highest]
-    kFlag,          // int64_t, 0 or 1
-    kChoice,        // int64_t, an index into `choices`
-    kReal,          // double, in [lowest, highest]
-    kOptionalReal,  // as kReal, or else the default value, which stands for "none"
+    kInteger,          // int64_t, in [lowest, highest]
+    kOptionalInteger,  // as kInteger, or else the default value, which stands for "none"
+    kFlag,             // int64_t, 0 or 1
+    kChoice,           // int64_t, an index into `choices`
+    kReal,             // double, in [lowest, highest]
+    kOptionalReal,     // as kReal, or else the default value, which stands for "none"
   };
 
   // What a real option refuses although it lies in the range. NaN lies only in an infinite one.
@@ -116,7 +117,8 @@ class OptionsDecl {
   std::array<size_t, 7> shared_offsets_ = {};
 };
 
-// Throws unless `value` is in the range of this kReal or kOptionalReal field.
+// These throw unless `value` is in the field's range. An optional field's "none" need not be.
+void check_integer(const OptionDecl& field, int64_t value);
 void check_real(const OptionDecl& field, double value);
 
 // Copies a public struct that starts with its own size, over the defaults in `target`.

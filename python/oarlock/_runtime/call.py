@@ -67,6 +67,13 @@ def split_number(value: ArrayLike | float | None) -> tuple[ArrayLike | float | N
     return (None, value) if isinstance(value, numbers.Real) else (value, None)
 
 
+def split_seed(seed: ArrayLike | int | None) -> tuple[ArrayLike | None, object]:
+    """As `split_number`, but a missing seed is drawn."""
+    if seed is None:
+        return None, random.getrandbits(63)
+    return (None, seed) if isinstance(seed, int | numbers.Number) else (seed, 0)
+
+
 def seed_for(option: object, seed: int | None) -> int:
     """Draw a missing seed, but only if the option that uses it is given."""
     if seed is not None:

@@ -18,6 +18,7 @@ from oarlock.torch._gradient import Gradient
 _LIBRARY: Any = torch.library.Library("oarlock", "DEF")  # type: ignore[no-untyped-call]
 _SCHEMA_TYPES = {
     OptionKind.INTEGER: "int",
+    OptionKind.OPTIONAL_INTEGER: "int?",
     OptionKind.FLAG: "bool",
     OptionKind.CHOICE: "str",
     OptionKind.REAL: "float",

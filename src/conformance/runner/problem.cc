@@ -11,6 +11,7 @@ std::string option_text(const OptionDecl& field, const OptionValues& values) {
   switch (field.kind) {
     case OptionDecl::Kind::kChoice: return std::string(field.choices[integer]);
     case OptionDecl::Kind::kInteger:
+    case OptionDecl::Kind::kOptionalInteger:
     case OptionDecl::Kind::kFlag: return concat(integer);
     default: return number_text(values.get<double>(field.offset));
   }

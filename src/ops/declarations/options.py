@@ -38,13 +38,22 @@ class Integer(Option):
     default: int
     lowest: int | None = None
     highest: int | None = None
+    _: KW_ONLY
+    required: bool = False  # in Python, where it then follows the inputs
+
+
+@dataclass(frozen=True)
+class OptionalInteger(Integer):
+    """None by default in Python. In C and C++ the default stands for that."""
+
+    absent: str = field(default="none", kw_only=True)  # what leaving it out means
 
 
 @dataclass(frozen=True)
 class Seed(Integer):
-    """In Python it defaults to None, which draws a seed whenever the option `of` is given."""
+    """In Python it defaults to None, which draws a seed."""
 
-    of: str = field(kw_only=True)
+    of: str = field(default="", kw_only=True)  # if set, only when this option is given
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ class Real(Option):
 
 @dataclass(frozen=True)
 class OptionalReal(Real):
-    """None by default in Python. In C and C++ the default, 0 or NaN, stands for that."""
+    """None by default in Python. In C and C++ the default stands for that."""
 
     absent: str = field(default="none", kw_only=True)  # what leaving it out means
 
