@@ -16,6 +16,7 @@ add_library(oarlock_core OBJECT
   layout/overlap.cc
   ops/arguments.cc
   ops/checks.cc
+  ops/decoding.cc
   ops/domain.cc
   ops/op.cc
   ops/options.cc

@@ -34,12 +34,15 @@ add_executable(oarlock_tests
   cpp/layout_test.cc
   cpp/loss_semantics_test.cc
   cpp/map_test.cc
+  cpp/noise_test.cc
   cpp/pointwise_semantics_test.cc
   cpp/repeatability_test.cc
   cpp/semantics.cc
   cpp/size_semantics_test.cc
   cpp/softmax_semantics_test.cc)
 target_link_libraries(oarlock_tests PRIVATE oarlock_test_support oarlock_core)
+set_source_files_properties(cpp/noise_test.cc PROPERTIES INCLUDE_DIRECTORIES
+  $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 
 set(run_tests oarlock_tests --gtest_brief=1)
 set(head_tests On/Head.*:On/HeadStorage.*)

@@ -78,6 +78,7 @@ from oarlock._ops.cross_entropy import (
     cross_entropy_grad,
     cross_entropy_grad_from_softmax,
 )
+from oarlock._ops.decoding import sample, top_k
 from oarlock._ops.elementwise_losses import (
     binary_cross_entropy,
     binary_cross_entropy_grad,
@@ -213,6 +214,7 @@ __all__ = [
     "relu6",
     "relu6_grad",
     "relu_grad",
+    "sample",
     "selu",
     "selu_grad",
     "set_cache_limit",
@@ -251,6 +253,7 @@ __all__ = [
     "to_device",
     "token_scores",
     "token_scores_grad",
+    "top_k",
 ]
 
 __version__: str = _core.version

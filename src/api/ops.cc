@@ -698,3 +698,13 @@ oar_status oar_shard_backward(const oar_context* context, const oar_tensor* upst
   return call<"shard_backward">(
       context, {upstream, logits, target, stats, weight, entropy_upstream, grad_logits}, options);
 }
+
+oar_status oar_top_k(const oar_context* context, const oar_tensor* x, const oar_tensor* values,
+                     const oar_tensor* indices, const oar_top_k_options* options) {
+  return call<"top_k">(context, {x, values, indices}, options);
+}
+
+oar_status oar_sample(const oar_context* context, const oar_tensor* logits, const oar_tensor* seed,
+                      const oar_tensor* indices, const oar_sample_options* options) {
+  return call<"sample">(context, {logits, seed, indices}, options);
+}

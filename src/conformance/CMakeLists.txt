@@ -4,6 +4,7 @@ add_library(oarlock_conformance STATIC
   bounds/bounds.cc
   bounds/class_loss_bounds.cc
   bounds/cross_entropy_bounds.cc
+  bounds/decoding_bounds.cc
   bounds/head_bounds.cc
   bounds/loss_bounds.cc
   bounds/pointwise_bounds.cc

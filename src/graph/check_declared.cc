@@ -1,5 +1,7 @@
 // Checks a declared op's node with `Arguments`, as for a direct call. `Arguments` needs real sizes,
 // so a placeholder number stands in for the batch.
+#include <oarlock/decoding_options.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -7,6 +9,7 @@
 #include "base/error.h"
 #include "graph/graph.h"
 #include "ops/arguments.h"
+#include "ops/decoding.h"
 
 namespace oar::graph {
 namespace {
@@ -19,6 +22,8 @@ int64_t stand_in_for(const Graph& graph, const Node& node) {
     if (input == kAbsent) continue;
     sizes.insert(sizes.end(), graph.type(input).shape.begin(), graph.type(input).shape.end());
   }
+  if (node.op->name == "top_k")
+    sizes.push_back(std::max<int64_t>(node.options.get<oar_top_k_options>(0).k, 0));
   if (std::ranges::none_of(sizes, [](int64_t size) { return size < 0; })) return 0;
   int64_t batch = 10007;
   while (std::ranges::any_of(sizes, [&](int64_t size) { return size > 0 && size % batch == 0; })) {
@@ -63,12 +68,21 @@ std::optional<Type> type_of_output(const Arguments& arguments, int operand, int6
   return type;
 }
 
+// A graph's options are fixed, so a seed among them would give the same noise at every run.
+void check_seed(const Node& node) {
+  if (node.op->name != "sample" || node.inputs[decoding::Sample::kSeed] != kAbsent) return;
+  if (node.options.get<oar_sample_options>(0).temperature == 0) return;
+  fail(OAR_INVALID_ARGUMENT, "seed: expected an int64 value of the graph, such as an input that ",
+       "each run sets, got none");
+}
+
 }  // namespace
 
 std::vector<std::optional<Type>> check_declared(const Graph& graph, Node& node,
                                                 const Options& options) {
   const OpDecl& op = *node.op;
   node.options = pack_options(op.options, options);
+  check_seed(node);
   const int64_t batch = stand_in_for(graph, node);
   static const double kNeverRead = 0;
   std::vector<Dims> sizes(op.input_count());

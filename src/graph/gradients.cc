@@ -145,8 +145,8 @@ class Derivation {
   void through_declared(const Node& node) {
     const OpDecl& op = *node.op;
     if (op.gradient.empty()) {
-      fail(OAR_UNSUPPORTED, op.name, ": expected an op that has a gradient, got one without; ",
-           "there are no second derivatives");
+      fail(OAR_UNSUPPORTED, op.name, ": expected an op that has a gradient, got one without",
+           op.forward.empty() ? "" : "; there are no second derivatives");
     }
     check_links(node, find_op(op.gradient).links);
     if (style_ == Backward::kEarly && take_early(node)) return;

@@ -1,6 +1,7 @@
 #include "ops/domain.h"
 
 #include <charconv>
+#include <cmath>
 
 #include "base/error.h"
 #include "ops/shards.h"
@@ -41,6 +42,34 @@ void check_indices(const Arguments& arguments, const OperandDecl& input, const T
   }
 }
 
+constexpr const char* kNoNan = ": expected no NaN, got one";
+constexpr const char* kNoClass = ": expected a class that is not -inf in each row, got none";
+
+void check_logits(const Arguments& arguments, std::string_view name, const Tensor& logits) {
+  const int64_t classes = arguments.classes();
+  const int axis = arguments.axis.value_or(0);
+  const int64_t step = logits.rank() > 0 ? logits.strides[axis] * size_of(logits.dtype) : 0;
+  Tensor rows = {logits.data, logits.device, logits.dtype, {}, {}};
+  for (int d = 0; d < logits.rank(); ++d) {
+    if (d == axis) continue;
+    rows.shape.push_back(logits.shape[d]);
+    rows.strides.push_back(logits.strides[d]);
+  }
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    const std::byte* first = rows.element(row);
+    const auto where = [&] {
+      return rows.rank() > 0 ? concat(" in row ", rows.position(row)) : "";
+    };
+    bool has_class = false;
+    for (int64_t j = 0; j < classes; ++j) {
+      const double value = load_element(first + j * step, logits.dtype);
+      if (std::isnan(value)) fail(OAR_OUT_OF_RANGE, name, kNoNan, " for class ", j, where());
+      has_class = has_class || value >= std::numeric_limits<double>::lowest();
+    }
+    if (!has_class) fail(OAR_OUT_OF_RANGE, name, kNoClass, where());
+  }
+}
+
 const char* domain_text(Domain domain) {
   if (domain == Domain::kNonNegative) return "values of 0 or more";
   return domain == Domain::kProbability ? "values in [0, 1]" : "0 or 1";
@@ -69,6 +98,7 @@ void check_values(const OperandDecl& input, const Tensor& tensor) {
 }  // namespace
 
 std::string domain_message(const OperandDecl& input, int64_t classes, int64_t label, double value) {
+  if (input.domain == Domain::kLogits) return input.label + (std::isnan(value) ? kNoNan : kNoClass);
   if (input.domain != Domain::kClassLabel && input.domain != Domain::kClassIndex) {
     const bool narrow = rounded_to(DType::kF32, value) == value;
     return unexpected_value(input, value, narrow ? DType::kF32 : DType::kF64);
@@ -83,6 +113,8 @@ void check_domains(const Arguments& arguments) {
     if (!arguments.has(i) || input.domain == Domain::kAny) continue;
     if (input.domain == Domain::kClassIndex) {
       check_indices(arguments, input, arguments[i]);
+    } else if (input.domain == Domain::kLogits) {
+      check_logits(arguments, input.label, arguments[i]);
     } else if (input.domain != Domain::kClassLabel) {
       check_values(input, arguments[i]);
     } else if (is_integer(arguments[i].dtype)) {

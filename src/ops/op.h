@@ -65,6 +65,7 @@ enum class Domain : uint8_t {
   kClassLabel,   // for an integer tensor: [0, classes), or `ignore_index`
   kClassIndex,   // [0, classes), in the rows that the operand's `mask` keeps
   kNonNegative,  // not below 0, or NaN
+  kLogits,       // no NaN, and in each row a value above -inf
 };
 
 struct OperandDecl {

@@ -449,6 +449,38 @@ OptionsDecl merge_shard_stats_options() {
        {.name = "scores", .kind = Kind::kFlag, .offset = offsetof(Struct, scores)}}};
 }
 
+OptionsDecl top_k_options() {
+  using Struct = oar_top_k_options;
+  return {Struct OAR_TOP_K_OPTIONS_INIT,
+          {{.name = "k", .kind = Kind::kInteger, .offset = offsetof(Struct, k), .lowest = 0},
+           {.name = "axis", .kind = Kind::kInteger, .offset = offsetof(Struct, axis)}}};
+}
+
+OptionsDecl sample_options() {
+  using Struct = oar_sample_options;
+  return {Struct OAR_SAMPLE_OPTIONS_INIT,
+          {{.name = "temperature",
+            .kind = Kind::kReal,
+            .offset = offsetof(Struct, temperature),
+            .lowest = 0},
+           {.name = "top_k",
+            .kind = Kind::kOptionalInteger,
+            .offset = offsetof(Struct, top_k),
+            .lowest = 1},
+           {.name = "top_p",
+            .kind = Kind::kOptionalReal,
+            .offset = offsetof(Struct, top_p),
+            .lowest = 0,
+            .highest = 1},
+           {.name = "min_p",
+            .kind = Kind::kOptionalReal,
+            .offset = offsetof(Struct, min_p),
+            .lowest = 0,
+            .highest = 1},
+           {.name = "seed", .kind = Kind::kInteger, .offset = offsetof(Struct, seed)},
+           {.name = "axis", .kind = Kind::kInteger, .offset = offsetof(Struct, axis)}}};
+}
+
 OpDecl relu_op() {
   return {.name = "relu",
           .inputs = {{.name = "x", .type = TypeRule::kFloat, .in_place = true, .role = Role::kX}},
@@ -2701,6 +2733,40 @@ OpDecl shard_backward_op() {
       .ulps = 12};
 }
 
+OpDecl top_k_op() {
+  return {.name = "top_k",
+          .inputs = {{.name = "x", .type = TypeRule::kFloat, .role = Role::kX}},
+          .outputs = {{.name = "values", .extent = Extent::kCustom, .role = Role::kValues},
+                      {.name = "indices",
+                       .extent = Extent::kCustom,
+                       .type = TypeRule::kInt64,
+                       .role = Role::kIndices}},
+          .options = top_k_options(),
+          .check = check_top_k,
+          .shape = top_k_shape,
+          .ulps = 0};
+}
+
+OpDecl sample_op() {
+  return {.name = "sample",
+          .inputs = {{.name = "logits",
+                      .type = TypeRule::kFloat,
+                      .domain = Domain::kLogits,
+                      .role = Role::kLogits},
+                     {.name = "seed",
+                      .extent = Extent::kScalar,
+                      .type = TypeRule::kInt64,
+                      .optional = true,
+                      .role = Role::kSeed}},
+          .outputs = {{.name = "indices",
+                       .extent = Extent::kPerRow,
+                       .type = TypeRule::kInt64,
+                       .role = Role::kIndices}},
+          .options = sample_options(),
+          .check = check_sample,
+          .ulps = 0};
+}
+
 constexpr std::array kMakers = {relu_op,
                                 relu_grad_op,
                                 tanh_op,
@@ -2806,7 +2872,9 @@ constexpr std::array kMakers = {relu_op,
                                 linear_kl_div_grad_op,
                                 shard_stats_op,
                                 merge_shard_stats_op,
-                                shard_backward_op};
+                                shard_backward_op,
+                                top_k_op,
+                                sample_op};
 
 }  // namespace
 

@@ -21,6 +21,9 @@ void check_linear_cross_entropy(const Arguments& arguments);
 void check_linear_kl_div(const Arguments& arguments);
 void check_shard(const Arguments& arguments);
 void check_merge_shard_stats(const Arguments& arguments);
+void check_top_k(const Arguments& arguments);
+void check_sample(const Arguments& arguments);
 void shard_shape(const Signature& call, int operand, SymbolicShape& shape);
+void top_k_shape(const Signature& call, int operand, SymbolicShape& shape);
 
 }  // namespace oar

@@ -226,6 +226,10 @@ TEST(CppApi, EachFunctionReachesItsOp) {
            t("grad_input"), t("grad_linear_weight"), t.token_scores(), t("stats"),
            t("entropy_upstream"), t("grad_linear_bias")),
       CALL(shard_stats, t("logits"), t("target"), t("stats"), t.shard()),
+      CALL(top_k, t("x"), t("values"), t("indices"), {t.option<int64_t>("k"), t.axis()}),
+      CALL(sample, t("logits"), t("indices"),
+           {NUMBER(temperature), .top_k = t.option<int64_t>("top_k"), NUMBER(top_p), NUMBER(min_p),
+            .seed = t.option<int64_t>("seed"), .axis = t.axis(), .seed_tensor = t("seed")}),
       CALL(merge_shard_stats, t("shards"), t("stats"), t.merge(), t("loss")),
       CALL(shard_backward, t("upstream"), t("logits"), t("target"), t("stats"), t("grad_logits"),
            t.shard(), t("entropy_upstream")),
@@ -258,6 +262,8 @@ TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::GeluOptions>("gelu"));
   EXPECT_TRUE(has_defaults_of<oarlock::LeakyReluOptions>("leaky_relu"));
   EXPECT_TRUE(has_defaults_of<oarlock::EluOptions>("elu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::TopKOptions>("top_k"));
+  EXPECT_TRUE(has_defaults_of<oarlock::SampleOptions>("sample"));
   EXPECT_TRUE(has_defaults_of<oarlock::CeluOptions>("celu"));
   EXPECT_TRUE(has_defaults_of<oarlock::SeluOptions>("selu"));
   EXPECT_TRUE(has_defaults_of<oarlock::SoftplusOptions>("softplus"));

@@ -43,6 +43,7 @@ TEST(Declarations, GradientsLinkToTheirForwardOp) {
     if (shards::is_shard_op(op)) continue;  // test_shards.py ties these to each other
     const OpDecl& forward = conformance::forward_of(op);
     if (&forward == &op) {
+      if (op.name == "top_k" || op.name == "sample") continue;  // they have no gradient op
       EXPECT_EQ(&conformance::forward_of(find_op(op.gradient)), &op);
       continue;
     }
@@ -170,6 +171,8 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
                                                 ENTRY(shard_stats),
                                                 ENTRY(merge_shard_stats),
                                                 ENTRY(shard_backward),
+                                                ENTRY(top_k),
+                                                ENTRY(sample),
                                                 PAIR(linear_kl_div)};
   oar_context context = OAR_CONTEXT_INIT;
   context.device = "reference";

@@ -1,7 +1,10 @@
 // A result's bits depend on nothing but the call's own values, layout and options.
+#include <oarlock/decoding_options.h>
+
 #include <cfenv>
 #include <thread>
 
+#include "formulas/decoding/seeds.h"
 #include "platform/thread_pool.h"
 #include "support.h"
 
@@ -169,6 +172,11 @@ TEST_P(Repeatability, AcrossBatches) {
          {std::pair<int64_t, int64_t>{0, 1}, {1, 3}, {3, spec.shape[batch]}}) {
       Arguments part = in_parts.bind();
       narrow(part, batch, first, end - first);
+      if (op.name == "sample") {  // a row must keep its random numbers
+        auto options = part.options<oar_sample_options>();
+        options.seed = decoding::seed_of_row(options.seed, first);
+        part.option_values.set(0, options);
+      }
       run(GetParam(), part);
     }
     EXPECT_TRUE(same_results(whole, in_parts));

@@ -45,9 +45,10 @@ std::string error_of(const Body& body) {
   return "no error";
 }
 
-TEST(Graph, EveryOpHasALoweringRule) {
+TEST(Graph, EveryOpButThoseOfDecodingHasALoweringRule) {
   for (const oar::OpDecl& op : oar::all_ops()) {
-    EXPECT_TRUE(oar::graph::lowering::has_rule(op.name)) << op.name;
+    const bool decodes = op.name == "top_k" || op.name == "sample";
+    EXPECT_NE(oar::graph::lowering::has_rule(op.name), decodes) << op.name;
   }
   EXPECT_FALSE(oar::graph::lowering::has_rule("no such op"));
 }

@@ -52,6 +52,7 @@ from oarlock.paddle._class_losses import (
     nll_loss,
     softmax_with_cross_entropy,
 )
+from oarlock.paddle._decoding import sample, top_k
 from oarlock.paddle._head import linear_cross_entropy, linear_kl_div, token_scores
 from oarlock.paddle._layers import (
     BCELoss,
@@ -145,6 +146,7 @@ __all__ = [
     "relu",
     "relu6",
     "relu_",
+    "sample",
     "selu",
     "sigmoid",
     "sigmoid_focal_loss",
@@ -167,4 +169,5 @@ __all__ = [
     "thresholded_relu",
     "thresholded_relu_",
     "token_scores",
+    "top_k",
 ]

@@ -36,6 +36,7 @@ from oarlock.torch._activations import (
     threshold,
 )
 from oarlock.torch._class_losses import multi_margin_loss, multilabel_soft_margin_loss, nll_loss
+from oarlock.torch._decoding import sample, top_k
 from oarlock.torch._elementwise_losses import (
     gaussian_nll_loss,
     hinge_embedding_loss,
@@ -136,6 +137,7 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "sample",
     "selu",
     "sigmoid",
     "sigmoid_focal_loss",
@@ -152,4 +154,5 @@ __all__ = [
     "tanhshrink",
     "threshold",
     "token_scores",
+    "top_k",
 ]

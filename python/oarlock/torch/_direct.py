@@ -15,6 +15,7 @@ Wanted = tuple[bool, ...]  # for each of an op's outputs
 _LABELS = {"x": "input", "logits": "input", "axis": "dim", "keepdims": "keepdim"}
 # For each op, a copy whose errors have PyTorch's names for the arguments.
 RELABELLED = {op: op.relabelled(name, _LABELS) for name, op in ops.items()}
+RELABELLED[ops["sample"]] = ops["sample"].relabelled("sample", {"axis": "dim"})
 
 
 def run_directly(

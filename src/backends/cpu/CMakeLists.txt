@@ -21,6 +21,7 @@ endif()
 
 set(sources
   backend.cc
+  decoding/selection.cc
   glue.cc
   head/algorithm.cc
   head/few_classes.cc
@@ -41,8 +42,10 @@ set(sources
   ops/class_losses.cc
   ops/cross_entropy.cc
   ops/pointwise_losses.cc
+  ops/sample.cc
   ops/shards.cc
   ops/softmax.cc
+  ops/top_k.cc
   rows/shard_merge.cc
   simd/transfer.cc
   tasks.cc)

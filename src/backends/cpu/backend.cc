@@ -29,8 +29,8 @@ std::vector<Provider> runnable_providers() {
     const matmul::Kernels& products = matmul::kKernels[i]();
     Provider& provider = providers.emplace_back(
         Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
-    for (const KernelFamily& family :
-         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kHead, kShards}) {
+    for (const KernelFamily& family : {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy,
+                                       kClassLosses, kHead, kShards, kTopK, kSample}) {
       family[i](provider.kernels);
     }
   }

@@ -19,6 +19,7 @@ const Definitions& definitions() {
     define_class_losses(*list);
     define_head(*list);
     define_shards(*list);
+    define_decoding(*list);
     return list;
   }();
   return *ops;

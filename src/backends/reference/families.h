@@ -19,6 +19,7 @@ void define_pointwise_losses(Definitions& ops);
 void define_class_losses(Definitions& ops);
 void define_head(Definitions& ops);
 void define_shards(Definitions& ops);
+void define_decoding(Definitions& ops);
 
 // The gradient that a sum passes to its terms when it is divided by `divisor`.
 inline Real divide_upstream(Real upstream, Real divisor) {

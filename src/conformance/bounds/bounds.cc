@@ -19,6 +19,7 @@ Rules all_rules() {
   add_class_loss_rules(rules);
   add_head_rules(rules);
   add_shard_rules(rules);
+  add_decoding_rules(rules);
   return rules;
 }
 

@@ -54,6 +54,7 @@ void add_loss_rules(Rules& rules);
 void add_class_loss_rules(Rules& rules);
 void add_head_rules(Rules& rules);
 void add_shard_rules(Rules& rules);
+void add_decoding_rules(Rules& rules);
 
 // The 16-bit type, if any, to which this device rounds the gradient of the head's logits in this
 // call. Only this and `flushes_factors` depend on the device.

@@ -66,8 +66,9 @@ Shapes head_shapes() {
 Shapes shapes_for(const OpDecl& op) {
   if (op.projection >= 0) return head_shapes();
   Shapes shapes = op.has_axis() ? row_shapes() : elementwise_shapes();
-  if (std::ranges::count(op.inputs, Domain::kClassIndex, &OperandDecl::domain) > 0) {
-    // With no classes, there is no valid label to draw.
+  if (std::ranges::count(op.inputs, Domain::kClassIndex, &OperandDecl::domain) > 0 ||
+      op.inputs[op.primary].domain == Domain::kLogits) {
+    // With no classes, there is no valid label to draw, and no class to sample.
     std::erase_if(shapes.small,
                   [](const Shape& shape) { return shape.sizes.size() > 1 && shape.sizes[1] == 0; });
   }

@@ -104,13 +104,25 @@ class ProblemGenerator {
     }
   }
 
+  // A k: small ones are the usual, and large ones take other paths through the kernels.
+  int64_t draw_count() {
+    const int rank = spec_.shape.size();
+    const int64_t classes = rank == 0 ? 1 : spec_.shape[(spec_.axis + rank) % rank];
+    const int64_t any = random_.below(classes + 1);
+    return std::min(classes, random_.pick<int64_t>({1, 2, 5, 50, any, any, classes}));
+  }
+
   OptionValues draw_options() {
     using Kind = OptionDecl::Kind;
     OptionValues values = op_.options.defaults();
     for (const OptionDecl& field : op_.options.fields()) {
       // A sampled gradient has no bound for each element. Its own tests check its mean instead.
-      if (field.name == "gradient_sampling" || field.name == "seed") continue;
-      if (field.name == "axis") {
+      if (field.name == "gradient_sampling" || (field.name == "seed" && is_head())) continue;
+      if (field.name == "seed") {
+        values.set(field.offset, 2 * (random_.below(INT64_MAX) - INT64_MAX / 2));
+      } else if (field.name == "k") {
+        values.set(field.offset, draw_count());
+      } else if (field.name == "axis") {
         values.set<int64_t>(field.offset, spec_.axis);
       } else if (field.name == "scratch_bytes") {
         values.set(field.offset, draw_scratch_bytes());
@@ -121,6 +133,10 @@ class ProblemGenerator {
         continue;
       } else if (field.kind == Kind::kFlag) {
         values.set<int64_t>(field.offset, 1 - values.get<int64_t>(field.offset));
+      } else if (field.name == "top_k") {
+        values.set(field.offset, draw_count() + random_.below(2));
+      } else if (field.name == "top_p") {
+        values.set(field.offset, random_.pick({0.0, 0.01, 0.37, 0.61, 0.93}));
       } else if (field.name == "p") {
         values.set(field.offset, random_.pick<int64_t>({2, 2, 3}));
       } else if (field.kind == Kind::kInteger) {
@@ -143,6 +159,7 @@ class ProblemGenerator {
       case TypeRule::kFloatOrInt: return random_.pick({real, integer, integer});
       case TypeRule::kAny: return random_.pick({real, real, integer, DType::kBool});
       case TypeRule::kInteger: return integer;
+      case TypeRule::kInt64: return DType::kI64;
       case TypeRule::kBool: return DType::kBool;
       default: return dtype_;
     }

@@ -44,7 +44,11 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
 
 void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
   const bool primary = operand.role == forward_.inputs[forward_.primary].role;
-  if (primary && forward_.has_axis() && !forward_.halves_axis()) return fill_rows(buffer);
+  if (primary && forward_.has_axis() && !forward_.halves_axis()) {
+    fill_rows(buffer);
+    if (operand.domain == Domain::kLogits) leave_each_row_a_class(buffer);
+    return;
+  }
   const bool has_classes =
       operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex;
   if (has_classes && is_integer(buffer.dtype())) {
@@ -158,9 +162,22 @@ void ValueSource::fill_rows(Buffer& buffer) {
   const double sign = forward_.name == "softmin" ? -1 : 1;
   for (int64_t r = 0; r * classes_ < buffer.size(); ++r) {
     const std::vector<double> x = row();
-    const int64_t first = r / inner_ * inner_ * classes_ + r % inner_;
+    const int64_t first = first_of_row(r);
     for (int64_t j = 0; j < classes_; ++j) buffer.set(first + j * inner_, sign * x[j]);
     top_classes_.push_back(std::ranges::max_element(x) - x.begin());
+  }
+}
+
+// It reads the buffer back, because rows share their memory in some layouts.
+void ValueSource::leave_each_row_a_class(Buffer& buffer) const {
+  for (int64_t r = 0; r * classes_ < buffer.size(); ++r) {
+    bool has_class = false;
+    for (int64_t j = 0; j < classes_; ++j) {
+      const int64_t i = first_of_row(r) + j * inner_;
+      if (std::isnan(buffer.get(i))) buffer.set(i, kInf);
+      has_class = has_class || buffer.get(i) > -kInf;
+    }
+    if (!has_class) buffer.set(first_of_row(r) + r % classes_ * inner_, -huge(dtype_));
   }
 }
 
@@ -186,6 +203,13 @@ bool ValueSource::put_out_of_range(const OperandDecl& operand, Buffer& buffer) {
     value = static_cast<double>(label);
   } else if (dtype == DType::kBool) {
     return false;
+  } else if (operand.domain == Domain::kLogits) {
+    value = kNan;
+    if (random_.chance(0.5)) {
+      const int64_t first = first_of_row(random_.below(buffer.size() / classes_));
+      for (int64_t j = 0; j < classes_; ++j) buffer.set(first + j * inner_, -kInf);
+      return true;
+    }
   } else if (operand.domain == Domain::kNonNegative) {
     value = random_.pick({-0.001, -kInf});
   } else if (is_float(dtype)) {

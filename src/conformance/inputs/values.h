@@ -50,6 +50,8 @@ class ValueSource {
   double mask(DType dtype);
   std::vector<double> row();
   void fill_rows(Buffer& buffer);
+  int64_t first_of_row(int64_t r) const { return r / inner_ * inner_ * classes_ + r % inner_; }
+  void leave_each_row_a_class(Buffer& buffer) const;
   void fill_labels(Buffer& buffer);
   void fill_layer(Buffer& input, Buffer& weight);
   void fill_logits(Buffer& buffer);

@@ -52,7 +52,10 @@ std::vector<Expr> apply_rule(const Graph& graph, const Node& node,
     return {cast(lower_glue(node, type, inputs.front(), inputs.back()), type.dtype)};
   }
   const auto rule = rules().find(node.op->name);
-  if (rule == rules().end()) fail(OAR_UNSUPPORTED, "expected a lowering rule, got none");
+  if (rule == rules().end()) {
+    fail(OAR_UNSUPPORTED, "expected an op that can be lowered to ONNX or OpenVINO, got one that ",
+         "runs only on Oarlock's own kernels; compile the graph for the cpu");
+  }
   std::vector<std::optional<Expr>> operands(node.op->operand_count());
   auto input = inputs.begin();
   for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -1,6 +1,15 @@
 """Every op, declared once. `./dev generate` writes the API and the table of ops from this."""
 
-from . import activations, class_losses, cross_entropy, elementwise_losses, head, shards, softmax
+from . import (
+    activations,
+    class_losses,
+    cross_entropy,
+    decoding,
+    elementwise_losses,
+    head,
+    shards,
+    softmax,
+)
 
 FAMILIES = [
     activations.FAMILY,
@@ -10,4 +19,5 @@ FAMILIES = [
     class_losses.FAMILY,
     head.FAMILY,
     shards.FAMILY,
+    decoding.FAMILY,
 ]

@@ -43,6 +43,8 @@ def test_each_declared_op_has_a_function_with_its_inputs_and_options(op):
     assert function.__doc__
     # Python draws a seed, where C has a fixed one.
     defaults = {name: None if name == "seed" else value for name, value in op.defaults.items()}
+    if "k" in defaults:  # and it requires k
+        defaults["k"] = inspect.Parameter.empty
     assert {name: parameters[name].default for name in op.defaults} == defaults
     required = [o.name for o in op.inputs if not o.optional or o.name == "upstream"]
     assert list(parameters)[: len(required)] == required

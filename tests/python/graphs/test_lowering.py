@@ -53,7 +53,8 @@ def test_those_cases_lower_every_op():
     """An op without a rule fails to export."""
     graphs = [*(graph_of(op)[0] for op in FORWARD_OPS), graph_of_shards()[0]]
     functions = (function for graph in graphs for function in graph.to_onnx().functions)
-    assert {re.sub(r"__\d+$", "", function.name) for function in functions} >= set(_core.ops)
+    lowered = {re.sub(r"__\d+$", "", function.name) for function in functions}
+    assert set(_core.ops) - lowered == {"top_k", "sample"}
 
 
 def cross_entropy(run, logits, target, **options):

@@ -23,6 +23,8 @@ OUR_OWN = {
     "linear_cross_entropy",
     "token_scores",
     "linear_kl_div",
+    "top_k",
+    "sample",
 }
 EXTRAS = {
     "softmax": ["scale", "mask", "masked_rows"],

@@ -39,6 +39,7 @@ def plain_call(function):
 SPECIAL = {
     "threshold": (partial(ot.threshold, threshold=0.25, value=2.0), [calls.logits]),
     "kl_div": (partial(ot.kl_div, reduction="batchmean"), [calls.logits, calls.probabilities]),
+    "top_k": (lambda x: ot.top_k(x, 2, 1).values, [calls.logits]),
     "nll_loss": (ot.nll_loss, [calls.logits, calls.labels, calls.weights(5)]),
     "hinge_embedding_loss": (ot.hinge_embedding_loss, [calls.logits, signs]),
     "multi_margin_loss": (
@@ -47,6 +48,7 @@ SPECIAL = {
     ),
 }
 IN_CALLS = {"hinge_loss", "linear_cross_entropy", "linear_kl_div"}
+IN_CALLS.add("sample")  # it has no gradient, and a test of its own
 CALLS = {n: plain_call(getattr(ot, n)) for n in ot.__all__ if n.islower() and n not in IN_CALLS}
 CALLS |= calls.CALLS | SPECIAL
 each_call = pytest.mark.parametrize("name", CALLS)
@@ -136,6 +138,31 @@ def test_values_of_a_head_in_chunks(dtype, reduction, scratch_bytes):
     inputs = moved([x, w, labels, b])
     expected = results_and_gradients(plain, moved(inputs, dtype=F64))
     assert_near(results_and_gradients(ours, inputs), expected, dtype)
+
+
+@pytest.mark.parametrize("dtype", [F64, F32, F16, BF16], ids=str)
+def test_top_k_and_sample_give_the_references_classes(dtype):
+    def choose(x):
+        options = [{}, {"top_p": 0.5}, {"top_k": 50, "top_p": 0.9, "min_p": 0.01}]
+        drawn = [ot.sample(x, seed=1, **some) for some in options]
+        return [*drawn, *(ot.top_k(x, k).indices for k in (50, 3000))]
+
+    x = (3 * torch.randn(2, 50257)).to(dtype)
+    with on_reference():
+        expected = choose(x)
+    assert_close(choose(x.to(DEVICE)), expected, check_device=False)
+
+
+@needs_gpu
+def test_a_graph_draws_a_new_seed_at_each_replay():
+    x = torch.zeros(20, 1000, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        drawn = ot.sample(x)
+    graph.replay()
+    first = drawn.clone()
+    graph.replay()
+    assert not torch.equal(drawn, first)
 
 
 @needs_gpu

@@ -20,7 +20,7 @@ KINDS = {
 }
 if torch.backends.mkldnn.is_available():
     KINDS["mkldnn"] = ("mkldnn", torch.Tensor.to_mkldnn)
-REQUIRED = {"dim": 0, "threshold": 0.5, "value": 0.0}
+REQUIRED = {"dim": 0, "threshold": 0.5, "value": 0.0, "k": 1}
 VARIANTS = [{}, {"inplace": True}, {"dtype": torch.float64}, {"dim": (0, 1)}]
 
 

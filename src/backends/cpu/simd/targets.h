@@ -65,5 +65,7 @@ extern const KernelFamily kCrossEntropy;
 extern const KernelFamily kClassLosses;
 extern const KernelFamily kShards;
 extern const KernelFamily kHead;
+extern const KernelFamily kTopK;
+extern const KernelFamily kSample;
 
 }  // namespace oar::cpu

@@ -1,0 +1,98 @@
+"""Choosing the next token from its logits."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oarlock.torch._conventions import check_tensor
+from oarlock.torch._direct import Options
+from oarlock.torch._operator import Operator, applier, is_unwatched
+
+__all__ = ["sample", "top_k"]
+
+_TOP_K = Operator("top_k")
+_SAMPLE = Operator("sample")
+
+
+class TopK(NamedTuple):
+    """What `top_k` returns."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def top_k(input: Tensor, k: int, dim: int = -1) -> TopK:
+    """Return the k largest `values` along `dim`, largest first, and their `indices`.
+
+    As in `torch.topk`, the values are differentiable and NaN counts as the largest. Ties take the
+    lowest index.
+    """
+    options = {"k": k, "axis": dim}
+    if not is_unwatched((input,)):
+        # A gather gives compilers and transforms every kind of derivative.
+        check_tensor("top_k", "input", input)
+        indices = _TOP_K.run((input.detach(),), options, (True, True))[1]
+        return TopK(input.gather(dim, indices), indices)
+    if input is not None and input.requires_grad and torch.is_grad_enabled():
+        return TopK(*_record_top_k(input, options))
+    return TopK(*_TOP_K.run((input,), options, (True, True)))
+
+
+def sample(
+    logits: Tensor,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    seed: Tensor | int | None = None,
+    dim: int = -1,
+) -> Tensor:
+    """Return one int64 class for each row, drawn from the softmax of `logits` along `dim`.
+
+    The options apply in this order, as in Transformers. A temperature of 0 is argmax. `seed` is an
+    integer or a tensor of one int64, and by default is drawn from PyTorch's generator.
+    """
+    check_tensor("sample", "logits", logits)
+    if seed is None:
+        seed = 0 if temperature == 0 else draw_seed(logits.device)
+    seed_tensor = seed if isinstance(seed, Tensor) else None
+    options = {
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "seed": seed if seed_tensor is None else 0,
+        "axis": dim,
+    }
+    inputs = (logits.detach() if logits.requires_grad else logits, seed_tensor)
+    indices: Tensor = _SAMPLE.run(inputs, options)[0]
+    return indices
+
+
+def draw_seed(device: torch.device) -> Tensor:
+    """The seed stays a tensor, so a compiled graph or a CUDA graph draws a new one at each run."""
+    return torch.randint(2**62, (), device=device)
+
+
+class _RecordedTopK(torch.autograd.Function):
+    """A gather would save the input. Like `torch.topk`, this saves only the indices."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, options: Options) -> tuple[Tensor, Tensor]:
+        values, indices = _TOP_K.run((input,), options, (True, True))
+        ctx.save_for_backward(indices)
+        ctx.set_materialize_grads(False)
+        ctx.shape, ctx.dim = input.shape, options["axis"]
+        return values, indices
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor | None) -> tuple[Tensor | None, None]:
+        upstream = upstreams[0]
+        if upstream is None:
+            return None, None
+        return upstream.new_zeros(ctx.shape).scatter_(ctx.dim, *ctx.saved_tensors, upstream), None
+
+
+_record_top_k = applier("top_k", _RecordedTopK)

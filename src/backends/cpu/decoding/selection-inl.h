@@ -1,0 +1,83 @@
+// Finds the k largest values of a row, in one pass over it and without sorting the rest.
+#if defined(OAR_CPU_DECODING_SELECTION_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef OAR_CPU_DECODING_SELECTION_INL_H_
+#undef OAR_CPU_DECODING_SELECTION_INL_H_
+#else
+#define OAR_CPU_DECODING_SELECTION_INL_H_
+#endif
+
+#include "backends/cpu/decoding/panels-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oar::cpu::HWY_NAMESPACE {
+
+// It keeps a list of candidates, and a floor that a later value must exceed to join them. Whenever
+// the list has grown to 2 k, it is cut back to its best k, which raises the floor.
+template <class T>
+class Selection {
+ public:
+  // An integer that sorts as a value does, with NaN highest and both zeros equal. Indices have the
+  // same type, so rows of 2^31 values or more need T = double.
+  using Key = hwy::MakeSigned<T>;
+
+  // 0 for a small k, whose list is in the object itself.
+  static size_t workspace_bytes(int64_t k) {
+    return k <= kMostWithoutWorkspace
+               ? 0
+               : round_up(2 * capacity(k) * static_cast<int64_t>(sizeof(Key)), kWorkspaceAlignment);
+  }
+
+  // k is at least 1, and at most a row's length.
+  Selection(int64_t k, std::byte* workspace)
+      : k_(k),
+        keys_(k <= kMostWithoutWorkspace ? own_.data() : reinterpret_cast<Key*>(workspace)),
+        indices_(keys_ + capacity(k)) {}
+  Selection(const Selection&) = delete;
+  Selection& operator=(const Selection&) = delete;
+
+  T kth_largest(const StridedRow& row);
+  // Largest first, and the lowest index first among equals. They last until the next call.
+  const Key* indices_of_largest(const StridedRow& row);
+
+ private:
+  static constexpr int64_t kMostWithoutWorkspace = 1024;
+  static constexpr int kPanel = PanelReader<T>::kLength;
+  static constexpr int kSlack = kPanel + 2 * Vec<T>::kLanes;
+  static constexpr int64_t capacity(int64_t k) { return 2 * k + kSlack; }
+
+  void collect(const StridedRow& row);
+  void append(int count, int64_t first);
+  void cut_back();
+
+  int64_t k_;
+  // The candidates, in the order of their indices.
+  Key* keys_;
+  Key* indices_;
+  int64_t size_ = 0;
+  Key floor_ = 0;
+  Key step_ = 1;  // every key of this row is a multiple of it
+  PanelReader<T> reader_;
+  Buffer<Key, kSlack> panel_keys_;
+  Buffer<Key, 2 * (2 * kMostWithoutWorkspace + kSlack)> own_;
+};
+
+// Whether a call needs T = double: for its dtype, or for the length of its rows.
+inline bool needs_wide_keys(const Arguments& arguments) {
+  constexpr int64_t kMostNarrow = INT32_MAX - PanelReader<float>::kLength;
+  return arguments.primary().dtype == DType::kF64 || arguments.classes() > kMostNarrow;
+}
+
+// The workspace of a call in which each task has a Selection. A k of 0 needs none.
+inline size_t selection_bytes(const Arguments& arguments, int64_t k) {
+  if (arguments.primary().size() == 0) return 0;
+  // No memory holds such a k. The limit only keeps the product from overflowing.
+  k = std::min(k, int64_t{1} << 50);
+  return slot_count(arguments) * (needs_wide_keys(arguments)
+                                      ? Selection<double>::workspace_bytes(k)
+                                      : Selection<float>::workspace_bytes(k));
+}
+
+}  // namespace oar::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
