@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._direct import Options
-from oarlock.torch._operator import Operator, applier, is_unwatched
+from oarlock.torch._operator import Operator, is_unwatched
 
 __all__ = ["sample", "top_k"]
 
@@ -35,7 +35,7 @@ def top_k(input: Tensor, k: int, dim: int = -1) -> TopK:
         indices = _TOP_K.run((input.detach(),), options, (True, True))[1]
         return TopK(input.gather(dim, indices), indices)
     if input is not None and input.requires_grad and torch.is_grad_enabled():
-        return TopK(*_record_top_k(input, options))
+        return TopK(*OarlockTopK.apply(input, options))  # type: ignore[no-untyped-call]
     return TopK(*_TOP_K.run((input,), options, (True, True)))
 
 
@@ -76,7 +76,7 @@ def draw_seed(device: torch.device) -> Tensor:
     return torch.randint(2**62, (), device=device)
 
 
-class _RecordedTopK(torch.autograd.Function):
+class OarlockTopK(torch.autograd.Function):
     """A gather would save the input. Like `torch.topk`, this saves only the indices."""
 
     @staticmethod
@@ -93,6 +93,3 @@ class _RecordedTopK(torch.autograd.Function):
         if upstream is None:
             return None, None
         return upstream.new_zeros(ctx.shape).scatter_(ctx.dim, *ctx.saved_tensors, upstream), None
-
-
-_record_top_k = applier("top_k", _RecordedTopK)
