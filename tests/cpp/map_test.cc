@@ -1,5 +1,6 @@
 // The cpu's elementwise driver takes another path for each kind of layout and length of line. The
 // conformance cases judge its dense results, so here every other layout must give those too.
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -27,9 +28,9 @@ constexpr int kKinds = 9;
 constexpr int kWritableKinds = 6;
 
 // Lines of less than a vector, of less than a step, of a few steps and a rest, and of more than a
-// block. The third has whole and partial tiles in both directions.
-const std::vector<Dims> kShapes = {{700, 6},    {30, 11, 14}, {37, 138}, {3, 35, 50},
-                                   {5, 4, 128}, {2, 4300},    {1500, 2}};
+// small or a large block. The third has whole and partial tiles in both directions.
+const std::vector<Dims> kShapes = {{700, 6},    {30, 11, 14}, {37, 138},  {3, 35, 50},
+                                   {5, 4, 128}, {2, 4300},    {2, 17000}, {1500, 2}};
 
 Dims strides_for(const Dims& shape, Kind kind) {
   const int last = shape.size() - 1;
@@ -196,6 +197,23 @@ TEST_P(Map, ABadValueIsFoundAtEitherEndOfAnyLine) {
       EXPECT_THROW(run(GetParam(), arguments), Error) << "layout " << kind << " at " << element;
     }
   }
+}
+
+// Rounding a NaN whose payload is all ones would carry into its sign, and make it a zero.
+TEST_P(Map, AnyNanStaysOneInBFloat16) {
+  const OpDecl& op = find_op("threshold");
+  Problem problem = {op, op.options.defaults(), {}};
+  for (const OptionDecl& field : op.options.fields()) {
+    const double all_ones = std::bit_cast<double>(~uint64_t{0});
+    problem.options.set(field.offset, field.name == "value" ? all_ones : 0.0);
+  }
+  for (int i = 0; i < 2; ++i) {
+    problem.operands.push_back(std::make_shared<Buffer>(DType::kBF16, Dims{100}));
+  }
+  problem.operands[0]->assign(std::vector<double>(100, -1));
+  std::memset(problem.operands[0]->tensor().data, 0xFF, 50 * sizeof(uint16_t));
+  run(GetParam(), problem);
+  for (const double y : problem.operands[1]->values()) EXPECT_TRUE(std::isnan(y));
 }
 
 // Rounded to float32 first, this sum would be a tie, and then go down to 1.

@@ -26,17 +26,17 @@ OAR_FORMULA V relu6_grad(V upstream, V x) {
   return hardtanh_grad(upstream, x, V(0), V(6));
 }
 
-// What to clamp a value's size to, so that a weight of 0 times an infinity gives 0. For a constant
+// The lowest value to let through, so that a weight of 0 times an infinity gives 0. For a constant
 // weight this is computed once, which leaves fewer instructions in the loop than weighted() does.
 template <class V>
-OAR_FORMULA V limit_for_weight(V weight) {
+OAR_FORMULA V lowest_for_weight(V weight) {
   constexpr double kLargest = kIsDouble<V> ? 0x1.fffffffffffffp1023 : 0x1.fffffep127;
-  return select(weight == 0, V(kLargest), V(kInfinity));
+  return select(weight == 0, V(-kLargest), V(-kInfinity));
 }
 
 template <class V>
 OAR_FORMULA V leaky_relu(V x, V slope) {
-  return select(x > 0, x, slope * at_least(x, -limit_for_weight(slope)));
+  return select(x > 0, x, slope * at_least(x, lowest_for_weight(slope)));
 }
 
 template <class V>
@@ -103,8 +103,8 @@ inline Ramp ramp_of(double alpha, double beta) {
 
 template <class V>
 OAR_FORMULA V hardsigmoid(V x, V alpha, V root, V rest) {
-  const V limit = limit_for_weight(alpha);
-  return clamped(mul_add(alpha, clamped(x - root, -limit, limit), rest), V(0), V(1));
+  const V lowest = lowest_for_weight(alpha);
+  return clamped(mul_add(alpha, clamped(x - root, lowest, -lowest), rest), V(0), V(1));
 }
 
 template <class V>

@@ -12,6 +12,8 @@ constexpr int kTileLines = 32;
 // With lines shorter than this, reordering would scatter the other operands in too small pieces.
 constexpr int kShortestMovedLine = 8;
 
+constexpr int kUnbufferedGrowth = 4;
+
 // Moves a dimension to just outside the innermost one.
 void move_inward(Loop& loop, int dimension) {
   const auto move = [&](auto& values) {
@@ -55,9 +57,10 @@ std::optional<int> transposed_dimension(const Loop& loop, int operand_count) {
 
 Blocks::Blocks(const Loop& loop, int operand_count, Limits limits) : given_(loop) {
   if (loop.count == 0) return;
+  const int largest = limits.capacity * (limits.needs_no_buffers ? kUnbufferedGrowth : 1);
   if (loop.rank == 1) {
     line_size_ = loop.count;
-    length_ = limits.capacity;
+    length_ = largest;
     count_ = blocks_per_line_ = ceil_div(line_size_, length_);
     return;
   }
@@ -73,8 +76,10 @@ Blocks::Blocks(const Loop& loop, int operand_count, Limits limits) : given_(loop
     const int widest = limits.capacity / lines_ / limits.step * limits.step;
     length_ = static_cast<int>(std::min<int64_t>(line_size_, widest));
   } else if (suits_inner_loop(line_size_, limits)) {
-    length_ = static_cast<int>(std::min<int64_t>(line_size_, limits.capacity));
-    lines_ = static_cast<int>(std::min<int64_t>(plane_lines_, limits.capacity / length_));
+    length_ = static_cast<int>(std::min<int64_t>(line_size_, largest));
+    // An input that is constant along a line still takes a step's room for each line.
+    const int most_lines = std::min(largest / length_, limits.capacity / limits.step);
+    lines_ = static_cast<int>(std::min<int64_t>(plane_lines_, most_lines));
   } else {
     plane_lines_ = 1;
     line_size_ = loop.count;

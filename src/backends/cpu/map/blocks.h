@@ -33,6 +33,9 @@ class Blocks {
     // it, it computes some of them twice.
     int step;
     bool is_light;  // whether computing an element twice is cheaper than copying it
+    // Whether the inner loop reaches every operand's lines where they lie. Blocks of such lines
+    // need not fit in a buffer, and are larger, to spread the cost of setting each up.
+    bool needs_no_buffers = false;
   };
 
   Blocks(const Loop& loop, int operand_count, Limits limits);

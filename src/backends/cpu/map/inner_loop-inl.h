@@ -92,31 +92,70 @@ namespace inner_loop_detail {
 template <class Stored>
 using Element = std::conditional_t<kIsNarrow<Stored>, uint16_t, Stored>;
 
+// Moves a step's elements between memory and vectors of the compute type.
 template <class Stored>
-HWY_INLINE auto load(const Element<Stored>* from) {
-  if constexpr (kIsNarrow<Stored>) {
-    return Stored::load(from);
-  } else {
-    return Vec<Stored>::load(from);
-  }
-}
+struct StepFormat {
+  using V = Vec<ComputeType<Stored>>;
 
-template <class Stored, class V, size_t kVectors>
-HWY_INLINE void store(const std::array<V, kVectors>& values, Element<Stored>* to) {
-  if constexpr (requires { &Stored::store_pair; }) {
-    static_assert(kVectors == 2);
-    Stored::store_pair(values[0], values[1], to);
-  } else {
+  static HWY_INLINE V constant(double value) { return value; }
+
+  static HWY_INLINE V load(const Element<Stored>* step, int vector) {
+    if constexpr (kIsNarrow<Stored>) {
+      return Stored::load(step + vector * V::kLanes);
+    } else {
+      return V::load(step + vector * V::kLanes);
+    }
+  }
+
+  template <size_t kVectors>
+  static HWY_INLINE void store(const std::array<V, kVectors>& values, Element<Stored>* step) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < kVectors; ++i) {
       if constexpr (kIsNarrow<Stored>) {
-        Stored::store(values[i], to + i * V::kLanes);
+        Stored::store(values[i], step + i * V::kLanes);
       } else {
-        values[i].store(to + i * V::kLanes);
+        values[i].store(step + i * V::kLanes);
       }
     }
   }
-}
+
+  template <size_t kVectors>
+  static HWY_INLINE void store_unrounded(const std::array<V, kVectors>& values, float* step) {
+    StepFormat<float>::store(values, step);
+  }
+};
+
+#if HWY_TARGET != HWY_SCALAR
+// A bfloat16 is the upper half of a float. So a step's even elements go in one vector and its odd
+// ones in the other, which takes a shift or a mask, and no shuffle.
+template <>
+struct StepFormat<BFloat16> {
+  using V = Vec<float>;
+  using Bits = hn::ScalableTag<uint16_t>;
+
+  static HWY_INLINE V constant(double value) {
+    return hn::BitCast(Floats(), BFloat16::roundable(value));
+  }
+
+  static HWY_INLINE V load(const uint16_t* step, int vector) {
+    const auto pairs = hn::BitCast(Words(), hn::LoadU(Bits(), step));
+    const auto odd = hn::And(pairs, hn::Set(Words(), 0xFFFF0000));
+    return hn::BitCast(Floats(), vector == 0 ? hn::ShiftLeft<16>(pairs) : odd);
+  }
+
+  // A NaN needs no care here. It is the processor's own, a constant() or an input, and so the lower
+  // half of its bits is 0, from which rounding carries nothing.
+  static HWY_INLINE void store(const std::array<V, 2>& values, uint16_t* step) {
+    const auto even = hn::ShiftRight<16>(round_above<16>(hn::BitCast(Words(), values[0].raw)));
+    const auto odd = round_above<16>(hn::BitCast(Words(), values[1].raw));
+    hn::StoreU(hn::OddEven(hn::BitCast(Bits(), odd), hn::BitCast(Bits(), even)), Bits(), step);
+  }
+
+  static HWY_INLINE void store_unrounded(const std::array<V, 2>& values, float* step) {
+    hn::StoreInterleaved2(values[0].raw, values[1].raw, Floats(), step);
+  }
+};
+#endif
 
 // The hardware prefetcher stops at each page boundary, so we prefetch across them.
 template <size_t kStep, class E>
@@ -130,14 +169,15 @@ HWY_INLINE void prefetch_step(const E* at) {
 template <class Body, class Stored, class E, size_t... kInput, size_t... kConstant>
 HWY_INLINE void run(const Batch<E>& batch, std::index_sequence<kInput...> /*inputs*/,
                     std::index_sequence<kConstant...> /*constants*/) {
-  using V = Vec<ComputeType<E>>;
+  using Format = StepFormat<Stored>;
+  using V = typename Format::V;
   constexpr int kVectors = Body::kVectors;
   constexpr ptrdiff_t kStep = kVectors * V::kLanes;
 
   // Local copies, since the compiler must assume that any store may change `batch`.
   std::array<Stream<E>, Body::kInputs> inputs = {batch.inputs[kInput]...};
   [[maybe_unused]] const std::array<V, Body::kConstants> constants = {
-      V(batch.constants[kConstant])...};
+      Format::constant(batch.constants[kConstant])...};
   E* first = batch.first.data;
   E* second = batch.second.data;
   float* terms = batch.terms;
@@ -150,7 +190,7 @@ HWY_INLINE void run(const Batch<E>& batch, std::index_sequence<kInput...> /*inpu
     const std::array<const E*, Body::kInputs> from = {inputs[kInput].data +
                                                       (at & inputs[kInput].mask)...};
     const auto value_at = [&](int i) OAR_LAMBDA {
-      return Body::apply(load<Stored>(from[kInput] + i * V::kLanes)..., constants[kConstant]...);
+      return Body::apply(Format::load(from[kInput], i)..., constants[kConstant]...);
     };
     constexpr bool kIsPair = !std::is_same_v<decltype(value_at(0)), V>;
     if constexpr (Body::kPrefetches) {
@@ -177,11 +217,11 @@ HWY_INLINE void run(const Batch<E>& batch, std::index_sequence<kInput...> /*inpu
       }
     }
     if constexpr (kIsNarrow<Stored>) {
-      if constexpr (kIsPair) store<Stored>(firsts, first + at);
+      if constexpr (kIsPair) Format::store(firsts, first + at);
       if (sums) {
-        store<float>(kIsPair ? seconds : firsts, terms + at);
+        Format::store_unrounded(kIsPair ? seconds : firsts, terms + at);
       } else {
-        store<Stored>(kIsPair ? seconds : firsts, (kIsPair ? second : first) + at);
+        Format::store(kIsPair ? seconds : firsts, (kIsPair ? second : first) + at);
       }
     } else {
       if (bypasses_cache) {
@@ -190,9 +230,9 @@ HWY_INLINE void run(const Batch<E>& batch, std::index_sequence<kInput...> /*inpu
           hn::Stream(firsts[i].raw, typename V::Tag(), first + at + i * V::kLanes);
         }
       } else {
-        store<Stored>(firsts, first + at);
+        Format::store(firsts, first + at);
       }
-      if constexpr (kIsPair) store<Stored>(seconds, second + at);
+      if constexpr (kIsPair) Format::store(seconds, second + at);
     }
   };
 

@@ -1,6 +1,6 @@
 // The inner loops of the elementwise losses. Their inputs are a form's inputs, and their constants
-// the forward op's upstream and then the form's constants. A loop that gives a gradient alone takes
-// the upstream as a last input instead.
+// a factor for the gradients and then the form's constants. A loop that gives a gradient alone
+// takes each element's upstream as a last input.
 #if defined(OAR_CPU_MAP_LOSS_LOOPS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_MAP_LOSS_LOOPS_INL_H_
 #undef OAR_CPU_MAP_LOSS_LOOPS_INL_H_
@@ -59,9 +59,10 @@ struct LossBody : LoopBody<Form::kInputs + (kReadsUpstream ? 1 : 0), 1 + Form::k
     if constexpr (kFirst == kDivisorTerm) {
       return Form::divisor_term(arguments[kInput]..., arguments[kFirstConstant + kConstant]...);
     } else {
-      // Either kind of upstream comes right after the form's inputs.
-      const LossTerms<V> terms = Form::apply(arguments[Form::kInputs], arguments[kInput]...,
-                                             arguments[kFirstConstant + kConstant]...);
+      V upstream = arguments[kFirstConstant - 1];
+      if constexpr (kReadsUpstream) upstream = upstream * arguments[Form::kInputs];
+      const LossTerms<V> terms =
+          Form::apply(upstream, arguments[kInput]..., arguments[kFirstConstant + kConstant]...);
       if constexpr (kFirst == kLossTerm) {
         return terms.loss;
       } else if constexpr (kSecond == kLossTerm) {

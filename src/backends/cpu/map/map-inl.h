@@ -22,17 +22,11 @@ namespace oar::cpu::HWY_NAMESPACE {
 // loop.
 inline constexpr int kFirstAddedOperand = kMaxOperands - 2;
 
-// Where a formula's input comes from: an operand, or `fallback` if the call has no such operand.
-struct Source {
-  static constexpr int kNoOperand = -1;
-
-  int operand;
-  double fallback = 1;
-};
-
 // A formula's arguments.
 struct Sources {
-  std::span<const Source> inputs;
+  static constexpr int kOnes = -1;
+
+  std::span<const int> inputs;  // operands, or kOnes; an absent operand counts as ones too
   std::span<const double> constants = {};
 };
 

@@ -40,19 +40,41 @@ class Passes {
   size_t count_ = 0;
 };
 
+bool has_domain(const OpDecl& op) {
+  return std::ranges::any_of(op.inputs,
+                             [](const OperandDecl& input) { return input.domain != Domain::kAny; });
+}
+
+// Whether Input and Output will use each operand's lines where they lie.
 template <class E>
-Blocks::Limits limits_for(std::span<const Pass> passes) {
+bool needs_no_buffers(const KernelCall& call, const Sources& sources, const Pass& pass, int step) {
+  const Loop& loop = *call.loop;
+  const auto stride = [&](int operand) { return loop.operands[operand].strides[loop.rank - 1]; };
+  const auto is_dense = [&](int operand) {
+    return is_present(call, operand) && stride(operand) == 1 &&
+           holds<E>(loop.operands[operand].dtype);
+  };
+  for (const int operand : sources.inputs) {
+    if (is_present(call, operand) && stride(operand) != 0 && !is_dense(operand)) return false;
+  }
+  if (call.arguments.in_place && loop.sizes[loop.rank - 1] % step != 0) return false;
+  return is_dense(pass.output) &&
+         (pass.second_output == Pass::kNone || is_dense(pass.second_output));
+}
+
+template <class E>
+Blocks::Limits limits_for(const KernelCall& call, const Sources& sources,
+                          std::span<const Pass> passes) {
   Blocks::Limits limits = {kBlockCapacity<E>, Vec<ComputeType<E>>::kLanes, true};
   for (const Pass& pass : passes) {
     limits.step = std::max(limits.step, pass.formula->step_vectors * Vec<ComputeType<E>>::kLanes);
     limits.is_light &= pass.formula->is_light;
   }
+  // A second pass or a check reads the inputs again, and should find them in the first-level cache.
+  limits.needs_no_buffers = limits.is_light && passes.size() == 1 &&
+                            !has_domain(call.arguments.op) &&
+                            needs_no_buffers<E>(call, sources, passes[0], limits.step);
   return limits;
-}
-
-bool has_domain(const OpDecl& op) {
-  return std::ranges::any_of(op.inputs,
-                             [](const OperandDecl& input) { return input.domain != Domain::kAny; });
 }
 
 // Whether the 16-bit inner loops can run this call. Transposes and domain checks work on floats.
@@ -60,15 +82,13 @@ bool stays_in_16_bits(const KernelCall& call, const Sources& sources,
                       std::span<const Pass> passes) {
   const DType dtype = call.arguments.primary().dtype;
   if (size_of(dtype) != 2 || has_domain(call.arguments.op)) return false;
-  const auto has_dtype = [&](int operand) { return call.loop->operands[operand].dtype == dtype; };
-  for (const Source source : sources.inputs) {
-    if (!is_present(call, source.operand) || !has_dtype(source.operand)) return false;
-  }
+  const auto differs = [&](int operand) {
+    return is_present(call, operand) && call.loop->operands[operand].dtype != dtype;
+  };
+  if (std::ranges::any_of(sources.inputs, differs)) return false;
   for (const Pass& pass : passes) {
     if (pass.formula->for_float16 == nullptr) return false;
-    for (const int output : {pass.output, pass.second_output}) {
-      if (is_present(call, output) && !has_dtype(output)) return false;
-    }
+    if (differs(pass.output) || differs(pass.second_output)) return false;
   }
   return !transposed_dimension(*call.loop, call.arguments.op.operand_count());
 }
@@ -92,7 +112,7 @@ struct Job {
   Job(const KernelCall& given, const Sources& all_sources, std::span<const Pass> all_passes)
       : sources(all_sources),
         passes(all_passes),
-        limits(limits_for<E>(passes)),
+        limits(limits_for<E>(given, sources, passes)),
         blocks(*given.loop, given.arguments.op.operand_count(), limits),
         call{given.arguments, &blocks.loop(), given.executor, given.stream, given.workspace},
         is_large(outgrows_caches<E>(given)) {}
@@ -113,7 +133,7 @@ class Task {
 
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the formulas fill the buffers
   explicit Task(const Job<E>& job) : job_(job) {
-    const std::span<const Source> sources = job.sources.inputs;
+    const std::span<const int> sources = job.sources.inputs;
     for (size_t i = 0; i < sources.size(); ++i) inputs_[i].open(job.call, sources[i]);
     for (size_t i = 0; i < job.passes.size(); ++i) {
       outputs_[i] = {{{job.call, job.passes[i].output}, {job.call, job.passes[i].second_output}}};
@@ -149,7 +169,11 @@ class Task {
     batch_.second = outputs[1].sink(block_, job_.limits.step, buffers[1]);
     batch_.bypasses_cache = job_.is_large && batch_.first.data != buffers[0] && is_aligned();
     if constexpr (sizeof(E) == 2) batch_.terms = terms;
-    inner_loop_for(pass)(batch_);
+    if (terms == nullptr && pass.second_output == Pass::kNone && has_constant_lines()) {
+      run_once_for_each_line(inner_loop_for(pass));
+    } else {
+      inner_loop_for(pass)(batch_);
+    }
     if (batch_.first.data == buffers[0]) outputs[0].write(block_, buffers[0]);
     if (batch_.second.data == buffers[1]) outputs[1].write(block_, buffers[1]);
     return terms;
@@ -159,7 +183,7 @@ class Task {
     if constexpr (sizeof(E) > 2) {
       const OpDecl& op = job_.call.arguments.op;
       for (size_t i = 0; i < job_.sources.inputs.size(); ++i) {
-        const int operand = job_.sources.inputs[i].operand;
+        const int operand = job_.sources.inputs[i];
         if (operand >= kFirstAddedOperand || !is_present(job_.call, operand)) continue;
         const Domain domain = op.inputs[operand].domain;
         if (domain != Domain::kAny && !is_in(domain, batch_, i)) return false;
@@ -186,6 +210,24 @@ class Task {
     }
   }
 
+  // Whether no input varies along the lines, and they are long enough for that to matter.
+  bool has_constant_lines() const {
+    const auto inputs = std::span(batch_.inputs).first(job_.sources.inputs.size());
+    return std::ranges::all_of(inputs, [](const Stream<E>& input) { return input.mask == 0; }) &&
+           batch_.length >= 4 * job_.limits.step;
+  }
+
+  void run_once_for_each_line(Formula::InnerLoop<E> inner_loop) const {
+    Batch<E> heads = batch_;
+    heads.length = job_.limits.step;
+    heads.bypasses_cache = false;
+    inner_loop(heads);
+    for (int i = 0; i < batch_.lines; ++i) {
+      E* line = batch_.first.data + i * batch_.first.line_stride;
+      std::fill(line + heads.length, line + batch_.length, E{*line});
+    }
+  }
+
   // Whether every store to the first sink is of an aligned vector.
   bool is_aligned() const {
     const auto address = reinterpret_cast<uintptr_t>(batch_.first.data);
@@ -206,7 +248,9 @@ template <class E>
 std::optional<double> run(const KernelCall& call, const Sources& sources,
                           std::span<const Pass> passes) {
   const Job<E> job(call, sources, passes);
-  const Work work = {job.blocks.count(), job.blocks.usual_size(), Subnormals::kKeep};
+  const int elements_per_cost = job.limits.needs_no_buffers ? 4 : job.limits.is_light ? 2 : 1;
+  const Work work = {job.blocks.count(), job.blocks.usual_size() / elements_per_cost,
+                     Subnormals::kKeep};
   std::atomic<bool> is_valid = true;
   const auto sweep = [&](size_t pass_count, bool checks) {
     return sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) {

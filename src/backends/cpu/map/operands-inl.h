@@ -28,8 +28,8 @@ inline bool is_present(const KernelCall& call, int operand) {
 
 // Whether the operand holds elements of type E. 16-bit loops run only if all operands do.
 template <class E>
-bool holds(const Grid& grid) {
-  return sizeof(E) == 2 || grid.dtype == kDTypeOf<E>;
+bool holds(DType dtype) {
+  return sizeof(E) == 2 || dtype == kDTypeOf<E>;
 }
 
 // The lines that the inner loop runs on. A block whose lines are shorter than a step is packed into
@@ -41,12 +41,12 @@ inline Block as_computed(Block block, int step) {
 template <class E>
 class Input {
  public:
-  void open(const KernelCall& call, Source source) {
-    const bool present = is_present(call, source.operand);
-    if (present) view_ = BlockView(*call.loop, source.operand);
+  void open(const KernelCall& call, int operand) {
+    const bool present = is_present(call, operand);
+    if (present) view_ = BlockView(*call.loop, operand);
     is_constant_ = !present || view_.view().is_constant();
     if (is_constant_) {
-      auto value = static_cast<E>(sizeof(E) == 2 || present ? 0 : source.fallback);
+      E value = one(call);
       if (present) read_points(view_.view(), 0, 1, &value);
       std::fill_n(buffer_.data(), kLongestStep<E>, value);
     } else {
@@ -57,7 +57,7 @@ class Input {
   Stream<E> read(Block block, int step) {
     if (is_constant_) return {buffer_.data(), 0, 0};
     if (const std::optional<Grid> grid = view_.grid_of(block); grid && block.length >= step) {
-      if (grid->stride == 1 && holds<E>(*grid)) {
+      if (grid->stride == 1 && holds<E>(grid->dtype)) {
         return {reinterpret_cast<const E*>(grid->data), grid->line_stride, -1};
       }
       if (grid->stride == 0) {
@@ -71,6 +71,11 @@ class Input {
   }
 
  private:
+  static E one(const KernelCall& call) {
+    if (sizeof(E) > 2) return 1;
+    return call.arguments.primary().dtype == DType::kF16 ? 0x3C00 : 0x3F80;
+  }
+
   void fill_buffer(Block block, int step) {
     // An input that is broadcast along the outermost dimension is often the same in every block.
     const Block wanted = {period_ == 0 ? block.first : block.first % period_, block.lines,
@@ -105,7 +110,7 @@ class Output {
     // An overlapping last step would read what the step before it has overwritten.
     if (is_present_ && block.length >= step && !(may_be_input_ && block.length % step != 0)) {
       const std::optional<Grid> grid = view_.grid_of(block);
-      if (grid && grid->stride == 1 && holds<E>(*grid)) {
+      if (grid && grid->stride == 1 && holds<E>(grid->dtype)) {
         return {reinterpret_cast<E*>(grid->data), grid->line_stride};
       }
     }

@@ -78,8 +78,8 @@ struct PreluGradBody : LightBody<3, 0> {
   }
 };
 
-std::span<const Source> inputs_of(const OpDecl& op) {
-  static constexpr std::array<Source, 3> kInOrder = {{{0}, {1}, {2}}};
+std::span<const int> inputs_of(const OpDecl& op) {
+  static constexpr std::array<int, 3> kInOrder = {0, 1, 2};
   return std::span(kInOrder).first(op.inputs.size());
 }
 
@@ -127,10 +127,10 @@ oar_status glu_kernel(const KernelCall& call) {
   }
   const KernelCall halves = {call.arguments, &loop, call.executor, call.stream, call.workspace};
   if constexpr (kIsGradient) {
-    constexpr std::array<Source, 3> kInputs = {{{0}, {kX + kAdded}, {kX}}};
+    constexpr std::array<int, 3> kInputs = {0, kX + kAdded, kX};
     run_map(halves, {kInputs}, {{&kFormula<GluGradBody>, kOutput + kAdded, kOutput}});
   } else {
-    constexpr std::array<Source, 2> kInputs = {{{kX + kAdded}, {kX}}};
+    constexpr std::array<int, 2> kInputs = {kX + kAdded, kX};
     run_map(halves, {kInputs}, {{&kFormula<GluBody>, kOutput}});
   }
   return OAR_OK;

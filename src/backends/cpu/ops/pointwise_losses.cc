@@ -95,27 +95,26 @@ class Plan {
       return candidate.op == op && candidate.applies(described);
     });
     for (; input_count_ < form_->input_count; ++input_count_) {
-      inputs_[input_count_] = {call.arguments.op.primary + input_count_};
+      inputs_[input_count_] = call.arguments.op.primary + input_count_;
     }
     form_->write_constants(described, &constants_[1]);
     divisor_ = form_->divisor(described);
     if (divisor_ == kSumOfDivisorTerms) {
       divisor_ = run_map(call, sources(), {into(form_->divisor_term, Pass::kSum)}).value_or(0);
     }
-    constants_[0] = factor();
+    constants_[0] = gradient_factor(divisor_);
   }
 
   const CompiledLoss& form() const { return *form_; }
   double divisor() const { return divisor_; }
-  // What the gradients are multiplied by.
-  double factor() const { return gradient_factor(divisor_); }
   Sources sources() const { return {std::span(inputs_).first(input_count_), constants_}; }
   // For the loops that give a gradient alone.
-  void add_upstream(Source upstream) { inputs_[input_count_++] = upstream; }
+  void add_upstream(int operand) { inputs_[input_count_++] = operand; }
+  void scale_gradients(double factor) { constants_[0] *= factor; }
 
  private:
   const CompiledLoss* form_;
-  std::array<Source, kMaxFormulaInputs> inputs_ = {};
+  std::array<int, kMaxFormulaInputs> inputs_ = {};
   int input_count_ = 0;
   std::array<double, kMaxFormulaConstants> constants_ = {};
   double divisor_;
@@ -131,7 +130,7 @@ oar_status forward(const KernelCall& call) {
   const int loss = reduced ? Pass::kSum : output;
   const Pass last = arguments.has(output + 1) ? into(form.grad_x_and_loss, output + 1, loss)
                                               : into(form.loss, loss);
-  if (arguments.has(output + 2)) plan.add_upstream({Source::kNoOperand, plan.factor()});
+  if (arguments.has(output + 2)) plan.add_upstream(Sources::kOnes);
   // The first output comes last, since it may overwrite an input.
   const std::optional<double> sum =
       run_map(call, plan.sources(), {into(form.gradients[1], output + 2), last});
@@ -146,9 +145,9 @@ oar_status backward(const KernelCall& call) {
   const Arguments& arguments = call.arguments;
   const std::string_view name = arguments.op.name;
   Plan plan(call, name.substr(0, name.rfind('_')));
-  plan.add_upstream(arguments.reduction() == OAR_REDUCTION_NONE
-                        ? Source{0}
-                        : Source{Source::kNoOperand, scalar_of(arguments[0]) * plan.factor()});
+  const bool reduced = arguments.reduction() != OAR_REDUCTION_NONE;
+  plan.add_upstream(reduced ? Sources::kOnes : 0);
+  if (reduced) plan.scale_gradients(scalar_of(arguments[0]));
   const auto& gradients = plan.form().gradients;
   const int output = arguments.op.input_count();
   const std::optional<double> done = run_map(
