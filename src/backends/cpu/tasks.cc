@@ -54,8 +54,8 @@ double sum_over_tasks(const oar_executor& executor, const Work& work, RangeFunct
   if (work.units == 0) return 0;
   std::array<double, kMaxTasks> sums;
   Job job = {work, function, body, task_count(work), sums.data()};
-  if (job.tasks == 1) {
-    Job::run(0, 1, &job);
+  if (job.tasks == 1 || executor.parallel_for == nullptr) {
+    Job::run(0, job.tasks, &job);
   } else {
     executor.parallel_for(executor.self, job.tasks, Job::run, &job);
   }

@@ -15,6 +15,9 @@ struct Work {
   Subnormals subnormals;
 };
 
+// For work that is started from within a task.
+inline constexpr oar_executor kCallingThread = {sizeof(oar_executor), nullptr, nullptr};
+
 using RangeFunction = double (*)(const void* body, int64_t begin, int64_t end);
 double sum_over_tasks(const oar_executor& executor, const Work& work, RangeFunction function,
                       const void* body);

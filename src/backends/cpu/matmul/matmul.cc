@@ -12,6 +12,9 @@ namespace {
 
 constexpr int64_t kPanelDepth = 1024;
 constexpr int64_t kPanelColumns = 512;
+// For multiply_and_convert().
+constexpr int64_t kShallowDepth = 256;
+constexpr int64_t kTileRows = 48;
 
 int64_t panel_bytes(const Format& format, const Tensor& b) {
   const int64_t depth = std::clamp<int64_t>(b.shape[0], 1, kPanelDepth);
@@ -40,6 +43,31 @@ MatrixView pack_panel(const Format& format, const oar_executor& executor, const 
         format.pack(from.column_range(first, count), panel.column_range(first, count));
       });
   return panel;
+}
+
+// For a product of little depth whose result must be converted. A pass over all the sums would take
+// about as long as the arithmetic, so a task converts each tile while it is in the cache.
+void multiply_and_convert(const Format& format, const oar_executor& executor, const MatrixView& a,
+                          const MatrixView& b, const MatrixView& result, CopyFunction convert) {
+  constexpr int64_t kTileBytes = 48 << 10;
+  const int64_t tile_columns = kTileBytes / kTileRows / size_of(format.sum);
+  constexpr int64_t kTermsPerCost = 24;
+  const Work work = {ceil_div(a.rows, kTileRows),
+                     kTileRows * b.columns * (1 + a.columns / kTermsPerCost), Subnormals::kKeep};
+  sum_over_tasks(executor, work, [&](int64_t begin, int64_t end) {
+    alignas(64) std::array<std::byte, kTileBytes> tile;
+    for (int64_t row = begin * kTileRows; row < end * kTileRows; row += kTileRows) {
+      const int64_t rows = std::min(kTileRows, a.rows - row);
+      for (int64_t column = 0; column < b.columns; column += tile_columns) {
+        const int64_t columns = std::min(tile_columns, b.columns - column);
+        const MatrixView sums = {tile.data(), format.sum, rows, columns, columns, 1};
+        format.multiply(kCallingThread, a.row_range(row, rows), b.column_range(column, columns),
+                        sums, Store::kOverwrite);
+        convert(sums, result.row_range(row, rows).column_range(column, columns));
+      }
+    }
+    return 0.0;
+  });
 }
 
 class CpuMatmul final : public Matmul {
@@ -84,12 +112,18 @@ class CpuMatmul final : public Matmul {
                                             depth, rows.stride(0), a.strides[last]);
           const MatrixView result = matrix_of(y, rows.offset(1, line) + column * y.strides[last],
                                               height, width, rows.stride(1), y.strides[last]);
+          if (staged && right.rows <= kShallowDepth && height >= 16 * kTileRows) {
+            multiply_and_convert(format, executor, left, panel, result, convert);
+            continue;
+          }
           MatrixView sums = result;
           sums.column_stride = 1;
           if (staged) {
+            // Every panel's sums of a row have the same place, which one thread keeps in its cache.
+            const int64_t stride = std::min(kPanelColumns, right.columns);
             const int64_t offset =
-                panel_bytes(format, b) + line * height * width * size_of(format.sum);
-            sums = {workspace + offset, format.sum, height, width, width, 1};
+                panel_bytes(format, b) + line * height * stride * size_of(format.sum);
+            sums = {workspace + offset, format.sum, height, width, stride, 1};
           }
           format.multiply(executor, left, panel, sums, k == 0 ? store : Store::kAdd);
           if (!staged || k + depth < right.rows) continue;

@@ -22,7 +22,7 @@ class TiledProduct {
  public:
   static void multiply(const oar_executor& executor, const MatrixView& a, const MatrixView& b,
                        const MatrixView& c, Store store) {
-    const TiledProduct product(a, b, c, store);
+    const TiledProduct product(a, b, c, store, executor.parallel_for != nullptr);
     constexpr int64_t kTermsPerCost = 24 * kTerms;
     const int64_t terms = std::min<int64_t>(kBlockRows, c.rows) * product.group_columns_;
     const Work work = {product.row_blocks_ * ceil_div(c.columns, product.group_columns_),
@@ -49,7 +49,8 @@ class TiledProduct {
   static constexpr int kStripBytesPerStep =
       kWordsPerStep * kWidth * sizeof(T) * kTileRows / kBlockRows;
 
-  TiledProduct(const MatrixView& a, const MatrixView& b, const MatrixView& c, Store store)
+  TiledProduct(const MatrixView& a, const MatrixView& b, const MatrixView& c, Store store,
+               bool has_threads)
       : a_(a),
         b_(b),
         c_(c),
@@ -58,8 +59,8 @@ class TiledProduct {
         depth_step_(Block::depth_step(a.columns)) {
     // Each group of columns converts the left factor again. So the columns are split only as far
     // as needed to give the threads enough tasks when there are few rows.
-    constexpr int64_t kFewestUnits = 16;
-    group_columns_ = round_up(ceil_div(c.columns, ceil_div(kFewestUnits, row_blocks_)), kWidth);
+    const int64_t fewest_units = has_threads ? 16 : 1;
+    group_columns_ = round_up(ceil_div(c.columns, ceil_div(fewest_units, row_blocks_)), kWidth);
   }
 
   MatrixView block_at(int64_t row, int64_t k) const {
