@@ -13,7 +13,7 @@ ROUNDS, QUICK_ROUNDS = 7, 3
 PARTS = {
     "ops": (("forward", "small", "losses"), ".svg"),
     "pointwise": (("activations", "each-loss"), "-pointwise.svg"),
-    "head": (("head",), "-head.svg"),
+    "head": (("head", "head-bf16", "few-tokens", "few-classes", "fine-tuning"), "-head.svg"),
     "graphs": (("graphs",), "-graphs.svg"),
     "opencl": (("opencl",), ""),
     "paddle": (("paddle",), "-paddle.svg"),

@@ -1,5 +1,5 @@
 // Times the matrix product under the language-model head, alone: [M, K] times the transpose of
-// [N, K], in float32, packing included. Prints the median, in seconds.
+// [N, K], in float32 or bfloat16, packing included. Prints the median, in seconds.
 //
 // OARLOCK_NUM_THREADS and OARLOCK_CPU_ISA apply.
 #include <sys/mman.h>
@@ -21,58 +21,56 @@ namespace {
 using oar::cpu::MatrixView;
 using oar::cpu::matmul::Format;
 
-const Format& default_format() {
+const Format& default_format(oar::DType dtype) {
   const std::string name = oar::cpu::backend().providers.front().name;
   size_t target = 0;
   while (oar::cpu::kTargets.at(target).name != name) ++target;
-  constexpr oar::DType kF32 = oar::DType::kF32;
-  return oar::cpu::matmul::kKernels.at(target)().format_for(kF32, kF32, kF32);
+  return oar::cpu::matmul::kKernels.at(target)().format_for(dtype, dtype, dtype);
 }
 
 // Random numbers, on huge pages as the head's workspace is.
-class Matrix {
+class Memory {
  public:
-  Matrix(int64_t rows, int64_t columns, int64_t strip = 0) {
+  Memory(oar::DType dtype, int64_t bytes) {
     constexpr int64_t kHugePage = 2 << 20;
-    const int64_t elements = rows * (strip != 0 ? oar::round_up(columns, strip) : columns);
-    const int64_t bytes = oar::round_up(elements * int64_t{sizeof(float)}, kHugePage);
-    memory_.reset(static_cast<float*>(std::aligned_alloc(kHugePage, bytes)));
+    bytes = oar::round_up(bytes, kHugePage);
+    memory_.reset(static_cast<std::byte*>(std::aligned_alloc(kHugePage, bytes)));
     if (memory_ == nullptr) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
-    madvise(memory_.get(), bytes, MADV_HUGEPAGE);
+    madvise(data(), bytes, MADV_HUGEPAGE);
 #endif
-    std::minstd_rand random(rows + columns);
-    std::generate_n(memory_.get(), elements,
-                    [&] { return static_cast<float>(random()) * 0x1p-30F - 1; });
-    view_ = {reinterpret_cast<std::byte*>(memory_.get()),
-             oar::DType::kF32,
-             rows,
-             columns,
-             strip != 0 ? strip : columns,
-             1,
-             strip,
-             rows * strip};
+    std::minstd_rand random(bytes);
+    for (int64_t at = 0; at < kHugePage; at += size_of(dtype)) {
+      store_element(data() + at, dtype, static_cast<double>(random()) * 0x1p-30 - 1);
+    }
+    for (int64_t at = kHugePage; at < bytes; at += kHugePage) {
+      std::copy_n(data(), kHugePage, data() + at);
+    }
   }
 
-  const MatrixView& view() const { return view_; }
+  std::byte* data() const { return memory_.get(); }
 
  private:
-  std::unique_ptr<float, decltype(&std::free)> memory_ = {nullptr, std::free};
-  MatrixView view_;
+  std::unique_ptr<std::byte, decltype(&std::free)> memory_ = {nullptr, std::free};
 };
 
-double median_seconds(int64_t m, int64_t n, int64_t k, int64_t runs) {
-  const Format& format = default_format();
+double median_seconds(oar::DType dtype, int64_t m, int64_t n, int64_t k, int64_t runs) {
+  const Format& format = default_format(dtype);
   const oar_executor executor = oar::pool_executor();
-  const Matrix input(m, k);
-  const Matrix weight(n, k);
-  const Matrix packed(k, m, format.strip);
-  const Matrix result(n, m, format.strip);
+  const std::array<Memory, 4> memory = {
+      {{dtype, m * k * size_of(dtype)},
+       {dtype, n * k * size_of(dtype)},
+       {format.input, format.packed_bytes(k, m)},
+       {format.sum, n * oar::round_up(m, format.strip) * size_of(format.sum)}}};
+  const MatrixView input = {memory[0].data(), dtype, m, k, k, 1};
+  const MatrixView weight = {memory[1].data(), dtype, n, k, k, 1};
+  const MatrixView packed = format.packed_view(memory[2].data(), k, m);
+  const MatrixView result = MatrixView::in_strips(memory[3].data(), format.sum, n, m, format.strip);
   std::vector<double> seconds;
   for (int64_t run = 0; run < runs; ++run) {
     const auto start = std::chrono::steady_clock::now();
-    format.pack(input.view().transposed(), packed.view());
-    format.multiply(executor, weight.view(), packed.view(), result.view(), oar::Store::kOverwrite);
+    format.pack(input.transposed(), packed);
+    format.multiply(executor, weight, packed, result, oar::Store::kOverwrite);
     seconds.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
@@ -83,14 +81,18 @@ double median_seconds(int64_t m, int64_t n, int64_t k, int64_t runs) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  const bool narrow = argc > 1 && argv[argc - 1] == std::string_view("bfloat16");
   std::vector<int64_t> numbers;
-  for (int i = 1; i < argc; ++i) numbers.push_back(std::strtoll(argv[i], nullptr, 10));
+  for (int i = 1; i < argc - (narrow ? 1 : 0); ++i) {
+    numbers.push_back(std::strtoll(argv[i], nullptr, 10));
+  }
   if (numbers.size() == 3) numbers.push_back(5);
   if (numbers.size() != 4 || std::ranges::min(numbers) < 1) {
-    std::cerr << "usage: bench_product M N K [RUNS], all positive\n";
+    std::cerr << "usage: bench_product M N K [RUNS] [bfloat16], with positive numbers\n";
     return 2;
   }
-  std::cout << median_seconds(numbers[0], numbers[1], numbers[2], numbers[3]) << '\n';
+  const oar::DType dtype = narrow ? oar::DType::kBF16 : oar::DType::kF32;
+  std::cout << median_seconds(dtype, numbers[0], numbers[1], numbers[2], numbers[3]) << '\n';
 } catch (const std::exception& error) {
   std::cerr << "bench_product: " << error.what() << '\n';
   return 1;

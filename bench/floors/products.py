@@ -12,9 +12,18 @@ from bench.harness.case import Call
 from bench.harness.timing import SelfTimed
 
 
+def has_bfloat16_kernels() -> bool:
+    """Whether PyTorch has oneDNN's for this processor. Its own are plain loops, and far slower."""
+    built: bool = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return built and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def ways(hidden: Tensor, weight: Tensor, count: int) -> list[Call]:
     """Each times one product, and reports `count` times that."""
-    return [_PyTorchs(hidden, weight, count), _Ours(hidden, weight, count)]
+    ours = _Ours(hidden, weight, count)
+    if weight.dtype == torch.bfloat16 and not has_bfloat16_kernels():
+        hidden, weight = hidden.float(), weight.float()
+    return [_PyTorchs(hidden, weight, count), ours]
 
 
 class _Products(SelfTimed):
@@ -27,7 +36,7 @@ class _Products(SelfTimed):
 
 class _PyTorchs(_Products):
     def seconds(self) -> float:
-        logits = torch.zeros(len(self._hidden), len(self._weight))
+        logits = torch.zeros(len(self._hidden), len(self._weight), dtype=self._weight.dtype)
         start = time.perf_counter()
         torch.mm(self._hidden, self._weight.T, out=logits)
         return self._count * (time.perf_counter() - start)
@@ -40,4 +49,5 @@ class _Ours(_Products):
         numbers = [len(self._hidden), *self._weight.shape, 1]
         environment = os.environ | {"OARLOCK_NUM_THREADS": str(torch.get_num_threads())}
         command = [str(BUILT / "bench_product"), *map(str, numbers)]
+        command += ["bfloat16"] if self._weight.dtype == torch.bfloat16 else []
         return self._count * float(subprocess.check_output(command, env=environment))

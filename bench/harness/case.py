@@ -15,6 +15,7 @@ OPENVINO = "OpenVINO"
 COPY = "copy"
 BYTES = "bytes"
 CHUNKED = "chunked"
+WIDENED = "widened"
 PRODUCTS = "products"
 FULL = "full f32"
 

@@ -18,9 +18,9 @@ def load_model() -> Any:
     return copy.deepcopy(transformers.AutoModelForCausalLM.from_pretrained(MODEL))
 
 
-def pieces(length: int) -> Tensor:
+def pieces(length: int, model: str = MODEL) -> Tensor:
     """Python's own manual as rows of tokens. Its topics overlap, so each paragraph comes once."""
     paragraphs = (part for name in sorted(topics) for part in topics[name].split("\n\n"))
     text = " ".join(dict.fromkeys(" ".join(paragraph.split()) for paragraph in paragraphs))
-    tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(text)["input_ids"]
+    tokens = transformers.AutoTokenizer.from_pretrained(model)(text)["input_ids"]
     return torch.tensor(tokens[: len(tokens) // length * length]).view(-1, length)

@@ -60,7 +60,7 @@ class Batch:
         return [function(self.hidden, self.weight, self.labels, reduction="none")]
 
 
-def _plain(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
+def plain(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
     return F.cross_entropy(F.linear(hidden, weight), labels, reduction=reduction)
 
 
@@ -69,7 +69,7 @@ def _chunked(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> 
     return F.linear_cross_entropy(hidden, weight, labels, reduction=reduction, options=options)
 
 
-def _scores(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
+def scores(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
     return -oarlock.torch.token_scores(hidden, weight, labels).logprob
 
 
@@ -80,7 +80,7 @@ Contenders = dict[str, Callable[[], Sequence[Call]]]
 def _with_peers(run: Callable[[Loss], list[Tensor]], ours: Loss = _ours) -> Contenders:
     return {
         OURS: lambda: [partial(run, ours)],
-        EAGER: lambda: [partial(run, _plain)],
+        EAGER: lambda: [partial(run, plain)],
         CHUNKED: lambda: [partial(run, _chunked)],
     }
 
@@ -107,7 +107,7 @@ def _per_token(batch: Batch) -> Problem:
 
 
 def _scoring(batch: Batch) -> Problem:
-    return Problem(_with_peers(batch.score, _scores) | _products(batch, 1))
+    return Problem(_with_peers(batch.score, scores) | _products(batch, 1))
 
 
 def _half_ignored(batch: Batch) -> Problem:
@@ -116,17 +116,9 @@ def _half_ignored(batch: Batch) -> Problem:
     return Problem(_with_peers(half.train) | _full(batch))
 
 
-def _bfloat16(batch: Batch) -> Problem:
-    narrow = batch.to(torch.bfloat16)
-    return Problem(
-        {OURS: lambda: [partial(narrow.train, _ours)], **_full(batch)},
-        expected=lambda: [result.bfloat16() for result in narrow.to(torch.float32).train(_plain)],
-    )
-
-
 def _long_mean(batch: Batch) -> Problem:
     def expected() -> list[Tensor]:
-        loss, grad_hidden, grad_weight = batch.train(_plain)
+        loss, grad_hidden, grad_weight = batch.train(plain)
         return [loss, grad_hidden.repeat(COPIES, 1) / COPIES, grad_weight]
 
     ours = partial(batch.repeated().train, _ours)
@@ -134,48 +126,52 @@ def _long_mean(batch: Batch) -> Problem:
 
 
 def _long_scoring(batch: Batch) -> Problem:
-    ours = partial(batch.repeated().score, _scores)
+    ours = partial(batch.repeated().score, scores)
     return Problem(
         {OURS: lambda: [ours], **_products(batch, COPIES)},
-        expected=lambda: [result.repeat(COPIES) for result in batch.score(_plain)],
+        expected=lambda: [result.repeat(COPIES) for result in batch.score(plain)],
     )
 
 
-def suite(tokens: int, width: int, classes: int) -> Suite:
-    def draw() -> Batch:
-        # A first call maps code and starts threads, which is neither its time nor its scratch.
-        small = Batch(torch.randn(64, 64), torch.randn(1024, 64), torch.randint(1024, (64,)))
-        for function in (_ours, _plain, _chunked):
-            small.train(function)
-        weight = torch.randn(classes, width).mul_(2 / width**0.5)
-        return Batch(torch.randn(tokens, width), weight, torch.randint(classes, (tokens,)))
+def draw(tokens: int, width: int, classes: int, dtype: torch.dtype = torch.float32) -> Batch:
+    # A first call maps code and starts threads, which is neither its time nor its scratch.
+    small = Batch(torch.randn(64, 64), torch.randn(1024, 64), torch.randint(1024, (64,)))
+    for function in (_ours, plain):
+        small.to(dtype).train(function)
+    small.train(_chunked)
+    weight = torch.randn(classes, width).mul_(2 / width**0.5)
+    return Batch(torch.randn(tokens, width), weight, torch.randint(classes, (tokens,))).to(dtype)
 
+
+def suite(tokens: int, width: int, classes: int) -> Suite:
     def case(
         name: str,
         make: Callable[[Batch], Problem],
         speed: Faster,
         *others: Target,
-        tolerance: Tolerance = FLOAT32,
         rounds: int = 7,
     ) -> Case:
         once = [CHUNKED, small_pages(EAGER) if EAGER in speed.than else EAGER]
         return Case(
-            name, lambda: make(draw()), speed, tolerance, others, long_rounds=rounds, once=once
+            name,
+            lambda: make(draw(tokens, width, classes)),
+            speed,
+            FLOAT32,
+            others,
+            long_rounds=rounds,
+            once=once,
         )
 
     training, scoring = WithinScratch(64), WithinScratch(16)
-    with_accumulator = WithinScratch(64 + round(4 * classes * width / 2**20, 1))
-    one_ulp = replace(FLOAT32, relative=2**-7)
     cases = [
         case("loss and gradients", _mean, Faster(1.25, PEERS), NEAR_PRODUCTS, training),
         case("per-token upstream", _per_token, NEAR_PRODUCTS, training),
         case("scoring", _scoring, Faster(1.5, PEERS), NEAR_PRODUCTS, scoring),
         case("half the labels ignored", _half_ignored, Faster(1 / 0.6, [FULL]), training),
-        case("bf16", _bfloat16, Faster(1 / 1.1, [FULL]), with_accumulator, tolerance=one_ulp),
         case("loss and gradients, 10x tokens", _long_mean, NEAR_PRODUCTS, training, rounds=1),
         case("scoring, 10x tokens", _long_scoring, NEAR_PRODUCTS, scoring, rounds=1),
     ]
-    title = f"The head: {tokens:,} tokens, width {width}, vocabulary {classes:,}"
+    title = f"The head in float32: {tokens:,} tokens, width {width}, vocabulary {classes:,}"
     return Suite("head", title, [OURS, *PEERS, PRODUCTS, FULL], cases, allocating=[EAGER])
 
 

@@ -13,7 +13,7 @@ import oarlock.torch as ot  # noqa: E402
 from bench.harness import compare, memory, report  # noqa: E402
 from bench.harness.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
 from bench.harness.runner import Contest, contest_for  # noqa: E402
-from bench.suites import SUITES, head, sweep  # noqa: E402
+from bench.suites import SUITES, head, head_bfloat16, head_few, sweep  # noqa: E402
 
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 
@@ -48,8 +48,16 @@ def test_one_wrong_element_is_caught(name):
         assert "element 7007" in found
 
 
+SMALL_HEADS = [
+    *head.suite(32, 16, 100).cases,
+    *head_bfloat16.suite(32, 16, 100).cases,
+    *head_few.few_tokens(16, 100).cases[::4],
+    *head_few.few_classes(64, 16).cases[::3],
+]
+
+
 @peers.needs_linear_cross_entropy
-@pytest.mark.parametrize("case", head.suite(32, 16, 100).cases, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", SMALL_HEADS, ids=lambda case: case.name)
 def test_each_head_case_checks_the_result_that_it_timed(case):
     def spoil(call):
         return lambda: [1.02 * result for result in call()]
