@@ -103,6 +103,16 @@ else()
   message(STATUS "No qemu-x86_64, or not on x86-64: the tests on older processors are left out")
 endif()
 
+# The emulated Cortex-A72 lacks bfloat16 instructions. The last -cpu counts, and this one has them.
+if(CMAKE_CROSSCOMPILING_EMULATOR MATCHES "^qemu-aarch64")
+  set(newest_arm ${CMAKE_CROSSCOMPILING_EMULATOR} -cpu max)
+  add_test(NAME matmul_bfdot COMMAND ${newest_arm} $<TARGET_FILE:oarlock_matmul_test> --gtest_brief=1
+    --gtest_filter=Formats.*:*neon_bf16*)
+  add_test(NAME head_bfdot COMMAND ${newest_arm} $<TARGET_FILE:oarlock_tests> --gtest_brief=1
+    --gtest_filter=${head_tests}:*Conformance*_linear_*:*Conformance*_token_*)
+  set_tests_properties(matmul_bfdot PROPERTIES ENVIRONMENT EXPECTED_BFLOAT16_KERNEL=neon_bf16)
+endif()
+
 # A sanitizer that has stopped looking would pass everything.
 add_executable(oarlock_faults cpp/faults.cc)
 target_link_libraries(oarlock_faults PRIVATE oarlock_core)

@@ -4,6 +4,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace oar {
@@ -12,7 +14,9 @@ namespace oar {
 namespace {
 
 struct Cpuid {
-  explicit Cpuid(uint32_t leaf) { __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); }
+  explicit Cpuid(uint32_t leaf, uint32_t subleaf = 0) {
+    __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx);
+  }
 
   uint32_t eax = 0, ebx = 0, ecx = 0, edx = 0;  // these stay 0 if there is no such leaf
 };
@@ -36,9 +40,23 @@ CpuFeatures detect_cpu_features() {
   asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   if (!has_all(saved, kYmmState)) return {};
   constexpr uint32_t kAmxBf16AndTiles = 1U << 22 | 1U << 24;
+  const bool avx512 = has_all(extended, kAvx512) && has_all(saved, kZmmState);
+  const bool dot = avx512 && Cpuid(7).eax >= 1 && has_all(Cpuid(7, 1).eax, bit_AVX512BF16);
   return {.avx2 = true,
-          .avx512 = has_all(extended, kAvx512) && has_all(saved, kZmmState),
-          .amx_bf16 = has_all(Cpuid(7).edx, kAmxBf16AndTiles)};
+          .avx512 = avx512,
+          .amx_bf16 = has_all(Cpuid(7).edx, kAmxBf16AndTiles),
+          .bfloat16_dot = dot,
+          .bfloat16_dot_is_fast = dot && Cpuid(0).ebx == signature_AMD_ebx};
+}
+#elif defined(__aarch64__) && defined(__linux__)
+CpuFeatures detect_cpu_features() {
+  constexpr uint64_t kBfloat16 = 1 << 14;  // HWCAP2_BF16, which older C libraries lack
+  if ((getauxval(AT_HWCAP2) & kBfloat16) == 0) return {};
+  uint64_t identity = 0;
+  // Linux answers for this privileged register.
+  if ((getauxval(AT_HWCAP) & HWCAP_CPUID) != 0) asm volatile("mrs %0, midr_el1" : "=r"(identity));
+  constexpr uint64_t kApple = 0x61;
+  return {.bfloat16_dot = true, .bfloat16_dot_is_fast = (identity >> 24 & 0xFF) != kApple};
 }
 #else
 CpuFeatures detect_cpu_features() { return {}; }

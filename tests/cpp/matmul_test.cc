@@ -1,8 +1,10 @@
 // Every format of the matrix product that this processor can run, whether or not it is the one that
-// would be chosen. CMake also runs this on emulated processors.
+// would be chosen.
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 
@@ -174,6 +176,13 @@ class Product : public testing::TestWithParam<Subject> {
 
 INSTANTIATE_TEST_SUITE_P(On, Product, testing::ValuesIn(runnable_formats()),
                          testing::PrintToStringParamName());
+
+// On an emulated processor, this shows that the tests below have not left the format out.
+TEST(Formats, TheExpectedOneIsChosenForBfloat16) {
+  const char* expected = std::getenv("EXPECTED_BFLOAT16_KERNEL");
+  if (expected == nullptr) GTEST_SKIP() << "it depends on the processor";
+  EXPECT_EQ(cpu::backend().providers.front().matmul->bfloat16_kernel(), expected);
+}
 
 TEST_P(Product, AnyDtypeAndLayout) {
   for (const DType dtype : kFloatTypes) {

@@ -54,6 +54,9 @@ target_sources(oarlock_core PRIVATE ${sources})
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(${sources} TARGET_DIRECTORY oarlock_core
     PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  # The products' kernels need every register, so they spill if their loads are moved up.
+  set_source_files_properties(matmul/kernels.cc TARGET_DIRECTORY oarlock_core
+    PROPERTIES COMPILE_OPTIONS "-fno-schedule-insns")
 endif()
 # Highway's headers are enough, so nothing needs its library to link or to run.
 target_include_directories(oarlock_core SYSTEM PRIVATE

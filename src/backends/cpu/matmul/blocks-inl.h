@@ -10,11 +10,12 @@
 // depth. A word is as wide as a sum, and is moved around as one. An Instruction has these members:
 //
 //   Sum, kInput, kTerms   the type of the sums, that of the factors, and how many are in a word
-//   add_products(a, b, sums)
+//   add_products(words, word, sums)  multiplies a vector of words by one word
 //   read_rows(from, to, stride)      converts a matrix into a line of words for each row
 //   read_columns(from, to, stride)   the same words, transposed
 //
-// If the depth is odd, those two fill the last word up with 0.
+// If the depth is odd, those two fill the last word up with 0, as packing does for the right
+// factor.
 #if defined(OAR_CPU_MATMUL_BLOCKS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_MATMUL_BLOCKS_INL_H_
 #undef OAR_CPU_MATMUL_BLOCKS_INL_H_
@@ -41,10 +42,11 @@ template <class Instruction>
 struct Blocks {
   using T = typename Instruction::Sum;
   static constexpr int kTerms = Instruction::kTerms;
+  static constexpr int kLineWords = kCacheLine / sizeof(T);
   // The most words in a block. That many rows of a strip fit in the L1 cache.
   static constexpr int kWords = (24 << 10) / sizeof(T) / std::max(kStrip<T>, 16);
   // For a buffer of a block's rows. The extra cache line keeps them in different cache sets.
-  static constexpr int kStride = kWords + kCacheLine / sizeof(T);
+  static constexpr int kStride = kWords + kLineWords;
   // A block's depth is a multiple of this, so that it starts at the edge of a strip, and is a whole
   // number of cache lines in any dtype.
   static constexpr int kDepthUnit = 32;
@@ -54,12 +56,6 @@ struct Blocks {
   static int64_t depth_step(int64_t depth) {
     depth = std::max<int64_t>(depth, 1);
     return round_up(ceil_div(depth, ceil_div(depth, kWords * kTerms)), kDepthUnit);
-  }
-
-  // For the right factor's last words at an odd depth. Their second halves are not part of the
-  // factor, and a NaN or an infinity there would survive being multiplied by 0.
-  static HWY_INLINE Vec<T> first_halves(Vec<T> words) {
-    return shift_bits_right<16>(shift_bits_left<16>(words));
   }
 };
 

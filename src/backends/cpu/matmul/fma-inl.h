@@ -18,8 +18,8 @@ struct Fma {
   static constexpr DType kInput = kDTypeOf<T>;
   static constexpr int kTerms = 1;
 
-  static HWY_INLINE Vec<T> add_products(Vec<T> a, Vec<T> b, Vec<T> sums) {
-    return mul_add(a, b, sums);
+  static HWY_INLINE Vec<T> add_products(Vec<T> a, T b, Vec<T> sums) {
+    return mul_add(a, Vec<T>(b), sums);
   }
 
   static void read_rows(const MatrixView& from, T* to, int64_t stride) {

@@ -7,14 +7,22 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/matmul/amx-inl.h"
+#include "backends/cpu/matmul/bfloat16_dot-inl.h"
 #include "backends/cpu/matmul/fma-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
 const matmul::Kernels& matmul_kernels() {
-  static constexpr std::array kFormats = {kAmxFormat, kFmaFormat<float>, kFmaFormat<double>,
-                                          kEmulatedFormat};
+  static constexpr std::array kFormats = {
+    kAmxFormat,
+#if OAR_HAS_BFLOAT16_DOT
+    kBFloat16DotFormat,
+#endif
+    kFmaFormat<float>,
+    kFmaFormat<double>,
+    kEmulatedFormat
+  };
   static constinit const matmul::Kernels kTable = {kFormats, copy_matrix<float>,
                                                    copy_matrix<double>};
   return kTable;

@@ -40,7 +40,9 @@ struct Format {
   // c = a b, or c += a b, on the executor's threads. `a` has any dtype and strides. `b` is packed,
   // and the unused columns of its last strip must be initialised, since it is read in whole
   // vectors. `c` has strips or dense rows. The bits of an element of c depend only on its row of a
-  // and its column of b. A bfloat16 format may treat subnormal numbers as 0.
+  // and its column of b, and are the same in the product of the transposes. A bfloat16 format may
+  // treat subnormal numbers as 0. For up to 8 columns, do not pad them to a vector: the kernels for
+  // 1, 2, 4 and 8 read `a` faster.
   void (*multiply)(const oar_executor&, const MatrixView& a, const MatrixView& b,
                    const MatrixView& c, Store);
 

@@ -51,7 +51,7 @@ class NarrowProduct {
  private:
   static constexpr int kTerms = Instruction::kTerms;
   static constexpr int kRows = Kernels::kRows;
-  static constexpr int kLineWords = kCacheLine / sizeof(T);
+  static constexpr int kLineWords = Block::kLineWords;
   // The most rows in a unit of work, if `a` is column-major.
   static constexpr int kMostRun = 256;
 
@@ -66,9 +66,7 @@ class NarrowProduct {
     const int64_t words = ceil_div(depth, kTerms);
     // Each store overwrites the surplus of the one before.
     for (int64_t k = 0; k < words; ++k) {
-      Vec<T> row = Vec<T>::load(from + k * kStrip<T>);
-      if (kTerms == 2 && 2 * k + 1 == depth) row = Block::first_halves(row);
-      row.store(to + k * width);
+      Vec<T>::load(from + k * kStrip<T>).store(to + k * width);
     }
     T negative_zeros = -T{0};
     if constexpr (kTerms == 2) negative_zeros = std::bit_cast<T>(0x80008000U);

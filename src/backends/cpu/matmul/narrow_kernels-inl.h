@@ -64,7 +64,7 @@ class NarrowKernels {
   // bytes. A vector works on several such squares at once, of different rows.
   static constexpr int kSide = 16 / sizeof(T);
   static constexpr int kSquaresPerLine = kCacheLine / 16;
-  using Square = std::array<hn::Vec<typename V::Tag>, kSide>;
+  using Square = std::array<V, kSide>;
 
   template <int kColumns = kMostColumns, class Choose>
   static auto with_constant(int columns, Choose choose) {
@@ -91,10 +91,12 @@ class NarrowKernels {
   static HWY_INLINE Square transposed(const Square& square) {
     const typename V::Tag tag;
     if constexpr (kSide == 4) {
-      return transpose_detail::shuffle(tag, square);
+      const auto [a, b, c, d] = transpose_detail::shuffle(
+          tag, {square[0].raw, square[1].raw, square[2].raw, square[3].raw});
+      return {a, b, c, d};
     } else {
-      return {hn::InterleaveLower(tag, square[0], square[1]),
-              hn::InterleaveUpper(tag, square[0], square[1])};
+      return {hn::InterleaveLower(tag, square[0].raw, square[1].raw),
+              hn::InterleaveUpper(tag, square[0].raw, square[1].raw)};
     }
   }
 

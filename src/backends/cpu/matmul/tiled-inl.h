@@ -72,7 +72,7 @@ class TiledProduct {
   struct Tile {
     const T* left;
     const T* right;
-    int64_t depth;
+    int64_t words;
     T* out;
     int64_t out_stride;
     bool add;
@@ -113,7 +113,7 @@ class TiledProduct {
         for (int64_t i = 0; i < block.rows; i += kTileRows) {
           const Tile tile = {.left = converted.data() + i * kBlockStride,
                              .right = right,
-                             .depth = block.columns,
+                             .words = words,
                              .out = out + i * c_.row_stride,
                              .out_stride = c_.row_stride,
                              .add = k > 0 || store_ == Store::kAdd};
@@ -137,7 +137,7 @@ class TiledProduct {
       return multiply_tile<kVectors>(tile, prefetchers);
     }
     Buffer<T, kTileRows * kWidth> whole;
-    multiply_tile<kVectors>({tile.left, tile.right, tile.depth, whole.data(), kWidth, false},
+    multiply_tile<kVectors>({tile.left, tile.right, tile.words, whole.data(), kWidth, false},
                             prefetchers);
     for (int64_t i = 0; i < rows; ++i) {
       T* out = tile.out + i * tile.out_stride;
@@ -148,48 +148,35 @@ class TiledProduct {
   }
 
   template <int kVectors>
-  using Sums = std::array<std::array<V, kVectors>, kTileRows>;
-
-  // Adds the terms of one word of depth.
-  template <int kVectors, bool kHalfWord = false>
-  static HWY_INLINE void add_terms(const T* left, const T* right, Sums<kVectors>& sums) {
-    std::array<V, kVectors> strip_row;
-    for (int j = 0; j < kVectors; ++j) {
-      strip_row[j] = V::load(right + j * V::kLanes);
-      if constexpr (kHalfWord) strip_row[j] = Block::first_halves(strip_row[j]);
-    }
-#pragma GCC unroll 12
-    for (int i = 0; i < kTileRows; ++i) {
-      const V word = word_at(left + i * kBlockStride);
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] = Instruction::add_products(word, strip_row[j], sums[i][j]);
-      }
-    }
-  }
-
-  template <int kVectors>
   static HWY_NOINLINE void multiply_tile(const Tile& tile, Prefetchers& prefetchers) {
-    Sums<kVectors> sums;
+    std::array<std::array<V, kVectors>, kTileRows> sums;
 #pragma GCC unroll 12
     for (int i = 0; i < kTileRows; ++i) {
-      __builtin_prefetch(tile.out + i * tile.out_stride, 1);
+      for (int j = 0; j < kVectors * V::kLanes; j += Block::kLineWords) {
+        __builtin_prefetch(tile.out + i * tile.out_stride + j, 1);
+      }
       for (int j = 0; j < kVectors; ++j) sums[i][j] = 0;
     }
     const T* left = tile.left;
     const T* right = tile.right;
     Prefetchers ahead = prefetchers;  // a local copy can stay in registers
-    for (const T* const end = left + tile.depth / kTerms; left < end;) {
+    for (const T* const end = left + tile.words; left < end;) {
       ahead.block.step();
       ahead.strip.step();
       // If this loop is unrolled, GCC runs out of registers and keeps sums in memory.
 #pragma GCC unroll 1
       for (const T* const stop = left + std::min<int64_t>(kWordsPerStep, end - left); left < stop;
            ++left, right += kWidth) {
-        add_terms<kVectors>(left, right, sums);
+        std::array<V, kVectors> strip_row;
+        for (int j = 0; j < kVectors; ++j) strip_row[j] = V::load(right + j * V::kLanes);
+#pragma GCC unroll 12
+        for (int i = 0; i < kTileRows; ++i) {
+          const T word = word_at(left + i * kBlockStride);
+          for (int j = 0; j < kVectors; ++j) {
+            sums[i][j] = Instruction::add_products(strip_row[j], word, sums[i][j]);
+          }
+        }
       }
-    }
-    if constexpr (kTerms == 2) {
-      if (tile.depth % 2 != 0) add_terms<kVectors, true>(left, right, sums);
     }
     prefetchers = ahead;
     T* const out = tile.out;
