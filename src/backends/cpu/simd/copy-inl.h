@@ -106,7 +106,7 @@ HWY_NOINLINE void copy_lines(Lines<const T> from, int lines, int length, Lines<T
         return;
     }
   }
-  if constexpr (std::is_same_v<T, float>) {
+  if constexpr (std::is_floating_point_v<T>) {
     if (from.line_stride == 1 && to.stride == 1 &&
         transpose(from.data, from.stride, length, lines, to.data, to.line_stride))
       return;

@@ -1,4 +1,5 @@
-// Transposes floats. Row ops use it on short rows, to put a different row in each vector lane.
+// Transposes floats and doubles. Row ops use it to turn rows towards the direction of their
+// vectors.
 #if defined(OAR_CPU_SIMD_TRANSPOSE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_SIMD_TRANSPOSE_INL_H_
 #undef OAR_CPU_SIMD_TRANSPOSE_INL_H_
@@ -10,6 +11,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <utility>
 
 #include "backends/cpu/simd/vec-inl.h"
 
@@ -19,69 +22,118 @@ namespace oar::cpu::HWY_NAMESPACE {
 #if HWY_TARGET != HWY_SCALAR
 namespace transpose_detail {
 
-template <class Tag>
-using Block = std::array<hn::Vec<Tag>, 4>;
+// Shuffles are cheap only within 128 bits, so a vector is treated as a row of such pieces.
+template <class T>
+inline constexpr int kPiece = 16 / sizeof(T);
 
-// Transposes 4 x 4 within each 128 bits.
+template <class Tag>
+using Block = std::array<hn::Vec<Tag>, kPiece<hn::TFromD<Tag>>>;
+
+// Transposes the square that the vectors' first pieces form, and likewise their other pieces.
 template <class Tag>
 HWY_INLINE Block<Tag> shuffle(Tag tag, const Block<Tag>& in) {
-  const auto low_even = hn::InterleaveLower(tag, in[0], in[2]);
-  const auto low_odd = hn::InterleaveLower(tag, in[1], in[3]);
-  const auto high_even = hn::InterleaveUpper(tag, in[0], in[2]);
-  const auto high_odd = hn::InterleaveUpper(tag, in[1], in[3]);
-  return {hn::InterleaveLower(tag, low_even, low_odd), hn::InterleaveUpper(tag, low_even, low_odd),
-          hn::InterleaveLower(tag, high_even, high_odd),
-          hn::InterleaveUpper(tag, high_even, high_odd)};
-}
-
-// A block is 4 x 4, 8 x 4 or 4 x 8. Along a side of 8, the two halves of a vector hold lines i and
-// i + 4, so that two 4 x 4 blocks are transposed at once.
-template <int kRows, int kColumns>
-HWY_INLINE void transpose_block(const float* from, int64_t from_stride, float* to,
-                                int64_t to_stride) {
-  using Tag = hn::CappedTag<float, std::max(kRows, kColumns)>;
-  const auto load = [&](int i) OAR_LAMBDA {
-    if constexpr (kRows == 4) {
-      return hn::LoadU(Tag(), from + i * from_stride);
-    } else {
-      const hn::Half<Tag> half;
-      return hn::Combine(Tag(), hn::LoadU(half, from + (i + 4) * from_stride),
-                         hn::LoadU(half, from + i * from_stride));
-    }
-  };
-  const Block<Tag> block = shuffle(Tag(), {load(0), load(1), load(2), load(3)});
-#pragma GCC unroll 4
-  for (int j = 0; j < 4; ++j) {
-    if constexpr (kColumns == 4) {
-      hn::StoreU(block[j], Tag(), to + j * to_stride);
-    } else {
-      const hn::Half<Tag> half;
-      hn::StoreU(hn::LowerHalf(half, block[j]), half, to + j * to_stride);
-      hn::StoreU(hn::UpperHalf(half, block[j]), half, to + (j + 4) * to_stride);
-    }
+  if constexpr (kPiece<hn::TFromD<Tag>> == 2) {
+    return {hn::InterleaveLower(tag, in[0], in[1]), hn::InterleaveUpper(tag, in[0], in[1])};
+  } else {
+    const auto low_even = hn::InterleaveLower(tag, in[0], in[2]);
+    const auto low_odd = hn::InterleaveLower(tag, in[1], in[3]);
+    const auto high_even = hn::InterleaveUpper(tag, in[0], in[2]);
+    const auto high_odd = hn::InterleaveUpper(tag, in[1], in[3]);
+    return {hn::InterleaveLower(tag, low_even, low_odd),
+            hn::InterleaveUpper(tag, low_even, low_odd),
+            hn::InterleaveLower(tag, high_even, high_odd),
+            hn::InterleaveUpper(tag, high_even, high_odd)};
   }
 }
 
-// If a size is not a multiple of the block's, the last block overlaps the one before it. The inner
-// loop runs along the block's long side.
-template <int kRows, int kColumns>
-HWY_NOINLINE void transpose_in_blocks(const float* from, int64_t from_stride, int rows, int columns,
-                                      float* to, int64_t to_stride) {
-  const auto block_at = [&](ptrdiff_t i, ptrdiff_t j) OAR_LAMBDA {
-    transpose_block<kRows, kColumns>(from + i * from_stride + j, from_stride,
-                                     to + j * to_stride + i, to_stride);
-  };
+// These move a vector's piece k from or to line k * kPiece. Lines are `stride` apart.
+template <class Tag, class T>
+HWY_INLINE hn::Vec<Tag> load_pieces(Tag tag, const T* from, int64_t stride) {
+  constexpr auto kLanes = static_cast<int>(hn::MaxLanes(Tag()));
+  if constexpr (kLanes == kPiece<T>) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_pieces(half, from + kLanes / 2 * stride, stride),
+                       load_pieces(half, from, stride));
+  }
+}
+
+template <class Tag, class T>
+HWY_INLINE void store_pieces(hn::Vec<Tag> pieces, Tag tag, T* to, int64_t stride) {
+  constexpr auto kLanes = static_cast<int>(hn::MaxLanes(Tag()));
+  if constexpr (kLanes == kPiece<T>) {
+    hn::StoreU(pieces, tag, to);
+  } else {
+    const hn::Half<Tag> half;
+    store_pieces(hn::LowerHalf(half, pieces), half, to, stride);
+    store_pieces(hn::UpperHalf(half, pieces), half, to + kLanes / 2 * stride, stride);
+  }
+}
+
+// One side of a block is a piece long, and the other a vector. A tall block is loaded in pieces and
+// stored in whole vectors, and a wide one the other way round.
+template <int kRows, int kColumns, class T>
+HWY_INLINE void transpose_block(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  using Tag = hn::CappedTag<T, std::max(kRows, kColumns)>;
   constexpr bool kTall = kRows >= kColumns;
-  constexpr int kLong = std::max(kRows, kColumns);
-  const int last_inner = (kTall ? rows : columns) - kLong;
-  const int last_outer = (kTall ? columns : rows) - 4;
-  for (int next = 0; next < last_outer + 4; next += 4) {
-    const int outer = std::min(next, last_outer);
-    for (ptrdiff_t inner = 0; inner < last_inner; inner += kLong) {
-      kTall ? block_at(inner, outer) : block_at(outer, inner);
-    }
-    kTall ? block_at(last_inner, outer) : block_at(outer, last_inner);
+  Block<Tag> block;
+#pragma GCC unroll 4
+  for (int i = 0; i < kPiece<T>; ++i) {
+    const T* line = from + i * from_stride;
+    block[i] = kTall ? load_pieces(Tag(), line, from_stride) : hn::LoadU(Tag(), line);
   }
+  block = shuffle(Tag(), block);
+#pragma GCC unroll 4
+  for (int j = 0; j < kPiece<T>; ++j) {
+    T* line = to + j * to_stride;
+    kTall ? hn::StoreU(block[j], Tag(), line) : store_pieces(block[j], Tag(), line, to_stride);
+  }
+}
+
+// If a size is not a multiple of the block's, the last block overlaps the one before it.
+template <int kRows, int kColumns, class T>
+HWY_NOINLINE void transpose_in_blocks(const T* from, int64_t from_stride, int rows, int columns,
+                                      T* to, int64_t to_stride) {
+  struct Side {
+    ptrdiff_t last;  // where the last block starts
+    ptrdiff_t block;
+    int64_t from_step;
+    int64_t to_step;
+  };
+  Side inner = {rows - kRows, kRows, from_stride, 1};
+  Side outer = {columns - kColumns, kColumns, 1, to_stride};
+  // Lines that lie far apart can push each other out of the cache, so the inner loop runs along
+  // them, and is done with each before the next.
+  if (std::abs(from_stride) > std::abs(to_stride)) std::swap(inner, outer);
+  if (inner.last == 0) std::swap(inner, outer);
+  for (ptrdiff_t next = 0; next < outer.last + outer.block; next += outer.block) {
+    const T* source = from + std::min(next, outer.last) * outer.from_step;
+    T* target = to + std::min(next, outer.last) * outer.to_step;
+    const auto block_at = [&](ptrdiff_t at) OAR_LAMBDA {
+      transpose_block<kRows, kColumns>(source + at * inner.from_step, from_stride,
+                                       target + at * inner.to_step, to_stride);
+    };
+    for (ptrdiff_t at = 0; at < inner.last; at += inner.block) block_at(at);
+    block_at(inner.last);
+  }
+}
+
+// Uses the widest vectors, of at most kLanes, that the sizes allow.
+template <int kLanes, class T>
+HWY_INLINE void transpose_with(const T* from, int64_t from_stride, int rows, int columns, T* to,
+                               int64_t to_stride) {
+  if constexpr (kLanes > kPiece<T>) {
+    // A store costs more than a load. So tall blocks are better, unless much of them would overlap.
+    const bool tall =
+        rows >= kLanes && (rows >= std::min(columns, 4 * kLanes) || rows % kLanes == 0);
+    if (!tall && columns >= kLanes) {
+      return transpose_in_blocks<kPiece<T>, kLanes>(from, from_stride, rows, columns, to,
+                                                    to_stride);
+    }
+    if (!tall) return transpose_with<kLanes / 2>(from, from_stride, rows, columns, to, to_stride);
+  }
+  transpose_in_blocks<kLanes, kPiece<T>>(from, from_stride, rows, columns, to, to_stride);
 }
 
 // Transposes dense rows of 2 or 3 elements, which are too short for a block. There must be at least
@@ -119,31 +171,27 @@ HWY_NOINLINE void join_rows(const float* from, int64_t from_stride, int rows, fl
 #endif
 
 // to[j][i] = from[i][j]. Returns false, having done nothing, where vectors cannot help.
-inline bool transpose([[maybe_unused]] const float* from, [[maybe_unused]] int64_t from_stride,
-                      [[maybe_unused]] int rows, [[maybe_unused]] int columns,
-                      [[maybe_unused]] float* to, [[maybe_unused]] int64_t to_stride) {
+template <class T>
+bool transpose([[maybe_unused]] const T* from, [[maybe_unused]] int64_t from_stride,
+               [[maybe_unused]] int rows, [[maybe_unused]] int columns, [[maybe_unused]] T* to,
+               [[maybe_unused]] int64_t to_stride) {
 #if HWY_TARGET == HWY_SCALAR
   return false;
 #else
   using transpose_detail::join_rows, transpose_detail::split_rows;
-  using transpose_detail::transpose_in_blocks;
-  constexpr int kWide = std::min(Vec<float>::kLanes, 8);
-  if ((columns == 2 || columns == 3) && from_stride == columns && rows >= Vec<float>::kLanes) {
-    (columns == 2 ? split_rows<2> : split_rows<3>)(from, rows, to, to_stride);
-    return true;
+  constexpr int kLanes = Vec<T>::kLanes;
+  if constexpr (std::is_same_v<T, float>) {
+    if ((columns == 2 || columns == 3) && from_stride == columns && rows >= kLanes) {
+      (columns == 2 ? split_rows<2> : split_rows<3>)(from, rows, to, to_stride);
+      return true;
+    }
+    if ((rows == 2 || rows == 3) && to_stride == rows && columns >= kLanes) {
+      (rows == 2 ? join_rows<2> : join_rows<3>)(from, from_stride, columns, to);
+      return true;
+    }
   }
-  if ((rows == 2 || rows == 3) && to_stride == rows && columns >= Vec<float>::kLanes) {
-    (rows == 2 ? join_rows<2> : join_rows<3>)(from, from_stride, columns, to);
-    return true;
-  }
-  if (rows < 4 || columns < 4) return false;
-  if (std::max(rows, columns) < kWide) {
-    transpose_in_blocks<4, 4>(from, from_stride, rows, columns, to, to_stride);
-  } else if (rows >= columns) {
-    transpose_in_blocks<kWide, 4>(from, from_stride, rows, columns, to, to_stride);
-  } else {
-    transpose_in_blocks<4, kWide>(from, from_stride, rows, columns, to, to_stride);
-  }
+  if (std::min(rows, columns) < transpose_detail::kPiece<T>) return false;
+  transpose_detail::transpose_with<kLanes>(from, from_stride, rows, columns, to, to_stride);
   return true;
 #endif
 }
