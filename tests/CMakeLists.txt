@@ -37,6 +37,7 @@ add_executable(oarlock_tests
   cpp/noise_test.cc
   cpp/pointwise_semantics_test.cc
   cpp/repeatability_test.cc
+  cpp/row_schedules_test.cc
   cpp/semantics.cc
   cpp/size_semantics_test.cc
   cpp/softmax_semantics_test.cc)
@@ -47,10 +48,11 @@ set_source_files_properties(cpp/noise_test.cc PROPERTIES INCLUDE_DIRECTORIES
 set(run_tests oarlock_tests --gtest_brief=1)
 set(head_tests On/Head.*:On/HeadStorage.*)
 add_test(NAME unit COMMAND ${run_tests}
-  --gtest_filter=-*Semantics*:*Conformance*:*Repeatability*:GuardPages.*:${head_tests})
+  --gtest_filter=-*Semantics*:*Conformance*:*Repeatability*:*RowSchedules*:GuardPages.*:${head_tests})
 add_test(NAME head COMMAND ${run_tests} --gtest_filter=${head_tests})
 add_test(NAME semantics COMMAND ${run_tests} --gtest_filter=*Semantics*)
 add_test(NAME repeatability COMMAND ${run_tests} --gtest_filter=*Repeatability*)
+add_test(NAME row_schedules COMMAND ${run_tests} --gtest_filter=*RowSchedules*)
 foreach(shard RANGE 3)
   add_test(NAME conformance_${shard}
     COMMAND ${run_tests} --gtest_filter=*Conformance*:-*/reference_*)

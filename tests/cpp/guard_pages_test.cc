@@ -112,6 +112,11 @@ std::vector<Case> shapes_for(const OpDecl& op) {
       add({2, n}, 0);
     }
   }
+  // Columns that are read where they lie, with a last vector that reaches into the next line.
+  if (op.has_axis() && op.projection < 0) {
+    add({2, 32, 33}, 1);
+    add({66, 17}, 0);
+  }
   // The same after a whole chunk, panel or slab. All tails of these run the code above.
   for (const int64_t tail : {0, 1, 15, 63, 65}) {
     add(op.projection >= 0 ? Dims{1, 3072 + tail} : Dims{1, (op.has_axis() ? 4096 : 1024) + tail},

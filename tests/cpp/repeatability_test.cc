@@ -20,10 +20,12 @@ struct Shape {
   int axis;
 };
 
-// Short rows, long rows and columns.
-const std::vector<Shape> kSmall = {{{37, 5}, 1}, {{9, 131}, 1}, {{4, 4200}, 1}, {{70, 41}, 0}};
-// The same kinds, large enough for several tasks.
-const std::vector<Shape> kLarge = {{{12000, 7}, 1}, {{9, 9001}, 1}, {{67, 1300}, 0}};
+// Short rows, long rows, many columns and a few interleaved ones.
+const std::vector<Shape> kSmall = {
+    {{37, 5}, 1}, {{9, 131}, 1}, {{4, 4200}, 1}, {{70, 41}, 0}, {{900, 5}, 0}};
+// The same kinds, large enough for several tasks. The last has rows that are split into parts.
+const std::vector<Shape> kLarge = {
+    {{12000, 7}, 1}, {{9, 9001}, 1}, {{67, 1300}, 0}, {{2100, 16}, 0}};
 
 class Repeatability : public testing::TestWithParam<Device> {
  protected:

@@ -46,7 +46,9 @@ set(sources
   ops/shards.cc
   ops/softmax.cc
   ops/top_k.cc
+  rows/parts.cc
   rows/shard_merge.cc
+  rows/tiling.cc
   simd/transfer.cc
   tasks.cc)
 target_sources(oarlock_core PRIVATE ${sources})

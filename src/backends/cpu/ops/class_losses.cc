@@ -78,22 +78,58 @@ void weigh_and_negate(int rows, const PerRow<T>& weights, PerRow<T>& values) {
       weights, values);
 }
 
+// Returns the sum of the losses, if they are reduced.
 template <class T>
-double nll_of_rows(const RowLoss& op, int64_t first, int rows) {
-  Labels<T> labels(op.call, op.target);
-  labels.read(first, rows);
-  PerRow<T> values;
-  if (op.call.arguments.has(op.grad_x)) {
-    op.read_upstream(first, rows, 1, values);
-    weigh_and_negate(rows, labels.weights(), values);
-    const LabelledRows<T> gradient(op.call, op.grad_x, first, rows);
-    gradient.zero();
-    gradient.write(labels, values);
-  }
-  if (!op.is_forward) return 0;
-  LabelledRows<T>(op.call, op.x, first, rows).read(labels, values);
-  weigh_and_negate(rows, labels.weights(), values);
-  return op.write_losses(first, rows, values);
+double find_nll_losses(const RowLoss& op) {
+  const int64_t count = op.call.loop->count;
+  const Work work = {ceil_div(count, kMaxTileRows), int64_t{2} * kMaxTileRows, Subnormals::kKeep};
+  return sum_over_tasks(op.call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
+    Labels<T> labels(op.call, op.target);
+    double sum = 0;
+    for (int64_t first = begin * kMaxTileRows; first < end * kMaxTileRows; first += kMaxTileRows) {
+      const auto rows = static_cast<int>(std::min<int64_t>(kMaxTileRows, count - first));
+      labels.read(first, rows);
+      PerRow<T> values;
+      LabelledRows<T>(op.call, op.x, first, rows).read(labels, values);
+      weigh_and_negate(rows, labels.weights(), values);
+      sum += op.write_losses(first, rows, values);
+    }
+    return sum;
+  });
+}
+
+// Nearly all of this work is in writing zeros. Long runs of them are the quickest, but must leave
+// enough pieces for the threads. So a piece is several short rows, or a part of a long one.
+template <class T>
+void write_nll_gradient(const RowLoss& op) {
+  constexpr int64_t kPieceElements = 32768;
+  const Loop& loop = *op.call.loop;
+  const int64_t classes = loop.axis_size;
+  if (loop.count == 0 || classes == 0) return;
+  const int64_t most_rows = loop.operands[op.grad_x].axis_stride == 1
+                                ? std::clamp<int64_t>(kPieceElements / classes, 1, kMaxTileRows)
+                                : kMaxTileRows;
+  const int64_t step = std::min(most_rows, loop.count);
+  const int64_t width = std::min(classes, 2 * kPieceElements / step);
+  const int64_t parts = ceil_div(classes, width);
+  const Work work = {ceil_div(loop.count, step) * parts, step * (1 + width / 8), Subnormals::kKeep};
+  sum_over_tasks(op.call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
+    Labels<T> labels(op.call, op.target);
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t first = piece / parts * step;
+      const int64_t first_class = piece % parts * width;
+      const auto rows = static_cast<int>(std::min(step, loop.count - first));
+      labels.read(first, rows);
+      PerRow<T> values;
+      op.read_upstream(first, rows, 1, values);
+      weigh_and_negate(rows, labels.weights(), values);
+      const LabelledRows<T> gradient(op.call, op.grad_x, first, rows,
+                                     {first_class, std::min(width, classes - first_class)});
+      gradient.zero();
+      gradient.write(labels, values);
+    }
+    return 0.0;
+  });
 }
 
 template <class T>
@@ -107,22 +143,8 @@ oar_status nll_loss(const KernelCall& call) {
     op.divisor = given != 0 ? given : kept->weight;
     if (call.arguments.has(op.x + 3)) op.divisor = scalar_of(call.arguments[op.x + 3]);
   }
-  // Long runs of zeros are the quickest to write, but must leave enough pieces for the threads.
-  constexpr int64_t kUnitElements = 32768;
-  const Loop& loop = *call.loop;
-  const int64_t step =
-      loop.shape == LoopShape::kColumns
-          ? kMaxTileRows
-          : std::clamp<int64_t>(kUnitElements / (loop.axis_size + 1), 1, kMaxTileRows);
-  const Work work = {ceil_div(loop.count, step), step * (1 + loop.axis_size / 8),
-                     Subnormals::kKeep};
-  return op.finish(sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
-    double sum = 0;
-    for (int64_t first = begin * step; first < end * step; first += step) {
-      sum += nll_of_rows<T>(op, first, static_cast<int>(std::min(step, loop.count - first)));
-    }
-    return sum;
-  }));
+  if (call.arguments.has(op.grad_x)) write_nll_gradient<T>(op);
+  return op.finish(op.is_forward ? find_nll_losses<T>(op) : 0);
 }
 
 template <class T>
@@ -140,35 +162,50 @@ class MultiMargin {
     for (int j = 0; j < count; ++j) classes_[j] = static_cast<T>(j);
   }
 
-  double operator()(const Tile& tile) {
-    const int64_t first = tile.first_row();
-    const int rows = tile.rows();
-    const auto classes = static_cast<double>(tile.classes());
-    labels_.read(first, rows);
+  // This writes the gradient too, but for the label's own class.
+  void measure(const Tile& tile) {
+    start(tile);
     PerRow<T> own;
-    LabelledRows<T>(op_.call, op_.x, first, rows).read(labels_, own);
-    PerRow<T> factor;
-    op_.read_upstream(first, rows, static_cast<double>(options_.p) / classes, factor);
-    factor.set(
-        rows, [](V w, V f) OAR_LAMBDA { return weighted(w, f); }, labels_.weights(), factor);
+    LabelledRows<T>(op_.call, op_.x, tile.first_row(), tile.rows()).read(labels_, own);
+    RowSums<T, 2> sums(tile);
+    for (const Panel panel : tile) sweep(panel, own, sums);
+    sums.copy_to(terms_, tile.rows(), 0);
+    sums.copy_to(slopes_, tile.rows(), 1);
+  }
 
-    RowSums<T, 2> sums(tile);  // of the terms, and of their slopes
-    for (const Panel panel : tile) sweep(panel, own, factor, sums);
+  RowStats stats_of(int row) const { return {.others = terms_[row], .exp_upstream = slopes_[row]}; }
+  void adopt(const Tile& tile, const MergedStats& stats) {
+    start(tile);
+    set_from(stats.whole, &RowStats::others, terms_);
+    set_from(stats.whole, &RowStats::exp_upstream, slopes_);
+  }
 
-    PerRow<T> values = sums[1];
+  double finish(const Tile& tile) {
+    if (!tile.is_first_part()) return 0;
+    const int rows = tile.rows();
     if (gradient_) {
-      weigh_and_negate(rows, factor, values);
-      LabelledRows<T>(op_.call, op_.grad_x, first, rows).write(labels_, values);
+      weigh_and_negate(rows, factor_, slopes_);
+      LabelledRows<T>(op_.call, op_.grad_x, tile.first_row(), rows).write(labels_, slopes_);
     }
-    values.set(
-        rows, [classes](V w, V sum) OAR_LAMBDA { return weighted(w, sum / classes); },
-        labels_.weights(), sums[0]);
-    return op_.write_losses(first, rows, values);
+    terms_.set(
+        rows,
+        [classes = static_cast<double>(tile.classes())](V w, V sum)
+            OAR_LAMBDA { return weighted(w, sum / classes); },
+        labels_.weights(), terms_);
+    return op_.write_losses(tile.first_row(), rows, terms_);
   }
 
  private:
-  void sweep(const Panel& panel, const PerRow<T>& own, const PerRow<T>& factor,
-             RowSums<T, 2>& sums) {
+  void start(const Tile& tile) {
+    const double scale = static_cast<double>(options_.p) / static_cast<double>(tile.classes());
+    labels_.read(tile.first_row(), tile.rows());
+    op_.read_upstream(tile.first_row(), tile.rows(), scale, factor_);
+    factor_.set(
+        tile.rows(), [](V w, V f) OAR_LAMBDA { return weighted(w, f); }, labels_.weights(),
+        factor_);
+  }
+
+  void sweep(const Panel& panel, const PerRow<T>& own, RowSums<T, 2>& sums) {
     PerRow<T> label;  // its place in the panel
     label.padded_for(panel.rows);
     for (int row = 0; row < panel.rows; ++row) {
@@ -183,9 +220,9 @@ class MultiMargin {
     const PerClass<T> classes = {classes_.data()};
     const Prefetch ahead = x_.next_panel(panel);
     if (!gradient_)
-      return fold(panel, sums, terms, x_.read(panel), own, classes, label, factor, ahead);
+      return fold(panel, sums, terms, x_.read(panel), own, classes, label, factor_, ahead);
     const Matrix<T> out = gradient_.open(panel);
-    map_and_fold(panel, out, sums, terms, x_.read(panel), own, classes, label, factor, ahead);
+    map_and_fold(panel, out, sums, terms, x_.read(panel), own, classes, label, factor_, ahead);
     gradient_.commit(panel, out);
   }
 
@@ -195,6 +232,10 @@ class MultiMargin {
   Operand<T> x_;
   Operand<T> gradient_;
   Buffer<T, kMaxTransfer> classes_;  // 0, 1, 2, ...
+  PerRow<T> factor_;
+  // Each row's sum of terms, and of their slopes.
+  PerRow<T> terms_;
+  PerRow<T> slopes_;
 };
 
 template <class T>
@@ -222,17 +263,28 @@ class Multilabel {
     if (!weight_) std::fill_n(ones_.data(), std::min<int64_t>(used, kMaxTransfer), T{1});
   }
 
-  double operator()(const Tile& tile) {
-    const auto classes = static_cast<double>(tile.classes());
+  // This writes the gradients too, as they need no sum.
+  void measure(const Tile& tile) {
     PerRow<T> factor;
-    op_.read_upstream(tile.first_row(), tile.rows(), 1 / classes, factor);
+    op_.read_upstream(tile.first_row(), tile.rows(), 1 / static_cast<double>(tile.classes()),
+                      factor);
     RowSums<T> sums(tile);
     for (const Panel panel : tile) sweep(panel, factor, sums);
-    if (!op_.is_forward) return 0;
-    PerRow<T> losses;
-    losses.set(
-        tile.rows(), [classes](V sum) OAR_LAMBDA { return sum / classes; }, sums[0]);
-    return op_.write_losses(tile.first_row(), tile.rows(), losses);
+    sums.copy_to(losses_, tile.rows());
+  }
+
+  RowStats stats_of(int row) const { return {.others = losses_[row]}; }
+  void adopt(const Tile& /*tile*/, const MergedStats& stats) {
+    set_from(stats.whole, &RowStats::others, losses_);
+  }
+
+  double finish(const Tile& tile) {
+    if (!op_.is_forward || !tile.is_first_part()) return 0;
+    losses_.set(
+        tile.rows(),
+        [classes = static_cast<double>(tile.classes())](V sum) OAR_LAMBDA { return sum / classes; },
+        losses_);
+    return op_.write_losses(tile.first_row(), tile.rows(), losses_);
   }
 
  private:
@@ -276,6 +328,7 @@ class Multilabel {
   Operand<T> grad_x_;
   Operand<T> grad_target_;
   Buffer<T, kMaxTransfer> ones_;  // every line of an absent weight
+  PerRow<T> losses_;
 };
 
 template <class T>

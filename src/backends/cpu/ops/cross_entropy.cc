@@ -43,27 +43,27 @@ class ForwardWorker {
         softmax_(call, Forward::kSoftmax),
         gradient_(call, Forward::kGradLogits) {}
 
-  double operator()(const Tile& tile) {
+  void measure(const Tile& tile) {
     rows_.start(tile);
-    PerRow<T> loss;
-    if (rows_.all_ignored() && !softmax_) {
-      for (PerRow<T>* values :
-           {&loss, &rows_.softmax.max, &rows_.softmax.log_sum, &rows_.target_weight}) {
-        values->fill(tile.rows(), 0);
-      }
-    } else {
-      rows_.measure(tile, gradient_ ? &gradient_ : nullptr, [](const Panel&, Matrix<T>) {});
-      loss.set(
-          tile.rows(),
-          [objective = objective_](auto... stats) OAR_LAMBDA { return objective.value(stats...); },
-          rows_.softmax, rows_.target_weight, rows_.target_gap);
-      rows_.zero_ignored(loss);
-    }
+    if (rows_.all_ignored() && !softmax_) return rows_.clear_stats();
+    rows_.measure(tile, gradient_ ? &gradient_ : nullptr, [](const Panel&, Matrix<T>) {});
+  }
+  RowStats stats_of(int row) const { return rows_.stats_of(row); }
+  void adopt(const Tile& tile, const MergedStats& stats) { rows_.adopt(tile, stats.whole); }
+
+  double finish(const Tile& tile) {
     if (softmax_) rows_.write_softmax(tile, softmax_);
     if (gradient_) {
       rows_.find_slopes(objective_, [](int /*row*/) { return 1.0; });
       rows_.write_gradient(tile, nullptr, gradient_);
     }
+    if (!tile.is_first_part()) return 0;
+    PerRow<T> loss;
+    loss.set(
+        tile.rows(),
+        [objective = objective_](auto... stats) OAR_LAMBDA { return objective.value(stats...); },
+        rows_.softmax, rows_.target_weight, rows_.target_gap);
+    rows_.zero_ignored(loss);
     if (call_.arguments.has(Forward::kStats)) {
       rows_.zero_ignored(rows_.softmax.max);
       rows_.zero_ignored(rows_.softmax.log_sum);
@@ -95,10 +95,23 @@ class BackwardWorker {
         gradient_(call, Backward::kGradLogits),
         target_gradient_(call, Backward::kGradTarget) {}
 
-  void operator()(const Tile& tile) {
+  void measure(const Tile& tile) {
     rows_.start(tile);
-    find_stats(tile);
-    gradient_ ? rows_.find_target_weight(tile) : rows_.target_weight.fill(tile.rows(), 0);
+    rows_.clear_stats();
+    const bool needs_softmax = softmax_upstream_ || !rows_.all_ignored();
+    if (!kFromSoftmax && needs_softmax && !uses_saved_stats()) rows_.measure_softmax(tile);
+    if (!gradient_) return;
+    rows_.find_target_weight(tile);
+    if (softmax_upstream_) rows_.measure_softmax_upstream(tile, softmax_upstream_);
+  }
+  RowStats stats_of(int row) const { return rows_.stats_of(row); }
+  void adopt(const Tile& tile, const MergedStats& stats) { rows_.adopt(tile, stats.whole); }
+
+  void finish(const Tile& tile) {
+    if (uses_saved_stats()) {
+      read_rows(call_, Backward::kStats, tile, rows_.softmax.max, 0);
+      read_rows(call_, Backward::kStats, tile, rows_.softmax.log_sum, 1);
+    }
     if (call_.arguments.reduction() == OAR_REDUCTION_NONE) {
       PerRow<T> upstream;
       read_rows(call_, Backward::kUpstream, tile, upstream);
@@ -116,17 +129,9 @@ class BackwardWorker {
   }
 
  private:
-  void find_stats(const Tile& tile) {
-    // Saved statistics are 0 for ignored rows, through which the softmax's gradient still flows.
-    if (call_.arguments.has(Backward::kStats) && (kFromSoftmax || !softmax_upstream_)) {
-      read_rows(call_, Backward::kStats, tile, rows_.softmax.max, 0);
-      read_rows(call_, Backward::kStats, tile, rows_.softmax.log_sum, 1);
-    } else if (kFromSoftmax || (rows_.all_ignored() && !softmax_upstream_)) {
-      rows_.softmax.max.fill(tile.rows(), 0);
-      rows_.softmax.log_sum.fill(tile.rows(), 0);
-    } else {
-      rows_.measure_softmax(tile);
-    }
+  // Saved statistics are 0 for ignored rows, through which the softmax's gradient still flows.
+  bool uses_saved_stats() const {
+    return call_.arguments.has(Backward::kStats) && (kFromSoftmax || !softmax_upstream_);
   }
 
   const KernelCall& call_;

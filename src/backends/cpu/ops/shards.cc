@@ -32,22 +32,31 @@ class StatsWorker {
         rows_(call, options_, Stats::kLogits, target_of<Stats>(call.arguments)),
         output_(*call.loop, Stats::kStats) {}
 
-  void operator()(const Tile& tile) {
+  void measure(const Tile& tile) {
     rows_.start(tile);
     std::fill_n(argmax_.data(), tile.rows(), -1);
     RowSums<T, 2> scores(tile);
     rows_.measure(tile, nullptr, [&](const Panel& panel, Matrix<T> z) HWY_ATTR {
       if (options_.scores != 0) add_scores(panel, z, scores);
     });
+    scores.copy_to(exp_gap_, tile.rows());
     rows_.zero_ignored(rows_.target_weight);
     rows_.zero_ignored(rows_.target_gap);
+  }
+
+  RowStats stats_of(int row) const {
+    RowStats stats = rows_.stats_of(row);
+    stats.exp_gap = exp_gap_[row];
+    stats.argmax = static_cast<double>(options_.first_class + argmax_[row]);
+    return stats;
+  }
+  void adopt(const Tile& /*tile*/, const MergedStats& stats) { merged_ = stats.whole; }
+
+  void finish(const Tile& tile) {
+    if (!tile.is_first_part()) return;
     for (int row = 0; row < tile.rows(); ++row) {
-      scalar::SoftmaxStats<double> stats = rows_.softmax.stats_of(row);
-      stats.exp_gap = scores[0][row];
-      stats.target_weight = rows_.target_weight[row];
-      stats.target_gap = rows_.target_gap[row];
-      stats.argmax = static_cast<double>(options_.first_class + argmax_[row]);
-      store_stats(stats, options_.scores != 0, output_, tile.first_row() + row);
+      store_stats(tile.is_whole() ? stats_of(row) : merged_[row], options_.scores != 0, output_,
+                  tile.first_row() + row);
     }
   }
 
@@ -78,6 +87,8 @@ class StatsWorker {
   CrossEntropyRows<T> rows_;
   View output_;
   Buffer<int64_t, kMaxTileRows> argmax_;
+  PerRow<T> exp_gap_;
+  std::span<const RowStats> merged_;
 };
 
 template <class T>
@@ -89,7 +100,12 @@ class BackwardWorker {
         rows_(call, options_, Backward::kLogits, target_of<Backward>(call.arguments)),
         gradient_(call, Backward::kGradLogits) {}
 
-  void operator()(const Tile& tile) {
+  // The statistics are an input, so the parts of a row need nothing from each other.
+  void measure(const Tile& /*tile*/) {}
+  RowStats stats_of(int /*row*/) const { return {}; }
+  void adopt(const Tile& /*tile*/, const MergedStats& /*stats*/) {}
+
+  void finish(const Tile& tile) {
     rows_.start(tile);
     read_rows(call_, Backward::kStats, tile, rows_.softmax.max, OAR_STAT_MAX);
     read_rows(call_, Backward::kStats, tile, rows_.softmax.log_sum, OAR_STAT_LOG_SUM);

@@ -6,6 +6,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/rows/dense_softmax-inl.h"
+#include "backends/cpu/rows/dense_softmax_grad-inl.h"
 #include "backends/cpu/rows/logits-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -28,19 +29,14 @@ class Softmax {
 
   explicit Softmax(const KernelCall& call)
       : options_(options_of(call)),
-        logits_(call, kX,
-                is_softmin(call) ? LogitTransform{.negates = true}
-                                 : LogitTransform{.scale = options_.scale, .mask = kMask}),
+        mask_(call, is_softmin(call) ? -1 : kMask),
+        logits_(call, kX, {.scale = options_.scale, .negates = is_softmin(call)},
+                mask_ ? &mask_ : nullptr),
         y_(call, call.arguments.op.input_count()) {}
 
-  void operator()(const Tile& tile) {
-    PerRow<T> max;
-    logits_.find_maxima(tile, max);
-    if (options_.masked_rows == OAR_MASKED_ROWS_ZERO) {
-      max.set(
-          tile.rows(), [](V m) OAR_LAMBDA { return zero_if(m == -kInfinity, m); }, max);
-    }
-
+  void measure(const Tile& tile) {
+    logits_.find_maxima(tile, max_);
+    find_origins(tile.rows());
     // The exponentials wait in the output where they can; else they are made twice.
     const bool keep = y_.keeps_panels(tile);
     const auto exponential = [](V z, V m, auto... /*ahead*/)
@@ -48,66 +44,157 @@ class Softmax {
     RowSums<T> sums(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits_.read(panel);
-      const Prefetch ahead = logits_.raw().next_tile(panel);
+      const Prefetch ahead = logits_.raw().next_tile(tile, panel);
       if (keep) {
         const Prefetch output = y_.next_panel(panel);
-        map_and_fold(panel, y_.open(panel), sums, exponential, z, max, ahead, output);
+        map_and_fold(panel, y_.open(panel), sums, exponential, z, origin_, ahead, output);
       } else {
-        fold(panel, sums, exponential, z, max, ahead);
+        fold(panel, sums, exponential, z, origin_, ahead);
       }
     }
+    sums.copy_to(sum_, tile.rows());
+    factor_.set(
+        tile.rows(),
+        [masked = V(masked_factor())](V sum)
+            OAR_LAMBDA { return select(sum == 0, masked, 1 / sum); },
+        sum_);
+  }
 
-    PerRow<T> factor;
-    factor.set(
-        tile.rows(), [](V sum) OAR_LAMBDA { return zero_if(sum == 0, 1 / sum); }, sums[0]);
+  RowStats stats_of(int row) const { return {.max = max_[row], .others = sum_[row]}; }
+
+  // A part's exponentials stay relative to its own maximum, and its factor makes up for that.
+  void adopt(const Tile& tile, const MergedStats& stats) {
+    set_from(stats.own, &RowStats::max, max_);
+    find_origins(tile.rows());
+    T* factors = factor_.padded_for(tile.rows());
+    for (int row = 0; row < tile.rows(); ++row) {
+      const RowStats& whole = stats.whole[row];
+      factors[row] = static_cast<T>(
+          whole.sum() == 0 ? masked_factor() : stats.own[row].rescaling(whole.max) / whole.sum());
+    }
+  }
+
+  void finish(const Tile& tile) {
+    const bool kept = y_.keeps_panels(tile);
     for (const Panel panel : tile) {
       const Matrix<T> y = y_.open(panel);
-      if (!keep) map(panel, y, exponential, logits_.read(panel), max, y_.next_panel(panel));
-      map(
-          panel, y, [](V e, V f) OAR_LAMBDA { return e * f; }, y, factor);
+      if (kept) {
+        map(
+            panel, y, [](V e, V f) OAR_LAMBDA { return e * f; }, y, factor_);
+      } else {
+        map(
+            panel, y, [](V z, V m, V f, Prefetch) OAR_LAMBDA { return exp_of_gap(z - m) * f; },
+            logits_.read(panel), origin_, factor_, y_.next_panel(panel));
+      }
       y_.commit(panel, y);
     }
   }
 
  private:
+  // For a row in which every class is masked, so that every exponential is 0.
+  double masked_factor() const { return options_.masked_rows == OAR_MASKED_ROWS_ZERO ? 0 : kNaN; }
+
+  void find_origins(int rows) {
+    origin_.set(
+        rows, [](V m) OAR_LAMBDA { return gap_origin(m); }, max_);
+  }
+
   oar_softmax_options options_;
+  Operand<T> mask_;
   Logits<T> logits_;
   Operand<T> y_;
+  PerRow<T> max_;
+  PerRow<T> origin_;
+  PerRow<T> sum_;
+  PerRow<T> factor_;
 };
 
+// For any layout. kModerateMean explains the two sums.
 template <class T>
 class SoftmaxGrad {
  public:
   using V = Vec<T>;
   enum { kUpstream, kY, kGradX, kGradMask };
 
-  explicit SoftmaxGrad(const KernelCall& call)
-      : scale_(is_softmin(call) ? -1 : options_of(call).scale),
+  SoftmaxGrad(const KernelCall& call, double scale)
+      : scale_(scale),
         upstream_(call, kUpstream),
         y_(call, kY),
         grad_x_(call, kGradX),
         grad_mask_(call, kGradMask) {}
 
-  void operator()(const Tile& tile) {
-    RowSums<T> mean(tile);
+  void measure(const Tile& tile) {
+    RowSums<T> plain(tile);
+    for (const Panel panel : tile) {
+      with_inputs(panel, [&](auto upstream, auto probabilities) HWY_ATTR {
+        fold(
+            panel, plain, [](V dy, V y, Prefetch, Prefetch) OAR_LAMBDA { return y * dy; }, upstream,
+            probabilities, upstream_.next_panel(panel), y_.next_panel(panel));
+      });
+    }
+    plain.copy_to(plain_mean_, tile.rows());
+    check_for_infinities(tile.rows());
+    if (all_finite_) return plain.copy_to(mean_, tile.rows());
+    RowSums<T> checked(tile);
     for (const Panel panel : tile) {
       fold(
-          panel, mean, [](V dy, V y, Prefetch, Prefetch) OAR_LAMBDA { return weighted(y, dy); },
-          upstream_.read(panel), y_.read(panel), upstream_.next_tile(panel), y_.next_tile(panel));
+          panel, checked, [](V dy, V y) OAR_LAMBDA { return weighted(y, dy); },
+          upstream_.read(panel), y_.read(panel));
     }
+    checked.copy_to(mean_, tile.rows());
+  }
+
+  RowStats stats_of(int row) const {
+    return {.others = plain_mean_[row], .exp_upstream = mean_[row]};
+  }
+  void adopt(const Tile& tile, const MergedStats& stats) {
+    set_from(stats.whole, &RowStats::others, plain_mean_);
+    set_from(stats.whole, &RowStats::exp_upstream, mean_);
+    check_for_infinities(tile.rows());
+  }
+
+  void finish(const Tile& tile) {
     for (const Panel panel : tile) {
-      if (grad_mask_) write(panel, mean[0], 1, grad_mask_);
-      if (grad_x_) write(panel, mean[0], scale_, grad_x_);
+      if (grad_mask_) write(panel, 1, grad_mask_);
+      if (grad_x_) write(panel, scale_, grad_x_);
     }
   }
 
  private:
-  void write(const Panel& panel, const PerRow<T>& mean, double scale, Operand<T>& output) {
+  void check_for_infinities(int rows) {
+    all_finite_ = true;
+    for (int row = 0; row < rows; row += V::kLanes) {
+      all_finite_ &=
+          hn::AllTrue(typename V::Tag(), (abs(plain_mean_.vector(row)) < kModerateMean).raw);
+    }
+  }
+
+  // Calls use(upstream, y), with 16-bit inputs as they lie if they can be.
+  template <class Use>
+  HWY_INLINE void with_inputs(const Panel& panel, Use use) {
+    const auto with_narrow_y = [&](auto y) HWY_ATTR {
+      const auto upstream = upstream_.template read_narrow<typename decltype(y)::Stored>(panel);
+      upstream.data != nullptr ? use(upstream, y) : use(upstream_.read(panel), y);
+    };
+    if (!y_.visit_narrow(panel, with_narrow_y)) use(upstream_.read(panel), y_.read(panel));
+  }
+
+  void write(const Panel& panel, double scale, Operand<T>& output) {
     const Matrix<T> out = output.open(panel);
-    map(
-        panel, out,
-        [scale = V(scale)](V dy, V y, V m) OAR_LAMBDA { return weighted(y, dy - m) * scale; },
-        upstream_.read(panel), y_.read(panel), mean);
+    if (all_finite_) {
+      with_inputs(panel, [&](auto upstream, auto probabilities) HWY_ATTR {
+        map(
+            panel, out,
+            [scale = V(scale)](V dy, V y, V m, Prefetch)
+                OAR_LAMBDA { return y * (dy - m) * scale; },
+            upstream, probabilities, mean_, output.next_panel(panel));
+      });
+    } else {
+      map(
+          panel, out,
+          [scale = V(scale)](V dy, V y, V m) OAR_LAMBDA { return weighted(y, dy - m) * scale; },
+          upstream_.read(panel), y_.read(panel), mean_);
+    }
     output.commit(panel, out);
   }
 
@@ -116,31 +203,46 @@ class SoftmaxGrad {
   Operand<T> y_;
   Operand<T> grad_x_;
   Operand<T> grad_mask_;
+  PerRow<T> plain_mean_;
+  PerRow<T> mean_;
+  bool all_finite_ = false;
+};
+
+// The first step of the ops that need only the softmax's statistics.
+template <class T>
+class MeasuredLogits {
+ public:
+  MeasuredLogits(const KernelCall& call, int operand) : logits_(call, operand) {}
+
+  void measure(const Tile& tile) { softmax_.measure(tile, logits_); }
+  RowStats stats_of(int row) const { return softmax_.stats_of(row); }
+  void adopt(const Tile& /*tile*/, const MergedStats& stats) { softmax_.adopt(stats.whole); }
+
+ protected:
+  Logits<T> logits_;
+  TileSoftmax<T> softmax_;
 };
 
 template <class T>
-class LogSoftmax {
+class LogSoftmax : public MeasuredLogits<T> {
  public:
   using V = Vec<T>;
   enum { kX, kY };
 
-  explicit LogSoftmax(const KernelCall& call) : logits_(call, kX), y_(call, kY) {}
+  explicit LogSoftmax(const KernelCall& call) : MeasuredLogits<T>(call, kX), y_(call, kY) {}
 
-  void operator()(const Tile& tile) {
-    TileSoftmax<T> stats;
-    stats.measure(tile, logits_);
-    stats.poison_infinite_rows(tile);
+  void finish(const Tile& tile) {
+    this->softmax_.poison_infinite_rows(tile);
     for (const Panel panel : tile) {
       const Matrix<T> y = y_.open(panel);
       map(
-          panel, y, [](V z, Normaliser<V> n) OAR_LAMBDA { return n.log_p(z); }, logits_.read(panel),
-          stats);
+          panel, y, [](V z, Normaliser<V> n) OAR_LAMBDA { return n.log_p(z); },
+          this->logits_.read(panel), this->softmax_);
       y_.commit(panel, y);
     }
   }
 
  private:
-  Logits<T> logits_;
   Operand<T> y_;
 };
 
@@ -153,20 +255,29 @@ class LogSoftmaxGrad {
   explicit LogSoftmaxGrad(const KernelCall& call)
       : upstream_(call, kUpstream), y_(call, kY), grad_x_(call, kGradX) {}
 
-  void operator()(const Tile& tile) {
-    RowSums<T> total(tile);
+  void measure(const Tile& tile) {
+    RowSums<T> sums(tile);
     for (const Panel panel : tile) {
       fold(
-          panel, total, [](V dy) OAR_LAMBDA { return dy; }, upstream_.read(panel));
+          panel, sums, [](V dy) OAR_LAMBDA { return dy; }, upstream_.read(panel));
     }
+    sums.copy_to(total_, tile.rows());
+  }
+
+  RowStats stats_of(int row) const { return {.others = total_[row]}; }
+  void adopt(const Tile& /*tile*/, const MergedStats& stats) {
+    set_from(stats.whole, &RowStats::others, total_);
+  }
+
+  void finish(const Tile& tile) {
     for (const Panel panel : tile) {
       const Matrix<T> out = grad_x_.open(panel);
       map(
           panel, out,
           [](V dy, V y, V sum, Prefetch, Prefetch)
               OAR_LAMBDA { return probability_minus_target(exp_parts(y), -dy, -sum); },
-          upstream_.read(panel), y_.read(panel), total[0], upstream_.next_tile(panel),
-          y_.next_tile(panel));
+          upstream_.read(panel), y_.read(panel), total_, upstream_.next_tile(tile, panel),
+          y_.next_panel(panel));
       grad_x_.commit(panel, out);
     }
   }
@@ -175,55 +286,50 @@ class LogSoftmaxGrad {
   Operand<T> upstream_;
   Operand<T> y_;
   Operand<T> grad_x_;
+  PerRow<T> total_;
 };
 
 template <class T>
-class LogSumExp {
+class LogSumExp : public MeasuredLogits<T> {
  public:
-  using V = Vec<T>;
   enum { kX, kY };
 
-  explicit LogSumExp(const KernelCall& call) : call_(call), logits_(call, kX) {}
+  explicit LogSumExp(const KernelCall& call) : MeasuredLogits<T>(call, kX), call_(call) {}
 
-  void operator()(const Tile& tile) {
-    TileSoftmax<T> stats;
-    stats.measure(tile, logits_);
+  void finish(const Tile& tile) {
+    if (!tile.is_first_part()) return;
     PerRow<T> y;
     y.set(
-        tile.rows(), [](Normaliser<V> n) OAR_LAMBDA { return n.logsumexp(); }, stats);
+        tile.rows(), [](Normaliser<Vec<T>> n) OAR_LAMBDA { return n.logsumexp(); }, this->softmax_);
     write_rows(y, call_, kY, tile);
   }
 
  private:
   const KernelCall& call_;
-  Logits<T> logits_;
 };
 
 template <class T>
-class LogSumExpGrad {
+class LogSumExpGrad : public MeasuredLogits<T> {
  public:
   enum { kUpstream, kX, kGradX };
 
   explicit LogSumExpGrad(const KernelCall& call)
-      : call_(call), logits_(call, kX), grad_x_(call, kGradX) {}
+      : MeasuredLogits<T>(call, kX), call_(call), grad_x_(call, kGradX) {}
 
-  void operator()(const Tile& tile) {
-    TileSoftmax<T> stats;
-    stats.measure(tile, logits_);
+  void finish(const Tile& tile) {
     PerRow<T> upstream;
     read_rows(call_, kUpstream, tile, upstream);
-    stats.write_probabilities(tile, logits_, upstream, grad_x_);
+    this->softmax_.write_probabilities(tile, this->logits_, upstream, grad_x_);
   }
 
  private:
   const KernelCall& call_;
-  Logits<T> logits_;
   Operand<T> grad_x_;
 };
 
-template <class Worker>
+template <class Worker, int kShortestAlong = kUsualShortestAlong>
 oar_status run(const KernelCall& call) {
-  sum_over_tiles<Worker>(call);
+  sum_over_tiles<Worker, kShortestAlong>(call);
   return OAR_OK;
 }
 
@@ -242,18 +348,39 @@ oar_status softmax(const KernelCall& call) {
   return OAR_OK;
 }
 
-template <template <class> class Worker>
+// With three operands to transpose and only one sum, vectors repay running along shorter rows.
+template <class Stored>
+oar_status softmax_grad(const KernelCall& call) {
+  using Dense = DenseSoftmaxGrad<Stored>;
+  const double scale = is_softmin(call) ? -1 : options_of(call).scale;
+  if (Dense::suits(call)) {
+    sum_over_tiles<Dense, kWidestVector>(call, scale);
+  } else {
+    sum_over_tiles<SoftmaxGrad<typename Dense::T>, kWidestVector>(call, scale);
+  }
+  return OAR_OK;
+}
+
+oar_status softmax_grad_in_float(const KernelCall& call) {
+  switch (call.arguments.primary().dtype) {
+    case DType::kF16: return softmax_grad<Float16>(call);
+    case DType::kBF16: return softmax_grad<BFloat16>(call);
+    default: return softmax_grad<float>(call);
+  }
+}
+
+template <template <class> class Worker, int kShortestAlong = kUsualShortestAlong>
 void add(std::vector<Kernel>& kernels, std::string_view op) {
-  add_rows(kernels, op, run<Worker<float>>, run<Worker<double>>);
+  add_rows(kernels, op, run<Worker<float>, kShortestAlong>, run<Worker<double>, kShortestAlong>);
 }
 
 void add_softmax(std::vector<Kernel>& kernels) {
   add_rows(kernels, "softmax", softmax<float>, softmax<double>);
-  add<SoftmaxGrad>(kernels, "softmax_grad");
+  add_rows(kernels, "softmax_grad", softmax_grad_in_float, softmax_grad<double>);
   add<Softmax>(kernels, "softmin");
-  add<SoftmaxGrad>(kernels, "softmin_grad");
+  add_rows(kernels, "softmin_grad", softmax_grad_in_float, softmax_grad<double>);
   add<LogSoftmax>(kernels, "log_softmax");
-  add<LogSoftmaxGrad>(kernels, "log_softmax_grad");
+  add<LogSoftmaxGrad, 2 * kWidestVector>(kernels, "log_softmax_grad");
   add<LogSumExp>(kernels, "logsumexp");
   add<LogSumExpGrad>(kernels, "logsumexp_grad");
 }

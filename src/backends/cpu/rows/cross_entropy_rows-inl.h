@@ -24,7 +24,7 @@ class CrossEntropyRows {
                    TargetOperands target)
       : logits_(call, logits, {.scale = options.logit_scale, .softcap = options.softcap}),
         labels_(call, target),
-        dense_(call, target, options.label_smoothing) {}
+        dense_(call, target, options.label_smoothing, buffer_) {}
 
   // Each row's statistics. A backward op may read them in instead of measuring.
   TileSoftmax<T> softmax;
@@ -47,9 +47,47 @@ class CrossEntropyRows {
         labels_.kept);
   }
 
+  // In place of measuring. What is then measured on its own replaces these zeros.
+  void clear_stats() {
+    softmax.clear(rows_);
+    target_weight.fill(rows_, 0);
+    target_gap.fill(rows_, 0);
+  }
+
+  RowStats stats_of(int row) const {
+    RowStats stats = softmax.stats_of(row);
+    stats.target_weight = target_weight[row];
+    stats.target_gap = target_gap[row];
+    if (has_exp_upstream_) stats.exp_upstream = exp_upstream_[row];
+    return stats;
+  }
+
+  void adopt(const Tile& tile, std::span<const RowStats> rows) {
+    start(tile);
+    softmax.adopt(rows);
+    softmax.poison_infinite_rows(tile);
+    set_from(rows, &RowStats::target_weight, target_weight);
+    set_from(rows, &RowStats::target_gap, target_gap);
+    set_from(rows, &RowStats::exp_upstream, exp_upstream_);
+  }
+
   void measure_softmax(const Tile& tile) {
     softmax.measure(tile, logits_);
     softmax.poison_infinite_rows(tile);
+  }
+
+  // A gradient through the softmax output needs this, once the maxima are known.
+  void measure_softmax_upstream(const Tile& tile, Operand<T>& upstream) {
+    RowSums<T> sums(tile);
+    for (const Panel panel : tile) {
+      fold(
+          panel, sums,
+          [](V value, V m, V u)
+              OAR_LAMBDA { return weighted(unnormalised(value, gap_origin(m)), u); },
+          values(panel), softmax.max, upstream.read(panel));
+    }
+    sums.copy_to(exp_upstream_, rows_);
+    has_exp_upstream_ = true;
   }
 
   // Finds all the statistics. also(panel, z) runs while each panel is in the cache. If a `gradient`
@@ -71,12 +109,13 @@ class CrossEntropyRows {
                     {exponentials_, output});
     softmax.poison_infinite_rows(tile);
     find_target_weight(tile);
-    const V keep = 1 - dense_.smoothing();
-    for (int row = 0; row < rows_; row += V::kLanes) {
-      const V a = has_labels() ? labels_.weights().vector(row) * keep : V(0);
-      const V gap = softmax.max.vector(row) - label_logit_.vector(row);
-      (dense_gaps[0].vector(row) + weighted_gap(a, gap)).store(target_gap.data() + row);
-    }
+    if (!has_labels()) return dense_gaps.copy_to(target_gap, rows_);
+    PerRow<T> scratch;
+    target_gap.set(
+        rows_,
+        [keep = V(1 - dense_.smoothing())](V dense, V w, V m, V logit)
+            OAR_LAMBDA { return dense + weighted_gap(w * keep, gap_origin(m) - logit); },
+        dense_gaps[0], labels_.weights_in(tile, scratch), softmax.max, label_logit_);
   }
 
   void find_target_weight(const Tile& tile) {
@@ -88,17 +127,17 @@ class CrossEntropyRows {
               panel, sums, [](V a) OAR_LAMBDA { return a; }, target_weights);
         });
       }
-      target_weight.set(
-          rows_, [](V sum) OAR_LAMBDA { return sum; }, sums[0]);
+      sums.copy_to(target_weight, rows_);
     } else {
-      target_weight.fill(rows_, dense_.known_sum());
+      target_weight.fill(rows_, dense_.known_sum(tile));
     }
     if (!has_labels()) return;
+    PerRow<T> scratch;
     target_weight.set(
         rows_,
         [keep = V(1 - dense_.smoothing())](V dense, V w)
             OAR_LAMBDA { return mul_add(w, keep, dense); },
-        target_weight, labels_.weights());
+        target_weight, labels_.weights_in(tile, scratch));
   }
 
   void write_softmax(const Tile& tile, Operand<T>& output) {
@@ -143,15 +182,8 @@ class CrossEntropyRows {
 
   // `softmax_upstream` may be null.
   void write_gradient(const Tile& tile, Operand<T>* softmax_upstream, Operand<T>& gradient) {
-    RowSums<T> mean_upstream(tile);
-    if (softmax_upstream != nullptr) {
-      for (const Panel panel : tile) {
-        fold(
-            panel, mean_upstream,
-            [](V z, Normaliser<V> n, V u) OAR_LAMBDA { return weighted(probability(z, n), u); },
-            values(panel), softmax, softmax_upstream->read(panel));
-      }
-    }
+    // This turns the sum into the mean of the upstream gradient under p.
+    if (softmax_upstream != nullptr && !kFromSoftmax) softmax.divide_by_sum(rows_, exp_upstream_);
     // The sweeps after the first read the logits again, which an in-place gradient would have
     // replaced.
     const bool apart = softmax_upstream != nullptr || has_entropy_ || logits_.is_capped();
@@ -169,7 +201,7 @@ class CrossEntropyRows {
             panel, out,
             [](V dz, V z, Normaliser<V> n, V u, V mean)
                 OAR_LAMBDA { return dz + weighted(probability(z, n), u - mean); },
-            out, values(panel), softmax, softmax_upstream->read(panel), mean_upstream[0]);
+            out, values(panel), softmax, softmax_upstream->read(panel), exp_upstream_);
         logits_.chain(panel, out);
       } else if (!all_ignored()) {
         logits_.chain(panel, out);
@@ -182,6 +214,11 @@ class CrossEntropyRows {
  private:
   static HWY_INLINE V probability(V value, Normaliser<V> n) {
     return kFromSoftmax ? value : exp_of_gap(n.log_p(value));
+  }
+
+  // p times the row's sum of exponentials, or p itself where that is what the op was given.
+  static HWY_INLINE V unnormalised(V value, V max) {
+    return kFromSoftmax ? value : exp_of_gap(value - max);
   }
 
   bool has_labels() const { return !dense_.is_soft(); }
@@ -206,12 +243,14 @@ class CrossEntropyRows {
     if (const auto even = static_cast<T>(dense_.smoothing_per_class());
         even != 0 && !dense_.need_summing()) {
       return fold(
-          panel, sums, [a = V(even)](V logit, V m) OAR_LAMBDA { return a * (m - logit); }, z,
+          panel, sums,
+          [a = V(even)](V logit, V m) OAR_LAMBDA { return a * (gap_origin(m) - logit); }, z,
           softmax.max);
     }
     dense_.visit(panel, [&](auto target_weights) HWY_ATTR {
       fold(
-          panel, sums, [](V a, V logit, V m) OAR_LAMBDA { return weighted_gap(a, m - logit); },
+          panel, sums,
+          [](V a, V logit, V m) OAR_LAMBDA { return weighted_gap(a, gap_origin(m) - logit); },
           target_weights, z, softmax.max);
     });
   }
@@ -238,13 +277,11 @@ class CrossEntropyRows {
           rows_, [](V f, V sum) OAR_LAMBDA { return f * exp_nonpositive(-sum); }, factor,
           softmax.log_sum);
     }
-    const auto unscaled = [](V value, V m)
-                              OAR_LAMBDA { return kFromSoftmax ? value : exp_of_gap(value - m); };
     if (dense_.need_summing()) {
       return map(
           panel, out,
-          [unscaled](V value, V a, V m, V f, V g, Prefetch, Prefetch)
-              OAR_LAMBDA { return negated_mul_add(g, a, unscaled(value, m) * f); },
+          [](V value, V a, V m, V f, V g, Prefetch, Prefetch)
+              OAR_LAMBDA { return negated_mul_add(g, a, unnormalised(value, m) * f); },
           z, dense_.smoothing_weights(panel), softmax.max, factor, upstream_, next_z, next_out);
     }
     PerRow<T> offset;
@@ -254,8 +291,8 @@ class CrossEntropyRows {
         upstream_);
     map(
         panel, out,
-        [unscaled](V value, V m, V f, V less, Prefetch, Prefetch)
-            OAR_LAMBDA { return mul_add(unscaled(value, m), f, less); },
+        [](V value, V m, V f, V less, Prefetch, Prefetch)
+            OAR_LAMBDA { return mul_add(unnormalised(value, m), f, less); },
         z, softmax.max, factor, offset, next_z, next_out);
   }
 
@@ -297,18 +334,20 @@ class CrossEntropyRows {
         out, values(panel), softmax, of_log_p_);
   }
 
+  PanelBuffer<T> buffer_;  // for the exponentials with labels, or the weights of soft targets
   Logits<T> logits_;
   Labels<T> labels_;
   DenseTargetWeights<T> dense_;
-  PanelBuffer<T> buffer_;
   Matrix<T> exponentials_ = {};
   PerRow<T> label_logit_;
+  PerRow<T> exp_upstream_;
   // With target_weight, these are each row's Slope.
   PerRow<T> upstream_;
   PerRow<T> extra_;
   PerRow<T> of_log_p_;
   int rows_ = 0;
   bool has_entropy_ = false;
+  bool has_exp_upstream_ = false;
 };
 
 }  // namespace oar::cpu::HWY_NAMESPACE

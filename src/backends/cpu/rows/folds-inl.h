@@ -136,6 +136,9 @@ class RowSums {
   }
 
   const PerRow<T>& operator[](size_t term) const { return sums_[term]; }
+  HWY_INLINE void copy_to(PerRow<T>& to, int rows, size_t term = 0) const {
+    for (int row = 0; row < rows; row += V::kLanes) sums_[term].vector(row).store(to.data() + row);
+  }
 
  private:
   std::array<PerRow<T>, kCount> sums_;

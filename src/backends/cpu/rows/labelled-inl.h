@@ -32,14 +32,22 @@ inline void clear_bytes(std::byte* data, size_t bytes, bool bypasses_cache) {
   std::memset(data, 0, bytes);
 }
 
-// Up to kMaxTileRows rows of an operand of T or of a 16-bit type. Ignored rows are passed over.
+struct ClassRange {
+  int64_t first;
+  int64_t count;
+};
+
+// Up to kMaxTileRows rows of an operand of T or of a 16-bit type, in all of their classes or in a
+// range of them. Ignored rows, and labels outside the range, are passed over.
 template <class T>
 class LabelledRows {
  public:
   LabelledRows(const KernelCall& call, int operand, int64_t first_row, int rows)
+      : LabelledRows(call, operand, first_row, rows, {0, call.loop->axis_size}) {}
+  LabelledRows(const KernelCall& call, int operand, int64_t first_row, int rows, ClassRange classes)
       : view_(*call.loop, operand),
-        classes_(call.loop->axis_size),
-        elements_(call.loop->count * classes_),
+        classes_(classes),
+        elements_(call.loop->count * call.loop->axis_size),
         first_(first_row),
         rows_(rows) {}
 
@@ -59,20 +67,20 @@ class LabelledRows {
     scatter(labels, bits.data());
   }
 
-  // Every class of every row.
   void zero() const {
-    view_.for_each_grid(first_, rows_, 0, [&](const Grid& grid, int /*done*/, int lines, int rows) {
-      const Span across = {rows, grid.stride};
-      const Span along = {classes_, view_.axis_stride()};
-      for (int line = 0; line < lines; ++line) {
-        std::byte* data = grid.data + line * grid.line_stride * size_of(grid.dtype);
-        if (along.stride == 1) {
-          zero(data, across, along);
-        } else {
-          zero(data, along, across);
-        }
-      }
-    });
+    view_.for_each_grid(
+        first_, rows_, classes_.first, [&](const Grid& grid, int /*done*/, int lines, int rows) {
+          const Span across = {rows, grid.stride};
+          const Span along = {classes_.count, view_.axis_stride()};
+          for (int line = 0; line < lines; ++line) {
+            std::byte* data = grid.data + line * grid.line_stride * size_of(grid.dtype);
+            if (along.stride == 1) {
+              zero(data, across, along);
+            } else {
+              zero(data, along, across);
+            }
+          }
+        });
   }
 
  private:
@@ -114,19 +122,22 @@ class LabelledRows {
   template <class Element, class Visit>
   void for_each(const Labels<T>& labels, Visit visit) const {
     const int64_t class_stride = view_.axis_stride();
+    const ClassRange classes = classes_;
     view_.for_each_grid(first_, rows_, 0, [&](const Grid& grid, int row, int lines, int length) {
       for (int line = 0; line < lines; ++line) {
         Element* data = reinterpret_cast<Element*>(grid.data) + line * grid.line_stride;
         for (int i = 0; i < length; ++i, ++row) {
           const int64_t label = labels.at(row);
-          if (label >= 0) visit(row, data[i * grid.stride + label * class_stride]);
+          if (static_cast<uint64_t>(label - classes.first) >= static_cast<uint64_t>(classes.count))
+            continue;
+          visit(row, data[i * grid.stride + label * class_stride]);
         }
       }
     });
   }
 
   View view_;
-  int64_t classes_;
+  ClassRange classes_;
   int64_t elements_;  // of the whole operand
   int64_t first_;
   int rows_;

@@ -9,7 +9,6 @@
 #include <cmath>
 
 #include "backends/cpu/rows/rows-inl.h"
-#include "backends/cpu/rows/scalar.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -17,7 +16,6 @@ namespace oar::cpu::HWY_NAMESPACE {
 struct LogitTransform {
   double scale = 1;
   double softcap = 0;    // 0: none
-  int mask = -1;         // its operand, if the op has one
   bool negates = false;  // in place of a scale, which would leave infinities as they are
 };
 
@@ -26,15 +24,16 @@ class Logits {
  public:
   using V = Vec<T>;
 
-  Logits(const KernelCall& call, int operand, const LogitTransform& transform = {})
-      : raw_(call, operand), mask_(call, transform.mask), transform_(transform) {}
+  Logits(const KernelCall& call, int operand, const LogitTransform& transform = {},
+         Operand<T>* mask = nullptr)
+      : raw_(call, operand), mask_(mask), transform_(transform) {}
 
   Operand<T>& raw() { return raw_; }
   bool is_capped() const { return transform_.softcap != 0; }
   bool is_scaled() const { return transform_.scale != 1 || is_capped() || transform_.negates; }
 
   Matrix<T> read(const Panel& panel) {
-    if (!is_scaled() && !mask_) return raw_.read(panel);
+    if (is_plain()) return raw_.read(panel);
     const Matrix<T> z = buffer_.matrix(panel);
     if (!buffer_.claim(panel)) return z;
     Matrix<T> x = raw_.read(panel);
@@ -42,7 +41,7 @@ class Logits {
       apply_scale(panel, x, z);
       x = z;
     }
-    if (mask_) apply_mask(panel, x, z);
+    if (mask_ != nullptr) apply_mask(panel, x, z);
     return z;
   }
 
@@ -67,14 +66,19 @@ class Logits {
     int64_t holder = 0;
     for (const Panel panel : tile) {
       const T before = max[0];
-      fold(
-          panel, maxima, [](V z) OAR_LAMBDA { return z; }, read(panel));
+      const auto add = [&](auto logits) HWY_ATTR {
+        fold(
+            panel, maxima, [](V z) OAR_LAMBDA { return z; }, logits);
+      };
+      // Widening into the buffer is wasted unless the next sweep finds the panel still there.
+      if (tile.has_one_panel() || !is_plain() || !raw_.visit_narrow(panel, add)) add(read(panel));
       if (max[0] > before) holder = panel.first_class;
     }
     return holder;
   }
 
  private:
+  bool is_plain() const { return !is_scaled() && mask_ == nullptr; }
   HWY_INLINE V gain() const { return transform_.scale / transform_.softcap; }
 
   void apply_scale(const Panel& panel, Matrix<T> from, Matrix<T> to) {
@@ -95,24 +99,24 @@ class Logits {
   }
 
   void apply_mask(const Panel& panel, Matrix<T> from, Matrix<T> to) {
-    if (mask_.dtype() == DType::kBool) {
+    if (mask_->dtype() == DType::kBool) {
       map(
           panel, to, [](V z, V keep) OAR_LAMBDA { return select(keep == 0, V(-kInfinity), z); },
-          from, mask_.read(panel));
+          from, mask_->read(panel));
     } else {
       map(
-          panel, to, [](V z, V bias) OAR_LAMBDA { return z + bias; }, from, mask_.read(panel));
+          panel, to, [](V z, V bias) OAR_LAMBDA { return z + bias; }, from, mask_->read(panel));
     }
   }
 
   Operand<T> raw_;
-  Operand<T> mask_;
+  Operand<T>* mask_;
   PanelBuffer<T> buffer_;
   LogitTransform transform_;
 };
 
-// The softmax of a tile's rows. It finds each row's maximum before it sums anything, so unlike the
-// head's it has no parts to merge.
+// The softmax of a tile's rows, or of one part of them. It finds each maximum before it sums
+// anything.
 template <class T>
 class TileSoftmax : public Normalisers<T> {
  public:
@@ -133,12 +137,12 @@ class TileSoftmax : public Normalisers<T> {
     const int64_t holder = logits.find_maxima(tile, max);
     // The maximum adds exp(0) = 1, which is left out of the sum and restored by log1p. In a long
     // row, only the panel that holds the maximum needs that check.
-    const bool is_long = tile.is_along() && !tile.has_one_panel() && std::isfinite(max[0]);
+    const bool is_long = tile.has_one_long_row() && std::isfinite(max[0]);
     RowSums<T, 2> sums(tile);
     RowSums<T> rest(tile);
     for (const Panel panel : tile) {
       const Matrix<T> z = logits.read(panel);
-      const Prefetch ahead = logits.raw().next_tile(panel);
+      const Prefetch ahead = logits.raw().next_tile(tile, panel);
       if (is_long && panel.first_class != holder) {
         fold(
             panel, rest, [](V logit, V m, Prefetch) OAR_LAMBDA { return exp_of_gap(logit - m); }, z,
@@ -158,8 +162,20 @@ class TileSoftmax : public Normalisers<T> {
     measure(tile, logits, [](const Panel& /*panel*/, Matrix<T> /*z*/) {});
   }
 
-  scalar::SoftmaxStats<double> stats_of(int row) const {
-    return {max[row], maxima_[row], others_[row]};
+  // In place of measure(), for rows whose softmax is not needed or comes from elsewhere.
+  void clear(int rows) {
+    for (PerRow<T>* values : {&max, &log_sum, &maxima_, &others_}) values->fill(rows, 0);
+  }
+
+  RowStats stats_of(int row) const { return {max[row], maxima_[row], others_[row]}; }
+
+  void adopt(std::span<const RowStats> rows) {
+    set_from(rows, &RowStats::max, max);
+    set_from(rows, &RowStats::maxima, maxima_);
+    set_from(rows, &RowStats::others, others_);
+    for (int row = 0; row < std::ssize(rows); row += V::kLanes) {
+      stats_from(row).log_sum().store(log_sum.data() + row);
+    }
   }
 
   // Makes log_sum NaN where the maximum is infinite. Only logsumexp has a value for such a row.
@@ -169,7 +185,7 @@ class TileSoftmax : public Normalisers<T> {
         tile.rows(), [](V m, V sum) OAR_LAMBDA { return nan_if_infinite(m, sum); }, max, log_sum);
   }
 
-  // Makes `factor` turn exp(z - max) into factor * p, for rows that were measured here. Dividing by
+  // Makes `factor` turn exp(z - max) into factor * p, for measured or adopted rows. Dividing by
   // the sum itself spares the rounding of its logarithm.
   void divide_by_sum(int rows, PerRow<T>& factor) const {
     for (int row = 0; row < rows; row += V::kLanes) {

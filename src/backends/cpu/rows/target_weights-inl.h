@@ -82,6 +82,17 @@ class Labels {
   int64_t at(int row) const { return classes_[row]; }
   const PerRow<T>& weights() const { return weight_ >= 0 || is_shard() ? weights_ : kept; }
 
+  // As weights(), but 0 where another part of the row has the label. It may fill `scratch`.
+  const PerRow<T>& weights_in(const Tile& tile, PerRow<T>& scratch) const {
+    if (tile.is_whole()) return weights();
+    T* own = scratch.padded_for(tile.rows());
+    for (int row = 0; row < tile.rows(); ++row) {
+      const int64_t at = classes_[row] - tile.first_class();
+      own[row] = at >= 0 && at < tile.own_classes() ? weights()[row] : 0;
+    }
+    return scratch;
+  }
+
   // Calls visit(row, element) for each label that falls in the panel.
   template <class Visit>
   HWY_INLINE void for_each_in(const Panel& panel, Matrix<T> values, Visit visit) const {
@@ -159,9 +170,12 @@ class DenseTargetWeights {
  public:
   using V = Vec<T>;
 
-  DenseTargetWeights(const KernelCall& call, TargetOperands operands, double smoothing)
+  // Only soft targets use `buffer`.
+  DenseTargetWeights(const KernelCall& call, TargetOperands operands, double smoothing,
+                     PanelBuffer<T>& buffer)
       : call_(call),
         soft_(call, is_float(call.arguments[operands.target].dtype) ? operands.target : -1),
+        buffer_(buffer),
         weight_(call.arguments.has(operands.weight) ? operands.weight : -1),
         smoothing_(smoothing),
         all_classes_(static_cast<double>(std::max<int64_t>(operands.all_classes(call), 1))) {}
@@ -171,8 +185,8 @@ class DenseTargetWeights {
   // Otherwise known_sum() is their sum.
   bool need_summing() const { return is_soft() || (weight_ >= 0 && smoothing_ != 0); }
 
-  double known_sum() const {
-    return smoothing_ * (static_cast<double>(call_.loop->axis_size) / all_classes_);
+  double known_sum(const Tile& tile) const {
+    return smoothing_ * (static_cast<double>(tile.own_classes()) / all_classes_);
   }
 
   double smoothing() const { return smoothing_; }
@@ -224,7 +238,7 @@ class DenseTargetWeights {
  private:
   const KernelCall& call_;
   Operand<T> soft_;
-  PanelBuffer<T> buffer_;
+  PanelBuffer<T>& buffer_;
   Buffer<T, kPanelElements + kPanelSlack> weights_;
   int64_t first_weight_ = -1;
   int weight_count_ = 0;

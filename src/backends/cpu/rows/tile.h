@@ -1,10 +1,8 @@
-// How row ops cut their work to fit the first-level cache: into tiles of whole rows, and each tile
-// into panels of classes.
+// The pieces in which row ops work: a tile is a few rows, and a panel is as many of a tile's
+// classes as fit the first-level cache. tiling.h chooses them.
 //
-// Vectors run in one of two directions. Along a row, when rows are dense and long. Otherwise across
-// rows, one row to a lane, which needs no horizontal step: that suits an inner axis as it lies, and
-// short rows once they are transposed. The direction and the panels follow from the row's length
-// and stride alone, so a row's result does not depend on the rest of the batch.
+// Vectors run in one of two directions. Along a row, or across rows with one row to a lane, which
+// needs no horizontal step.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +28,7 @@ struct Panel {
   bool operator==(const Panel&) const = default;
 };
 
-// A range of its panels.
+// A range of panels: all those of some rows, or one part of them if the rows are split (parts.h).
 class Tile {
  public:
   struct Iterator {
@@ -43,13 +41,32 @@ class Tile {
   };
 
   Tile(const Panel& first, int64_t classes, int64_t panels)
-      : first_(first), classes_(classes), panels_(panels) {}
+      : first_(first), classes_(classes), panels_(panels), end_(panels) {}
+
+  Tile part(int index, int parts) const {
+    Tile result = *this;
+    result.begin_ = panels_ * index / parts;
+    result.end_ = panels_ * (index + 1) / parts;
+    return result;
+  }
 
   int rows() const { return first_.rows; }
   int64_t first_row() const { return first_.first_row; }
-  int64_t classes() const { return classes_; }
   bool is_along() const { return first_.along; }
+
+  // These describe the whole rows, even in a part.
+  int64_t classes() const { return classes_; }
   bool has_one_panel() const { return panels_ == 1; }
+  // Whether each row is so long that it has a tile to itself, whatever the batch.
+  bool has_one_long_row() const { return panels_ > 1 && first_.classes == kPanelElements; }
+
+  // These describe the part. A result for the whole row is the first part's to write.
+  bool is_whole() const { return end_ - begin_ == panels_; }
+  bool is_first_part() const { return begin_ == 0; }
+  int64_t first_class() const { return begin_ * first_.classes; }
+  int64_t own_classes() const {
+    return (end_ == panels_ ? classes_ : end_ * first_.classes) - first_class();
+  }
 
   Panel panel(int64_t index) const {
     Panel result = first_;
@@ -57,53 +74,15 @@ class Tile {
     if (index + 1 == panels_) result.classes = static_cast<int>(classes_ - result.first_class);
     return result;
   }
-  Iterator begin() const { return {this, 0}; }
-  Iterator end() const { return {this, panels_}; }
+  Iterator begin() const { return {this, begin_}; }
+  Iterator end() const { return {this, end_}; }
 
  private:
   Panel first_;
   int64_t classes_;
   int64_t panels_;
-};
-
-class Tiling {
- public:
-  explicit Tiling(const Loop& loop) : rows_(loop.count), classes_(loop.axis_size) {
-    // Below this, a row's horizontal steps cost more than transposing it.
-    constexpr int kShortestAlong = 48;
-    // Across rows, a panel spans at least a few cache lines of each class.
-    constexpr int kFewestAcross = 64;
-    constexpr int kWidestVector = 16;
-    full_.along = loop.shape == LoopShape::kRows && classes_ >= kShortestAlong;
-    const int most_classes = full_.along ? kPanelElements : kPanelElements / kFewestAcross;
-    full_.classes = static_cast<int>(std::clamp<int64_t>(classes_, 1, most_classes));
-    if (full_.along) {
-      panels_ = std::max<int64_t>(ceil_div(classes_ - kPanelSlack, kPanelElements), 1);
-      full_.line_stride = static_cast<int>(round_up(full_.classes, kWidestVector));
-      full_.rows = kPanelElements / full_.line_stride;
-    } else {
-      panels_ = ceil_div(classes_, full_.classes);
-      full_.rows =
-          std::min(kPanelElements / full_.classes / kWidestVector * kWidestVector, kMaxTileRows);
-      full_.line_stride = full_.rows;
-    }
-  }
-
-  int64_t tiles() const { return ceil_div(rows_, full_.rows); }
-  int64_t tile_elements() const { return std::min<int64_t>(full_.rows, rows_) * classes_; }
-
-  Tile tile(int64_t index) const {
-    Panel first = full_;
-    first.first_row = index * full_.rows;
-    first.rows = static_cast<int>(std::min<int64_t>(full_.rows, rows_ - first.first_row));
-    return {first, classes_, panels_};
-  }
-
- private:
-  int64_t rows_;
-  int64_t classes_;
-  int64_t panels_ = 0;
-  Panel full_ = {};
+  int64_t begin_ = 0;
+  int64_t end_;
 };
 
 }  // namespace oar::cpu
