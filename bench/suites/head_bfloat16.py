@@ -21,7 +21,7 @@ from bench.harness.case import (
     WithinScratch,
     small_pages,
 )
-from bench.suites.head import Batch, Loss, draw, plain, scores
+from bench.suites.head import Batch, Contenders, Loss, draw, plain, scores
 
 # Against float32 on the same values. The logits' gradient may be rounded, and the results are.
 ROUNDED = Tolerance(relative=2**-7, of_largest=2**-8)
@@ -48,7 +48,7 @@ def _problem(batch: Batch, trains: bool, autocast: bool) -> Problem:
     given = batch.to(torch.float32) if autocast else batch
     run: Callable[[Loss], list[Tensor]] = given.train if trains else given.score
     ours = oarlock.torch.linear_cross_entropy if trains else scores
-    contenders = {
+    contenders: Contenders = {
         OURS: lambda: [partial(run, with_float32_loss(ours, autocast))],
         WIDENED: lambda: [partial(run, widened)],
         PRODUCTS: partial(products.ways, batch.hidden, batch.weight, 3 if trains else 1),

@@ -8,7 +8,7 @@ from torch import Tensor
 import oarlock.torch
 from bench.floors import products
 from bench.harness.case import EAGER, OURS, PRODUCTS, WIDENED, Call, Case, Faster, Problem, Suite
-from bench.suites.head import FLOAT32, Batch, draw, plain, scores
+from bench.suites.head import FLOAT32, Batch, Contenders, draw, plain, scores
 from bench.suites.head_bfloat16 import COARSE, ROUNDED, widened, with_float32_loss
 
 _NAMES = {torch.float32: "f32", torch.bfloat16: "bf16"}
@@ -29,14 +29,14 @@ def _bare_product(batch: Batch) -> list[Call]:
 def _problem(batch: Batch, trains: bool, is_large: bool) -> Problem:
     run = batch.train if trains else batch.score
     ours = oarlock.torch.linear_cross_entropy if trains else scores
-    contenders = {OURS: lambda: [partial(run, with_float32_loss(ours))]}
+    contenders: Contenders = {OURS: lambda: [partial(run, with_float32_loss(ours))]}
     is_slow = batch.weight.dtype == torch.bfloat16 and not products.has_bfloat16_kernels()
     if is_slow:
         contenders[WIDENED] = lambda: [partial(run, widened)]
     if not (is_slow and is_large):
         contenders[EAGER] = lambda: [partial(run, with_float32_loss(plain))]
         if not trains:
-            contenders[PRODUCTS] = partial(_bare_product, batch)  # type: ignore[assignment]
+            contenders[PRODUCTS] = partial(_bare_product, batch)
     return Problem(contenders, expected=partial(run, widened))
 
 
@@ -90,7 +90,7 @@ def few_classes(tokens: int, width: int) -> Suite:
     ]
     title = f"The head for few classes: {tokens:,} tokens, width {width}"
     columns = [OURS, EAGER, WIDENED, PRODUCTS]
-    return Suite("few-classes", title, columns, cases, allocating=[EAGER])
+    return Suite("few-classes", title, columns, cases, allocating=[OURS, EAGER])
 
 
 FEW_TOKENS = few_tokens(896, 151936)
