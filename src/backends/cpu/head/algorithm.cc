@@ -170,15 +170,14 @@ class Head {
   }
 
   // Takes up to `most` kept tokens as the next chunk. Ignored tokens that it passes get their
-  // outputs written here.
+  // outputs written here. It runs on one thread, so it leaves all but the positions to gather().
   void take_tokens(int64_t most) {
     int64_t count = 0;
     for (; next_position_ < operands_.tokens; ++next_position_) {
       if (!objective_.keeps(next_position_)) {
         skip(next_position_);
       } else if (count < most) {
-        const std::span picks(scratch_.picks + count * objective_.picks, objective_.picks);
-        std::construct_at(scratch_.tokens + count++, Token{next_position_, picks});
+        scratch_.tokens[count++].position = next_position_;
       } else {
         break;
       }
@@ -198,7 +197,11 @@ class Head {
   }
 
   void gather() const {
-    for_each_token(0, [&](int64_t /*column*/, Token& token) { objective_.pick(token); });
+    for_each_token(0, [&](int64_t column, Token& token) {
+      const std::span picks(scratch_.picks + column * objective_.picks, objective_.picks);
+      token = {token.position, picks};
+      objective_.pick(token);
+    });
     pack(*scratch_.student_format, operands_.input, scratch_.inputs);
     if (operands_.teacher_input != nullptr) {
       pack(*scratch_.teacher_format, *operands_.teacher_input, scratch_.teacher_inputs);
