@@ -61,9 +61,15 @@ def pass_back(
     weight: Tensor,
     wanted: Wanted,
     rounding: Rounding,
+    is_final: bool = False,
 ) -> list[Tensor | None]:
-    """Return the gradients of `hidden`, the weight and the bias. Only the weight's is rounded."""
+    """Return the gradients of `hidden`, the weight and the bias. Only the weight's is rounded.
+
+    If nothing more will be added to that of `hidden`, say `is_final`, and it may be rounded too.
+    """
     compute = adapter.compute_type(hidden)
+    rounds_at_once = is_final and adapter.is_on_host(hidden) and rounding.labels is None
+    hidden_type = hidden.dtype if rounds_at_once else compute
     classes, width = weight.shape
     gradients: list[Tensor | None] = [None] * 3
     if wanted[2]:
@@ -72,7 +78,7 @@ def pass_back(
     if not adapter.is_on_host(hidden) and hidden.dtype == weight.dtype:
         of_logits = adapter.cast(of_logits, weight.dtype)  # tensor cores need two 16-bit factors
     if wanted[0]:
-        gradients[0] = _product(adapter, of_logits, weight, compute, rounding.backward)
+        gradients[0] = _product(adapter, of_logits, weight, hidden_type, rounding.backward)
     if wanted[1]:  # laid out as the weight is, or `.grad` would take a copy
         restores = rounding.labels is not None and of_logits.dtype == compute
         dtype = compute if restores else weight.dtype
@@ -208,7 +214,7 @@ class Head:
         """Return the gradients of the input, the weight and the bias."""
         adapter, input = self._adapter, self._input
         gradients = pass_back(
-            adapter, of_logits, self._hidden, self._weight, wanted, self._rounding
+            adapter, of_logits, self._hidden, self._weight, wanted, self._rounding, is_final=True
         )
         if wanted[0]:
             of_input = self._tokens.spread(gradients[0]).reshape(input.shape)
@@ -230,8 +236,9 @@ class Head:
         raise NotImplementedError
 
     def _hidden_rows(self, input: Tensor, weight: Tensor) -> Tensor:
-        for_tensor_cores = not self._adapter.is_on_host(input) and input.dtype == weight.dtype
-        return self._tokens.take(input, input.dtype if for_tensor_cores else self._compute)
+        """The cpu's product reads any dtype, and tensor cores take two factors of the same one."""
+        as_it_is = self._adapter.is_on_host(input) or input.dtype == weight.dtype
+        return self._tokens.take(input, input.dtype if as_it_is else self._compute)
 
     def _chunks(self) -> list[slice]:
         """By default they take about as much memory as the logits' gradient does anyway."""

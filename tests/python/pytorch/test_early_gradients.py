@@ -209,6 +209,27 @@ def test_few_tokens_take_three_products_and_no_copy(dtype, frozen, monkeypatch):
     assert weight.grad.data_ptr() in addresses
 
 
+def test_a_classifier_makes_no_float32_copy_of_its_input(monkeypatch):
+    dtype = torch.bfloat16
+    tensors = {
+        "input": torch.randn(900, 600).to(dtype).requires_grad_(),
+        "linear_weight": (torch.randn(3, 600) / 20).to(dtype).requires_grad_(),
+        "target": torch.randint(3, (900,)).index_fill(0, torch.arange(0, 900, 9), -100),
+    }
+    large, multiply = [], _core.multiply
+
+    def spy(*arguments):
+        large.extend(t.dtype for t in arguments[:3] if t.numel() == 800 * 600)
+        multiply(*arguments)
+
+    monkeypatch.setattr(_core, "multiply", spy)
+    got = gradients(ot.linear_cross_entropy(**tensors, reduction="sum"), tensors["input"], 1.0)
+    assert large == [dtype] * 3
+    exact = in_float64(tensors)
+    loss = oracle.linear_cross_entropy(**exact, reduction="sum")
+    assert_near(got, gradients(loss, exact["input"], 1.0), 2**-8)
+
+
 def test_rounding_the_logits_gradient_lets_no_common_row_leak():
     name, tensors = head_case("labels", FEW, torch.bfloat16)
     tensors["linear_weight"].detach().mul_(0.01).add_(0.25)
