@@ -12,8 +12,11 @@ from paddle.base import core
 from oarlock._errors import ArgumentTypeError, RangeError
 from oarlock.paddle._function import require
 
-HALF_TYPES = (paddle.float16, paddle.bfloat16)
-FLOAT_TYPES = (paddle.float32, paddle.float64, *HALF_TYPES)
+# Sets, because comparing two unequal dtypes takes nearly a microsecond.
+HALF_TYPES = frozenset([paddle.float16, paddle.bfloat16])
+FLOAT_TYPES = HALF_TYPES | {paddle.float32, paddle.float64}
+_INTEGER_TYPES = frozenset([paddle.int64, paddle.int32, paddle.int16, paddle.int8, paddle.uint8])
+_NO_AMP = int(core.AmpLevel.O0)
 
 
 def needs_gradient(tensor: Tensor | None) -> bool:
@@ -25,37 +28,47 @@ def needs_gradient(tensor: Tensor | None) -> bool:
     )
 
 
+def is_half(tensor: Tensor) -> bool:
+    """The size comes first, as even a dtype's hash would show in a small call."""
+    return tensor.element_size() == 2 and tensor.dtype in HALF_TYPES
+
+
 def size_of(tensor: Tensor) -> int:
     """`Tensor.size` goes through NumPy, which would show in a small call."""
     return int(math.prod(tensor.shape))
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:
-    return tensor if tensor.dtype == dtype else _C_ops.cast(tensor, dtype)
+    own = tensor.dtype
+    return tensor if own is dtype or own == dtype else _C_ops.cast(tensor, dtype)
 
 
 def widened(tensor: Tensor) -> Tensor:
     """For arithmetic of Paddle's own, which has little for 16 bits on the CPU."""
-    return cast(tensor, paddle.float32) if tensor.dtype in HALF_TYPES else tensor
+    return cast(tensor, paddle.float32) if is_half(tensor) else tensor
 
 
 def integers_as_float(x: Tensor) -> Tensor:
-    is_integer = x.dtype in (paddle.int64, paddle.int32, paddle.int16, paddle.int8, paddle.uint8)
-    return cast(x, paddle.float32) if is_integer else x
+    return cast(x, paddle.float32) if x.dtype in _INTEGER_TYPES else x
 
 
 def is_amp() -> bool:
-    return bool(core._get_amp_attrs()._amp_level != core.AmpLevel.O0)
+    return int(core._get_amp_attrs()._amp_level) != _NO_AMP
+
+
+def amp_widens_loss(input: Tensor | None) -> bool:
+    """Tell whether AMP makes the loss of this input float32."""
+    return input is not None and is_half(input) and is_amp()
 
 
 def amp_widens(x: Tensor, paddle_op: str) -> bool:
     """Tell whether AMP would give this op of Paddle's a float32 copy of x."""
-    return x.dtype in HALF_TYPES and is_amp() and paddle_op in core._get_amp_op_list()[1]
+    return is_half(x) and is_amp() and paddle_op in core._get_amp_op_list()[1]
 
 
 def as_loss(loss: Tensor, input: Tensor, *others: Tensor | None) -> Tensor:
     """Round a loss that was finished in Paddle to the dtype that a kernel would have given it."""
-    if input.dtype not in HALF_TYPES or loss.dtype == paddle.float64 or is_amp():
+    if not is_half(input) or loss.dtype == paddle.float64 or is_amp():
         return loss
     floats = [t.dtype for t in others if t is not None and t.dtype in FLOAT_TYPES]
     return loss if any(dtype != input.dtype for dtype in floats) else cast(loss, input.dtype)
@@ -73,7 +86,7 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
 
 
 def resolve_axis(axis: int, x: Tensor, name: str = "x") -> int:
-    if not isinstance(axis, int | np.integer):
+    if not isinstance(axis, int) and not isinstance(axis, np.integer):
         raise ArgumentTypeError(f"axis: expected an integer, got {type(axis).__name__}")
     rank = max(x.ndim, 1)
     if not -rank <= axis < rank:
@@ -89,11 +102,12 @@ def broadcast(**operands: Tensor) -> tuple[Tensor, ...]:
     One may be `widened_if_summed`, so a loss of them must go through `as_loss`.
     """
     first, *others = tensors = list(operands.values())
-    if first.dtype in FLOAT_TYPES and any(other.dtype == paddle.float64 for other in others):
-        tensors[0] = cast(first, paddle.float64)
-    shape = tuple(first.shape)
-    if all(tuple(other.shape) == shape for other in others):
+    dtype, shape = first.dtype, first.shape
+    if all(other.dtype is dtype and other.shape == shape for other in others):
         return tuple(tensors)
+    if dtype in FLOAT_TYPES and any(other.dtype == paddle.float64 for other in others):
+        tensors[0] = cast(first, paddle.float64)
+    shape = tuple(shape)
     for name, tensor in operands.items():
         pairs = zip(reversed(shape), reversed(tensor.shape), strict=False)
         fits = all(a == b or 1 in (a, b) for a, b in pairs)

@@ -38,11 +38,16 @@ def function(
                     f"{name}: expected Paddle's dynamic mode, got a static graph, which cannot "
                     "hold Oarlock's ops"
                 )
+            if aliases and keywords:
+                _rename(name, aliases, keywords)
+            count = len(arguments)
             for place, parameter, optional in tensors:
-                given = place < len(arguments)
-                value = arguments[place] if given else keywords.get(parameter)
-                is_absent = value is None and (optional or not (given or parameter in keywords))
-                if not (isinstance(value, Tensor) or is_absent):
+                if place >= count and not keywords:
+                    break
+                value = arguments[place] if place < count else keywords.get(parameter)
+                if isinstance(value, Tensor):
+                    continue
+                if value is not None or (not optional and (place < count or parameter in keywords)):
                     raise ArgumentTypeError(
                         f"{name}: {parameter}: expected a Tensor, got {type(value).__name__}"
                     )
@@ -52,7 +57,7 @@ def function(
                 error.args = (f"{name}: {error}",)
                 raise
 
-        return accepting(aliases)(checked) if aliases else checked
+        return checked
 
     return decorate
 
@@ -63,18 +68,20 @@ def accepting(aliases: dict[str, str]) -> Callable[[Callable[_P, _R]], Callable[
     def decorate(body: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(body)
         def renaming(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
-            for alias, parameter in aliases.items():
-                if alias in keywords:
-                    if parameter in keywords:
-                        raise ArgumentTypeError(
-                            f"{body.__name__}: expected {parameter} or {alias}, got both"
-                        )
-                    keywords[parameter] = keywords.pop(alias)
+            _rename(body.__name__, aliases, keywords)
             return body(*arguments, **keywords)
 
         return renaming
 
     return decorate
+
+
+def _rename(name: str, aliases: dict[str, str], keywords: dict[str, object]) -> None:
+    for alias, parameter in aliases.items():
+        if alias in keywords:
+            if parameter in keywords:
+                raise ArgumentTypeError(f"{name}: expected {parameter} or {alias}, got both")
+            keywords[parameter] = keywords.pop(alias)
 
 
 def require(holds: bool, argument: str, expected: str, got: object) -> None:

@@ -10,6 +10,7 @@ from oarlock.paddle._function import require
 from oarlock.paddle._operator import Operator, Options
 
 NLL_LOSS = Operator("nll_loss")
+_LABEL_TYPES = frozenset([paddle.int64, paddle.int32])
 
 
 class Labels:
@@ -37,10 +38,11 @@ class Labels:
             require(given == shape, "label", f"shape {shape} for soft labels", given)
             require(label.dtype in FLOAT_TYPES, "label", "floats for soft labels", str(label.dtype))
         else:
-            rows, kept = shape[:axis] + shape[axis + 1 :], [*shape[:axis], 1, *shape[axis + 1 :]]
-            require(given in (rows, kept), "label", f"shape {rows} or {kept}", given)
-            label = label if given == rows else label.squeeze(axis)
-            label = label if label.dtype == paddle.int32 else cast(label, paddle.int64)
+            if given != (rows := shape[:axis] + shape[axis + 1 :]):
+                kept = [*shape[:axis], 1, *shape[axis + 1 :]]
+                require(given == kept, "label", f"shape {rows} or {kept}", given)
+                label = label.squeeze(axis)
+            label = label if label.dtype in _LABEL_TYPES else cast(label, paddle.int64)
         self.values = label
 
     def options(self) -> Options:

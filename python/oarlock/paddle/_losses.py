@@ -5,11 +5,11 @@ from paddle import Tensor
 
 from oarlock._early import EarlyLoss
 from oarlock.paddle._conventions import (
+    amp_widens_loss,
     as_loss,
     broadcast,
     cast,
     check_reduction,
-    is_amp,
     needs_gradient,
     reduced,
     size_of,
@@ -46,10 +46,11 @@ class _Loss(Operator):
         super().__init__(name, EarlyLoss, **labels)
 
     def of(self, *inputs: Tensor | None, **options: object) -> Tensor:
-        return self(inputs, options, is_amp())
+        return self(inputs, options, amp_widens_loss(inputs[0]))
 
     def of_broadcast(self, options: Options, **operands: Tensor) -> Tensor:
-        return as_loss(self(broadcast(**operands), options, is_amp()), *operands.values())
+        inputs = broadcast(**operands)
+        return as_loss(self(inputs, options, amp_widens_loss(inputs[0])), *operands.values())
 
     def weighed_in_paddle(
         self, inputs: tuple[Tensor | None, ...], options: Options, weight: Tensor

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from paddle import Tensor, _C_ops, is_grad_enabled
+from paddle import Tensor, _C_ops
 
 from oarlock import _core
 from oarlock._early import EarlyLoss
@@ -31,25 +31,33 @@ class Operator:
         self.op = relabelled(_core.ops[name], **labels)
         self.gradient_op = relabelled(_core.ops[self.op.gradient], **labels)
         self.links = Links(self.op)
+        # The extension makes a new list at each reading of `op.inputs`.
+        self._no_inputs = (None,) * len(self.op.inputs)
+        self._no_outputs = (False,) * len(self.op.outputs)
         self.early = early(ADAPTER, self.op) if early else None
 
     def __call__(self, inputs: Tensors, options: Options, wide: bool = False) -> Tensor:
         """Return the first output."""
-        return self.run(inputs, options, (True,), wide)[0]
+        inputs += self._no_inputs[len(inputs) :]
+        for tensor in inputs:
+            if tensor is not None and not tensor.stop_gradient:
+                return self.run(inputs, options, (True,), wide)[0]
+        # As `run` would, in two Python calls less.
+        return self.op.run(inputs, options, (True,), wide, None, None, None, True, True)[0]
 
     def run(
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool = False
     ) -> Sequence[Any]:
         """As `Op.run`, but optional inputs at the end may be left out."""
+        inputs += self._no_inputs[len(inputs) :]
         op, links = self.op, self.links
-        inputs += (None,) * (len(op.inputs) - len(inputs))
-        if not is_grad_enabled() or not any(needed := [needs_gradient(t) for t in inputs]):
+        if not any(needed := [t is not None and needs_gradient(t) for t in inputs]):
             return _run(op, inputs, options, wanted, wide)
         for place, name in links.constants:
             require(not needed[place], name, "a tensor that needs no gradient", "one that does")
-        wanted += (False,) * (len(op.outputs) - len(wanted))
         places = [i for i, keep in enumerate(wanted) if keep and links.has_upstream[i]]
-        sources = [t for t, need in zip(inputs, needed, strict=True) if need and t is not None]
+        wanted += self._no_outputs[len(wanted) :]
+        sources = list(compress(inputs, needed))
         backward = _Backward(self, inputs, options, needed, places)
         early = None if any(wanted[1:]) else self.early
         if early and (computed := early.plan(inputs, options)):
@@ -65,7 +73,7 @@ class Operator:
     def overwrite(self, x: Tensor, options: Options) -> Tensor:
         """Put the first output into the first input, and return that."""
         if not needs_gradient(x):
-            _run(self.op, (x,) + (None,) * (len(self.op.inputs) - 1), options, (True,), False, x)
+            _run(self.op, (x, *self._no_inputs[1:]), options, (True,), False, x)
             return x
         require(not x.is_leaf, "x", "a tensor that can be overwritten", "a leaf with a gradient")
         _C_ops.assign_out_(self((x.clone() if self.links.saves_primary else x,), options), x)
@@ -101,7 +109,7 @@ class _Backward:
     def forward_early(
         self, early: EarlyLoss, inputs: Tensors, computed: Wanted, wide: bool
     ) -> list[Any]:
-        inputs = tuple(None if t is None else t.detach() for t in inputs)
+        inputs = tuple([None if t is None else t.detach() for t in inputs])
         outputs = early.forward(inputs, self._options, computed, wide)
         self._early = (early, computed, wide)
         self._saved = self._save(inputs + outputs[1:] if self.hooked else inputs)

@@ -27,7 +27,7 @@ class Held:
 
     def __init__(self, op: str, tensors: Tensors) -> None:
         self._op = op
-        self._tensors = tuple(None if t is None else t.detach() for t in tensors)
+        self._tensors = tuple([None if t is None else t.detach() for t in tensors])
         self._versions = self._current_versions()
 
     def unpack(self) -> Tensors:

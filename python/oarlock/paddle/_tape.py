@@ -8,7 +8,8 @@ which carry only a placeholder scalar ("the number"), and gradient hooks do the 
 
 The hook on each outlet collects an output's upstream gradient, the hook on the square calls our
 backward function, and the hook on each inlet replaces the number's gradient with the input's real
-one. The first and the last arrow are views, which copy nothing in either direction.
+one. The first and the last arrow are views, which copy nothing in either direction. For a
+single float32 output, the square is the outlet too.
 """
 
 import weakref
@@ -20,6 +21,8 @@ import numpy as np
 from paddle import Tensor, _C_ops, float32
 from paddle.base import core
 
+from oarlock.paddle._adapter import ADAPTER
+from oarlock.paddle._conventions import is_amp
 from oarlock.paddle._saved import has_hooks
 
 Backward = Callable[[Sequence[Tensor | None]], Sequence[Tensor]]
@@ -35,25 +38,28 @@ def record(
     `backward` takes a gradient or None for each output. It returns one for each input, in that
     input's shape and dtype. `hooked` says that saved-tensor hooks are on.
     """
-    amp = core._get_amp_attrs()
-    level, amp._amp_level = amp._amp_level, core.AmpLevel.O0  # AMP could cast even a view
-    try:
-        number = _C_ops.full([], 0.0, float32, inputs[0].place)
-        hooks = _Hooks(name, _tie(backward, number, hooked), len(outputs))
-        inlets = [_inlet(t, number, partial(hooks.at_inlet, i)) for i, t in enumerate(inputs)]
-        total = reduce(_C_ops.add, inlets)
-        number._share_underline_tensor_to(total)
-        square = _C_ops.square(total)  # its node saves the number
-        square._register_grad_hook(hooks.at_square)
-        results = []
-        for place, tensor in enumerate(outputs):
-            outlet = _C_ops.cast(square, tensor.dtype)
-            tensor._share_underline_tensor_to(outlet)
-            outlet._register_grad_hook(partial(hooks.at_outlet, place))
-            results.append(_view(outlet))  # so that the caller's hooks come before ours
-        return results
-    finally:
-        amp._amp_level = level
+    if is_amp():  # it could cast even a view
+        with ADAPTER.without_autocast():
+            return record(name, inputs, outputs, backward, hooked)
+    number = _C_ops.full([], 0.0, float32, inputs[0].place)
+    hooks = _Hooks(name, _tie(backward, number, hooked), len(outputs))
+    inlets = [_inlet(t, number, partial(hooks.at_inlet, i)) for i, t in enumerate(inputs)]
+    total = reduce(_C_ops.add, inlets)
+    number._share_underline_tensor_to(total)
+    square = _C_ops.square(total)  # its node saves the number
+    if len(outputs) == 1 and outputs[0].dtype is float32:
+        return [_through(square, outputs[0], hooks.at_only_outlet)]
+    square._register_grad_hook(hooks.at_square)
+    return [
+        _through(_C_ops.cast(square, tensor.dtype), tensor, partial(hooks.at_outlet, place))
+        for place, tensor in enumerate(outputs)
+    ]
+
+
+def _through(outlet: Tensor, output: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
+    output._share_underline_tensor_to(outlet)
+    outlet._register_grad_hook(hook)
+    return _view(outlet)  # so that the caller's hooks come before ours
 
 
 def _inlet(input: Tensor, number: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
@@ -116,6 +122,11 @@ class _Hooks:
         upstreams, self._upstreams = self._upstreams, [None] * len(self._upstreams)
         gradients = self._backward()([None if u is None else u.detach() for u in upstreams])
         self._pending = {place: (gradient, upstreams) for place, gradient in enumerate(gradients)}
+
+    def at_only_outlet(self, upstream: Tensor) -> Tensor:
+        number = self.at_outlet(0, upstream)
+        self.at_square(number)
+        return number
 
     def at_inlet(self, place: int, number: Tensor) -> Tensor:
         gradient, upstreams = self._pending.pop(place)
