@@ -1,6 +1,6 @@
 """Through `oarlock.paddle`, beside the same call of `paddle.nn.functional`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +14,22 @@ ELEMENTS = 4 * 2**20
 FLOAT32 = Tolerance(relative=1e-3, of_largest=1e-6)
 
 
-def _problem(name: str, x: Tensor, label: Tensor | None, **options: Any) -> Problem:
-    """A loss and its gradient or, without a label, a forward call."""
+class _AsTorch(Sequence[Tensor]):
+    """Paddle's results, converted only when they are read: that takes as long as a small call."""
+
+    def __init__(self, results: list[Any]) -> None:
+        self._results = results
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __getitem__(self, place: Any) -> Any:
+        return torch.utils.dlpack.from_dlpack(self._results[place].get_tensor()._to_dlpack())
+
+
+def _problem(
+    name: str, x: Tensor, label: Tensor | None, gradient: bool = True, **options: Any
+) -> Problem:
     # Late, so that the other suites run without Paddle in the process.
     import paddle
 
@@ -23,7 +37,7 @@ def _problem(name: str, x: Tensor, label: Tensor | None, **options: Any) -> Prob
 
     paddle.base.core.set_num_threads(oarlock.get_num_threads())
     inputs = [paddle.to_tensor(tensor.numpy()) for tensor in (x, label) if tensor is not None]
-    inputs[0].stop_gradient = label is None
+    inputs[0].stop_gradient = not gradient
 
     def drop_gradient() -> None:
         inputs[0].clear_gradient(False)
@@ -31,13 +45,13 @@ def _problem(name: str, x: Tensor, label: Tensor | None, **options: Any) -> Prob
     def step(module: Any) -> list[Call]:
         function = getattr(module, name)
 
-        def call() -> list[Tensor]:
+        def call() -> Sequence[Tensor]:
             results = [function(*inputs, **options)]
-            if label is not None:
+            if gradient:
                 drop_gradient()
                 results[0].backward()
                 results.append(inputs[0].grad)
-            return [torch.utils.dlpack.from_dlpack(r.get_tensor()._to_dlpack()) for r in results]
+            return _AsTorch(results)
 
         return [call]
 
@@ -58,7 +72,7 @@ def _title(shape: tuple[int, ...]) -> str:
 
 def _softmax(*shape: int) -> Case:
     def make() -> Problem:
-        return _problem("softmax", torch.randn(shape).mul_(2), None, axis=1)
+        return _problem("softmax", torch.randn(shape).mul_(2), None, False, axis=1)
 
     return _case(f"softmax {_title(shape)}", make)
 
@@ -79,6 +93,15 @@ def _binary(title: str, name: str, squash: bool) -> Case:
     return _case(f"{title} 4M", make)
 
 
+def _small(name: str, gradient: bool) -> Case:
+    def make() -> Problem:
+        labels = None if name == "softmax" else torch.randint(10, (32,))
+        return _problem(name, torch.randn(32, 10).mul_(2), labels, gradient)
+
+    title = f"Paddle {name} 32 x 10, {'with gradient' if gradient else 'forward'}"
+    return Case(title, make, Faster(1 / 1.5, [PADDLE]), FLOAT32)
+
+
 SHAPES = [(1024, 50257), (12288, 512), (256, 1000), (65536, 10), (8, 21, 128, 128)]
 SUITE = Suite(
     "paddle",
@@ -89,5 +112,8 @@ SUITE = Suite(
         *(_cross_entropy(*shape) for shape in SHAPES),
         _binary("BCE with logits", "binary_cross_entropy_with_logits", False),
         _binary("BCE", "binary_cross_entropy", True),
+        _small("softmax", gradient=False),
+        _small("cross_entropy", gradient=False),
+        _small("cross_entropy", gradient=True),
     ],
 )
