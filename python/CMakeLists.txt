@@ -18,6 +18,9 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/placement.cc
   binding/product.cc
   binding/signals.cc
+  binding/torch_loss.cc
+  binding/torch_op.cc
+  binding/torch_router.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph

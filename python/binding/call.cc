@@ -101,7 +101,7 @@ class Operands {
     return view.data();
   }
 
-  nb::object results() const {
+  nb::tuple results() const {
     return tuple_of(static_cast<int>(op_.outputs.size()),
                     [&](int i) { return result(op_.input_count() + i); });
   }
@@ -170,9 +170,9 @@ void launch(const Registry::Table& table, const Arguments& arguments, Operands& 
 
 }  // namespace
 
-nb::object run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
-                  const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,
-                  nb::handle provider, bool vetted, bool contiguous) {
+nb::tuple run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
+                 const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,
+                 nb::handle provider, bool vetted, bool contiguous) {
   return naming_op(op, [&] {
     if (inputs.size() != op.inputs.size() || wanted.size() > op.outputs.size()) {
       fail(OAR_INTERNAL_ERROR, "expected ", op.inputs.size(), " inputs and at most ",

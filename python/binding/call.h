@@ -7,9 +7,9 @@
 namespace oar::python {
 
 // Runs any op on Python arrays. `Op.run` in oarlock/_core.pyi describes the arguments.
-nanobind::object run_op(const OpDecl& op, const nanobind::tuple& inputs,
-                        const nanobind::dict& options, const nanobind::tuple& wanted, bool wide,
-                        nanobind::handle out, nanobind::handle device, nanobind::handle provider,
-                        bool vetted, bool contiguous);
+nanobind::tuple run_op(const OpDecl& op, const nanobind::tuple& inputs,
+                       const nanobind::dict& options, const nanobind::tuple& wanted, bool wide,
+                       nanobind::handle out, nanobind::handle device, nanobind::handle provider,
+                       bool vetted, bool contiguous);
 
 }  // namespace oar::python

@@ -101,6 +101,10 @@ Framework describe(nb::handle type) {
                          .check_dense = field("check_dense"),
                          .to_capsule = field("to_capsule"),
                          .allocate = field("allocate"),
+                         .empty_strided = field("empty_strided"),
+                         .empty_row_major = field("empty_row_major"),
+                         .dtypes = field("dtypes"),
+                         .cpu = field("cpu"),
                          .storage_address = field("storage_address"),
                          .remake_with_numpy = field("remake_with_numpy"),
                          .mark_written = field("mark_written"),
@@ -120,8 +124,13 @@ Framework describe(nb::handle type) {
 const Framework& framework_of(nb::handle array) {
   // Guarded by the GIL, and never destroyed: it would outlive the interpreter.
   static auto& known = *new std::unordered_map<PyObject*, Framework>;
+  static const std::pair<PyObject* const, Framework>* latest = nullptr;
   const nb::handle type = array.type();
-  if (const auto found = known.find(type.ptr()); found != known.end()) return found->second;
+  if (latest != nullptr && latest->first == type.ptr()) return latest->second;
+  if (const auto found = known.find(type.ptr()); found != known.end()) {
+    latest = &*found;
+    return found->second;
+  }
   Framework framework = describe(type);
   type.inc_ref();  // so that no other type gets its address
   return known.emplace(type.ptr(), std::move(framework)).first->second;

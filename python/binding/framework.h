@@ -19,6 +19,10 @@ struct Framework {
   nanobind::object check_dense;
   nanobind::object to_capsule;
   nanobind::object allocate;
+  nanobind::object empty_strided;
+  nanobind::object empty_row_major;
+  nanobind::object dtypes;
+  nanobind::object cpu;
   nanobind::object storage_address;
   nanobind::object remake_with_numpy;
   nanobind::object mark_written;

@@ -14,6 +14,8 @@
 #include "binding/dlpack.h"
 #include "binding/graph.h"
 #include "binding/product.h"
+#include "binding/torch_loss.h"
+#include "binding/torch_op.h"
 #include "conformance/conformance.h"
 #include "platform/thread_pool.h"
 #include "runtime/driver.h"
@@ -130,6 +132,8 @@ NB_MODULE(_core, module) {
   bind_devices(module);
   bind_device_tensor(module);
   bind_check(module);
+  bind_torch_op(module);
+  bind_torch_loss(module);
   bind_product(module);
   bind_buffer_cache(module);
   module.attr("version") = oar_version();

@@ -8,6 +8,50 @@
 namespace nb = nanobind;
 
 namespace oar::python {
+namespace {
+
+// Unlike dense_strides(), with the frameworks' stride for a dimension of size 1.
+Dims row_major_strides(const Dims& shape) {
+  Dims strides = shape;
+  uint64_t stride = 1;  // unsigned, as the framework has yet to refuse a size that overflows
+  for (int d = shape.size() - 1; d >= 0; --d) {
+    strides[d] = static_cast<int64_t>(stride);
+    stride *= std::max<int64_t>(shape[d], 1);
+  }
+  return strides;
+}
+
+// Tells whether the model is known to have no gaps, so that `empty_like` would copy its strides.
+bool has_strides(const View& model, const Dims& dense) {
+  const oar_tensor& tensor = *model.tensor();
+  if (tensor.strides == nullptr) return false;
+  for (int d = 0; d < tensor.ndim; ++d) {
+    // A capsule may not have the true stride of a dimension of size 1.
+    const bool known = tensor.shape[d] == 1 ? model.framework().exchange_table != nullptr
+                                            : tensor.shape[d] > 0 && tensor.strides[d] == dense[d];
+    if (!known) return false;
+  }
+  return true;
+}
+
+// What `allocate` would return, without running any Python. Null if that is needed.
+nb::object new_array_quickly(const View& model, DType dtype, const Dims& shape,
+                             const std::optional<Dims>& strides) {
+  const Framework& library = model.framework();
+  if (!library.dtypes.is_valid() || model.tensor()->device.type != OAR_DEVICE_CPU) return {};
+  const nb::object type = library.dtypes[static_cast<size_t>(dtype)];
+  if (library.empty_strided.is_valid() && (!strides || has_strides(model, *strides))) {
+    const Dims chosen =
+        strides ? Dims(model.tensor()->strides, shape.size()) : row_major_strides(shape);
+    return library.empty_strided(to_tuple(shape), to_tuple(chosen), type);
+  }
+  if (library.empty_row_major.is_valid() && (!strides || *strides == row_major_strides(shape))) {
+    return library.empty_row_major(to_tuple(shape), type, library.cpu);
+  }
+  return {};
+}
+
+}  // namespace
 
 void Placement::move_to(const Registry::Table& table) {
   device_.emplace(table.backend().driver.get(), canonical_memory(primary_.tensor()->device));
@@ -27,6 +71,9 @@ nb::object Placement::new_array(const View& model, DType dtype, const Dims& shap
                                 const std::optional<Dims>& strides) const {
   if (const Device* device = our_device()) {
     return wrap(DeviceTensor(*device, dtype, shape, strides.value_or(dense_strides(shape))));
+  }
+  if (nb::object array = new_array_quickly(model, dtype, shape, strides); array.is_valid()) {
+    return array;
   }
   return primary_.framework().allocate(model.object(), name_of(dtype), to_tuple(shape),
                                        strides ? to_tuple(*strides) : nb::none());

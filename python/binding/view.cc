@@ -100,10 +100,7 @@ void View::open_output(nb::handle object, const OperandDecl& operand) {
 }
 
 void View::open_new(nb::handle object, const OperandDecl& operand) {
-  if (buffer_.obj != nullptr) {
-    PyBuffer_Release(&buffer_);
-    shape_ = strides_ = Dims();
-  }
+  if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
   object_ = nb::borrow(object);
   framework_ = &framework_of(object);
   naming(operand, [&] { read_array(); });
@@ -158,13 +155,13 @@ void View::read_buffer() {
     fail(OAR_INVALID_ARGUMENT, "expected 0 to ", kMaxRank, " dimensions, got ", buffer_.ndim);
   }
   for (int d = 0; d < buffer_.ndim; ++d) {
-    shape_.push_back(buffer_.shape[d]);
+    shape_[d] = buffer_.shape[d];
     if (buffer_.strides == nullptr) continue;
     if (buffer_.shape[d] > 1 && buffer_.strides[d] % buffer_.itemsize != 0) {
       fail(OAR_INVALID_ARGUMENT, "expected strides that are multiples of ", buffer_.itemsize,
            " bytes, got one of ", buffer_.strides[d]);
     }
-    strides_.push_back(buffer_.strides[d] / buffer_.itemsize);
+    strides_[d] = buffer_.strides[d] / buffer_.itemsize;
   }
   const int64_t* strides = buffer_.strides != nullptr ? strides_.data() : nullptr;
   tensor_ = {buffer_.buf, kHost, buffer_.ndim, dtype, shape_.data(), strides, 0};

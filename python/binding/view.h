@@ -3,6 +3,8 @@
 #include <nanobind/nanobind.h>
 #include <oarlock/types.h>
 
+#include <array>
+
 #include "base/dims.h"
 #include "binding/framework.h"
 #include "ops/op.h"
@@ -47,14 +49,15 @@ class View {
   nanobind::object capsule_;
   const Framework* framework_ = nullptr;
   bool writable_ = true;
-  oar_tensor tensor_;
   Py_buffer buffer_;
-  Dims shape_;
-  Dims strides_;
+  oar_tensor tensor_;
   union {
     double real;
     int64_t integer;
   } number_;
+  // Of a buffer. A call makes many views, so these are left unset until they are needed.
+  std::array<int64_t, kMaxRank> shape_;
+  std::array<int64_t, kMaxRank> strides_;
 };
 
 }  // namespace oar::python

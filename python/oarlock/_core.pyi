@@ -120,6 +120,69 @@ class Op:
         `contiguous` makes new outputs row-major whatever the input's order, gradients aside.
         """
 
+_Tensors = tuple[Any, ...]  # with None for an absent one
+_Options = dict[str, Any]
+_Wanted = tuple[bool, ...]
+
+class TorchFrontEnd:
+    """What the `TorchOp`s share."""
+
+    # If set, every call of a kernel goes here in place of `run_directly`. Tests watch them so.
+    detour: Callable[..., _Tensors] | None
+    def __init__(
+        self, run_directly: Callable[..., _Tensors], saveable: Callable[[_Tensors], _Tensors], /
+    ) -> None:
+        """`run_directly` gets the calls whose tensors are not all on the CPU."""
+    def is_watched(self, tensors: _Tensors, /) -> bool:
+        """Tell whether something other than torch.compile must see an op on these."""
+
+class TorchOp:
+    """An op's eager calls on PyTorch's tensors. Dynamo cannot trace any of this."""
+
+    # The `apply` of an `autograd.Function` that has this object's `forward` and `backward`.
+    apply: Callable[..., _Tensors]
+    # Takes the inputs, and raises since one that has no gradient needs it.
+    check_constants: Callable[[_Tensors], None]
+    # These two take the arguments of `run`. The first, if set, is tried when a gradient is needed.
+    run_early: Callable[[_Tensors, _Options, _Wanted, bool], _Tensors | None]
+    run_watched: Callable[[_Tensors, _Options, _Wanted, bool], _Tensors]
+    def __init__(
+        self,
+        front_end: TorchFrontEnd,
+        op: Op,
+        relabelled: Op,
+        contiguous: bool,
+        gradient: TorchOp | None,
+        /,
+    ) -> None: ...
+    def run(self, inputs: _Tensors, options: _Options, wanted: _Wanted, wide: bool, /) -> _Tensors:
+        """As `Op.run`, with autograd, by the cheapest route."""
+    def record_in_place(self, inputs: _Tensors, options: _Options, /) -> _Tensors: ...
+    def forward(self, ctx: Any, /, *arguments: Any) -> _Tensors: ...
+    def backward(self, ctx: Any, /, *upstreams: Any) -> _Tensors:
+        """Also serves a context that `Gradient.save` has filled."""
+    def gradients(
+        self, saved: _Tensors, upstreams: _Tensors, options: _Options, needed: _Wanted, /
+    ) -> _Tensors:
+        """Run the gradient op. Autograd casts each result and sums it over broadcast axes.
+
+        `needed` starts with the op's inputs, and the result is as long.
+        """
+
+class TorchLoss(TorchOp):
+    """Makes early gradients itself. Only calls under saved-tensor hooks go to `run_early`."""
+
+    apply_early: Callable[..., Any]  # as `apply`, for the two methods here
+    backward_in_general: Callable[[Any, Any], _Tensors]  # for all but the usual backward pass
+    def forward_early(self, ctx: Any, /, *arguments: Any) -> Any: ...
+    def backward_early(self, ctx: Any, upstream: Any, /) -> _Tensors: ...
+
+def early_gradient_pays(input: Any, /) -> bool:
+    """For an input of any loss but the head's."""
+
+def as_method(function: Callable[..., Any], /) -> Any:
+    """Return a class attribute that passes the instance to any callable, as a function does."""
+
 class Device:
     name: str
     description: str

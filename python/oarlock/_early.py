@@ -16,7 +16,6 @@ from oarlock import _core, _few_tokens
 from oarlock._adapter import Adapter, Options, Tensor, Tensors, Wanted
 from oarlock._links import Links
 
-_MOST_BYTES_OF_A_LOSS = 32 * 2**20
 # For smaller gradients, the gradient op is quicker than checking their range and scaling them.
 _LEAST_BYTES_TO_SCALE = 16 * 2**10
 # A kernel may flush values below 2**-126 to 0. Within these limits, what was flushed is still
@@ -75,16 +74,7 @@ class EarlyLoss:
         return _times(self._adapter, gradients, upstream, owned) if abs(scale) < 1 else None
 
     def _pays(self, tensor: Tensor) -> bool:
-        """A large gradient should not wait in memory, and a 16-bit one would be rounded twice.
-
-        On a device, reading the upstream gradient would wait for the stream.
-        """
-        adapter = self._adapter
-        return (
-            adapter.is_on_host(tensor)
-            and tensor.element_size() >= 4
-            and adapter.nbytes(tensor) <= _MOST_BYTES_OF_A_LOSS
-        )
+        return _core.early_gradient_pays(tensor)
 
 
 class EarlyHead(EarlyLoss):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from oarlock._runtime import array as _array
 
 Sizes = tuple[int, ...]
+# In the order of the C++ DType.
 _DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool")
 
 
@@ -23,6 +24,12 @@ class Framework:
     # Takes an input, a dtype's name, a shape, and the strides in elements that keep that input's
     # memory order; these are None for an output that is not shaped like it.
     allocate: Callable[[Any, str, Sizes, Sizes | None], Any]
+    # The library's own functions, which spare most CPU results the time of `allocate`. The first
+    # takes a shape, strides and one of `dtypes`; the second a shape, one of `dtypes` and `cpu`.
+    empty_strided: Callable[[Sizes, Sizes, Any], Any] | None = None
+    empty_row_major: Callable[[Sizes, Any, Any], Any] | None = None
+    dtypes: tuple[Any, ...] | None = None
+    cpu: Any = None
     # A library has one of these two, to put a large new array on a buffer of our cache. The first
     # gives the address of its c10::StorageImpl, or None if it should keep its memory. The second
     # returns a new array of the same dtype and layout, in memory that NumPy allocates.
@@ -104,16 +111,13 @@ def why_not_dense(torch: Any, tensor: Any) -> str | None:
 def _pytorch(torch: Any, kind: Any) -> Framework:
     dtypes = {name: getattr(torch, name) for name in _DTYPES}
     is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    empty_like = torch.empty_like
+    is_plain = kind in (torch.Tensor, torch.nn.Parameter)
 
     def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:
         # PyTorch's own layout rule, which torch.compile can follow with symbolic sizes.
-        wanted = dtypes[dtype]
-        if like.dtype is wanted:  # each argument that PyTorch has to parse shows in a small call
-            return like.new_empty(size=shape) if strides is None else empty_like(like)
         if strides is None:
-            return like.new_empty(size=shape, dtype=wanted)
-        return empty_like(like, dtype=wanted)
+            return like.new_empty(shape, dtype=dtypes[dtype])
+        return torch.empty_like(like, dtype=dtypes[dtype])
 
     def storage_address(tensor: Any) -> int | None:
         # The profiler accounts only for the memory of PyTorch's own allocator.
@@ -154,6 +158,9 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
     return Framework(
         "torch",
         allocate,
+        # What Inductor's code allocates with. It skips the argument parser and the dispatcher.
+        empty_strided=torch._C._dynamo.guards._empty_strided_cpu if is_plain else None,
+        dtypes=tuple(dtypes.values()),
         storage_address=storage_address,
         check_input=check_input,
         check_output=check_output,
@@ -221,6 +228,9 @@ def _paddle(paddle: Any) -> Framework:
     return Framework(
         "paddle",
         allocate,
+        empty_row_major=ops.empty,
+        dtypes=tuple(dtypes.values()),
+        cpu=paddle.CPUPlace(),
         remake_with_numpy=remake_with_numpy,
         check_input=check,
         check_output=check,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oarlock._core import Op, OptionKind
+from oarlock._core import Op, OptionKind, TorchOp
 from oarlock.torch import _fake
 from oarlock.torch._direct import Options, Tensors, Wanted, only, run_directly
 from oarlock.torch._gradient import Gradient
@@ -32,8 +32,9 @@ def _schema_type(option: Any) -> str:
 
 
 class CustomOp:
-    def __init__(self, op: Op, gradient: Gradient) -> None:
+    def __init__(self, op: Op, gradient: Gradient, eager: TorchOp) -> None:
         self._op = op
+        self._eager = eager
         self._gradient = gradient
         self._defaults = op.defaults
         # In a schema, an option cannot share its name with an input.
@@ -66,6 +67,7 @@ class CustomOp:
         self._gradient.save(ctx, inputs, only(wanted, outputs), options)
         live = [a and b for a, b in zip(wanted, self._gradient.differentiable, strict=True)]
         ctx.live = tuple(live)
+        ctx.op_name, ctx.eager = self._op.name, self._eager
         ctx.mark_non_differentiable(*[o for o, keep in zip(outputs, live, strict=True) if not keep])
 
     def _schema(self) -> str:
@@ -99,8 +101,8 @@ class CustomOp:
 
 
 def _backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
-    gradient: Gradient = ctx.gradient
-    return gradient.backward(ctx, only(ctx.live, upstreams))
+    eager: TorchOp = ctx.eager
+    return eager.backward(ctx, *only(ctx.live, upstreams))
 
 
 @dataclass
@@ -128,8 +130,8 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
-        return (*_backward(ctx, *upstreams), None)
+        return _backward(ctx, *upstreams)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise NotImplementedError(f"{ctx.gradient.name}: forward-mode autograd is not supported")
+        raise NotImplementedError(f"{ctx.op_name}: forward-mode autograd is not supported")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oarlock._core import Extent
+from oarlock._core import Extent, TorchLoss, TorchOp
 from oarlock._early import EarlyLoss
 from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._direct import Options, Tensors, Wanted
@@ -17,10 +17,15 @@ class EarlyOperator(Operator):
     """In eager mode, makes a reduced loss's gradients in the forward pass."""
 
     def __init__(self, name: str, early: type[EarlyLoss] = EarlyLoss) -> None:
-        super().__init__(name)
+        super().__init__(name, TorchLoss if early is EarlyLoss else TorchOp)
         op = self._op
         self._early = early(ADAPTER, op)
-        self._apply = applier(name, _Early)
+        self._apply = applier(name, self._forward, self._backward)
+        eager = self._eager
+        eager.run_early = self._run_early
+        if isinstance(eager, TorchLoss):
+            eager.apply_early = applier(name, eager.forward_early, eager.backward_early)
+            eager.backward_in_general = self._backward
         self._loss_alone = (True, *[False] * (len(op.outputs) - 1))
         self._no_other_outputs = (None,) * (len(op.outputs) - 1)
         extents = [operand.extent for operand in op.inputs]
@@ -32,44 +37,38 @@ class EarlyOperator(Operator):
         result: Tensor = self.run(inputs, options, self._loss_alone, wide)[0]
         return result
 
-    def _run_recorded(
-        self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool, inplace: bool
-    ) -> Tensors:
+    def _run_early(
+        self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
+    ) -> Tensors | None:
         computed = self._early.plan(inputs, options) if wanted == self._loss_alone else None
         if computed is None:
-            return super()._run_recorded(inputs, options, wanted, wide, inplace)
+            return None
         if (i := self._teacher) and (weight := inputs[i]) is not None and weight.is_inference():
             inputs = (*inputs[:i], saveable_weight(weight), *inputs[i + 1 :])
-        call = (self._early, self._gradient, options, computed, wide, active_hooks())
+        call = (options, computed, wide, active_hooks())
         return (self._apply(*inputs, call), *self._no_other_outputs)
 
-
-class _Early(torch.autograd.Function):
-    """Takes the inputs, then a tuple of everything else."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
+    def _forward(self, ctx: Any, *arguments: Any) -> Any:
+        """Takes the inputs, then a tuple of everything else."""
         inputs, call = arguments[:-1], arguments[-1]
-        early, _, options, computed, wide, _ = ctx.call = call
-        outputs = early.forward(inputs, options, computed, wide)
+        options, computed, wide, _ = ctx.call = call
+        outputs = self._early.forward(inputs, options, computed, wide)
         ctx.save_for_backward(*saveable(inputs), *outputs[1:])
         ctx.set_materialize_grads(False)
         return outputs[0]
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor | None) -> Tensors:
-        early, gradient, options, computed, _, hooks = ctx.call
+    def _backward(self, ctx: Any, upstream: Tensor | None) -> Tensors:
+        options, computed, _, hooks = ctx.call
         needed, saved = ctx.needs_input_grad, ctx.saved_tensors
         if upstream is None:
             return (None,) * len(needed)
         inputs, made = saved[: len(needed) - 1], saved[len(needed) - 1 :]
-        gradients = None
         # The upstream gradient may be more than a number: a batch, or a part of a graph.
         if not torch.is_grad_enabled() and is_unwatched((upstream,)):
             owned = is_owned(made, hooks)
-            gradients = early.backward(inputs, options, computed, made, upstream, owned)
-        if gradients is None:
-            saved = gradient.links.pick_saved((*inputs, None, *made))
-            upstreams = (upstream, *[None] * (len(computed) - 1))
-            gradients = gradient.run(saved, upstreams, options, needed)
-        return (*gradients, None)
+            gradients = self._early.backward(inputs, options, computed, made, upstream, owned)
+            if gradients is not None:
+                return (*gradients, None)
+        saved = self._gradient.links.pick_saved((*inputs, None, *made))
+        upstreams = (upstream, *[None] * (len(computed) - 1))
+        return self._eager.gradients(saved, upstreams, options, needed)

@@ -83,7 +83,7 @@ def cross_entropy(  # type: ignore[misc]
     unbatched = isinstance(input, Tensor) and input.dim() < 2
     if unbatched and isinstance(target, Tensor) and not target.is_floating_point():
         target = target.squeeze(0)  # PyTorch takes the one label as [1] too
-    divisor_tensor = divisor if isinstance(divisor, Tensor) else None
+    divisor_tensor = divisor if divisor is not None and isinstance(divisor, Tensor) else None
     options = {
         "axis": 0 if unbatched else 1,
         "ignore_index": ignore_index,

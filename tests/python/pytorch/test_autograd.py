@@ -12,7 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import oarlock.torch as ot
-from oarlock.torch import _early, _operator
+from oarlock._early import EarlyLoss
+from oarlock.torch import _operator
 from oarlock.torch._adapter import ADAPTER
 
 
@@ -36,6 +37,7 @@ def kernel_calls(monkeypatch):
         return outputs
 
     monkeypatch.setattr(_operator, "run_directly", spy)
+    monkeypatch.setattr(_operator.FRONT_END, "detour", spy)
     monkeypatch.setattr(ADAPTER, "run", spy)
     return calls
 
@@ -107,8 +109,9 @@ def test_dispatch_modes_see_the_ops(name, monkeypatch):
         got = results_and_gradients(function, inputs)
     assert seen.count("oarlock") == 2
     # Against the same kernels: unwatched, a reduced loss would make its gradient early.
-    monkeypatch.setattr(_early.EarlyOperator, "_run_recorded", _operator.Operator._run_recorded)
-    assert_close(got, results_and_gradients(function, inputs), rtol=0, atol=0)
+    monkeypatch.setattr(EarlyLoss, "plan", lambda *_: None)
+    with torch.autograd.graph.save_on_cpu():  # under hooks, the extension leaves the plan to Python
+        assert_close(got, results_and_gradients(function, inputs), rtol=0, atol=0)
 
 
 def test_batched_upstream_gradients():

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 
 import oarlock
 import oarlock.torch as ot
-from oarlock.torch import _conventions, _custom_op, _direct
+from oarlock.torch import _conventions, _custom_op, _direct, _operator
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -71,6 +71,7 @@ def on_reference():
     with pytest.MonkeyPatch.context() as patch:
         ops = {op: OnReference(relabelled) for op, relabelled in _direct.RELABELLED.items()}
         patch.setattr(_direct, "RELABELLED", ops)
+        patch.setattr(_operator.FRONT_END, "detour", _direct.run_directly)
         yield
 
 

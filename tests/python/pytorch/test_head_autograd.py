@@ -42,6 +42,7 @@ def calls(monkeypatch):
         return outputs
 
     monkeypatch.setattr(_operator, "run_directly", spy)
+    monkeypatch.setattr(_operator.FRONT_END, "detour", spy)
     monkeypatch.setattr(ADAPTER, "run", spy)
     return found
 

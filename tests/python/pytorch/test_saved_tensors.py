@@ -24,6 +24,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import oarlock.torch as ot
 from oarlock.torch._adapter import ADAPTER
+from oarlock.torch._operator import FRONT_END
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +61,7 @@ def made(monkeypatch):
 
     for name in ("run", "empty", "cast", "concatenate"):
         monkeypatch.setattr(ADAPTER, name, spying(getattr(ADAPTER, name)))
+    monkeypatch.setattr(FRONT_END, "detour", ADAPTER.run)
     return references
 
 
