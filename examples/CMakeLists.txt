@@ -18,4 +18,8 @@ add_executable(example_shards shards.c)
 target_link_libraries(example_shards PRIVATE oarlock::oarlock m)
 add_test(NAME example_shards COMMAND example_shards)
 
+add_executable(example_decode decode.c)
+target_link_libraries(example_decode PRIVATE oarlock::oarlock)
+add_test(NAME example_decode COMMAND example_decode)
+
 add_subdirectory(plugin)

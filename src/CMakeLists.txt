@@ -7,6 +7,8 @@ add_library(oarlock_core OBJECT
   api/device.cc
   api/library.cc
   api/ops.cc
+  api/prepared_head.cc
+  api/prepared_head_c.cc
   api/status.cc
   base/dtype.cc
   base/error.cc

@@ -36,6 +36,7 @@ add_executable(oarlock_tests
   cpp/map_test.cc
   cpp/noise_test.cc
   cpp/pointwise_semantics_test.cc
+  cpp/prepared_head_test.cc
   cpp/repeatability_test.cc
   cpp/row_schedules_test.cc
   cpp/semantics.cc

@@ -46,6 +46,12 @@ set(sources
   ops/shards.cc
   ops/softmax.cc
   ops/top_k.cc
+  prepared/balance.cc
+  prepared/candidates.cc
+  prepared/dense.cc
+  prepared/kernels.cc
+  prepared/scorer.cc
+  prepared/screen.cc
   rows/parts.cc
   rows/shard_merge.cc
   rows/tiling.cc
