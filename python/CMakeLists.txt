@@ -16,6 +16,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/options.cc
   binding/outputs.cc
   binding/placement.cc
+  binding/prepared_head.cc
   binding/product.cc
   binding/signals.cc
   binding/torch_loss.cc

@@ -13,6 +13,7 @@
 #include "binding/device_tensor.h"
 #include "binding/dlpack.h"
 #include "binding/graph.h"
+#include "binding/prepared_head.h"
 #include "binding/product.h"
 #include "binding/torch_loss.h"
 #include "binding/torch_op.h"
@@ -134,6 +135,7 @@ NB_MODULE(_core, module) {
   bind_check(module);
   bind_torch_op(module);
   bind_torch_loss(module);
+  bind_prepared_head(module);
   bind_product(module);
   bind_buffer_cache(module);
   module.attr("version") = oar_version();

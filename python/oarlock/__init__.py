@@ -133,10 +133,12 @@ from oarlock._ops.softmax import (
 from oarlock._runtime.array import Array
 from oarlock._runtime.cache import clear_cache, get_cache_bytes, get_cache_limit, set_cache_limit
 from oarlock._runtime.devices import load_plugin, synchronize, to_device
+from oarlock._runtime.prepared_head import PreparedHead
 from oarlock._runtime.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "Array",
+    "PreparedHead",
     "binary_cross_entropy",
     "binary_cross_entropy_grad",
     "binary_cross_entropy_with_logits",

@@ -81,6 +81,7 @@ from oarlock.torch._modules import (
     HingeLoss,
     LinearCrossEntropyLoss,
 )
+from oarlock.torch._prepared_head import PreparedHead
 from oarlock.torch._softmax import log_softmax, logsumexp, softmax, softmin
 
 __all__ = [
@@ -100,6 +101,7 @@ __all__ = [
     "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
+    "PreparedHead",
     "SmoothL1Loss",
     "SoftMarginLoss",
     "binary_cross_entropy",

@@ -1,0 +1,97 @@
+"""An output layer made ready for decoding."""
+
+import random
+from typing import Any, NamedTuple
+
+from oarlock import _core
+from oarlock._ops.decoding import TopK
+from oarlock._runtime.call import ArrayLike, Result
+
+__all__ = ["PreparedHead"]
+
+
+class Stats(NamedTuple):
+    """What a head holds, and what it has done since it was last prepared."""
+
+    bytes: int  # of its rounded copy of the weight
+    tokens: int  # all that it has been given
+    screened_tokens: int  # those for which it did not read the whole weight
+    rescored_rows: int  # the rows of the weight that it read for those
+
+
+class PreparedHead:
+    """An output layer on the cpu, made ready for decoding.
+
+    `top_k` and `sample` give exactly what those ops give on `logits(input)`, and usually read a
+    fraction of the weight to do so. The head keeps a rounded copy of the weight beside the weight
+    itself. It makes the copy again when it finds that whole rows or columns have changed; after a
+    change to single elements, make a new head.
+
+    Args:
+        linear_weight: [classes, width].
+        linear_bias: [classes].
+        calibration: typical hidden states, [..., width]. It changes the speed, and never a result.
+        logit_scale: multiplies the logits.
+        softcap: then each logit z becomes softcap * tanh(z / softcap).
+    """
+
+    def __init__(
+        self,
+        linear_weight: ArrayLike,
+        linear_bias: ArrayLike | None = None,
+        *,
+        calibration: ArrayLike | None = None,
+        logit_scale: float = 1.0,
+        softcap: float | None = None,
+    ) -> None:
+        self._arrays: tuple[Any, Any, Any] = (linear_weight, linear_bias, calibration)
+        self._options: dict[str, object] = {"logit_scale": logit_scale, "softcap": softcap}
+        self._head: _core.PreparedHead | None = None
+        self._current()
+
+    def top_k(self, input: ArrayLike, k: int) -> Result:
+        """Return the `values` and `indices` of the k largest logits of each hidden state."""
+        return TopK(*self._current().top_k(input, {"k": k}))
+
+    def sample(
+        self,
+        input: ArrayLike,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        seed: int | None = None,
+    ) -> Result:
+        """Return one int64 class for each hidden state. The options are those of `sample`."""
+        options: dict[str, object] = {
+            "temperature": temperature,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "seed": random.getrandbits(63) if seed is None else seed,
+        }
+        return self._current().sample(input, options)
+
+    def logits(self, input: ArrayLike) -> Result:
+        """Return every logit, from the whole weight, in float32 or a wider input's type."""
+        return self._current().logits(input)
+
+    @property
+    def stats(self) -> Stats:
+        """The copy's size, and how much reading it has saved."""
+        return Stats(*(self._head or self._current()).stats())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle holds the layer alone, and prepares it when it is first used."""
+        return vars(self) | {"_head": None}
+
+    def _current(self, check_weight: bool = True) -> _core.PreparedHead:
+        head = self._head
+        if head is None or (check_weight and head.has_changed()):
+            self._head = head = None  # first, so that two copies of the weight never add up
+            self._head = head = self._prepare()
+        return head
+
+    def _prepare(self) -> _core.PreparedHead:
+        return _core.PreparedHead(*self._arrays, self._options)
