@@ -3,6 +3,7 @@
 from bench.suites import (
     activations,
     beside_paddle,
+    decoding,
     each_loss,
     fine_tuning,
     forward,
@@ -25,10 +26,14 @@ SUITES = {
         activations.SUITE,
         each_loss.SUITE,
         head.SUITE,
+<<<<<<< HEAD
         head_bfloat16.SUITE,
         head_few.FEW_TOKENS,
         head_few.FEW_CLASSES,
         fine_tuning.SUITE,
+=======
+        decoding.SUITE,
+>>>>>>> 5b8df41 (Let generate() use the prepared head and the sampler)
         graphs.SUITE,
         opencl.SUITE,
         beside_paddle.SUITE,

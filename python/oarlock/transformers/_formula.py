@@ -25,7 +25,7 @@ class Formula:
     cap: float | None = None
 
     def logprob(self, target: Tensor) -> Tensor:
-        scores = oarlock.torch.token_scores(self.hidden, self.weight, target, **self._options())
+        scores = oarlock.torch.token_scores(self.hidden, self.weight, target, **self.options())
         return scores.logprob
 
     def cross_entropy(
@@ -42,7 +42,7 @@ class Formula:
         """As `F.cross_entropy` of [tokens, classes], in float32 or wider, on the head's device."""
         hidden, dtype, device = self.hidden, self.hidden.dtype, self.hidden.device
         target = target.to(device)
-        options: dict[str, Any] = self._options() | {
+        options: dict[str, Any] = self.options() | {
             "weight": None if weight is None else weight.to(device),
             "ignore_index": ignore_index,
             "reduction": legacy_reduction(size_average, reduce, reduction),
@@ -60,7 +60,7 @@ class Formula:
             hidden = hidden.to(torch.promote_types(dtype, torch.float32))
         return oarlock.torch.linear_cross_entropy(hidden, self.weight, target, **options)
 
-    def _options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         # The ops compute softcap * tanh(logit_scale * z / softcap).
         scale = self.scale if self.cap is None else self.scale * self.cap
         return {"linear_bias": self.bias, "logit_scale": scale, "softcap": self.cap}
@@ -98,7 +98,7 @@ def after_step(
 ) -> Formula | None:
     """The formula of a call's result, if it has one. The logits are the first argument."""
     logits, *others = arguments
-    if name in _CONVERSIONS:
+    if name in CONVERSIONS:
         # The fused head does not round the logits, so any float type leaves the formula as it is.
         empty = torch.empty(0, dtype=logits.dtype, device=logits.device)
         converted = getattr(empty, name)(*others, **options)
@@ -173,7 +173,7 @@ def _tanh(formula: Formula) -> Formula | None:
     return replace(formula, cap=1.0) if formula.cap is None else None
 
 
-_CONVERSIONS = ("to", "type_as", "float", "double", "half", "bfloat16", "contiguous", "clone")
+CONVERSIONS = ("to", "type_as", "float", "double", "half", "bfloat16", "contiguous", "clone")
 IN_PLACE = ("mul_", "__imul__", "div_", "__itruediv__", "__idiv__", "add_", "__iadd__", "tanh_")
 _STEPS: dict[str, Callable[..., Formula | None]] = {
     **dict.fromkeys(("view", "reshape"), _reshape),

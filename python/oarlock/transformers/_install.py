@@ -11,6 +11,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from transformers import GenerationMixin
+
+from oarlock.transformers import _generate, _heads
 from oarlock.transformers._step import Settings, run_with_labels
 
 _SETTINGS = "_oarlock_settings"
@@ -27,6 +30,7 @@ def install(model: Any, settings: Settings) -> None:
 def uninstall(model: Any) -> None:
     """Where another library has since wrapped our class or `forward`, ours stays, and is idle."""
     if isinstance(model, _Patched):
+        _heads.forget(model.get_output_embeddings())
         _remove_from(vars(model))
         model.__class__ = _stock_class(model)
 
@@ -50,6 +54,15 @@ def _call(model: Any, forward: Callable[..., Any], /, *arguments: Any, **options
         if labels is not None:
             return run_with_labels(model, settings, forward, arguments, options)
     return forward(*arguments, **options)
+
+
+def _sample(model: Any, /, *arguments: Any, **options: Any) -> Any:
+    """`generate()` calls this method for greedy search and for sampling."""
+    stock = functools.partial(GenerationMixin._sample, model)
+    settings = getattr(model, _SETTINGS, None)
+    if settings is None or not settings.generate:
+        return stock(*arguments, **options)
+    return _generate.sample(model, stock, *arguments, **options)
 
 
 def _is_our_wrapper(forward: Any) -> bool:
@@ -110,5 +123,7 @@ def _patched_class(stock: Any) -> type:
         "__doc__": stock.__doc__,
         **{name: _copy for name in ("__copy__", "__deepcopy__") if not hasattr(stock, name)},
     }
+    if getattr(stock, "_sample", None) is GenerationMixin._sample:  # a loop of its own stays
+        members["_sample"] = _sample
     kind: type = type(stock)(stock.__name__, (_Patched, stock), members)
     return kind

@@ -17,7 +17,11 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def patch(
-    model: Model, keep_logits: bool = False, *, gradient_sampling: float | None = None
+    model: Model,
+    keep_logits: bool = False,
+    *,
+    gradient_sampling: float | None = None,
+    generate: bool = False,
 ) -> Model:
     """Make a language model compute its loss without the logits, and return it.
 
@@ -25,6 +29,9 @@ def patch(
     that is computed when it is read. With `keep_logits` it always returns them, and only their
     cross-entropy is Oarlock's. Without `labels` the model is stock. `gradient_sampling` is that of
     `oarlock.torch.linear_cross_entropy`.
+
+    With `generate`, greedy search and sampling use a `PreparedHead` and Oarlock's `sample`. The
+    distribution is the stock one, but a seed gives other draws.
 
     If a hook, an adapter or the loss needs the logits, the model computes them and warns once.
 
@@ -41,10 +48,15 @@ def patch(
             "patch: model: expected one that has a language-model head and takes labels, got "
             f"{type(inner).__name__}"
         )
+    if generate and not inner.can_generate():
+        raise UnsupportedError(
+            f"patch: generate: expected False for a model that cannot generate, got {generate} "
+            f"for {type(inner).__name__}"
+        )
     uninstall(inner)
     if not keep_logits:
         _self_check.check(inner)
-    install(inner, Settings(keep_logits, gradient_sampling))
+    install(inner, Settings(keep_logits, gradient_sampling, generate))
     return model
 
 

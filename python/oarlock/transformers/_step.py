@@ -17,9 +17,10 @@ from oarlock.transformers._output import without_logits
 class Settings:
     """What `patch` was given. A shallow copy or a replica of the model shares it."""
 
-    def __init__(self, keep_logits: bool, gradient_sampling: float | None) -> None:
+    def __init__(self, keep_logits: bool, gradient_sampling: float | None, generate: bool) -> None:
         self.keep_logits = keep_logits
         self.gradient_sampling = gradient_sampling
+        self.generate = generate
         self.has_warned = False
 
 

@@ -1,0 +1,152 @@
+"""Greedy search and sampling with a prepared head and Oarlock's sampler.
+
+Transformers' own loop runs, with its caches, stopping criteria and streamers. It is told to search
+greedily, and its logits processors are replaced with one that leaves a single token standing.
+"""
+
+import copy
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+import oarlock.torch
+from oarlock.torch._decoding import draw_seed
+from oarlock.transformers import _formula
+from oarlock.transformers._deferred import Deferred, HeadInput
+from oarlock.transformers._heads import head_for
+
+# In the order in which `sample` applies them, each with the name of its option.
+_WARPERS = {
+    transformers.TemperatureLogitsWarper: "temperature",
+    transformers.TopKLogitsWarper: "top_k",
+    transformers.TopPLogitsWarper: "top_p",
+    transformers.MinPLogitsWarper: "min_p",
+}
+# Each of these changes a few classes, whatever the other logits are. The function says which.
+_ADJUSTERS: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    transformers.RepetitionPenaltyLogitsProcessor: lambda _, tokens: tokens,
+    **dict.fromkeys(
+        (transformers.MinLengthLogitsProcessor, transformers.MinNewTokensLengthLogitsProcessor),
+        lambda processor, tokens: processor.eos_token_id.flatten().expand(len(tokens), -1),
+    ),
+}
+
+
+def sample(
+    model: Any,
+    stock: Callable[..., Any],
+    /,
+    input_ids: Tensor,
+    logits_processor: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    """Takes the place of `GenerationMixin._sample`, which is `stock`."""
+    config = generation_config
+    returns_logits = config.return_dict_in_generate and (
+        config.output_scores or config.output_logits
+    )
+    layer = model.get_output_embeddings()
+    chooser = None if returns_logits else _Chooser.of(layer, logits_processor, config.do_sample)
+    if chooser is None or input_ids.dim() != 2 or not _formula.is_plain(input_ids):
+        return stock(input_ids, logits_processor, stopping_criteria, config, *arguments, **options)
+    greedy = copy.copy(config)
+    greedy.do_sample = False
+    with _deferring(layer):
+        return stock(input_ids, chooser, stopping_criteria, greedy, *arguments, **options)
+
+
+@dataclass
+class _Chooser:
+    """The logits processor of one `generate()`."""
+
+    layer: nn.Module
+    adjusters: list[Any]
+    options: dict[str, Any] | None  # those of `sample`; None for a greedy search
+    has_checked_weight: bool = field(default=False, init=False)
+
+    @staticmethod
+    def of(layer: nn.Module, processors: Any, draws: bool) -> "_Chooser | None":
+        """Return None if a processor needs all of the logits."""
+        adjusters, options, last = [], {}, -1
+        for processor in processors:
+            kind = type(processor)
+            if kind in _ADJUSTERS and not options:
+                adjusters.append(processor)
+                continue
+            place = list(_WARPERS).index(kind) if kind in _WARPERS else -1
+            is_usual = (
+                getattr(processor, "filter_value", -math.inf) == -math.inf
+                and getattr(processor, "min_tokens_to_keep", 1) == 1
+            )
+            if place <= last or not is_usual:
+                return None
+            options[_WARPERS[kind]], last = getattr(processor, _WARPERS[kind]), place
+        # No warper changes which logit is the largest.
+        return _Chooser(layer, adjusters, options if draws else None)
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        options = {"temperature": 0}
+        if self.options is not None:
+            options = self.options | {"seed": draw_seed(scores.device)}
+        if isinstance(scores, Deferred):
+            scores = self._needed_logits(scores, input_ids, options)
+        for adjuster in self.adjusters:
+            scores = adjuster(input_ids, scores)
+        if self.options is None:
+            return scores
+        tokens = oarlock.torch.sample(scores, **options)
+        return torch.zeros_like(scores).scatter_(-1, tokens[:, None], 1)
+
+    def _needed_logits(self, scores: Deferred, input_ids: Tensor, options: Any) -> Tensor:
+        formula = scores.value.formula
+        if formula is None or formula.hidden.shape[:-1] != input_ids.shape[:1]:
+            return scores.real()
+        changed = [_ADJUSTERS[type(each)](each, input_ids) for each in self.adjusters]
+        adjusted = torch.cat([input_ids[:, :0], *changed], 1).long()
+        # Looking for writes through `.data` takes time, and none comes between two tokens.
+        head = head_for(self.layer, formula, check_weight=not self.has_checked_weight)
+        self.has_checked_weight = True
+        if "seed" in options:
+            options = options | {"seed": int(options["seed"])}
+        # A prompt may hold tokens that the head lacks. Scoring another class instead is harmless.
+        adjusted = adjusted.clamp(0, scores.shape[-1] - 1)
+        logits: Tensor = head.logits_to_sample(formula.hidden, adjusted, options)
+        return logits.float()
+
+
+@contextmanager
+def _deferring(layer: nn.Module) -> Iterator[None]:
+    """Within this, a plain output layer on the CPU gives `Deferred` logits on this thread."""
+    thread = threading.get_ident()
+
+    def defer(_: nn.Module, arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or threading.get_ident() != thread:
+            return None
+        is_ordinary = len(arguments) == 1 and type(arguments[0]) is Tensor and arguments[0].is_cpu
+        return (
+            (HeadInput.of(arguments[0]),) if is_ordinary and not torch.is_grad_enabled() else None
+        )
+
+    # With other code around the product, the weight may be gone or different when it is needed.
+    is_plain = type(layer) is nn.Linear and "forward" not in vars(layer)
+    if not is_plain or layer._forward_hooks or _has_other_pre_hooks(layer):
+        yield
+        return
+    with layer.register_forward_pre_hook(defer):
+        yield
+
+
+def _has_other_pre_hooks(layer: nn.Module) -> bool:
+    """Our own hooks, for calls on other threads, do not count."""
+    hooks = list(layer._forward_pre_hooks.values())
+    return any(getattr(hook, "__module__", None) != __name__ for hook in hooks)
