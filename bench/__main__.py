@@ -13,12 +13,8 @@ ROUNDS, QUICK_ROUNDS = 7, 3
 PARTS = {
     "ops": (("forward", "small", "losses"), ".svg"),
     "pointwise": (("activations", "each-loss"), "-pointwise.svg"),
-<<<<<<< HEAD
     "head": (("head", "head-bf16", "few-tokens", "few-classes", "fine-tuning"), "-head.svg"),
-=======
-    "head": (("head",), "-head.svg"),
     "decoding": (("decoding",), ""),
->>>>>>> 5b8df41 (Let generate() use the prepared head and the sampler)
     "graphs": (("graphs",), "-graphs.svg"),
     "opencl": (("opencl",), ""),
     "paddle": (("paddle",), "-paddle.svg"),

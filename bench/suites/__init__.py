@@ -26,14 +26,11 @@ SUITES = {
         activations.SUITE,
         each_loss.SUITE,
         head.SUITE,
-<<<<<<< HEAD
         head_bfloat16.SUITE,
         head_few.FEW_TOKENS,
         head_few.FEW_CLASSES,
         fine_tuning.SUITE,
-=======
         decoding.SUITE,
->>>>>>> 5b8df41 (Let generate() use the prepared head and the sampler)
         graphs.SUITE,
         opencl.SUITE,
         beside_paddle.SUITE,
