@@ -26,6 +26,8 @@ Kernels own_kernels() {
   add_cross_entropy(kernels);
   add_class_losses(kernels);
   add_shards(kernels);
+  add_top_k(kernels);
+  add_sample(kernels);
   return kernels;
 }
 

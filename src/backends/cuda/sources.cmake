@@ -15,8 +15,10 @@ set(OARLOCK_CUDA_SOURCES
   ops/cross_entropy.cu
   ops/elementwise_losses.cu
   ops/prelu_grad.cu
+  ops/sample.cu
   ops/shards.cu
   ops/softmax.cu
+  ops/top_k.cu
   plugin.cc
   primitives/sum.cu
   rows/row_loss.cu

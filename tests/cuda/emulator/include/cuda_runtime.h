@@ -204,6 +204,12 @@ inline int atomicCAS(int* at, int expected, int value) {
   return atomicExch(at, *at == expected ? value : *at);
 }
 
+inline unsigned atomicAdd(unsigned* at, unsigned value) {
+  const unsigned old = *at;
+  *at = old + value;
+  return old;
+}
+
 inline unsigned atomicMax(unsigned* at, unsigned value) {
   const unsigned old = *at;
   if (value > old) *at = value;
