@@ -111,6 +111,16 @@ def test_without_top_k_and_top_p_only_the_maximum_and_the_winner_matter(device, 
         assert_array_equal(run(oarlock.sample, device, screened, seed=2, **options), winners)
 
 
+@each_filter
+@pytest.mark.parametrize("spread", [0, 3])
+def test_a_long_row_gives_the_same_whether_or_not_threads_share_it(options, spread):
+    x = logits(5, 70001, spread=spread)
+    for seed in range(3):
+        expected = oarlock.sample(x, seed=seed, **options)
+        assert_array_equal(oarlock.sample(x[:2], seed=seed, **options), expected[:2])
+    assert oarlock.sample(x[0], seed=seed, **options, device="reference") == expected[0]
+
+
 def test_a_long_tail_has_its_share():
     """2^18 classes, each 2^18 times less likely than the first, have half of the probability."""
     row = np.full(2**18 + 1, -18 * np.log(2), "f4")

@@ -52,6 +52,14 @@ def test_every_k_of_hard_rows(length, dtype):
             assert torch.equal(values, expected.values[:, :k]), k
 
 
+@pytest.mark.parametrize("length", [3, 16, 17, 300, 2048, 2049])
+def test_many_rows_along_either_axis(length):
+    x = torch.randn(100_000 // length, length).mul(4).round().bfloat16()
+    expected = x.sort(descending=True, stable=True).indices[:, :3]
+    assert torch.equal(oarlock.top_k(x, 3).indices, expected)
+    assert torch.equal(oarlock.top_k(x.T.contiguous(), 3, axis=0).indices, expected.T)
+
+
 @each_host
 def test_shapes(device):
     x = np.random.default_rng(0).standard_normal((3, 4, 5))

@@ -32,30 +32,36 @@ class StridedRows {
     }
   }
 
-  // Calls visit(a row's number, that row of each tensor) for these numbers.
+  using Rows = std::array<StridedRow, kTensors>;
+
+  // From a row of tensor `t` to the next row of the same run, in elements.
+  int64_t step(size_t t) const { return dims_.stride(t); }
+
+  [[gnu::always_inline]] void advance(Rows& rows) const {
+    for (size_t t = 0; t < kTensors; ++t) rows[t].data += step(t) * size_of(rows[t].dtype);
+  }
+
+  // Splits these rows into evenly spaced runs of at most `longest`, and calls visit(the number of a
+  // run's first row, that row of each tensor, the run's length).
   template <class Visit>
-  [[gnu::always_inline]] void for_each(int64_t begin, int64_t end, const Visit& visit) const {
+  [[gnu::always_inline]] void for_each_run(int64_t begin, int64_t end, int longest,
+                                           const Visit& visit) const {
     while (begin < end) {
       const int64_t line = begin / dims_.length();
-      const int64_t stop = std::min(end, (line + 1) * dims_.length());
-      std::array<int64_t, kTensors> offsets;
+      const int64_t place = begin % dims_.length();
+      const int64_t count = std::min({end - begin, dims_.length() - place, int64_t{longest}});
+      Rows rows = first_;
       for (size_t t = 0; t < kTensors; ++t) {
-        offsets[t] = dims_.offset(t, line) + begin % dims_.length() * dims_.stride(t);
+        rows[t].data += (dims_.offset(t, line) + place * step(t)) * size_of(rows[t].dtype);
       }
-      for (; begin < stop; ++begin) {
-        std::array<StridedRow, kTensors> rows = first_;
-        for (size_t t = 0; t < kTensors; ++t) {
-          rows[t].data += offsets[t] * size_of(rows[t].dtype);
-          offsets[t] += dims_.stride(t);
-        }
-        visit(begin, rows);
-      }
+      visit(begin, rows, static_cast<int>(count));
+      begin += count;
     }
   }
 
  private:
   MergedDims<kTensors> dims_;
-  std::array<StridedRow, kTensors> first_;
+  Rows first_;
 };
 
 inline int64_t row_count(const Arguments& arguments) {
@@ -69,14 +75,15 @@ inline int64_t slot_count(const Arguments& arguments) {
 
 // Calls body(begin, end, the task's slot) on ranges that cover the rows, and adds what it returns.
 template <class Body>
-double sum_over_rows(const KernelCall& call, int64_t row_cost, const Body& body) {
+double sum_over_rows(const KernelCall& call, const oar_executor& executor, int64_t row_cost,
+                     const Body& body) {
   const int64_t rows = row_count(call.arguments);
   const int64_t units = call.workspace.empty() ? rows : slot_count(call.arguments);
   const auto first_row = [&](int64_t unit) {
     return rows / units * unit + std::min(unit, rows % units);
   };
   const Work work = {units, row_cost * (rows / units), Subnormals::kKeep};
-  return sum_over_tasks(call.executor, work, [&](int64_t begin, int64_t end) {
+  return sum_over_tasks(executor, work, [&](int64_t begin, int64_t end) {
     std::byte* slot = call.workspace.data() + call.workspace.size() / units * begin;
     return body(first_row(begin), first_row(end), slot);
   });

@@ -11,13 +11,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
+template <class Key>
+using Keys = hn::Vec<hn::ScalableTag<Key>>;
+
+// A key is an integer that sorts as its value does, with NaN highest and both zeros equal. It is
+// the value's magnitude, read as an integer, and negated if the value is negative.
+template <class T, class Key = hwy::MakeSigned<T>>
+HWY_INLINE Keys<Key> keys_of(Vec<T> x) {
+  const hn::ScalableTag<Key> tag;
+  const Vec<T> number = select(x == x, x, Vec<T>(kNaN));  // NOLINT(misc-redundant-expression)
+  const auto sign = hn::BroadcastSignBit(hn::BitCast(tag, number.raw));
+  return hn::Sub(hn::Xor(hn::BitCast(tag, abs(number).raw), sign), sign);
+}
+
+// -1 in the lanes where a > b, and 0 elsewhere. Subtracting it counts those lanes.
+template <class Key>
+HWY_INLINE Keys<Key> minus_one_if_above(Keys<Key> a, Keys<Key> b) {
+  return hn::VecFromMask(hn::ScalableTag<Key>(), hn::Gt(a, b));
+}
+
 // It keeps a list of candidates, and a floor that a later value must exceed to join them. Whenever
 // the list has grown to 2 k, it is cut back to its best k, which raises the floor.
 template <class T>
 class Selection {
  public:
-  // An integer that sorts as a value does, with NaN highest and both zeros equal. Indices have the
-  // same type, so rows of 2^31 values or more need T = double.
+  // Indices have this type too, so rows of 2^31 values or more need T = double.
   using Key = hwy::MakeSigned<T>;
 
   // 0 for a small k, whose list is in the object itself.

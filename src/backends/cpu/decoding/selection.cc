@@ -1,5 +1,5 @@
-// Nothing here branches on a comparison of two values, as quickselect and heaps do. Random data
-// makes the processor mispredict half of such branches.
+// Quickselect and heaps branch on comparisons, and for random data the processor mispredicts half
+// of those branches. This code counts with vectors instead.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/decoding/selection.cc"
 #include "backends/cpu/simd/targets.h"
@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include <bit>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -17,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Key>
-using Keys = hn::Vec<hn::ScalableTag<Key>>;
 template <class Key>
 constexpr int kLanes = static_cast<int>(hn::MaxLanes(hn::ScalableTag<Key>()));
 // Below the key of -inf.
@@ -32,26 +31,11 @@ constexpr int kMostRanked = std::max(24 * kLanes<Key>, 48);
 template <class Key>
 constexpr int kMostRankedToSelect = 4 * kLanes<Key> + 8;
 
-// A value's magnitude, read as an integer, and negated if the value is negative.
-template <class T, class Key = hwy::MakeSigned<T>>
-HWY_INLINE Keys<Key> keys_of(Vec<T> x) {
-  const hn::ScalableTag<Key> tag;
-  const Vec<T> number = select(x == x, x, Vec<T>(kNaN));  // NOLINT(misc-redundant-expression)
-  const auto sign = hn::BroadcastSignBit(hn::BitCast(tag, number.raw));
-  return hn::Sub(hn::Xor(hn::BitCast(tag, abs(number).raw), sign), sign);
-}
-
 // The keys of 16-bit values end in zeros, which a bisection need not search.
 template <class Key>
 Key key_step(DType dtype) {
   if (sizeof(Key) != 4) return 1;
   return dtype == DType::kBF16 ? 1 << 16 : (dtype == DType::kF16 ? 1 << 13 : 1);
-}
-
-// 1 where a > b, as a term to subtract: a true comparison gives -1.
-template <class Key>
-HWY_INLINE Keys<Key> minus_one_if_above(Keys<Key> a, Keys<Key> b) {
-  return hn::VecFromMask(hn::ScalableTag<Key>(), hn::Gt(a, b));
 }
 
 template <class Key>
@@ -91,24 +75,31 @@ Key least_above(const Key* keys, int64_t count, Key floor) {
 template <class Key>
 void rank(const Key* keys, int count, Key* ranks) {
   const hn::ScalableTag<Key> tag;
+  const auto count_those_above = [&](int begin, int end, Keys<Key> bar) OAR_LAMBDA {
+    const auto term = [&](int j) OAR_LAMBDA {
+      return minus_one_if_above<Key>(hn::Set(tag, keys[j]), bar);
+    };
+    auto counts = hn::Zero(tag);
+    int j = begin;
+    for (; j + 4 <= end; j += 4) {
+      const auto four = hn::Add(hn::Add(term(j), term(j + 1)), hn::Add(term(j + 2), term(j + 3)));
+      counts = hn::Sub(counts, four);
+    }
+    for (; j < end; ++j) counts = hn::Sub(counts, term(j));
+    return counts;
+  };
+  const auto one = hn::Set(tag, 1);
   for (int i = 0; i < count; i += kLanes<Key>) {
     const auto own = hn::LoadU(tag, keys + i);
-    // An earlier key also comes first if it is equal, and so above this.
-    const auto lowered = hn::Sub(own, hn::Set(tag, 1));
-    const auto places = hn::Iota(tag, i);
-    auto before = hn::Zero(tag);
-    const auto add = [&](int j, Keys<Key> bar) OAR_LAMBDA {
+    const int end = std::min(i + kLanes<Key>, count);
+    // An earlier key also comes first if it is equal, so the bar for it is lower by one.
+    auto before =
+        hn::Add(count_those_above(0, i, hn::Sub(own, one)), count_those_above(end, count, own));
+    auto lane = hn::Zero(tag);
+    for (int j = i; j < end; ++j, lane = hn::Add(lane, one)) {
+      const auto bar = hn::Add(own, minus_one_if_above<Key>(hn::Iota(tag, 0), lane));
       before = hn::Sub(before, minus_one_if_above<Key>(hn::Set(tag, keys[j]), bar));
-    };
-    int j = 0;
-#pragma GCC unroll 4
-    for (; j < i; ++j) add(j, lowered);
-    for (auto place = hn::Set(tag, i); j < std::min(i + kLanes<Key>, count); ++j) {
-      add(j, hn::Add(own, minus_one_if_above<Key>(places, place)));
-      place = hn::Add(place, hn::Set(tag, 1));
     }
-#pragma GCC unroll 4
-    for (; j < count; ++j) add(j, own);
     hn::StoreU(before, tag, ranks + i);
   }
 }
@@ -122,6 +113,18 @@ HWY_INLINE void sort_by_rank(Key* keys, const Key* items, int count, Key* sorted
   for (int i = 0; i < count; ++i) sorted[ranks[i]] = items[i];
 }
 
+// Whether no left[i] is above right[i]. For random keys, the first vector usually settles it.
+template <class Key>
+bool none_above(const Key* left, const Key* right, int64_t count) {
+  const hn::ScalableTag<Key> tag;
+  int64_t i = 0;
+  for (; i + kLanes<Key> <= count; i += kLanes<Key>) {
+    if (!hn::AllFalse(tag, hn::Gt(hn::LoadU(tag, left + i), hn::LoadU(tag, right + i))))
+      return false;
+  }
+  return std::equal(left + i, left + count, right + i, std::less_equal());
+}
+
 // The k-th largest key, by bisection. It overwrites a vector past the list's end.
 template <class Key>
 Key kth_largest_key(Key* keys, int64_t count, int64_t k, Key step) {
@@ -130,6 +133,8 @@ Key kth_largest_key(Key* keys, int64_t count, int64_t k, Key step) {
     sort_by_rank(keys, keys, static_cast<int>(count), sorted.data());
     return sorted[k - 1];
   }
+  // A rising row makes the list fill up again and again, but also leaves it sorted.
+  if (k > 1 && none_above(keys, keys + 1, count - 1)) return keys[count - k];
   const hn::ScalableTag<Key> tag;
   pad(keys, count, kNoKey<Key>);
   auto most = hn::Set(tag, kNoKey<Key>);
@@ -198,6 +203,16 @@ const Key* radix_sort(Key* keys, Key* indices, int64_t count) {
   return indices;
 }
 
+// Sorts a rising list by reversing it, with each run of equal keys left in its order.
+template <class Key>
+void reverse_stably(const Key* keys, Key* indices, int64_t count) {
+  for (int64_t begin = 0, end = 1; begin < count; begin = end++) {
+    while (end < count && keys[end] == keys[begin]) ++end;
+    std::reverse(indices + begin, indices + end);
+  }
+  std::reverse(indices, indices + count);
+}
+
 }  // namespace
 
 template <class T>
@@ -263,6 +278,7 @@ void Selection<T>::cut_back() {
   int64_t ties = k_ - count_above(keys_, size_, last);
   int64_t kept = 0;
   int64_t i = 0;
+  while (keys_[i] < last) ++i;
   const auto keep_if_above = [&](Key key, Key floor) {
     keys_[kept] = key;
     indices_[kept] = indices_[i];
@@ -287,6 +303,14 @@ T Selection<T>::kth_largest(const StridedRow& row) {
 template <class T>
 auto Selection<T>::indices_of_largest(const StridedRow& row) -> const Key* {
   collect(row);
+  // Rows often come sorted or constant, and a long list is then worth checking for that.
+  if (size_ > kMostRankedToSelect<Key>) {
+    if (none_above(keys_ + 1, keys_, size_ - 1)) return indices_;
+    if (none_above(keys_, keys_ + 1, size_ - 1)) {
+      reverse_stably(keys_, indices_, size_);
+      return indices_;
+    }
+  }
   const int64_t worth_ranking = std::min<int64_t>(kMostRanked<Key>, 2 * k_ + 4 * kLanes<Key>);
   if (size_ > std::max(k_, worth_ranking)) cut_back();
   if (size_ > kMostRanked<Key>) return radix_sort(keys_, indices_, k_);
