@@ -43,7 +43,7 @@ add_executable(oarlock_tests
   cpp/size_semantics_test.cc
   cpp/softmax_semantics_test.cc)
 target_link_libraries(oarlock_tests PRIVATE oarlock_test_support oarlock_core)
-set_source_files_properties(cpp/noise_test.cc PROPERTIES INCLUDE_DIRECTORIES
+target_include_directories(oarlock_tests SYSTEM PRIVATE
   $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
 
 set(run_tests oarlock_tests --gtest_brief=1)
