@@ -176,23 +176,25 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     `weight` is one slope, or one for each channel, which is dimension 1 of the input.
     """
     _prelu.check_types((input, weight))
-    channels = input.shape[1] if input.dim() > 1 else 1
-    if weight.dim() > 1 or (weight.numel() != 1 and weight.numel() != channels):
+    rank, slopes = input.dim(), weight.numel()
+    channels = input.shape[1] if rank > 1 else 1
+    if weight.dim() > 1 or (slopes != 1 and slopes != channels):
         raise ArgumentError(
             f"prelu: weight: expected shape [], [1] or [{channels}] for input of shape "
             f"{list(input.shape)}, got {list(weight.shape)}"
         )
-    if not input.is_meta and torch.is_autocast_enabled(input.device.type):
+    device = "cpu" if input.is_cpu else input.device.type  # which is slow to look up
+    if device != "meta" and torch.is_autocast_enabled(device):
         # The kernel reads the weight in its own type.
         if input.is_floating_point() and input.dtype != torch.float64:
-            input = input.to(torch.get_autocast_dtype(input.device.type))
+            input = input.to(torch.get_autocast_dtype(device))
     elif weight.dtype != input.dtype:
         raise ArgumentTypeError(
             f"prelu: weight: expected {input.dtype}, as input is, got {weight.dtype}"
         )
-    if input.dim() == 0:
+    if rank == 0:
         weight = weight.reshape(())
-    elif input.dim() > 2 and weight.numel() != 1:
-        weight = weight.reshape(channels, *[1] * (input.dim() - 2))
+    elif rank > 2 and slopes != 1:
+        weight = weight.reshape(channels, *[1] * (rank - 2))
     result: Tensor = _prelu.run((input, weight), {})[0]
     return result

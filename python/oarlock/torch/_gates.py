@@ -6,7 +6,7 @@ from torch import Tensor
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import check_tensor, on_one_device
 from oarlock.torch._direct import Options
-from oarlock.torch._layout import laid_out, memory_order, unpermuted
+from oarlock.torch._layout import is_row_major, laid_out, memory_order, unpermuted
 from oarlock.torch._operands import has_summed_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
@@ -20,7 +20,7 @@ _geglu = Operator("geglu")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half of input along a dimension, times the sigmoid of the second half."""
     check_tensor("glu", "input", input)
-    if input.is_contiguous() or not _can_halve(input, dim):
+    if input.is_contiguous() or is_row_major(input) or not _can_halve(input, dim):
         return _glu.activate(input, {"axis": dim})
     # The op's result is contiguous, so it gets the dimensions in the order of the input's memory.
     order = memory_order((input,), (0,), input.shape)

@@ -25,13 +25,24 @@ def laid_out(result: Tensor, inputs: Sequence[Tensor], steps: Steps) -> Tensor:
     if result.dim() < 2:
         return result
     for tensor in inputs:  # `all` would show in a small call
-        if not tensor.is_contiguous():
+        if not (tensor.is_contiguous() or is_row_major(tensor)):
             break
     else:
         return result
     order = memory_order(inputs, steps, result.shape)
     permuted = result.permute(order)
     return result if permuted.is_contiguous() else unpermuted(permuted.contiguous(), order)
+
+
+def is_row_major(tensor: Tensor) -> bool:
+    """Tell whether the dimensions lie in their own order, though perhaps sliced or broadcast."""
+    strides, outer = tensor.stride(), 0
+    for d, size in enumerate(tensor.shape):
+        if size != 1 and strides[d] != 0:
+            if outer != 0 and strides[d] >= outer:
+                return False
+            outer = strides[d]
+    return True
 
 
 def unpermuted(tensor: Tensor, order: list[int]) -> Tensor:

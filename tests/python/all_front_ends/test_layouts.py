@@ -22,6 +22,7 @@ LAYOUTS = {
     "channels-last": lambda x: x.contiguous(memory_format=torch.channels_last),
     "sliced": lambda x: x.transpose(0, 2).repeat(1, 1, 1, 2).transpose(0, 2)[..., ::2],
     "expanded": lambda x: x.mT.contiguous().mT[:, :1].expand(x.shape),
+    "row-major view": lambda x: x.repeat(1, 1, 1, 2)[:, :1, :, ::2].expand(x.shape),
 }
 NONE = {"reduction": "none"}
 PYTORCH = SimpleNamespace(
