@@ -30,15 +30,17 @@ def nll_loss(
 
     `divisor` is what the mean divides by instead, as a number or a one-element tensor.
     """
-    divisor_tensor = divisor if isinstance(divisor, Tensor) else None
+    divisor_tensor = divisor if divisor is not None and isinstance(divisor, Tensor) else None
     inputs = (input, target, weight, divisor_tensor)
-    _nll_loss.check_types(inputs)
-    if input.dim() == 0:
-        raise ArgumentError("nll_loss: input: expected at least one dimension, got shape []")
-    if input.dim() == 1:  # PyTorch takes the one label as [1] too
+    batched = isinstance(input, Tensor) and input.dim() >= 2
+    if not batched:
+        _nll_loss.check_types(inputs)
+        if input.dim() == 0:
+            raise ArgumentError("nll_loss: input: expected at least one dimension, got shape []")
+        # PyTorch takes the one label as [1] too.
         inputs = (input, target.squeeze(0), weight, divisor_tensor)
     options = {
-        "axis": min(input.dim() - 1, 1),
+        "axis": 1 if batched else 0,
         "ignore_index": ignore_index,
         "reduction": legacy_reduction(size_average, reduce, reduction),
         "divisor": divisor if divisor_tensor is None else None,

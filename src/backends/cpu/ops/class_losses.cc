@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <oarlock/losses.h>
 
+#include <atomic>
 #include <cmath>
 
 #include "backends/cpu/rows/labelled-inl.h"
@@ -78,9 +79,10 @@ void weigh_and_negate(int rows, const PerRow<T>& weights, PerRow<T>& values) {
       weights, values);
 }
 
-// Returns the sum of the losses, if they are reduced.
+// Returns the sum of the losses, if they are reduced. This and the next function stop at a label
+// that is out of range, and set `failed`.
 template <class T>
-double find_nll_losses(const RowLoss& op) {
+double find_nll_losses(const RowLoss& op, std::atomic<bool>& failed) {
   const int64_t count = op.call.loop->count;
   const Work work = {ceil_div(count, kMaxTileRows), int64_t{2} * kMaxTileRows, Subnormals::kKeep};
   return sum_over_tasks(op.call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -88,7 +90,10 @@ double find_nll_losses(const RowLoss& op) {
     double sum = 0;
     for (int64_t first = begin * kMaxTileRows; first < end * kMaxTileRows; first += kMaxTileRows) {
       const auto rows = static_cast<int>(std::min<int64_t>(kMaxTileRows, count - first));
-      labels.read(first, rows);
+      if (!labels.read(first, rows)) {
+        failed = true;
+        break;
+      }
       PerRow<T> values;
       LabelledRows<T>(op.call, op.x, first, rows).read(labels, values);
       weigh_and_negate(rows, labels.weights(), values);
@@ -101,7 +106,7 @@ double find_nll_losses(const RowLoss& op) {
 // Nearly all of this work is in writing zeros. Long runs of them are the quickest, but must leave
 // enough pieces for the threads. So a piece is several short rows, or a part of a long one.
 template <class T>
-void write_nll_gradient(const RowLoss& op) {
+void write_nll_gradient(const RowLoss& op, std::atomic<bool>& failed) {
   constexpr int64_t kPieceElements = 32768;
   const Loop& loop = *op.call.loop;
   const int64_t classes = loop.axis_size;
@@ -119,7 +124,10 @@ void write_nll_gradient(const RowLoss& op) {
       const int64_t first = piece / parts * step;
       const int64_t first_class = piece % parts * width;
       const auto rows = static_cast<int>(std::min(step, loop.count - first));
-      labels.read(first, rows);
+      if (!labels.read(first, rows)) {
+        failed = true;
+        break;
+      }
       PerRow<T> values;
       op.read_upstream(first, rows, 1, values);
       weigh_and_negate(rows, labels.weights(), values);
@@ -136,15 +144,21 @@ template <class T>
 oar_status nll_loss(const KernelCall& call) {
   const FloatMode mode(Subnormals::kKeep);
   RowLoss op(call);
-  const std::optional<KeptRows> kept = find_kept_rows<T>(call, op.target);
-  if (!kept) return OAR_OUT_OF_RANGE;
-  if (op.is_mean()) {
-    const double given = call.arguments.options<oar_nll_loss_options>().divisor;
-    op.divisor = given != 0 ? given : kept->weight;
-    if (call.arguments.has(op.x + 3)) op.divisor = scalar_of(call.arguments[op.x + 3]);
+  // Reading the labels is much of the work, so they get a pass of their own only where it is
+  // needed.
+  if (op.is_mean() || call.loop->axis_size == 0) {
+    const std::optional<KeptRows> kept = find_kept_rows<T>(call, op.target);
+    if (!kept) return OAR_OUT_OF_RANGE;
+    if (op.is_mean()) {
+      const double given = call.arguments.options<oar_nll_loss_options>().divisor;
+      op.divisor = given != 0 ? given : kept->weight;
+      if (call.arguments.has(op.x + 3)) op.divisor = scalar_of(call.arguments[op.x + 3]);
+    }
   }
-  if (call.arguments.has(op.grad_x)) write_nll_gradient<T>(op);
-  return op.finish(op.is_forward ? find_nll_losses<T>(op) : 0);
+  std::atomic<bool> failed = false;
+  if (call.arguments.has(op.grad_x)) write_nll_gradient<T>(op, failed);
+  const double sum = op.is_forward ? find_nll_losses<T>(op, failed) : 0;
+  return failed ? OAR_OUT_OF_RANGE : op.finish(sum);
 }
 
 template <class T>
