@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._direct import Options
-from oarlock.torch._operator import Operator, is_unwatched
+from oarlock.torch._operator import Operator, applier, is_unwatched
 
 __all__ = ["sample", "top_k"]
 
@@ -35,7 +35,7 @@ def top_k(input: Tensor, k: int, dim: int = -1) -> TopK:
         indices = _TOP_K.run((input.detach(),), options, (True, True))[1]
         return TopK(input.gather(dim, indices), indices)
     if input is not None and input.requires_grad and torch.is_grad_enabled():
-        return TopK(*OarlockTopK.apply(input, options))  # type: ignore[no-untyped-call]
+        return TopK(*_record_top_k(input, options))
     return TopK(*_TOP_K.run((input,), options, (True, True)))
 
 
@@ -76,20 +76,20 @@ def draw_seed(device: torch.device) -> Tensor:
     return torch.randint(2**62, (), device=device)
 
 
-class OarlockTopK(torch.autograd.Function):
+def _forward(ctx: Any, input: Tensor, options: Options) -> tuple[Tensor, Tensor]:
     """A gather would save the input. Like `torch.topk`, this saves only the indices."""
+    values, indices = _TOP_K.run((input,), options, (True, True))
+    ctx.save_for_backward(indices)
+    ctx.set_materialize_grads(False)
+    ctx.shape, ctx.dim = input.shape, options["axis"]
+    return values, indices
 
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, options: Options) -> tuple[Tensor, Tensor]:
-        values, indices = _TOP_K.run((input,), options, (True, True))
-        ctx.save_for_backward(indices)
-        ctx.set_materialize_grads(False)
-        ctx.shape, ctx.dim = input.shape, options["axis"]
-        return values, indices
 
-    @staticmethod
-    def backward(ctx: Any, *upstreams: Tensor | None) -> tuple[Tensor | None, None]:
-        upstream = upstreams[0]
-        if upstream is None:
-            return None, None
-        return upstream.new_zeros(ctx.shape).scatter_(ctx.dim, *ctx.saved_tensors, upstream), None
+def _backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, None]:
+    if upstream is None:
+        return None, None
+    (indices,) = ctx.saved_tensors
+    return upstream.new_zeros(ctx.shape).scatter_(ctx.dim, indices, upstream), None
+
+
+_record_top_k = applier("top_k", _forward, _backward)
