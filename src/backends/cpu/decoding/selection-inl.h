@@ -67,6 +67,9 @@ class Selection {
   void append(int count, int64_t first);
   void cut_back();
 
+  PanelReader<T> reader_;
+  Buffer<Key, kSlack> panel_keys_;
+  Buffer<Key, 2 * (2 * kMostWithoutWorkspace + kSlack)> own_;
   int64_t k_;
   // The candidates, in the order of their indices.
   Key* keys_;
@@ -74,9 +77,6 @@ class Selection {
   int64_t size_ = 0;
   Key floor_ = 0;
   Key step_ = 1;  // every key of this row is a multiple of it
-  PanelReader<T> reader_;
-  Buffer<Key, kSlack> panel_keys_;
-  Buffer<Key, 2 * (2 * kMostWithoutWorkspace + kSlack)> own_;
 };
 
 // Whether a call needs T = double: for its dtype, or for the length of its rows.
