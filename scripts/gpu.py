@@ -35,6 +35,7 @@ SANITIZED_OPS = (
     "cross_entropy_grad",
     "binary_cross_entropy_with_logits",
     "linear_cross_entropy",
+    "token_statistics_grad",
     "linear_kl_div",
 )
 CUDNN_OPS = ("softmax", "softmax_grad", "log_softmax", "log_softmax_grad")

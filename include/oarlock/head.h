@@ -89,10 +89,60 @@ OAR_API oar_status oar_token_scores_grad(
     const oar_tensor* grad_linear_weight, const oar_tensor* grad_linear_bias,
     const oar_token_scores_options* options);
 
-/* Computes KL(teacher, student), where the student's logits are input @ linear_weight.T.
+/* Computes each token's `logprob` of its target, and any further results that are asked for.
  *
- * The teacher is either `teacher_input` with `teacher_weight`, or `teacher_logprobs` with
- * `teacher_indices`. Those probabilities are renormalised.
+ * Those that `token_scores` has are as it gives them. A `support` changes only `logprob` and
+ * `candidate_logprobs`.
+ *
+ * input               hidden states, [tokens..., width]
+ * linear_weight       [classes, width], of any float type
+ * target              class labels (int64, int32 or uint8), [tokens...]
+ * linear_bias         optional: one for each class
+ * candidates          optional: further classes to score, [tokens..., k]; -1 is padding
+ * support             optional: the classes over which, with the target, the log-probabilities
+ *                     are normalised, [tokens..., n]; -1 is padding
+ * entropy             optional: -sum(p * log(p))
+ * argmax              optional: the lowest of the best classes
+ * mean_logit          optional: the mean of the logits, after the scale and the cap
+ * log_sum_sq_probs    optional: log(sum(p**2))
+ * candidate_logprobs  optional: shaped as `candidates`, with 0 at the padding; float32, or
+ *                     float64 for a float64 input
+ * stats               optional: each row's maximum and log-sum, which speed up the gradient op;
+ *                     [2, rows...], in float32, or float64 for float64 inputs */
+OAR_API oar_status oar_token_statistics(
+    const oar_context* context, const oar_tensor* input, const oar_tensor* linear_weight,
+    const oar_tensor* target, const oar_tensor* linear_bias, const oar_tensor* candidates,
+    const oar_tensor* support, const oar_tensor* logprob, const oar_tensor* entropy,
+    const oar_tensor* argmax, const oar_tensor* mean_logit, const oar_tensor* log_sum_sq_probs,
+    const oar_tensor* candidate_logprobs, const oar_tensor* stats,
+    const oar_token_statistics_options* options);
+/* Computes the gradients of `token_statistics`, as `linear_cross_entropy_grad` does.
+ *
+ * An upstream gradient that is absent counts as zeros.
+ *
+ * upstream                     optional: the gradient of the forward op's `logprob`
+ * stats                        optional: the forward op's
+ * entropy_upstream             optional: the gradient of the forward op's `entropy`
+ * mean_logit_upstream          optional: the gradient of the forward op's `mean_logit`
+ * log_sum_sq_probs_upstream    optional: the gradient of the forward op's `log_sum_sq_probs`
+ * candidate_logprobs_upstream  optional: the gradient of the forward op's `candidate_logprobs`
+ *
+ * Also optional: linear_bias, candidates, support, grad_input, grad_linear_weight,
+ * grad_linear_bias. */
+OAR_API oar_status oar_token_statistics_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* target, const oar_tensor* linear_bias,
+    const oar_tensor* candidates, const oar_tensor* support, const oar_tensor* stats,
+    const oar_tensor* entropy_upstream, const oar_tensor* mean_logit_upstream,
+    const oar_tensor* log_sum_sq_probs_upstream, const oar_tensor* candidate_logprobs_upstream,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_token_statistics_options* options);
+
+/* Computes a teacher's divergence from the student whose logits are input @ linear_weight.T.
+ *
+ * By default that is KL(teacher, student). The teacher is either `teacher_input` with
+ * `teacher_weight`, or `teacher_logprobs` with `teacher_indices`. Those probabilities are
+ * renormalised, and take no bias, scale or cap.
  *
  * input             hidden states, [tokens..., width]
  * linear_weight     [classes, width], of any float type
@@ -110,7 +160,23 @@ OAR_API oar_status oar_linear_kl_div(
     const oar_tensor* teacher_logprobs, const oar_tensor* teacher_indices, const oar_tensor* mask,
     const oar_tensor* loss, const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
     const oar_linear_kl_div_options* options);
-/* Computes the gradients of `linear_kl_div` for `input` and `linear_weight`.
+
+/* As oar_linear_kl_div, with further tensors.
+ *
+ * linear_bias   optional: one for each class
+ * teacher_bias  optional: one for each class
+ * entropy       optional: the student's entropy for each token, whatever the reduction
+ *
+ * Also optional: grad_linear_bias. */
+OAR_API oar_status oar_linear_kl_div_v2(
+    const oar_context* context, const oar_tensor* input, const oar_tensor* linear_weight,
+    const oar_tensor* teacher_input, const oar_tensor* teacher_weight,
+    const oar_tensor* teacher_logprobs, const oar_tensor* teacher_indices, const oar_tensor* mask,
+    const oar_tensor* linear_bias, const oar_tensor* teacher_bias, const oar_tensor* loss,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_tensor* entropy,
+    const oar_linear_kl_div_options* options);
+/* Computes the gradients of `linear_kl_div`, as `linear_cross_entropy_grad` does.
  *
  * upstream  the gradient of the loss
  *
@@ -122,6 +188,19 @@ OAR_API oar_status oar_linear_kl_div_grad(
     const oar_tensor* teacher_weight, const oar_tensor* teacher_logprobs,
     const oar_tensor* teacher_indices, const oar_tensor* mask, const oar_tensor* grad_input,
     const oar_tensor* grad_linear_weight, const oar_linear_kl_div_options* options);
+/* As oar_linear_kl_div_grad, with further tensors.
+ *
+ * entropy_upstream  optional: the gradient of the forward op's `entropy`
+ *
+ * Also optional: linear_bias, teacher_bias, grad_linear_bias. */
+OAR_API oar_status oar_linear_kl_div_grad_v2(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* teacher_input,
+    const oar_tensor* teacher_weight, const oar_tensor* teacher_logprobs,
+    const oar_tensor* teacher_indices, const oar_tensor* mask, const oar_tensor* linear_bias,
+    const oar_tensor* teacher_bias, const oar_tensor* entropy_upstream,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_linear_kl_div_options* options);
 
 #ifdef __cplusplus
 }

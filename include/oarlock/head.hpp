@@ -51,23 +51,50 @@ inline void token_scores_grad(Context& context, const ConstTensor& upstream,
                grad_linear_bias, detail::to_c(options));
 }
 
-// Computes KL(teacher, student), where the student's logits are input @ linear_weight.T.
+// Computes each token's `logprob` of its target, and any further results that are asked for.
+inline void token_statistics(Context& context, const ConstTensor& input,
+                             const ConstTensor& linear_weight, const ConstTensor& target,
+                             const Tensor& logprob, const TokenStatisticsOptions& options = {},
+                             const TokenStatisticsOutputs& outputs = {}) {
+  detail::call(context, oar_token_statistics, input, linear_weight, target, options.linear_bias,
+               options.candidates, options.support, logprob, outputs.entropy, outputs.argmax,
+               outputs.mean_logit, outputs.log_sum_sq_probs, outputs.candidate_logprobs,
+               outputs.stats, detail::to_c(options));
+}
+inline void token_statistics_grad(
+    Context& context, const ConstTensor& upstream, const ConstTensor& input,
+    const ConstTensor& linear_weight, const ConstTensor& target, const Tensor& grad_input,
+    const Tensor& grad_linear_weight, const TokenStatisticsOptions& options = {},
+    const ConstTensor& stats = {}, const ConstTensor& entropy_upstream = {},
+    const ConstTensor& mean_logit_upstream = {}, const ConstTensor& log_sum_sq_probs_upstream = {},
+    const ConstTensor& candidate_logprobs_upstream = {}, const Tensor& grad_linear_bias = {}) {
+  detail::call(context, oar_token_statistics_grad, upstream, input, linear_weight, target,
+               options.linear_bias, options.candidates, options.support, stats, entropy_upstream,
+               mean_logit_upstream, log_sum_sq_probs_upstream, candidate_logprobs_upstream,
+               grad_input, grad_linear_weight, grad_linear_bias, detail::to_c(options));
+}
+
+// Computes a teacher's divergence from the student whose logits are input @ linear_weight.T.
 inline void linear_kl_div(Context& context, const ConstTensor& input,
                           const ConstTensor& linear_weight, const Tensor& loss,
                           const LinearKlDivOptions& options = {},
                           const LinearKlDivOutputs& outputs = {}) {
-  detail::call(context, oar_linear_kl_div, input, linear_weight, options.teacher_input,
+  detail::call(context, oar_linear_kl_div_v2, input, linear_weight, options.teacher_input,
                options.teacher_weight, options.teacher_logprobs, options.teacher_indices,
-               options.mask, loss, outputs.grad_input, outputs.grad_linear_weight,
+               options.mask, options.linear_bias, options.teacher_bias, loss, outputs.grad_input,
+               outputs.grad_linear_weight, outputs.grad_linear_bias, outputs.entropy,
                detail::to_c(options));
 }
 inline void linear_kl_div_grad(Context& context, const ConstTensor& upstream,
                                const ConstTensor& input, const ConstTensor& linear_weight,
                                const Tensor& grad_input, const Tensor& grad_linear_weight,
-                               const LinearKlDivOptions& options = {}) {
-  detail::call(context, oar_linear_kl_div_grad, upstream, input, linear_weight,
+                               const LinearKlDivOptions& options = {},
+                               const ConstTensor& entropy_upstream = {},
+                               const Tensor& grad_linear_bias = {}) {
+  detail::call(context, oar_linear_kl_div_grad_v2, upstream, input, linear_weight,
                options.teacher_input, options.teacher_weight, options.teacher_logprobs,
-               options.teacher_indices, options.mask, grad_input, grad_linear_weight,
+               options.teacher_indices, options.mask, options.linear_bias, options.teacher_bias,
+               entropy_upstream, grad_input, grad_linear_weight, grad_linear_bias,
                detail::to_c(options));
 }
 

@@ -212,12 +212,15 @@ typedef struct oar_linear_cross_entropy_options {
    * the loss stays exact, and docs/sampling.md suggests 2**-11 (in (0, 1]; 0: exact gradients) */
   double gradient_sampling;
   int64_t seed; /* of that sampling; give each step its own */
+  /* 1: lets the cpu round the hidden states and the weight to bfloat16, if it multiplies faster
+   * that way; a float64 input is never rounded */
+  int64_t allow_bfloat16;
 } oar_linear_cross_entropy_options;
 
 #define OAR_LINEAR_CROSS_ENTROPY_OPTIONS_INIT                                                    \
   {                                                                                              \
     sizeof(oar_linear_cross_entropy_options), -100, OAR_REDUCTION_MEAN, 0.0, 1.0, 0.0, 0.0, 0.0, \
-        0, 0.0, 0                                                                                \
+        0, 0.0, 0, 0                                                                             \
   }
 
 typedef struct oar_token_scores_options {
@@ -227,21 +230,51 @@ typedef struct oar_token_scores_options {
   /* then each logit z becomes softcap * tanh(z / softcap) (positive; 0: none) */
   double softcap;
   int64_t scratch_bytes; /* caps the workspace, with 0 for the device's default (0 or more) */
+  /* 1: lets the cpu round the hidden states and the weight to bfloat16, if it multiplies faster
+   * that way; a float64 input is never rounded */
+  int64_t allow_bfloat16;
 } oar_token_scores_options;
 
 #define OAR_TOKEN_SCORES_OPTIONS_INIT \
-  { sizeof(oar_token_scores_options), -100, 1.0, 0.0, 0 }
+  { sizeof(oar_token_scores_options), -100, 1.0, 0.0, 0, 0 }
+
+typedef struct oar_token_statistics_options {
+  size_t struct_size;
+  int64_t ignore_index; /* tokens with this label give 0, and -1 for `argmax` */
+  double logit_scale;   /* multiplies the logits */
+  /* then each logit z becomes softcap * tanh(z / softcap) (positive; 0: none) */
+  double softcap;
+  int64_t scratch_bytes; /* caps the workspace, with 0 for the device's default (0 or more) */
+  /* 1: lets the cpu round the hidden states and the weight to bfloat16, if it multiplies faster
+   * that way; a float64 input is never rounded */
+  int64_t allow_bfloat16;
+} oar_token_statistics_options;
+
+#define OAR_TOKEN_STATISTICS_OPTIONS_INIT \
+  { sizeof(oar_token_statistics_options), -100, 1.0, 0.0, 0, 0 }
 
 typedef struct oar_linear_kl_div_options {
   size_t struct_size;
-  /* divides both sides' logits; the loss is not multiplied by its square (positive) */
+  /* divides both sides' logits, after any cap; the loss is not multiplied by its square
+   * (positive) */
   double temperature;
   int64_t reduction;     /* OAR_REDUCTION_* */
   int64_t scratch_bytes; /* caps the workspace, with 0 for the device's default (0 or more) */
+  /* 1: lets the cpu round the hidden states and the weight to bfloat16, if it multiplies faster
+   * that way; a float64 input is never rounded */
+  int64_t allow_bfloat16;
+  /* 0 gives KL(teacher, student) and 1 KL(student, teacher); between them it is beta KL(teacher,
+   * m) + (1 - beta) KL(student, m), with m = beta teacher + (1 - beta) student (in [0, 1]) */
+  double beta;
+  double logit_scale; /* multiplies the student's logits */
+  /* then each logit z becomes softcap * tanh(z / softcap) (positive; 0: none) */
+  double softcap;
+  double teacher_logit_scale; /* as `logit_scale`, for the teacher */
+  double teacher_softcap;     /* as `softcap`, for the teacher (positive; 0: none) */
 } oar_linear_kl_div_options;
 
 #define OAR_LINEAR_KL_DIV_OPTIONS_INIT \
-  { sizeof(oar_linear_kl_div_options), 1.0, OAR_REDUCTION_MEAN, 0 }
+  { sizeof(oar_linear_kl_div_options), 1.0, OAR_REDUCTION_MEAN, 0, 0, 0.0, 1.0, 0.0, 1.0, 0.0 }
 
 typedef struct oar_shard_options {
   size_t struct_size;

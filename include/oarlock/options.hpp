@@ -147,6 +147,7 @@ struct LinearCrossEntropyOptions {
   ConstTensor divisor_tensor = {};
   double gradient_sampling = 0.0;  // 0: exact gradients
   int64_t seed = 0;
+  bool allow_bfloat16 = false;
 };
 
 struct TokenScoresOptions {
@@ -155,6 +156,18 @@ struct TokenScoresOptions {
   double softcap = 0.0;  // 0: none
   int64_t scratch_bytes = 0;
   ConstTensor linear_bias = {};
+  bool allow_bfloat16 = false;
+};
+
+struct TokenStatisticsOptions {
+  int64_t ignore_index = -100;
+  double logit_scale = 1.0;
+  double softcap = 0.0;  // 0: none
+  int64_t scratch_bytes = 0;
+  bool allow_bfloat16 = false;
+  ConstTensor linear_bias = {};
+  ConstTensor candidates = {};
+  ConstTensor support = {};
 };
 
 struct LinearKlDivOptions {
@@ -166,6 +179,14 @@ struct LinearKlDivOptions {
   ConstTensor teacher_logprobs = {};
   ConstTensor teacher_indices = {};
   ConstTensor mask = {};
+  ConstTensor linear_bias = {};
+  ConstTensor teacher_bias = {};
+  bool allow_bfloat16 = false;
+  double beta = 0.0;
+  double logit_scale = 1.0;
+  double softcap = 0.0;  // 0: none
+  double teacher_logit_scale = 1.0;
+  double teacher_softcap = 0.0;  // 0: none
 };
 
 struct ShardOptions {
@@ -211,10 +232,22 @@ struct TokenScoresOutputs {
   Tensor stats = {};
 };
 
+// What token_statistics can make in the same pass as `logprob`.
+struct TokenStatisticsOutputs {
+  Tensor entropy = {};
+  Tensor argmax = {};
+  Tensor mean_logit = {};
+  Tensor log_sum_sq_probs = {};
+  Tensor candidate_logprobs = {};
+  Tensor stats = {};
+};
+
 // What linear_kl_div can make in the same pass as `loss`.
 struct LinearKlDivOutputs {
   Tensor grad_input = {};
   Tensor grad_linear_weight = {};
+  Tensor grad_linear_bias = {};
+  Tensor entropy = {};
 };
 
 namespace detail {
@@ -297,15 +330,36 @@ inline oar_linear_cross_entropy_options to_c(const LinearCrossEntropyOptions& o)
           o.divisor,
           o.scratch_bytes,
           o.gradient_sampling,
-          o.seed};
+          o.seed,
+          static_cast<int64_t>(o.allow_bfloat16)};
 }
 inline oar_token_scores_options to_c(const TokenScoresOptions& o) {
-  return {sizeof(oar_token_scores_options), o.ignore_index, o.logit_scale, o.softcap,
-          o.scratch_bytes};
+  return {sizeof(oar_token_scores_options),
+          o.ignore_index,
+          o.logit_scale,
+          o.softcap,
+          o.scratch_bytes,
+          static_cast<int64_t>(o.allow_bfloat16)};
+}
+inline oar_token_statistics_options to_c(const TokenStatisticsOptions& o) {
+  return {sizeof(oar_token_statistics_options),
+          o.ignore_index,
+          o.logit_scale,
+          o.softcap,
+          o.scratch_bytes,
+          static_cast<int64_t>(o.allow_bfloat16)};
 }
 inline oar_linear_kl_div_options to_c(const LinearKlDivOptions& o) {
-  return {sizeof(oar_linear_kl_div_options), o.temperature, static_cast<int64_t>(o.reduction),
-          o.scratch_bytes};
+  return {sizeof(oar_linear_kl_div_options),
+          o.temperature,
+          static_cast<int64_t>(o.reduction),
+          o.scratch_bytes,
+          static_cast<int64_t>(o.allow_bfloat16),
+          o.beta,
+          o.logit_scale,
+          o.softcap,
+          o.teacher_logit_scale,
+          o.teacher_softcap};
 }
 inline oar_shard_options to_c(const ShardOptions& o) {
   return {sizeof(oar_shard_options),

@@ -18,7 +18,7 @@
 #include <oarlock/types.h>
 
 #define OAR_PLUGIN_ABI_MAJOR 1
-#define OAR_PLUGIN_ABI_MINOR 0
+#define OAR_PLUGIN_ABI_MINOR 1
 
 #ifdef __cplusplus
 extern "C" {
@@ -62,7 +62,8 @@ typedef struct oar_plugin_call {
   int32_t input_count;
   int32_t output_count;
   /* The tensors of the op's C function, in its order; NULL where one is absent. Their `strides` are
-   * never NULL. `data` is a memory handle, or NULL for an empty tensor. */
+   * never NULL. `data` is a memory handle, or NULL for an empty tensor. A kernel that names a _v2
+   * function, as "linear_kl_div_v2" does, gets the tensors of that one. */
   const oar_tensor* const* operands;
   int32_t primary;         /* the operand that sets the shape and the dtype */
   int32_t axis;            /* not negative; -1 if the op has none */

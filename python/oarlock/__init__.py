@@ -118,6 +118,8 @@ from oarlock._ops.head import (
     linear_kl_div_grad,
     token_scores,
     token_scores_grad,
+    token_statistics,
+    token_statistics_grad,
 )
 from oarlock._ops.shards import merge_shard_stats, shard_backward, shard_stats
 from oarlock._ops.softmax import (
@@ -255,6 +257,8 @@ __all__ = [
     "to_device",
     "token_scores",
     "token_scores_grad",
+    "token_statistics",
+    "token_statistics_grad",
     "top_k",
 ]
 

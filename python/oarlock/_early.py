@@ -91,13 +91,13 @@ class EarlyHead(EarlyLoss):
         # Where few tokens would keep the logits' gradient, a sampled call keeps nothing: its
         # products are cheap enough to make in the backward pass.
         if computed and options.get("gradient_sampling") is not None:
-            return computed if self._kept_type(inputs, computed) is None else None
+            return computed if self._kept_type(inputs, options, computed) is None else None
         return computed
 
     def forward(self, inputs: Tensors, options: Options, computed: Wanted, wide: bool) -> Tensors:
         adapter = self._adapter
         of_logits = None
-        if (dtype := self._kept_type(inputs, computed)) is None:
+        if (dtype := self._kept_type(inputs, options, computed)) is None:
             outputs: Sequence[Any] = adapter.run(self._op, inputs, options, computed, wide)
         else:
             with adapter.without_autocast():
@@ -141,13 +141,13 @@ class EarlyHead(EarlyLoss):
         """For the hidden states, the weight and the bias."""
         return (*[computed[place] for place in self._factors.values()], False)[:3]
 
-    def _kept_type(self, inputs: Tensors, computed: Wanted) -> Any:
+    def _kept_type(self, inputs: Tensors, options: Options, computed: Wanted) -> Any:
         """Return the dtype in which to keep the logits' gradient, or None to keep the inputs'."""
         waiting = 0
         for i, place in self._factors.items():
             if computed[place]:
                 waiting += self._adapter.nbytes(inputs[i])
-        if waiting < _few_tokens.LEAST_BYTES or not self._objective.fits(inputs):
+        if waiting < _few_tokens.LEAST_BYTES or not self._objective.fits(inputs, options, computed):
             return None
         input: Tensor = inputs[0]
         tokens = math.prod(input.shape[:-1])

@@ -20,8 +20,8 @@ LEAST_BYTES = 2**20
 _SCRATCH_BYTES = 64 * 2**20
 _TOKEN_STEP = 16
 
-_CROSS_ENTROPY, _KL_DIV, _LOG_SOFTMAX, _SOFTMAX = (
-    _core.ops[name] for name in ("cross_entropy", "kl_div", "log_softmax", "softmax")
+_CROSS_ENTROPY, _KL_DIV, _L1_LOSS, _LOG_SOFTMAX, _SOFTMAX = (
+    _core.ops[name] for name in ("cross_entropy", "kl_div", "l1_loss", "log_softmax", "softmax")
 )
 _LOSS_AND_GRADIENT = tuple(o.name in ("loss", "grad_logits") for o in _CROSS_ENTROPY.outputs)
 
@@ -166,7 +166,7 @@ class Head:
         raise NotImplementedError
 
     @classmethod
-    def fits(cls, inputs: Sequence[Any]) -> bool:
+    def fits(cls, inputs: Sequence[Any], options: Options, computed: Wanted) -> bool:
         """Check what `dry_run` cannot see. Anything else is left to the fused op."""
         matrices = [inputs[i] for i in cls._MATRICES]
         return all(m is not None for m in matrices[:2]) and all(
@@ -304,21 +304,29 @@ class _KlDiv(Head):
     op = _core.ops["linear_kl_div"]
     _MATRICES = (0, 1, 2, 3)
     _COPIES = 5
+    _TRANSFORMS = ("beta", "logit_scale", "softcap", "teacher_logit_scale", "teacher_softcap")
 
     @staticmethod
     def ignored(adapter: Adapter, inputs: Sequence[Any], options: Options) -> Tensor:
-        input, mask = inputs[0], inputs[-1]
+        input, mask = inputs[0], inputs[6]
         if mask is not None:
             return ~mask
         return adapter.empty(input, list(input.shape[:-1]), adapter.int64).fill_(0) != 0
 
     @classmethod
-    def fits(cls, inputs: Sequence[Any]) -> bool:
-        logprobs = inputs[4]
-        return super().fits(inputs) and (logprobs is None or 0 not in logprobs.shape)
+    def fits(cls, inputs: Sequence[Any], options: Options, computed: Wanted) -> bool:
+        """Only for KL(teacher, student) of the bare products, without the entropy."""
+        logprobs, biases, defaults = inputs[4], inputs[7:], cls.op.defaults
+        return (
+            super().fits(inputs, options, computed)
+            and (logprobs is None or 0 not in logprobs.shape)
+            and all(bias is None for bias in biases)
+            and all(options[name] == defaults[name] for name in cls._TRANSFORMS)
+            and not computed[-1]
+        )
 
     def _prepare(self) -> None:
-        teacher_input, self._teacher_weight, logprobs, indices, _ = self._inputs[2:]
+        teacher_input, self._teacher_weight, logprobs, indices = self._inputs[2:6]
         tokens = self._tokens
         self._divisor = tokens.count if self._options["reduction"] == "mean" else None
         if indices is None:
@@ -351,17 +359,18 @@ class _KlDiv(Head):
             teacher = _product(adapter, teacher, weight.T, self._compute, in_bfloat16)
         logits, teacher = clear(logits, chunk), clear(teacher, chunk)
         log_p = log_softmax(logits)
-        if self._indices is not None:
-            log_p = adapter.gather(log_p, self._indices[chunk])
+        if self._indices is None:
+            teacher = log_softmax(teacher)
+            return self._compare(log_p, teacher)
+        log_p = adapter.gather(log_p, self._indices[chunk])
         log_q = clear(log_softmax(teacher), chunk, -math.inf)
         loss = run(_KL_DIV, log_p, log_q, reduction="sum", log_target=True)
         del log_p, log_q
 
         # The gradient is that of the cross-entropy against the teacher's probabilities.
         q = clear(run(_SOFTMAX, teacher, None, axis=1, scale=1 / temperature), chunk)
-        if self._indices is not None:
-            zeros = adapter.empty(logits, list(logits.shape), self._compute).fill_(0)
-            q = adapter.scatter_add(zeros, self._indices[chunk], q)
+        zeros = adapter.empty(logits, list(logits.shape), self._compute).fill_(0)
+        q = adapter.scatter_add(zeros, self._indices[chunk], q)
         options = {"axis": 1, "logit_scale": 1 / temperature}
         options["reduction"] = self._options["reduction"]
         inputs = (logits, q, None, self._divisor)
@@ -369,6 +378,26 @@ class _KlDiv(Head):
         if self._divisor is not None:
             loss = loss / adapter.cast(self._divisor, loss.dtype)
         return loss, gradient
+
+    def _compare(self, log_p: Tensor, log_q: Tensor) -> tuple[Tensor, Tensor]:
+        """As the fused op does, it sums q log(q / p) + p - q, which cannot cancel between classes.
+
+        Both arguments are overwritten. The rows of an ignored token are equal, and so give 0.
+        """
+        adapter = self._adapter
+        log_ratio = (log_p - log_q).masked_fill_(log_p == log_q, 0)
+        q = log_q.exp_()
+        # This is p - q, without the cancellation of a subtraction.
+        gap = log_p.exp_().add_(q).multiply_((log_ratio * 0.5).tanh_())
+        products = log_ratio.masked_fill_(q == 0, 0).multiply_(q)
+        # No term is negative, so their sum is this distance.
+        loss: Tensor = adapter.run(
+            _L1_LOSS, (gap, products, None), {"reduction": "sum"}, (True,), False
+        )[0]
+        if self._divisor is None:
+            return loss, gap / self._options["temperature"]
+        count = adapter.cast(self._divisor, loss.dtype)
+        return loss / count, gap.divide_(count.clip(1) * self._options["temperature"])
 
 
 OBJECTIVES: dict[str, type[Head]] = {head.op.name: head for head in (_CrossEntropy, _KlDiv)}

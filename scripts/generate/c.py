@@ -14,6 +14,7 @@ from scripts.generate.common import (
     wrapped,
 )
 from src.ops.declarations.op import Family, Op
+from src.ops.declarations.operands import Operand
 from src.ops.declarations.options import (
     Choice,
     Choices,
@@ -57,7 +58,7 @@ def files(families: list[Family]) -> dict[str, str]:
     entry_points = [
         '// The C entry point of each op.\n#include "api/call.h"',
         "using oar::api::call;",
-        *map(_entry_point, ops),
+        *(_entry_point(op, version) for op in ops for version in op.versions),
     ]
     return {f"include/oarlock/{name}.h": text for name, text in headers.items()} | {
         "src/api/ops.cc": "\n\n".join(entry_points) + "\n"
@@ -66,6 +67,15 @@ def files(families: list[Family]) -> dict[str, str]:
 
 def constant(choices: Choices, value: str) -> str:
     return f"{choices.prefix}_{values_of(choices)[value].upper()}"
+
+
+def function_name(op: Op, version: int) -> str:
+    """A C function can never gain parameters, so operands that come later bring a new one."""
+    return f"oar_{op.name}" + (f"_v{op.versions.index(version) + 1}" if version else "")
+
+
+def _operands(op: Op, version: int) -> list[Operand]:
+    return [operand for operand in op.operands if operand.appended_in <= version]
 
 
 def _comment(lines: list[str]) -> str:
@@ -133,39 +143,43 @@ def _struct(options: Options) -> str:
     )
 
 
-def _signature(op: Op) -> str:
-    parameters = [f"const oar_tensor* {operand.name}" for operand in op.operands]
+def _signature(op: Op, version: int) -> str:
+    parameters = ["const oar_context* context"]
+    parameters += [f"const oar_tensor* {operand.name}" for operand in _operands(op, version)]
     if op.options:
         parameters.append(f"const oar_{op.options.name}_options* options")
-    return f"oar_status oar_{op.name}(const oar_context* context, {', '.join(parameters)})"
+    return f"oar_status {function_name(op, version)}({', '.join(parameters)})"
 
 
-def _declaration(op: Op) -> str:
-    lines = wrapped(f"Computes {op.doc}", COMMENT_WIDTH)
-    described = documented(op, op.operands)
+def _declaration(op: Op, version: int) -> str:
+    doc = f"As oar_{op.name}, with further tensors." if version else f"Computes {op.doc}"
+    lines = wrapped(doc, COMMENT_WIDTH)
+    operands = [operand for operand in op.operands if operand.appended_in == version]
+    described = documented(op, operands)
     notes = []
     for operand in described:
         column = max(len(other.name) for other in described) + 2
         doc = "optional: " * operand.optional + operand.doc
         notes += wrapped(doc, COMMENT_WIDTH, operand.name.ljust(column), " " * column)
-    if names := [o.name for o in op.operands if o.optional and o not in described]:
+    if names := [o.name for o in operands if o.optional and o not in described]:
         word = "Also optional" if any(o.optional for o in described) else "Optional"
         notes += [""] * bool(notes) + wrapped(f"{word}: {', '.join(names)}.", COMMENT_WIDTH)
     lines += ["", *notes] if described or (len(lines) > 1 and notes) else notes
-    return "\n" * (op.forward is None) + f"{_comment(lines)}\nOAR_API {_signature(op)};"
+    return "\n" * (op.forward is None) + f"{_comment(lines)}\nOAR_API {_signature(op, version)};"
 
 
 def _ops_header(name: str, families: list[Family]) -> str:
     parts = ['#ifdef __cplusplus\nextern "C" {\n#endif']
     for family in families:
         parts += [_comment(wrapped(f"---- {family.doc}", COMMENT_WIDTH)), family.c_constants]
-        parts.append("\n".join(map(_declaration, family.ops)))
+        parts.append("\n".join(_declaration(op, v) for op in family.ops for v in op.versions))
     parts.append("#ifdef __cplusplus\n}\n#endif")
     includes = {struct.header for struct in option_structs(all_ops(families))} | {"types"}
     return _header(name, OPS_DOC, [f"oarlock/{header}.h" for header in sorted(includes)], parts)
 
 
-def _entry_point(op: Op) -> str:
-    operands = ", ".join(operand.name for operand in op.operands)
+def _entry_point(op: Op, version: int) -> str:
+    operands = ", ".join(o.name if o in _operands(op, version) else "nullptr" for o in op.operands)
     options = ", options" if op.options else ""
-    return f'{_signature(op)} {{\n  return call<"{op.name}">(context, {{{operands}}}{options});\n}}'
+    body = f'return call<"{op.name}">(context, {{{operands}}}{options});'
+    return f"{_signature(op, version)} {{\n  {body}\n}}"

@@ -112,10 +112,14 @@ def _held_inputs(op: Op) -> dict[str, str]:
 
 
 def _options_struct(op: Op) -> str:
-    # Appended options come last, so that no initialiser that a program has written changes meaning.
+    # What was appended comes last, in the order in which it came, so that no initialiser that a
+    # program has written changes meaning.
+    held = _held_inputs(op)
     members = [_field(field) for field in fields_of(op) if field.appended_in is None]
-    members += [f"ConstTensor {member} = {{}};" for member in _held_inputs(op).values()]
-    members += [_field(field) for field in fields_of(op) if field.appended_in is not None]
+    for version in sorted({*op.versions, *(field.appended_in or 0 for field in fields_of(op))}):
+        inputs = [o for o in op.inputs if o.name in held and o.appended_in == version]
+        members += [f"ConstTensor {held[operand.name]} = {{}};" for operand in inputs]
+        members += [_field(field) for field in fields_of(op) if field.appended_in == version]
     return "\n".join([f"struct {_options_name(op)} {{", *members, "};"])
 
 
@@ -161,5 +165,5 @@ def _function(op: Op, owner: Op | None) -> str:
     if op.cpp_outputs:
         parameters.append(f"const {camel(op.name)}Outputs& outputs = {{}}")
     doc = "" if op.forward else f"\n{_comment(f'Computes {paragraphs(op.doc)[0]}')}\n"
-    body = f"detail::call(context, oar_{op.name}, {', '.join(arguments)});"
+    body = f"detail::call(context, {c.function_name(op, op.versions[-1])}, {', '.join(arguments)});"
     return f"{doc}inline void {op.name}({', '.join(parameters)}) {{\n  {body}\n}}"

@@ -32,8 +32,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from oarlock._runtime.call import (
-    ArrayLike, Name, Options, Out, Result, call, call_for_gradients, seed_for, split_number,
-    split_seed
+    ArrayLike, Name, Options, Out, Result, call, call_for_gradients, call_for_tuple, seed_for,
+    split_number, split_seed
 )"""
 FLAGS_DOC = """With `return_` flags, it returns a tuple of {first} and then what they ask for, in
 order."""
@@ -69,8 +69,12 @@ def _docstring(lines: list[str], indent: str) -> str:
     return f'{indent}"""' + f"\n{indent}".join(lines) + f'{end}"""'
 
 
+def _tuple_size(op: Op) -> int:
+    return op.results + op.on_request
+
+
 def _named_tuple(op: Op) -> str:
-    members = "".join(f"    {output.name}: Result\n" for output in op.outputs[: op.results])
+    members = "".join(f"    {output.name}: Result\n" for output in op.outputs[: _tuple_size(op)])
     return f'class {op.named_tuple}(NamedTuple):\n    """What `{op.name}` returns."""\n\n{members}'
 
 
@@ -114,7 +118,7 @@ def _flags(op: Op) -> dict[str, Parameter]:
     flags = {}
     for output in [] if op.freezable else op.outputs[op.results :]:
         source = output.gradient_of
-        if source is None or op.forward:
+        if (source is None or op.forward) and not output.comes_with:
             name = f"return_{source.name}_grad" if source else f"return_{output.name}"
             doc = output.doc or (f"the gradient for `{source.name}`" if source else output.name)
             flags[output.name] = Parameter(name, "bool", "False", f"also return {doc}")
@@ -146,7 +150,10 @@ def _parameters(op: Op) -> list[Parameter | str]:
 def _doc(op: Op, parameters: list[Parameter]) -> str:
     lines = wrapped(f"Return {op.doc}", WIDTH - len('    """'))
     notes = [f"The results come as a {'named ' * bool(op.named_tuple)}tuple."] * (op.results > 1)
-    if _flags(op):
+    if op.on_request:
+        notes.append("The results come as a named tuple, with None for those not asked for.")
+        notes.append("With `return_stats`, it returns that tuple and the statistics.")
+    elif _flags(op):
         notes.append(FLAGS_DOC.format(first="that tuple" if op.results > 1 else "the result"))
     if op.forward:
         notes.append(f"The other arguments are those of `{op.forward.name}`.")
@@ -185,19 +192,24 @@ def _body(op: Op) -> list[str]:
 
     flags = _flags(op)
     also = ["True"] * (op.results - 1)
-    also += [flags[o.name].name if o.name in flags else "False" for o in op.outputs[op.results :]]
+    for output in op.outputs[op.results :]:
+        if output.comes_with:
+            also.append(f"{output.comes_with.name} is not None")
+        else:
+            also.append(flags[output.name].name if output.name in flags else "False")
     while also[-1:] == ["False"]:
         also.pop()
     if also:
         arguments += f", ({', '.join(also)}{',' * (len(also) == 1)})"
     if not op.named_tuple:
         return [*lines, f"return call({arguments})"]
-    count = op.results
+    count = _tuple_size(op)
+    call = f"call_for_tuple({count}, {arguments})" if op.on_request else f"call({arguments})"
     if not flags:
         return [*lines, f"return {op.named_tuple}(*call({arguments}))"]
     return [
         *lines,
-        f"outputs = call({arguments})",
+        f"outputs = {call}",
         f"results = {op.named_tuple}(*outputs[:{count}])",
         f"return (results, *outputs[{count}:]) if len(outputs) > {count} else results",
     ]

@@ -76,6 +76,7 @@ def _operand(op: Op, operand: Operand) -> str:
         constant="true" if operand.constant else None,
         mask=op.place(operand.mask) if operand.mask else None,
         gradient_of=op.place(source) if source and takes_source else None,
+        appended_in=operand.appended_in or None,
     )
 
 

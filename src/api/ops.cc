@@ -648,6 +648,37 @@ oar_status oar_token_scores_grad(const oar_context* context, const oar_tensor* u
       options);
 }
 
+oar_status oar_token_statistics(const oar_context* context, const oar_tensor* input,
+                                const oar_tensor* linear_weight, const oar_tensor* target,
+                                const oar_tensor* linear_bias, const oar_tensor* candidates,
+                                const oar_tensor* support, const oar_tensor* logprob,
+                                const oar_tensor* entropy, const oar_tensor* argmax,
+                                const oar_tensor* mean_logit, const oar_tensor* log_sum_sq_probs,
+                                const oar_tensor* candidate_logprobs, const oar_tensor* stats,
+                                const oar_token_statistics_options* options) {
+  return call<"token_statistics">(
+      context,
+      {input, linear_weight, target, linear_bias, candidates, support, logprob, entropy, argmax,
+       mean_logit, log_sum_sq_probs, candidate_logprobs, stats},
+      options);
+}
+
+oar_status oar_token_statistics_grad(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* target, const oar_tensor* linear_bias,
+    const oar_tensor* candidates, const oar_tensor* support, const oar_tensor* stats,
+    const oar_tensor* entropy_upstream, const oar_tensor* mean_logit_upstream,
+    const oar_tensor* log_sum_sq_probs_upstream, const oar_tensor* candidate_logprobs_upstream,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_token_statistics_options* options) {
+  return call<"token_statistics_grad">(
+      context,
+      {upstream, input, linear_weight, target, linear_bias, candidates, support, stats,
+       entropy_upstream, mean_logit_upstream, log_sum_sq_probs_upstream,
+       candidate_logprobs_upstream, grad_input, grad_linear_weight, grad_linear_bias},
+      options);
+}
+
 oar_status oar_linear_kl_div(const oar_context* context, const oar_tensor* input,
                              const oar_tensor* linear_weight, const oar_tensor* teacher_input,
                              const oar_tensor* teacher_weight, const oar_tensor* teacher_logprobs,
@@ -658,7 +689,24 @@ oar_status oar_linear_kl_div(const oar_context* context, const oar_tensor* input
   return call<"linear_kl_div">(
       context,
       {input, linear_weight, teacher_input, teacher_weight, teacher_logprobs, teacher_indices, mask,
-       loss, grad_input, grad_linear_weight},
+       nullptr, nullptr, loss, grad_input, grad_linear_weight, nullptr, nullptr},
+      options);
+}
+
+oar_status oar_linear_kl_div_v2(const oar_context* context, const oar_tensor* input,
+                                const oar_tensor* linear_weight, const oar_tensor* teacher_input,
+                                const oar_tensor* teacher_weight,
+                                const oar_tensor* teacher_logprobs,
+                                const oar_tensor* teacher_indices, const oar_tensor* mask,
+                                const oar_tensor* linear_bias, const oar_tensor* teacher_bias,
+                                const oar_tensor* loss, const oar_tensor* grad_input,
+                                const oar_tensor* grad_linear_weight,
+                                const oar_tensor* grad_linear_bias, const oar_tensor* entropy,
+                                const oar_linear_kl_div_options* options) {
+  return call<"linear_kl_div">(
+      context,
+      {input, linear_weight, teacher_input, teacher_weight, teacher_logprobs, teacher_indices, mask,
+       linear_bias, teacher_bias, loss, grad_input, grad_linear_weight, grad_linear_bias, entropy},
       options);
 }
 
@@ -673,7 +721,23 @@ oar_status oar_linear_kl_div_grad(const oar_context* context, const oar_tensor* 
   return call<"linear_kl_div_grad">(
       context,
       {upstream, input, linear_weight, teacher_input, teacher_weight, teacher_logprobs,
-       teacher_indices, mask, grad_input, grad_linear_weight},
+       teacher_indices, mask, nullptr, nullptr, nullptr, grad_input, grad_linear_weight, nullptr},
+      options);
+}
+
+oar_status oar_linear_kl_div_grad_v2(
+    const oar_context* context, const oar_tensor* upstream, const oar_tensor* input,
+    const oar_tensor* linear_weight, const oar_tensor* teacher_input,
+    const oar_tensor* teacher_weight, const oar_tensor* teacher_logprobs,
+    const oar_tensor* teacher_indices, const oar_tensor* mask, const oar_tensor* linear_bias,
+    const oar_tensor* teacher_bias, const oar_tensor* entropy_upstream,
+    const oar_tensor* grad_input, const oar_tensor* grad_linear_weight,
+    const oar_tensor* grad_linear_bias, const oar_linear_kl_div_options* options) {
+  return call<"linear_kl_div_grad">(
+      context,
+      {upstream, input, linear_weight, teacher_input, teacher_weight, teacher_logprobs,
+       teacher_indices, mask, linear_bias, teacher_bias, entropy_upstream, grad_input,
+       grad_linear_weight, grad_linear_bias},
       options);
 }
 

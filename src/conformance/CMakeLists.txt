@@ -5,11 +5,13 @@ add_library(oarlock_conformance STATIC
   bounds/class_loss_bounds.cc
   bounds/cross_entropy_bounds.cc
   bounds/decoding_bounds.cc
+  bounds/divergence_bounds.cc
   bounds/head_bounds.cc
   bounds/loss_bounds.cc
   bounds/pointwise_bounds.cc
   bounds/shard_bounds.cc
   bounds/softmax_bounds.cc
+  bounds/statistics_bounds.cc
   conformance.cc
   inputs/cases.cc
   inputs/draw.cc

@@ -129,6 +129,11 @@ void Arguments::check_shape(int operand) const {
                           (resolved == Extent::kProjection && operand != op.projection);
   int model = by_classes && op.projection >= 0 ? op.projection : op.primary;
   if (resolved == Extent::kBroadcast) model = declared.gradient_of;
+  const bool by_candidates = declared.role == Role::kCandidateLogprobs ||
+                             declared.role == Role::kCandidateLogprobsUpstream;
+  if (by_candidates && input(Role::kCandidates) != nullptr) {
+    model = op.find_operand(Role::kCandidates);
+  }
   fail(OAR_INVALID_ARGUMENT, declared.label, ": expected shape ", shape_text(expected), " for ",
        op.inputs[model].label, " of shape ", tensors[model].shape, ", got ", tensor.shape, reading);
 }

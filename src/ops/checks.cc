@@ -1,5 +1,5 @@
 // The rules that tie several of an op's arguments together. Each declaration names its own, which
-// its gradient op shares.
+// its gradient op shares. The ops' shape functions are here too.
 #include <oarlock/oarlock.h>
 
 #include <cmath>
@@ -51,6 +51,14 @@ bool check_pair(const Arguments& arguments, Role first_role, Role second_role) {
   if (arguments[second].shape == expected) return true;
   fail(OAR_INVALID_ARGUMENT, name(second), ": expected shape ", expected, " for ", name(first),
        " of shape ", model, ", got ", arguments[second].shape);
+}
+
+// Kernels divide a scale and a cap by the temperature, and keep the result in float32.
+void check_softened(std::string_view name, double value, double temperature, double smallest) {
+  const double size = std::abs(value) / temperature;
+  if (value == 0 || (size >= smallest && size <= OptionDecl::kLargest)) return;
+  fail(OAR_INVALID_ARGUMENT, name, ": expected a ratio to temperature in float32's range, got ",
+       number_text(value), " and ", number_text(temperature));
 }
 
 }  // namespace
@@ -118,11 +126,39 @@ void check_linear_cross_entropy(const Arguments& arguments) {
 void check_linear_kl_div(const Arguments& arguments) {
   const bool hidden = check_pair(arguments, Role::kTeacherInput, Role::kTeacherWeight);
   const bool top_k = check_pair(arguments, Role::kTeacherLogprobs, Role::kTeacherIndices);
-  if (hidden != top_k) return;
-  fail(OAR_INVALID_ARGUMENT,
-       "teacher: expected teacher_input with teacher_weight, or teacher_logprobs with "
-       "teacher_indices, got ",
-       hidden ? "both" : "neither");
+  if (hidden == top_k) {
+    fail(OAR_INVALID_ARGUMENT,
+         "teacher: expected teacher_input with teacher_weight, or teacher_logprobs with "
+         "teacher_indices, got ",
+         hidden ? "both" : "neither");
+  }
+  const auto given = arguments.options<oar_linear_kl_div_options>();
+  check_softened("logit_scale", given.logit_scale, given.temperature, 0);
+  check_softened("teacher_logit_scale", given.teacher_logit_scale, given.temperature, 0);
+  check_softened("softcap", given.softcap, given.temperature, OptionDecl::kSmallestPositive);
+  check_softened("teacher_softcap", given.teacher_softcap, given.temperature,
+                 OptionDecl::kSmallestPositive);
+  const auto refuse = [&](bool is_given, std::string_view name) {
+    if (!top_k || !is_given) return;
+    fail(OAR_INVALID_ARGUMENT, name, ": expected teacher_input and teacher_weight with it, got ",
+         "teacher_logprobs, which are past that step");
+  };
+  refuse(arguments.input(Role::kTeacherBias) != nullptr, "teacher_bias");
+  refuse(given.teacher_logit_scale != 1, "teacher_logit_scale");
+  refuse(given.teacher_softcap != 0, "teacher_softcap");
+}
+
+// The candidates' log-probabilities are shaped as the candidates, and without those are empty.
+void shape_of_token_statistics(const Signature& call, int operand, SymbolicShape& shape) {
+  const Role role = call.op.operand(operand).role;
+  if (role != Role::kCandidateLogprobs && role != Role::kCandidateLogprobsUpstream) {
+    return shape_from_extent(call, operand, shape);
+  }
+  const int last = call.rank(call.op.primary) - 1;
+  const int candidates = call.op.find_operand(Role::kCandidates);
+  for (int d = 0; d < last; ++d) shape.push_back(SymbolicSize::of(call.op.primary, d));
+  shape.push_back(call.has(candidates) ? SymbolicSize::of(candidates, last)
+                                       : SymbolicSize::fixed(0));
 }
 
 void check_shard(const Arguments& arguments) {

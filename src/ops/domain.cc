@@ -29,16 +29,24 @@ void check_labels(const Arguments& arguments, std::string_view name, const Tenso
   }
 }
 
+bool keeps_row(const Arguments& arguments, int mask, int64_t row) {
+  if (mask < 0 || !arguments.has(mask)) return true;
+  const Tensor& tensor = arguments[mask];
+  if (tensor.dtype == DType::kBool) return *tensor.element(row) != std::byte{0};
+  return load_integer(tensor.element(row), tensor.dtype) !=
+         arguments.op.options.read(Shared::kIgnoreIndex, arguments.option_values, 0);
+}
+
 void check_indices(const Arguments& arguments, const OperandDecl& input, const Tensor& indices) {
   const int64_t classes = arguments.classes();
-  const int mask = input.mask;
+  const int64_t lowest = input.domain == Domain::kClassOrPadding ? kPadding : 0;
   for (int64_t i = 0; i < indices.size(); ++i) {
     const int64_t index = load_integer(indices.element(i), indices.dtype);
-    if (index >= 0 && index < classes) continue;
+    if (index >= lowest && index < classes) continue;
     const int64_t row = indices.rank() > 0 ? i / indices.shape[indices.rank() - 1] : 0;
-    if (mask >= 0 && arguments.has(mask) && *arguments[mask].element(row) == std::byte{0}) continue;
-    fail(OAR_OUT_OF_RANGE, input.label, ": expected a class in [0, ", classes, "), got ", index,
-         " at position ", indices.position(i));
+    if (!keeps_row(arguments, input.mask, row)) continue;
+    fail(OAR_OUT_OF_RANGE, domain_message(input, classes, index, 0), " at position ",
+         indices.position(i));
   }
 }
 
@@ -99,19 +107,20 @@ void check_values(const OperandDecl& input, const Tensor& tensor) {
 
 std::string domain_message(const OperandDecl& input, int64_t classes, int64_t label, double value) {
   if (input.domain == Domain::kLogits) return input.label + (std::isnan(value) ? kNoNan : kNoClass);
-  if (input.domain != Domain::kClassLabel && input.domain != Domain::kClassIndex) {
+  if (!holds_classes(input.domain)) {
     const bool narrow = rounded_to(DType::kF32, value) == value;
     return unexpected_value(input, value, narrow ? DType::kF32 : DType::kF64);
   }
   return concat(input.label, ": expected a class in [0, ", classes, ")",
-                input.domain == Domain::kClassLabel ? " or ignore_index" : "", ", got ", label);
+                input.domain == Domain::kClassLabel ? " or ignore_index" : "",
+                input.domain == Domain::kClassOrPadding ? " or -1" : "", ", got ", label);
 }
 
 void check_domains(const Arguments& arguments) {
   for (int i = 0; i < arguments.op.input_count(); ++i) {
     const OperandDecl& input = arguments.op.inputs[i];
     if (!arguments.has(i) || input.domain == Domain::kAny) continue;
-    if (input.domain == Domain::kClassIndex) {
+    if (input.domain == Domain::kClassIndex || input.domain == Domain::kClassOrPadding) {
       check_indices(arguments, input, arguments[i]);
     } else if (input.domain == Domain::kLogits) {
       check_logits(arguments, input.label, arguments[i]);

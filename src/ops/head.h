@@ -65,6 +65,50 @@ struct Backward {
 
 }  // namespace oar::token_scores
 
+namespace oar::token_statistics {
+
+// token_statistics
+struct Forward {
+  enum {
+    kInput,
+    kLinearWeight,
+    kTarget,
+    kLinearBias,
+    kCandidates,
+    kSupport,
+    kLogprob,
+    kEntropy,
+    kArgmax,
+    kMeanLogit,
+    kLogSumSqProbs,
+    kCandidateLogprobs,
+    kStats
+  };
+};
+
+// token_statistics_grad
+struct Backward {
+  enum {
+    kUpstream,
+    kInput,
+    kLinearWeight,
+    kTarget,
+    kLinearBias,
+    kCandidates,
+    kSupport,
+    kStats,
+    kEntropyUpstream,
+    kMeanLogitUpstream,
+    kLogSumSqProbsUpstream,
+    kCandidateLogprobsUpstream,
+    kGradInput,
+    kGradLinearWeight,
+    kGradLinearBias
+  };
+};
+
+}  // namespace oar::token_statistics
+
 namespace oar::linear_kl_div {
 
 // linear_kl_div
@@ -77,9 +121,13 @@ struct Forward {
     kTeacherLogprobs,
     kTeacherIndices,
     kMask,
+    kLinearBias,
+    kTeacherBias,
     kLoss,
     kGradInput,
-    kGradLinearWeight
+    kGradLinearWeight,
+    kGradLinearBias,
+    kEntropy
   };
 };
 
@@ -94,8 +142,12 @@ struct Backward {
     kTeacherLogprobs,
     kTeacherIndices,
     kMask,
+    kLinearBias,
+    kTeacherBias,
+    kEntropyUpstream,
     kGradInput,
-    kGradLinearWeight
+    kGradLinearWeight,
+    kGradLinearBias
   };
 };
 

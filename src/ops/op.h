@@ -62,11 +62,20 @@ enum class Domain : uint8_t {
   kAny,
   kProbability,  // [0, 1], or NaN
   kZeroOrOne,
-  kClassLabel,   // for an integer tensor: [0, classes), or `ignore_index`
-  kClassIndex,   // [0, classes), in the rows that the operand's `mask` keeps
-  kNonNegative,  // not below 0, or NaN
-  kLogits,       // no NaN, and in each row a value above -inf
+  kClassLabel,      // for an integer tensor: [0, classes), or `ignore_index`
+  kClassIndex,      // [0, classes), in the rows that the operand's `mask` keeps
+  kClassOrPadding,  // as kClassIndex, or kPadding
+  kNonNegative,     // not below 0, or NaN
+  kLogits,          // no NaN, and in each row a value above -inf
 };
+
+// Fills the unused places of a list of classes.
+inline constexpr int64_t kPadding = -1;
+
+constexpr bool holds_classes(Domain domain) {
+  return domain == Domain::kClassLabel || domain == Domain::kClassIndex ||
+         domain == Domain::kClassOrPadding;
+}
 
 struct OperandDecl {
   std::string_view name;
@@ -78,8 +87,9 @@ struct OperandDecl {
   Domain domain = Domain::kAny;
   Role role = Role::kNone;
   bool constant = false;  // differentiation stops at this input, as it does at a teacher
-  int mask = -1;          // a bool input, outside whose rows the domain does not apply
+  int mask = -1;          // a bool input or the labels; the domain applies to the rows it keeps
   int gradient_of = -1;   // the input of the same op whose gradient this output is, if any
+  int appended_in = 0;    // the plug-in ABI's minor version that added it to a released op
   // Its name in messages. A front end sets its own in a copy of the declaration.
   std::string label = std::string(name);
 };

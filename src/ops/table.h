@@ -23,6 +23,7 @@ void check_shard(const Arguments& arguments);
 void check_merge_shard_stats(const Arguments& arguments);
 void check_top_k(const Arguments& arguments);
 void check_sample(const Arguments& arguments);
+void shape_of_token_statistics(const Signature& call, int operand, SymbolicShape& shape);
 void shard_shape(const Signature& call, int operand, SymbolicShape& shape);
 void top_k_shape(const Signature& call, int operand, SymbolicShape& shape);
 

@@ -46,7 +46,9 @@ bool is_empty(const Arguments& arguments) {
   const int64_t tokens = Dims(primary.shape.data(), primary.rank() - 1).product();
   if (tokens == 0 || arguments.classes() == 0) return true;
   // A width of 0 still makes logits. But where the teacher has no elements either, both
-  // distributions are uniform, and the divergence is 0 for any number of tokens and classes.
+  // distributions are uniform, and the divergence is 0 for any number of tokens and classes. The
+  // entropy does depend on the classes.
+  if (arguments.output(Role::kEntropy) != nullptr) return false;
   for (int i = 0; i < arguments.op.input_count(); ++i) {
     if (arguments.has(i) && arguments[i].size() > 0) return false;
   }

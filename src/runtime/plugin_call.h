@@ -3,10 +3,15 @@
 #include <oarlock/plugin.h>
 
 #include <array>
+#include <optional>
 
 #include "runtime/backend.h"
 
 namespace oar {
+
+// A plug-in's kernel goes by the name of one of an op's C functions: NAME, NAME_v2 and so on.
+// Returns the latest `appended_in` of that function's operands, or nothing if it is not this op's.
+std::optional<int> operands_version(const OpDecl& op, std::string_view function);
 
 // A call as a plug-in's kernel sees it. It points into `arguments`.
 class PluginCall {
@@ -29,6 +34,7 @@ class PluginCall {
   Driver& driver_;
   const oar_plugin_kernel& kernel_;
   const Arguments& arguments_;
+  int operands_version_;
   oar_plugin_call call_ = {};
   oar_loop loop_ = {};
   std::array<oar_tensor, kMaxOperands> tensors_ = {};

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "runtime/driver.h"
 #include "runtime/memory_type.h"
+#include "runtime/plugin_call.h"
 
 namespace oar {
 namespace {
@@ -106,13 +107,16 @@ Provider list_kernels(const Driver::ProviderTables& tables) {
     }
     // What we don't know may be from a later release.
     const std::optional<DType> dtype = from_dlpack(kernel.dtype);
-    const auto is_its_op = [&](const OpDecl& op) { return op.name == kernel.op; };
+    const auto is_its_op = [&](const OpDecl& op) {
+      return operands_version(op, kernel.op).has_value();
+    };
+    const auto op = std::ranges::find_if(all_ops(), is_its_op);
     if (!dtype || !is_float(*dtype) || kernel.loop_shape < 0 ||
-        kernel.loop_shape > OAR_LOOP_STRIDED || std::ranges::none_of(all_ops(), is_its_op)) {
+        kernel.loop_shape > OAR_LOOP_STRIDED || op == all_ops().end()) {
       continue;
     }
     provider.kernels.push_back(
-        {kernel.op, *dtype, static_cast<LoopShape>(kernel.loop_shape), nullptr, nullptr, &kernel});
+        {op->name, *dtype, static_cast<LoopShape>(kernel.loop_shape), nullptr, nullptr, &kernel});
   }
   return provider;
 }

@@ -85,7 +85,23 @@ struct Named {
             .teacher_weight = (*this)("teacher_weight"),
             .teacher_logprobs = (*this)("teacher_logprobs"),
             .teacher_indices = (*this)("teacher_indices"),
-            .mask = (*this)("mask")};
+            .mask = (*this)("mask"),
+            .linear_bias = (*this)("linear_bias"),
+            .teacher_bias = (*this)("teacher_bias"),
+            .beta = option<double>("beta"),
+            .logit_scale = option<double>("logit_scale"),
+            .softcap = option<double>("softcap"),
+            .teacher_logit_scale = option<double>("teacher_logit_scale"),
+            .teacher_softcap = option<double>("teacher_softcap")};
+  }
+  oarlock::TokenStatisticsOptions token_statistics() const {
+    return {.ignore_index = option<int64_t>("ignore_index"),
+            .logit_scale = option<double>("logit_scale"),
+            .softcap = option<double>("softcap"),
+            .scratch_bytes = option<int64_t>("scratch_bytes"),
+            .linear_bias = (*this)("linear_bias"),
+            .candidates = (*this)("candidates"),
+            .support = (*this)("support")};
   }
   oarlock::ShardOptions shard() const {
     return {.axis = axis(),
@@ -225,6 +241,14 @@ TEST(CppApi, EachFunctionReachesItsOp) {
       CALL(token_scores_grad, t("upstream"), t("input"), t("linear_weight"), t("target"),
            t("grad_input"), t("grad_linear_weight"), t.token_scores(), t("stats"),
            t("entropy_upstream"), t("grad_linear_bias")),
+      CALL(token_statistics, t("input"), t("linear_weight"), t("target"), t("logprob"),
+           t.token_statistics(),
+           {t("entropy"), t("argmax"), t("mean_logit"), t("log_sum_sq_probs"),
+            t("candidate_logprobs"), t("stats")}),
+      CALL(token_statistics_grad, t("upstream"), t("input"), t("linear_weight"), t("target"),
+           t("grad_input"), t("grad_linear_weight"), t.token_statistics(), t("stats"),
+           t("entropy_upstream"), t("mean_logit_upstream"), t("log_sum_sq_probs_upstream"),
+           t("candidate_logprobs_upstream"), t("grad_linear_bias")),
       CALL(shard_stats, t("logits"), t("target"), t("stats"), t.shard()),
       CALL(top_k, t("x"), t("values"), t("indices"), {t.option<int64_t>("k"), t.axis()}),
       CALL(sample, t("logits"), t("indices"),
@@ -234,9 +258,10 @@ TEST(CppApi, EachFunctionReachesItsOp) {
       CALL(shard_backward, t("upstream"), t("logits"), t("target"), t("stats"), t("grad_logits"),
            t.shard(), t("entropy_upstream")),
       CALL(linear_kl_div, t("input"), t("linear_weight"), t("loss"), t.linear_kl_div(),
-           {t("grad_input"), t("grad_linear_weight")}),
+           {t("grad_input"), t("grad_linear_weight"), t("grad_linear_bias"), t("entropy")}),
       CALL(linear_kl_div_grad, t("upstream"), t("input"), t("linear_weight"), t("grad_input"),
-           t("grad_linear_weight"), t.linear_kl_div())};
+           t("grad_linear_weight"), t.linear_kl_div(), t("entropy_upstream"),
+           t("grad_linear_bias"))};
   Context context({.device = "reference"});
   for (const OpDecl& op : all_ops()) {
     ASSERT_TRUE(calls.contains(op.name)) << op.name;
@@ -300,6 +325,7 @@ TEST(CppApi, DefaultsAreThoseOfC) {
       has_defaults_of<oarlock::MultilabelSoftMarginLossOptions>("multilabel_soft_margin_loss"));
   EXPECT_TRUE(has_defaults_of<oarlock::LinearCrossEntropyOptions>("linear_cross_entropy"));
   EXPECT_TRUE(has_defaults_of<oarlock::TokenScoresOptions>("token_scores"));
+  EXPECT_TRUE(has_defaults_of<oarlock::TokenStatisticsOptions>("token_statistics"));
   EXPECT_TRUE(has_defaults_of<oarlock::LinearKlDivOptions>("linear_kl_div"));
 }
 

@@ -1,6 +1,7 @@
 // The declarations agree with each other, and with the C API.
 #include <oarlock/oarlock.h>
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <set>
@@ -114,6 +115,8 @@ Entry entry(oar_status (*function)(const oar_context*, Parameters...)) {
 
 #define ENTRY(name) \
   { #name, entry(oar_##name) }
+#define SECOND(name) \
+  { #name, entry(oar_##name##_v2) }
 #define PAIR(name) ENTRY(name), ENTRY(name##_grad)
 
 TEST(Declarations, EachCEntryPointReachesItsOp) {
@@ -173,7 +176,9 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
                                                 ENTRY(shard_backward),
                                                 ENTRY(top_k),
                                                 ENTRY(sample),
-                                                PAIR(linear_kl_div)};
+                                                PAIR(token_statistics),
+                                                SECOND(linear_kl_div),
+                                                SECOND(linear_kl_div_grad)};
   oar_context context = OAR_CONTEXT_INIT;
   context.device = "reference";
   for (const OpDecl& op : all_ops()) {
@@ -187,6 +192,34 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
       ASSERT_TRUE(same_results(direct, through_c));
     }
   }
+}
+
+TEST(Declarations, AnOpThatGainedOperandsKeepsItsFirstFunctionAndStruct) {
+  const std::array<int64_t, 2> shape = {2, 1};
+  const std::array<float, 4> values = {0, 0, 1, -1};
+  const float one = 1;
+  std::array<float, 3> results = {};
+  const oar_tensor input = oar_host_tensor(&one, OAR_F32, 1, &shape[1]);
+  const oar_tensor weight = oar_host_tensor(values.data(), OAR_F32, 2, shape.data());
+  const oar_tensor teacher = oar_host_tensor(&values[2], OAR_F32, 2, shape.data());
+  const oar_tensor loss = oar_host_tensor(results.data(), OAR_F32, 0, nullptr);
+  const oar_tensor gradient = oar_host_tensor(&results[1], OAR_F32, 2, shape.data());
+  // What follows the released fields must not be read.
+  oar_linear_kl_div_options options = OAR_LINEAR_KL_DIV_OPTIONS_INIT;
+  options.struct_size = offsetof(oar_linear_kl_div_options, scratch_bytes) + sizeof(int64_t);
+  options.temperature = 2;
+  options.beta = 1;
+  const double q = 1 / (1 + std::exp(-1.0));
+  ASSERT_EQ(oar_linear_kl_div(nullptr, &input, &weight, &input, &teacher, nullptr, nullptr, nullptr,
+                              &loss, nullptr, &gradient, &options),
+            OAR_OK);
+  EXPECT_NEAR(results[0], q * std::log(2 * q) + (1 - q) * std::log(2 - 2 * q), 1e-6);
+  EXPECT_NEAR(results[1], (0.5 - q) / 2, 1e-6);
+  results[0] = 3;
+  ASSERT_EQ(oar_linear_kl_div_grad(nullptr, &loss, &input, &weight, &input, &teacher, nullptr,
+                                   nullptr, nullptr, nullptr, &gradient, &options),
+            OAR_OK);
+  EXPECT_NEAR(results[1], 3 * (0.5 - q) / 2, 1e-6);
 }
 
 }  // namespace

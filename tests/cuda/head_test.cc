@@ -59,7 +59,8 @@ class CudaHead : public testing::Test {
 
 TEST_F(CudaHead, MoreSegmentsThanLanes) {
   uint64_t seed = 0;
-  for (const char* op : {"linear_cross_entropy", "token_scores", "linear_kl_div"}) {
+  for (const char* op : {"linear_cross_entropy", "token_scores", "linear_kl_div",
+                         "token_statistics", "token_statistics_grad", "linear_kl_div_grad"}) {
     for (const DType dtype : kFloatTypes) {
       const Case spec = {
           .shape = {2, 17001}, .axis = -1, .width = 2, .values = Values::kWide, .seed = ++seed};

@@ -40,7 +40,7 @@ TEST(Loader, NamesTheFileAndWhatIsWrongWithIt) {
   EXPECT_EQ(oar_load_plugin(nullptr), OAR_INVALID_ARGUMENT);
 }
 
-// No option is newer than ABI 1.0 yet, so this pretends that elu's `alpha` came with 1.1.
+// For a small call, this pretends that elu's `alpha` came with 1.1.
 TEST(Loader, NeverGivesAPluginAnOptionThatIsNewerThanIt) {
   OpDecl elu = find_op("elu");
   elu.options.fields().front().appended_in = 1;
@@ -72,6 +72,39 @@ TEST(Loader, NeverGivesAPluginAnOptionThatIsNewerThanIt) {
   run(1, 2);
   run(2, 2);  // a plug-in from a later release
   EXPECT_EQ(calls, 3);
+}
+
+TEST(Loader, GivesAKernelTheOperandsOfTheFunctionThatItNames) {
+  std::array<float, 2> values = {};
+  const std::array<int64_t, 2> ones = {1, 1};
+  const oar_tensor vector = oar_host_tensor(values.data(), OAR_F32, 1, ones.data());
+  const oar_tensor matrix = oar_host_tensor(values.data(), OAR_F32, 2, ones.data());
+  const oar_tensor loss = oar_host_tensor(&values[1], OAR_F32, 0, nullptr);
+  static std::string seen;  // a character for each operand
+  const auto run = [&](const char* function, const oar_tensor* bias) {
+    MockTables tables;
+    tables.device.memory_type = OAR_DEVICE_CPU;
+    tables.device.streams = nullptr;
+    tables.kernels[1].op = function;
+    tables.kernels[1].run = [](void*, const oar_plugin_call* call) {
+      seen.clear();
+      for (int i = 0; i < call->input_count + call->output_count; ++i) {
+        seen += call->operands[i] == nullptr ? '-' : i < call->input_count ? 'i' : 'o';
+      }
+      return OAR_OK;
+    };
+    const std::array<const oar_tensor*, 14> operands = {&vector, &matrix, &vector, &matrix, nullptr,
+                                                        nullptr, nullptr, bias,    nullptr, &loss};
+    dispatch(Registry(import_plugin(tables.plugin)), find_op("linear_kl_div"), nullptr, operands,
+             nullptr);
+    return seen;
+  };
+  EXPECT_EQ(run("linear_kl_div", nullptr), "iiii---o--");
+  EXPECT_EQ(run("linear_kl_div_v2", &vector), "iiii---i-o----");
+  EXPECT_TRUE(
+      fails_with("linear_bias: expected none, as the plug-in's kernel is that of oar_linear_kl_div",
+                 [&] { run("linear_kl_div", &vector); }));
+  EXPECT_TRUE(fails_with("has no kernel", [&] { run("linear_kl_div_v3", nullptr); }));
 }
 
 TEST(Loader, AddsNoDeviceOfAPluginWithATakenName) {

@@ -21,6 +21,7 @@ from oarlock._runtime.call import (
     Result,
     call,
     call_for_gradients,
+    call_for_tuple,
     seed_for,
     split_number,
 )
@@ -32,6 +33,17 @@ class TokenScores(NamedTuple):
     logprob: Result
     entropy: Result
     argmax: Result
+
+
+class TokenStatistics(NamedTuple):
+    """What `token_statistics` returns."""
+
+    logprob: Result
+    entropy: Result
+    argmax: Result
+    mean_logit: Result
+    log_sum_sq_probs: Result
+    candidate_logprobs: Result
 
 
 def linear_cross_entropy(
@@ -51,6 +63,7 @@ def linear_cross_entropy(
     scratch_bytes: int = 0,
     gradient_sampling: float | None = None,
     seed: int | None = None,
+    allow_bfloat16: bool = False,
     return_stats: bool = False,
     out: Out = None,
     device: Name = None,
@@ -78,6 +91,8 @@ def linear_cross_entropy(
             (0, 1]).
         seed: of that sampling; give each step its own; by default it is drawn from Python's
             `random`.
+        allow_bfloat16: lets the cpu round the hidden states and the weight to bfloat16, if it
+            multiplies faster that way; a float64 input is never rounded.
         return_stats: also return each row's maximum and log-sum, which speed up the gradient op;
             [2, rows...], in float32, or float64 for float64 inputs.
         out: as that of `cross_entropy`, so it may be float32 for a 16-bit input.
@@ -95,6 +110,7 @@ def linear_cross_entropy(
         "scratch_bytes": scratch_bytes,
         "gradient_sampling": gradient_sampling,
         "seed": seed_for(gradient_sampling, seed),
+        "allow_bfloat16": allow_bfloat16,
     }
     return call("linear_cross_entropy", inputs, options, out, device, provider, (return_stats,))
 
@@ -117,6 +133,7 @@ def linear_cross_entropy_grad(
     scratch_bytes: int = 0,
     gradient_sampling: float | None = None,
     seed: int | None = None,
+    allow_bfloat16: bool = False,
     stats: ArrayLike | None = None,
     frozen: Collection[str] = (),
     out: Out = None,
@@ -145,6 +162,7 @@ def linear_cross_entropy_grad(
         "scratch_bytes": scratch_bytes,
         "gradient_sampling": gradient_sampling,
         "seed": seed_for(gradient_sampling, seed),
+        "allow_bfloat16": allow_bfloat16,
     }
     return call_for_gradients(
         "linear_cross_entropy_grad", inputs, options, out, device, provider, frozen
@@ -161,6 +179,7 @@ def token_scores(
     logit_scale: float = 1.0,
     softcap: float | None = None,
     scratch_bytes: int = 0,
+    allow_bfloat16: bool = False,
     return_stats: bool = False,
     out: Out = None,
     device: Name = None,
@@ -184,6 +203,8 @@ def token_scores(
         logit_scale: multiplies the logits.
         softcap: then each logit z becomes softcap * tanh(z / softcap) (positive).
         scratch_bytes: caps the workspace, with 0 for the device's default (0 or more).
+        allow_bfloat16: lets the cpu round the hidden states and the weight to bfloat16, if it
+            multiplies faster that way; a float64 input is never rounded.
         return_stats: also return each row's maximum and log-sum, which speed up the gradient op;
             [2, rows...], in float32, or float64 for float64 inputs.
     """
@@ -193,6 +214,7 @@ def token_scores(
         "logit_scale": logit_scale,
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allow_bfloat16,
     }
     outputs = call(
         "token_scores", inputs, options, out, device, provider, (True, True, return_stats)
@@ -212,6 +234,7 @@ def token_scores_grad(
     logit_scale: float = 1.0,
     softcap: float | None = None,
     scratch_bytes: int = 0,
+    allow_bfloat16: bool = False,
     stats: ArrayLike | None = None,
     entropy_upstream: ArrayLike | float | None = None,
     frozen: Collection[str] = (),
@@ -237,8 +260,154 @@ def token_scores_grad(
         "logit_scale": logit_scale,
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allow_bfloat16,
     }
     return call_for_gradients("token_scores_grad", inputs, options, out, device, provider, frozen)
+
+
+def token_statistics(
+    input: ArrayLike,
+    linear_weight: ArrayLike,
+    target: ArrayLike,
+    *,
+    linear_bias: ArrayLike | None = None,
+    candidates: ArrayLike | None = None,
+    support: ArrayLike | None = None,
+    ignore_index: int = -100,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    scratch_bytes: int = 0,
+    allow_bfloat16: bool = False,
+    return_entropy: bool = False,
+    return_argmax: bool = False,
+    return_mean_logit: bool = False,
+    return_log_sum_sq_probs: bool = False,
+    return_stats: bool = False,
+    out: Out = None,
+    device: Name = None,
+    provider: Name = None,
+) -> Result:
+    """Return each token's `logprob` of its target, and any further results that are asked for.
+
+    Those that `token_scores` has are as it gives them. A `support` changes only `logprob` and
+    `candidate_logprobs`.
+
+    The results come as a named tuple, with None for those not asked for. With `return_stats`, it
+    returns that tuple and the statistics.
+
+    Args:
+        input: hidden states, [tokens..., width].
+        linear_weight: [classes, width], of any float type.
+        target: class labels (int64, int32 or uint8), [tokens...].
+        linear_bias: one for each class.
+        candidates: further classes to score, [tokens..., k]; -1 is padding.
+        support: the classes over which, with the target, the log-probabilities are normalised,
+            [tokens..., n]; -1 is padding.
+        ignore_index: tokens with this label give 0, and -1 for `argmax`.
+        logit_scale: multiplies the logits.
+        softcap: then each logit z becomes softcap * tanh(z / softcap) (positive).
+        scratch_bytes: caps the workspace, with 0 for the device's default (0 or more).
+        allow_bfloat16: lets the cpu round the hidden states and the weight to bfloat16, if it
+            multiplies faster that way; a float64 input is never rounded.
+        return_entropy: also return -sum(p * log(p)).
+        return_argmax: also return the lowest of the best classes.
+        return_mean_logit: also return the mean of the logits, after the scale and the cap.
+        return_log_sum_sq_probs: also return log(sum(p**2)).
+        return_stats: also return each row's maximum and log-sum, which speed up the gradient op;
+            [2, rows...], in float32, or float64 for float64 inputs.
+    """
+    inputs = (input, linear_weight, target, linear_bias, candidates, support)
+    options: Options = {
+        "ignore_index": ignore_index,
+        "logit_scale": logit_scale,
+        "softcap": softcap,
+        "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allow_bfloat16,
+    }
+    outputs = call_for_tuple(
+        6,
+        "token_statistics",
+        inputs,
+        options,
+        out,
+        device,
+        provider,
+        (
+            return_entropy,
+            return_argmax,
+            return_mean_logit,
+            return_log_sum_sq_probs,
+            candidates is not None,
+            return_stats,
+        ),
+    )
+    results = TokenStatistics(*outputs[:6])
+    return (results, *outputs[6:]) if len(outputs) > 6 else results
+
+
+def token_statistics_grad(
+    upstream: ArrayLike | float | None,
+    input: ArrayLike,
+    linear_weight: ArrayLike,
+    target: ArrayLike,
+    *,
+    linear_bias: ArrayLike | None = None,
+    candidates: ArrayLike | None = None,
+    support: ArrayLike | None = None,
+    ignore_index: int = -100,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    scratch_bytes: int = 0,
+    allow_bfloat16: bool = False,
+    stats: ArrayLike | None = None,
+    entropy_upstream: ArrayLike | float | None = None,
+    mean_logit_upstream: ArrayLike | float | None = None,
+    log_sum_sq_probs_upstream: ArrayLike | float | None = None,
+    candidate_logprobs_upstream: ArrayLike | None = None,
+    frozen: Collection[str] = (),
+    out: Out = None,
+    device: Name = None,
+    provider: Name = None,
+) -> tuple[Result, ...]:
+    """Return the gradients of `token_statistics`, as `linear_cross_entropy_grad` does.
+
+    An upstream gradient that is absent counts as zeros.
+
+    The results come as a tuple. The other arguments are those of `token_statistics`.
+
+    Args:
+        upstream: the gradient of the forward op's `logprob`.
+        stats: the forward op's.
+        entropy_upstream: the gradient of the forward op's `entropy`.
+        mean_logit_upstream: the gradient of the forward op's `mean_logit`.
+        log_sum_sq_probs_upstream: the gradient of the forward op's `log_sum_sq_probs`.
+        candidate_logprobs_upstream: the gradient of the forward op's `candidate_logprobs`.
+        frozen: the names of the inputs whose gradient is not wanted; it is None, and costs nothing.
+    """
+    inputs = (
+        upstream,
+        input,
+        linear_weight,
+        target,
+        linear_bias,
+        candidates,
+        support,
+        stats,
+        entropy_upstream,
+        mean_logit_upstream,
+        log_sum_sq_probs_upstream,
+        candidate_logprobs_upstream,
+    )
+    options: Options = {
+        "ignore_index": ignore_index,
+        "logit_scale": logit_scale,
+        "softcap": softcap,
+        "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allow_bfloat16,
+    }
+    return call_for_gradients(
+        "token_statistics_grad", inputs, options, out, device, provider, frozen
+    )
 
 
 def linear_kl_div(
@@ -250,17 +419,29 @@ def linear_kl_div(
     teacher_logprobs: ArrayLike | None = None,
     teacher_indices: ArrayLike | None = None,
     mask: ArrayLike | None = None,
+    linear_bias: ArrayLike | None = None,
+    teacher_bias: ArrayLike | None = None,
     temperature: float = 1.0,
     reduction: Reduction = "mean",
     scratch_bytes: int = 0,
+    allow_bfloat16: bool = False,
+    beta: float = 0.0,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    teacher_logit_scale: float = 1.0,
+    teacher_softcap: float | None = None,
+    return_entropy: bool = False,
     out: Out = None,
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return KL(teacher, student), where the student's logits are input @ linear_weight.T.
+    """Return a teacher's divergence from the student whose logits are input @ linear_weight.T.
 
-    The teacher is either `teacher_input` with `teacher_weight`, or `teacher_logprobs` with
-    `teacher_indices`. Those probabilities are renormalised.
+    By default that is KL(teacher, student). The teacher is either `teacher_input` with
+    `teacher_weight`, or `teacher_logprobs` with `teacher_indices`. Those probabilities are
+    renormalised, and take no bias, scale or cap.
+
+    With `return_` flags, it returns a tuple of the result and then what they ask for, in order.
 
     Args:
         input: hidden states, [tokens..., width].
@@ -270,9 +451,21 @@ def linear_kl_div(
         teacher_logprobs: its top k, [tokens..., k].
         teacher_indices: their classes, [tokens..., k].
         mask: bool, [tokens...]; true for the tokens that count, also in the mean.
-        temperature: divides both sides' logits; the loss is not multiplied by its square
-            (positive).
+        linear_bias: one for each class.
+        teacher_bias: one for each class.
+        temperature: divides both sides' logits, after any cap; the loss is not multiplied by its
+            square (positive).
         scratch_bytes: caps the workspace, with 0 for the device's default (0 or more).
+        allow_bfloat16: lets the cpu round the hidden states and the weight to bfloat16, if it
+            multiplies faster that way; a float64 input is never rounded.
+        beta: 0 gives KL(teacher, student) and 1 KL(student, teacher); between them it is beta
+            KL(teacher, m) + (1 - beta) KL(student, m), with m = beta teacher + (1 - beta) student
+            (in [0, 1]).
+        logit_scale: multiplies the student's logits.
+        softcap: then each logit z becomes softcap * tanh(z / softcap) (positive).
+        teacher_logit_scale: as `logit_scale`, for the teacher.
+        teacher_softcap: as `softcap`, for the teacher (positive).
+        return_entropy: also return the student's entropy for each token, whatever the reduction.
     """
     inputs = (
         input,
@@ -282,13 +475,29 @@ def linear_kl_div(
         teacher_logprobs,
         teacher_indices,
         mask,
+        linear_bias,
+        teacher_bias,
     )
     options: Options = {
         "temperature": temperature,
         "reduction": reduction,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allow_bfloat16,
+        "beta": beta,
+        "logit_scale": logit_scale,
+        "softcap": softcap,
+        "teacher_logit_scale": teacher_logit_scale,
+        "teacher_softcap": teacher_softcap,
     }
-    return call("linear_kl_div", inputs, options, out, device, provider)
+    return call(
+        "linear_kl_div",
+        inputs,
+        options,
+        out,
+        device,
+        provider,
+        (False, False, False, return_entropy),
+    )
 
 
 def linear_kl_div_grad(
@@ -301,20 +510,30 @@ def linear_kl_div_grad(
     teacher_logprobs: ArrayLike | None = None,
     teacher_indices: ArrayLike | None = None,
     mask: ArrayLike | None = None,
+    linear_bias: ArrayLike | None = None,
+    teacher_bias: ArrayLike | None = None,
     temperature: float = 1.0,
     reduction: Reduction = "mean",
     scratch_bytes: int = 0,
+    allow_bfloat16: bool = False,
+    beta: float = 0.0,
+    logit_scale: float = 1.0,
+    softcap: float | None = None,
+    teacher_logit_scale: float = 1.0,
+    teacher_softcap: float | None = None,
+    entropy_upstream: ArrayLike | float | None = None,
     frozen: Collection[str] = (),
     out: Out = None,
     device: Name = None,
     provider: Name = None,
 ) -> tuple[Result, ...]:
-    """Return the gradients of `linear_kl_div` for `input` and `linear_weight`.
+    """Return the gradients of `linear_kl_div`, as `linear_cross_entropy_grad` does.
 
     The results come as a tuple. The other arguments are those of `linear_kl_div`.
 
     Args:
         upstream: the gradient of the loss; a number will do for a reduced one.
+        entropy_upstream: the gradient of the forward op's `entropy`.
         frozen: the names of the inputs whose gradient is not wanted; it is None, and costs nothing.
     """
     inputs = (
@@ -326,10 +545,19 @@ def linear_kl_div_grad(
         teacher_logprobs,
         teacher_indices,
         mask,
+        linear_bias,
+        teacher_bias,
+        entropy_upstream,
     )
     options: Options = {
         "temperature": temperature,
         "reduction": reduction,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allow_bfloat16,
+        "beta": beta,
+        "logit_scale": logit_scale,
+        "softcap": softcap,
+        "teacher_logit_scale": teacher_logit_scale,
+        "teacher_softcap": teacher_softcap,
     }
     return call_for_gradients("linear_kl_div_grad", inputs, options, out, device, provider, frozen)

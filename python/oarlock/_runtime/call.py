@@ -37,6 +37,23 @@ def call(
     return tuple(output for output in outputs if output is not None) if any(also) else outputs[0]
 
 
+def call_for_tuple(
+    size: int,
+    name: str,
+    inputs: tuple[ArrayLike | float | None, ...],
+    options: Options,
+    out: ArrayLike | None,
+    device: str | None,
+    provider: str | None,
+    also: tuple[bool, ...],
+) -> tuple[Result, ...]:
+    """As `call`, but the first `size` outputs keep their places, with None if not asked for."""
+    outputs = _core.ops[name].run(
+        inputs, options, (True, *also), False, out, device, provider, False
+    )
+    return (*outputs[:size], *[output for output in outputs[size:] if output is not None])
+
+
 def call_for_gradients(
     name: str,
     inputs: tuple[ArrayLike | float | None, ...],

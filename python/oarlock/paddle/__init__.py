@@ -53,7 +53,7 @@ from oarlock.paddle._class_losses import (
     softmax_with_cross_entropy,
 )
 from oarlock.paddle._decoding import sample, top_k
-from oarlock.paddle._head import linear_cross_entropy, linear_kl_div, token_scores
+from oarlock.paddle._head import linear_cross_entropy, linear_kl_div, token_scores, token_statistics
 from oarlock.paddle._layers import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -169,5 +169,6 @@ __all__ = [
     "thresholded_relu",
     "thresholded_relu_",
     "token_scores",
+    "token_statistics",
     "top_k",
 ]

@@ -52,7 +52,7 @@ from oarlock.torch._elementwise_losses import (
     soft_margin_loss,
 )
 from oarlock.torch._gates import geglu, glu, swiglu
-from oarlock.torch._head import linear_cross_entropy, linear_kl_div, token_scores
+from oarlock.torch._head import linear_cross_entropy, linear_kl_div, token_scores, token_statistics
 from oarlock.torch._loss_modules import (
     GaussianNLLLoss,
     HingeEmbeddingLoss,
@@ -156,5 +156,6 @@ __all__ = [
     "tanhshrink",
     "threshold",
     "token_scores",
+    "token_statistics",
     "top_k",
 ]

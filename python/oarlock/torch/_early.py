@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oarlock._core import Extent, TorchLoss, TorchOp
-from oarlock._early import EarlyLoss
+from oarlock._core import TorchLoss, TorchOp
+from oarlock._early import EarlyHead, EarlyLoss
 from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._direct import Options, Tensors, Wanted
 from oarlock.torch._operator import Operator, applier, is_unwatched
@@ -28,10 +28,6 @@ class EarlyOperator(Operator):
             eager.backward_in_general = self._backward
         self._loss_alone = (True, *[False] * (len(op.outputs) - 1))
         self._no_other_outputs = (None,) * (len(op.outputs) - 1)
-        extents = [operand.extent for operand in op.inputs]
-        self._teacher = (
-            extents.index(Extent.CLASS_VECTORS) if Extent.CLASS_VECTORS in extents else 0
-        )
 
     def loss(self, inputs: Tensors, options: Options, wide: bool) -> Tensor:
         result: Tensor = self.run(inputs, options, self._loss_alone, wide)[0]
@@ -43,8 +39,6 @@ class EarlyOperator(Operator):
         computed = self._early.plan(inputs, options) if wanted == self._loss_alone else None
         if computed is None:
             return None
-        if (i := self._teacher) and (weight := inputs[i]) is not None and weight.is_inference():
-            inputs = (*inputs[:i], saveable_weight(weight), *inputs[i + 1 :])
         call = (options, computed, wide, active_hooks())
         return (self._apply(*inputs, call), *self._no_other_outputs)
 
@@ -72,3 +66,58 @@ class EarlyOperator(Operator):
         saved = self._gradient.links.pick_saved((*inputs, None, *made))
         upstreams = (upstream, *[None] * (len(computed) - 1))
         return self._eager.gradients(saved, upstreams, options, needed)
+
+
+class Distillation(EarlyOperator):
+    """For `linear_kl_div`, whose last output is the entropy.
+
+    That is mostly just logged, so a call that returns it still makes its gradients early.
+    """
+
+    _TEACHER_WEIGHT = 3
+
+    def __init__(self) -> None:
+        super().__init__("linear_kl_div", EarlyHead)
+        self._apply_with_entropy = applier(
+            self._name, self._forward_with_entropy, self._backward_with_entropy
+        )
+
+    def results(
+        self, inputs: Tensors, options: Options, wide: bool, with_entropy: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Return the loss and the entropy, which is None unless it is asked for."""
+        outputs = self.run(inputs, options, (True, False, False, False, with_entropy), wide)
+        return outputs[0], outputs[-1]
+
+    def _run_early(
+        self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
+    ) -> Tensors | None:
+        if (computed := self._early.plan(inputs, options)) is None:
+            return None
+        i = self._TEACHER_WEIGHT
+        if (weight := inputs[i]) is not None and weight.is_inference():
+            inputs = (*inputs[:i], saveable_weight(weight), *inputs[i + 1 :])
+        call = (options, (*computed[:-1], wanted[-1]), wide, active_hooks())
+        if not wanted[-1]:
+            return (self._apply(*inputs, call), *self._no_other_outputs)
+        loss, entropy = self._apply_with_entropy(*inputs, call)
+        return (loss, *self._no_other_outputs[1:], entropy)
+
+    def _forward_with_entropy(self, ctx: Any, *arguments: Any) -> Any:
+        inputs, call = arguments[:-1], arguments[-1]
+        options, computed, wide, _ = ctx.call = call
+        outputs = list(self._early.forward(inputs, options, computed, wide))
+        entropy, outputs[len(computed) - 1] = outputs[len(computed) - 1], None
+        ctx.save_for_backward(*saveable(inputs), *outputs[1:])
+        ctx.set_materialize_grads(False)
+        return outputs[0], entropy
+
+    def _backward_with_entropy(
+        self, ctx: Any, upstream: Tensor | None, of_entropy: Tensor | None
+    ) -> Tensors:
+        if of_entropy is None:
+            return self._backward(ctx, upstream)
+        of_loss = of_entropy.new_zeros(()) if upstream is None else upstream
+        upstreams = (of_loss, *self._no_other_outputs[1:], of_entropy)
+        saved = self._gradient.links.pick_saved(ctx.saved_tensors)
+        return self._eager.gradients(saved, upstreams, ctx.call[0], ctx.needs_input_grad)

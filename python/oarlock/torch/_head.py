@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from oarlock._early import EarlyHead
 from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from oarlock.torch._conventions import as_factor, is_autocast, is_dtensor
 from oarlock.torch._direct import Options
-from oarlock.torch._early import EarlyOperator
+from oarlock.torch._early import Distillation
+from oarlock.torch._logit_scale import with_scale
+from oarlock.torch._operator import Operator
 from oarlock.torch._shardable import (
     CROSS_ENTROPY,
     LINEAR_CROSS_ENTROPY,
@@ -20,12 +21,13 @@ from oarlock.torch._shardable import (
     needs_logits,
 )
 
-__all__ = ["linear_cross_entropy", "linear_kl_div", "token_scores"]
+__all__ = ["linear_cross_entropy", "linear_kl_div", "token_scores", "token_statistics"]
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-_linear_kl_div = EarlyOperator("linear_kl_div", EarlyHead)
+_linear_kl_div = Distillation()
+_token_statistics = Operator("token_statistics")
 
 
 class TokenScores(NamedTuple):
@@ -34,6 +36,17 @@ class TokenScores(NamedTuple):
     logprob: Tensor
     entropy: Tensor
     argmax: Tensor
+
+
+class TokenStatistics(NamedTuple):
+    """What `token_statistics` returns. A result that was not asked for is None."""
+
+    logprob: Tensor
+    entropy: Tensor | None
+    argmax: Tensor | None
+    mean_logit: Tensor | None
+    log_sum_sq_probs: Tensor | None
+    candidate_logprobs: Tensor | None
 
 
 def linear_cross_entropy(
@@ -47,7 +60,7 @@ def linear_cross_entropy(
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     options: object = None,
-    logit_scale: float = 1.0,
+    logit_scale: Tensor | float = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
     divisor: Tensor | float | None = None,
@@ -60,7 +73,8 @@ def linear_cross_entropy(
 
     `input` may have any leading dimensions, and `options` is ignored. `scratch_bytes` caps the
     working memory; 0 is the device's default. A target of probabilities, or a weight of more than
-    two dimensions, needs the logits in full and has no such cap.
+    two dimensions, needs the logits in full and has no such cap. `logit_scale` may be a tensor of
+    one element, which gets a gradient.
 
     With `group`, `linear_weight` and `linear_bias` hold this rank's classes, in rank order. A
     DTensor that is sharded on the classes needs no `group`. See docs/sharding.md.
@@ -100,13 +114,36 @@ def linear_cross_entropy(
         values["scratch_bytes"] = scratch_bytes
         loss: Tensor = _sharded.linear_cross_entropy(inputs, values, group)
         return loss
+    if isinstance(logit_scale, Tensor):
+        values["logit_scale"] = 1.0
+        hidden, bias, _ = with_scale(
+            "linear_cross_entropy", "logit_scale", logit_scale, input, linear_bias
+        )
+        loss = _local_loss(
+            (hidden, linear_weight, target, bias, *inputs[4:]),
+            values,
+            scratch_bytes,
+            gradient_sampling,
+            seed,
+        )
+        return narrowed(loss, inputs)
+    return _local_loss(inputs, values, scratch_bytes, gradient_sampling, seed)
+
+
+def _local_loss(
+    inputs: tuple[Any, ...],
+    values: Options,
+    scratch_bytes: int,
+    gradient_sampling: float | None,
+    seed: int | None,
+) -> Tensor:
     if needs_logits(inputs):
         return _through_logits(inputs, values)
     if seed is None:
         draws = gradient_sampling is not None and torch.is_grad_enabled()
         seed = _draw_seed() if draws else 0
     values |= {"scratch_bytes": scratch_bytes, "gradient_sampling": gradient_sampling, "seed": seed}
-    inputs = (as_factor(input), as_factor(linear_weight), *inputs[2:])
+    inputs = (as_factor(inputs[0]), as_factor(inputs[1]), *inputs[2:])
     return LINEAR_CROSS_ENTROPY.loss(inputs, values, is_autocast(inputs[0]))
 
 
@@ -117,7 +154,7 @@ def token_scores(
     *,
     linear_bias: Tensor | None = None,
     ignore_index: int = -100,
-    logit_scale: float = 1.0,
+    logit_scale: Tensor | float = 1.0,
     softcap: float | None = None,
     scratch_bytes: int = 0,
     group: "ProcessGroup | None" = None,
@@ -138,10 +175,60 @@ def token_scores(
 
         local = (input, linear_weight, target, linear_bias)
         return TokenScores(*_sharded.token_scores(local, options, group))
+    input, linear_bias, options["logit_scale"] = with_scale(
+        "token_scores", "logit_scale", logit_scale, input, linear_bias
+    )
     inputs = (as_factor(input), as_factor(linear_weight), target, linear_bias)
     wanted = (True, True, True, False)
     logprob, entropy, argmax, _ = TOKEN_SCORES.run(inputs, options, wanted)
     return TokenScores(logprob, entropy, argmax)
+
+
+def token_statistics(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    candidates: Tensor | None = None,
+    support: Tensor | None = None,
+    ignore_index: int = -100,
+    logit_scale: Tensor | float = 1.0,
+    softcap: float | None = None,
+    scratch_bytes: int = 0,
+    return_entropy: bool = False,
+    return_argmax: bool = False,
+    return_mean_logit: bool = False,
+    return_log_sum_sq_probs: bool = False,
+) -> TokenStatistics:
+    """Return each token's `logprob` of its target, and any further results that are asked for.
+
+    The other arguments are those of `token_scores`. Every float result is differentiable, and
+    float32 for a 16-bit input. An ignored token gives 0, and -1 for `argmax`.
+
+    Args:
+        candidates: further classes for each token, [tokens..., k], whose log-probabilities are
+            returned too. -1 is padding, and gives 0.
+        support: the classes over which `logprob` and `candidate_logprobs` are normalised,
+            [tokens..., n], as after top-k sampling. -1 is padding. The target always counts as one
+            of them, and a candidate outside them gives -inf.
+        return_mean_logit: also return the mean of the logits, after the scale and the cap.
+        return_log_sum_sq_probs: also return log(sum(p**2)).
+    """
+    _refuse_shards("token_statistics", linear_weight=linear_weight)
+    input, linear_bias, scale = with_scale(
+        "token_statistics", "logit_scale", logit_scale, input, linear_bias
+    )
+    options = {
+        "ignore_index": ignore_index,
+        "logit_scale": scale,
+        "softcap": softcap,
+        "scratch_bytes": scratch_bytes,
+    }
+    inputs = (as_factor(input), as_factor(linear_weight), target, linear_bias, candidates, support)
+    flags = (return_entropy, return_argmax, return_mean_logit, return_log_sum_sq_probs)
+    wanted = (True, *[bool(flag) for flag in flags], candidates is not None, False)
+    return TokenStatistics(*_token_statistics.run(inputs, options, wanted)[:-1])
 
 
 def linear_kl_div(
@@ -156,28 +243,94 @@ def linear_kl_div(
     temperature: float = 1.0,
     reduction: str = "mean",
     scratch_bytes: int = 0,
-) -> Tensor:
-    """Return KL(teacher, student), where the student's logits are input @ linear_weight.T.
+    beta: float = 0.0,
+    linear_bias: Tensor | None = None,
+    logit_scale: Tensor | float = 1.0,
+    softcap: float | None = None,
+    teacher_bias: Tensor | None = None,
+    teacher_logit_scale: Tensor | float = 1.0,
+    teacher_softcap: float | None = None,
+    return_entropy: bool = False,
+) -> Any:
+    """Return a teacher's divergence from the student whose logits are input @ linear_weight.T.
 
-    No gradient reaches the teacher.
+    No gradient reaches the teacher. Each model's bias, scale and cap are as in
+    `linear_cross_entropy`.
 
     Args:
         teacher_input, teacher_weight: the teacher's hidden states and weight, of any width.
         teacher_logprobs, teacher_indices: or else its top k for each token, [tokens..., k], which
             are renormalised.
         mask: True for the tokens that count. The mean is over those.
-        temperature: divides both sides' logits. The loss is not multiplied by its square.
+        temperature: divides both sides' logits, after any cap. The loss is not multiplied by its
+            square.
         scratch_bytes: caps the working memory. 0 is the device's default.
+        beta: 0 gives KL(teacher, student) and 1 KL(student, teacher). Between them it is
+            beta KL(teacher, m) + (1 - beta) KL(student, m), with
+            m = beta teacher + (1 - beta) student.
+        return_entropy: return the loss and the student's entropy, which is for each token whatever
+            the reduction, and differentiable.
     """
-    options = {"temperature": temperature, "reduction": reduction, "scratch_bytes": scratch_bytes}
-    teacher_input, teacher_weight, teacher_logprobs = [
-        tensor.detach() if isinstance(tensor, Tensor) else tensor
-        for tensor in (teacher_input, teacher_weight, teacher_logprobs)
+    name = "linear_kl_div"
+    _refuse_shards(name, linear_weight=linear_weight, teacher_weight=teacher_weight)
+    teacher_input, teacher_weight, teacher_logprobs, teacher_bias, teacher_scale = [
+        _detached(value)
+        for value in (
+            teacher_input,
+            teacher_weight,
+            teacher_logprobs,
+            teacher_bias,
+            teacher_logit_scale,
+        )
     ]
-    input = as_factor(input)
-    others = [as_factor(tensor) for tensor in (linear_weight, teacher_input, teacher_weight)]
-    inputs = (input, *others, teacher_logprobs, teacher_indices, mask)
-    return _linear_kl_div.loss(inputs, options, is_autocast(input))
+    given = (
+        input,
+        linear_weight,
+        linear_bias,
+        teacher_input,
+        teacher_weight,
+        teacher_logprobs,
+        teacher_bias,
+        None,
+    )
+    input, linear_bias, scale = with_scale(name, "logit_scale", logit_scale, input, linear_bias)
+    if isinstance(teacher_scale, Tensor) and teacher_input is None:
+        raise ArgumentError(
+            f"{name}: teacher_logit_scale: expected teacher_input and teacher_weight with it, "
+            "got none"
+        )
+    teacher_input, teacher_bias, teacher_scale = with_scale(
+        name, "teacher_logit_scale", teacher_scale, teacher_input, teacher_bias
+    )
+    options = {
+        "temperature": temperature,
+        "reduction": reduction,
+        "scratch_bytes": scratch_bytes,
+        "beta": beta,
+        "logit_scale": scale,
+        "softcap": softcap,
+        "teacher_logit_scale": teacher_scale,
+        "teacher_softcap": teacher_softcap,
+    }
+    factors = [as_factor(t) for t in (input, linear_weight, teacher_input, teacher_weight)]
+    inputs = (*factors, teacher_logprobs, teacher_indices, mask, linear_bias, teacher_bias)
+    wide = is_autocast(inputs[0])
+    loss, entropy = _linear_kl_div.results(inputs, options, wide, bool(return_entropy))
+    if isinstance(logit_scale, Tensor) or isinstance(teacher_logit_scale, Tensor):
+        loss = narrowed(loss, given)
+    return (loss, entropy) if return_entropy else loss
+
+
+def _detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, Tensor) else value
+
+
+def _refuse_shards(name: str, **weights: object) -> None:
+    for argument, weight in weights.items():
+        if is_dtensor(weight):
+            raise UnsupportedError(
+                f"{name}: {argument}: expected a plain tensor, got a DTensor; use full_tensor()"
+            )
 
 
 def _draw_seed() -> int:

@@ -24,11 +24,13 @@ set(sources
   decoding/selection.cc
   glue.cc
   head/algorithm.cc
+  head/distillation.cc
   head/few_classes.cc
   head/kernels.cc
   head/objectives.cc
   head/rounder.cc
   head/sampler.cc
+  head/scores.cc
   head/scratch.cc
   head/sparse.cc
   map/blocks.cc

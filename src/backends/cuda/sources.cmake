@@ -1,6 +1,7 @@
 # What both the real back end and the emulated one, in tests/cuda, are made of.
 set(OARLOCK_CUDA_SOURCES
   head/differentiate.cu
+  head/divergence.cu
   head/head.cc
   head/measure.cu
   head/move.cu
@@ -8,6 +9,7 @@ set(OARLOCK_CUDA_SOURCES
   head/products.cc
   head/score.cu
   head/scratch.cc
+  head/statistics.cu
   head/totals.cu
   map/map.cu
   ops/activations.cu

@@ -5,6 +5,7 @@ target_sources(oarlock_core PRIVATE
   class_losses.cc
   cross_entropy.cc
   decoding.cc
+  distillation.cc
   distribution.cc
   glue.cc
   head.cc
@@ -12,4 +13,5 @@ target_sources(oarlock_core PRIVATE
   pointwise_losses.cc
   rectifiers.cc
   shards.cc
-  softmax.cc)
+  softmax.cc
+  statistics.cc)

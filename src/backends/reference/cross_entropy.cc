@@ -61,22 +61,6 @@ Row CrossEntropy::coefficients(int64_t row) const {
   return a;
 }
 
-Row CrossEntropy::transformed(Row logits) const {
-  const Real cap = options_.softcap;
-  for (Real& z : logits) {
-    z = scaled(z, options_.logit_scale);
-    if (cap != 0 && !std::isinf(z)) z = cap * std::tanh(z / cap);
-  }
-  return logits;
-}
-
-Real CrossEntropy::slope(Real logit) const {
-  const Real scale = options_.logit_scale;
-  if (options_.softcap == 0) return scale;
-  const Real cosh = std::cosh(scaled(logit, scale) / options_.softcap);
-  return scale / (cosh * cosh);
-}
-
 Real CrossEntropy::loss(int64_t row, const Distribution& softmax) const {
   if (ignores(row)) return 0;
   const Row a = coefficients(row);
@@ -117,10 +101,7 @@ Row logits_gradient(const CrossEntropy& problem, const Prediction& prediction, R
                      times(z_slope, p[j]);
     }
   }
-  for (size_t j = 0; j < p.size(); ++j) {
-    gradient[j] = times(problem.slope(prediction.logits[j]), gradient[j]);
-  }
-  return gradient;
+  return problem.transform().pass_back(prediction.logits, gradient);
 }
 
 void forward(const Call& call) {

@@ -23,8 +23,8 @@ class CrossEntropy {
 
   bool ignores(int64_t row) const;
   Row coefficients(int64_t row) const;  // a
-  Row transformed(Row logits) const;    // z
-  Real slope(Real logit) const;         // dz / dx
+  Transform transform() const { return {options_.logit_scale, options_.softcap}; }
+  Row transformed(Row logits) const { return transform()(std::move(logits)); }  // z
 
   // `softmax` is that of the transformed `logits`.
   Real loss(int64_t row, const Distribution& softmax) const;

@@ -33,6 +33,25 @@ Real Distribution::entropy() const {
   return sum;
 }
 
+Row Transform::operator()(Row logits) const {
+  for (Real& z : logits) {
+    z = scaled(z, scale);
+    if (cap != 0 && !std::isinf(z)) z = cap * std::tanh(z / cap);
+  }
+  return logits;
+}
+
+Real Transform::slope(Real logit) const {
+  if (cap == 0) return scale;
+  const Real cosh = std::cosh(scaled(logit, scale) / cap);
+  return scale / (cosh * cosh);
+}
+
+Row Transform::pass_back(const Row& logits, Row gradient) const {
+  for (size_t j = 0; j < gradient.size(); ++j) gradient[j] = times(slope(logits[j]), gradient[j]);
+  return gradient;
+}
+
 Row sums_of_others(const Row& values) {
   const size_t size = values.size();
   Row sums(size, 0);

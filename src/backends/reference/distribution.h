@@ -10,6 +10,7 @@ struct Distribution {
 
   Real logsumexp() const { return max + log_sum; }
   Real entropy() const;
+  Real entropy_slope(size_t j, Real entropy) const { return -times(p[j], log_p[j] + entropy); }
 
   Real max = -kInfinity;
   Real log_sum = -kInfinity;  // log Σ exp(logit - max)
@@ -19,6 +20,17 @@ struct Distribution {
 
 // An infinite logit stays as it is.
 inline Real scaled(Real logit, Real scale) { return std::isinf(logit) ? logit : scale * logit; }
+
+// The scale and the soft cap, from x to z.
+struct Transform {
+  Row operator()(Row logits) const;
+  Real slope(Real logit) const;  // dz / dx
+  // The gradient for the logits, given the one for z.
+  Row pass_back(const Row& logits, Row gradient) const;
+
+  Real scale = 1;
+  Real cap = 0;  // 0: none
+};
 
 // For each element, the sum of all the others, found without a subtraction.
 Row sums_of_others(const Row& values);

@@ -4,7 +4,9 @@
 #include <numeric>
 
 #include "backends/reference/cross_entropy.h"
+#include "backends/reference/distillation.h"
 #include "backends/reference/families.h"
+#include "backends/reference/statistics.h"
 #include "runtime/interrupter.h"
 
 namespace oar::reference {
@@ -31,14 +33,10 @@ bool wants_gradients(const Call& call) {
          call.has(call.find("grad_linear_bias"));
 }
 
-namespace {
-
 Real get_or(const Call& call, std::string_view name, int64_t token, Real if_absent) {
   const int operand = call.find(name);
   return call.has(operand) ? call.get(operand, token) : if_absent;
 }
-
-}  // namespace
 
 Real loss_upstream(const Call& call, int64_t token) { return get_or(call, "upstream", token, 1); }
 
@@ -47,43 +45,6 @@ ScoreUpstreams::ScoreUpstreams(const Call& call, int64_t token, const Distributi
       entropy(get_or(call, "entropy_upstream", token, 0)),
       softmax(distribution.log_p) {
   for (Real& value : softmax) value = times(-entropy, value);
-}
-
-Distillation::Distillation(const Call& call)
-    : call_(call),
-      mask_(call.find("mask")),
-      indices_(call.find("teacher_indices")),
-      temperature_(call.arguments().options<oar_linear_kl_div_options>().temperature) {
-  if (!call.has(indices_)) teacher_.emplace(call, "teacher_input", "teacher_weight", "");
-  if (call.arguments().reduction() != OAR_REDUCTION_MEAN) return;
-  divisor_ = 0;
-  for (int64_t token = 0; token < call.rows(); ++token) divisor_ += keeps(token) ? 1 : 0;
-}
-
-bool Distillation::keeps(int64_t token) const {
-  return !call_.has(mask_) || call_.get(mask_, token) != 0;
-}
-
-Row Distillation::softened(Row logits) const {
-  for (Real& z : logits) z /= temperature_;
-  return logits;
-}
-
-Row Distillation::teacher_logits(int64_t token) const {
-  return teacher_ ? teacher_->logits(token) : call_.get_row(call_.find("teacher_logprobs"), token);
-}
-
-int64_t Distillation::class_of(int64_t token, size_t entry) const {
-  const auto column = static_cast<int64_t>(entry);
-  return teacher_ ? column : call_.label(indices_, token, column);
-}
-
-Row Distillation::gradient(int64_t token, const Row& q, Row p, Real factor) const {
-  const Real total = std::accumulate(q.begin(), q.end(), Real{0});
-  for (Real& value : p) value *= total;
-  for (size_t k = 0; k < q.size(); ++k) p[class_of(token, k)] -= q[k];
-  for (Real& value : p) value = times(factor / temperature_, value);
-  return p;
 }
 
 namespace {
@@ -165,6 +126,10 @@ void write_scores(const Call& call, int64_t token, Real logprob, Real entropy, i
   call.set(call.find("argmax"), token, static_cast<Real>(argmax));
 }
 
+int64_t argmax_of(const Row& z, const Distribution& softmax) {
+  return std::isfinite(softmax.max) ? std::ranges::max_element(z) - z.begin() : -1;
+}
+
 void token_scores(const Call& call) {
   const CrossEntropy problem(call);
   const Linear layer(call);
@@ -178,12 +143,39 @@ void token_scores(const Call& call) {
     const Distribution softmax(z);
     write_stats(call, token, {softmax.max, softmax.log_sum});
     write_scores(call, token, softmax.log_p[call.label(call.find("target"), token)],
-                 softmax.entropy(),
-                 std::isfinite(softmax.max) ? std::ranges::max_element(z) - z.begin() : -1);
+                 softmax.entropy(), argmax_of(z, softmax));
     if (!wants_gradients(call)) continue;
     const ScoreUpstreams upstreams(call, token, softmax);
     gradients.add(token,
                   problem.gradient(token, logits, softmax, upstreams.loss, upstreams.softmax));
+  }
+  gradients.write();
+}
+
+void write_further(const Call& call, int64_t token, Real mean, Real squares, const Row& logprobs) {
+  call.set(call.find("mean_logit"), token, mean);
+  call.set(call.find("log_sum_sq_probs"), token, squares);
+  call.set_row(call.find("candidate_logprobs"), token, logprobs);
+}
+
+void token_statistics(const Call& call) {
+  const CrossEntropy problem(call);
+  const Linear layer(call);
+  Gradients gradients(call, layer);
+  for (int64_t token = 0; token < call.rows(); ++token) {
+    write_stats(call, token, {0, 0});
+    write_scores(call, token, 0, 0, -1);
+    write_further(call, token, 0, 0, Row(list_size(call, "candidates"), 0));
+    if (problem.ignores(token)) continue;
+    const Row logits = layer.logits(token);
+    const Statistics row(call, token, problem.transformed(logits));
+    write_stats(call, token, {row.softmax.max, row.softmax.log_sum});
+    write_scores(call, token, row.normalised.log_p[row.label], row.softmax.entropy(),
+                 argmax_of(row.z, row.softmax));
+    write_further(call, token, row.mean_logit(), row.log_sum_squares(),
+                  row.at_candidates(row.normalised.log_p));
+    if (!wants_gradients(call)) continue;
+    gradients.add(token, problem.transform().pass_back(logits, row.gradient()));
   }
   gradients.write();
 }
@@ -194,16 +186,16 @@ void linear_kl_div(const Call& call) {
   Gradients gradients(call, layer);
   Row losses(call.rows(), 0);
   for (int64_t token = 0; token < call.rows(); ++token) {
+    call.set(call.find("entropy"), token, 0);
     if (!problem.keeps(token)) continue;
-    const Distribution student(problem.softened(layer.logits(token)));
-    const Distribution teacher(problem.softened(problem.teacher_logits(token)));
-    for (size_t k = 0; k < teacher.p.size(); ++k) {
-      const Real log_p = student.log_p[problem.class_of(token, k)];
-      losses[token] += times(teacher.p[k], teacher.log_p[k]) - times(teacher.p[k], log_p);
-    }
+    const Row logits = layer.logits(token);
+    const Distribution student(problem.student_transform()(logits));
+    const Distribution teacher(problem.teacher_z(token));
+    losses[token] = problem.loss(token, student, teacher);
+    call.set(call.find("entropy"), token, student.entropy());
     if (!wants_gradients(call)) continue;
-    const Real factor = divide_upstream(loss_upstream(call, token), problem.divisor());
-    gradients.add(token, problem.gradient(token, teacher.p, student.p, factor));
+    const Row gradient = problem.gradient(token, student, teacher);
+    gradients.add(token, problem.student_transform().pass_back(logits, gradient));
   }
   write_loss(call, losses, problem.divisor());
   gradients.write();
@@ -214,6 +206,7 @@ void linear_kl_div(const Call& call) {
 void define_head(Definitions& ops) {
   ops["linear_cross_entropy"] = ops["linear_cross_entropy_grad"] = linear_cross_entropy;
   ops["token_scores"] = ops["token_scores_grad"] = token_scores;
+  ops["token_statistics"] = ops["token_statistics_grad"] = token_statistics;
   ops["linear_kl_div"] = ops["linear_kl_div_grad"] = linear_kl_div;
 }
 

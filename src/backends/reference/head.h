@@ -2,8 +2,6 @@
 // outputs the call has.
 #pragma once
 
-#include <optional>
-
 #include "backends/reference/call.h"
 #include "backends/reference/distribution.h"
 
@@ -32,6 +30,9 @@ class Linear {
 
 bool wants_gradients(const Call& call);
 
+// A token's element of an input.
+Real get_or(const Call& call, std::string_view name, int64_t token, Real if_absent);
+
 // The gradient of the op's loss, for this token. A forward op's is 1.
 Real loss_upstream(const Call& call, int64_t token);
 
@@ -44,32 +45,6 @@ struct ScoreUpstreams {
   // The entropy's upstream times -log p. The derivative of -p log p also has a constant term, which
   // is left out because a softmax's gradient ignores constants.
   Row softmax;
-};
-
-// The teacher of linear_kl_div, in either form, and the tokens that count.
-class Distillation {
- public:
-  explicit Distillation(const Call& call);
-
-  bool keeps(int64_t token) const;
-  Real divisor() const { return divisor_; }
-  Real temperature() const { return temperature_; }
-  const std::optional<Linear>& teacher() const { return teacher_; }  // none for the top k
-
-  Row softened(Row logits) const;
-  Row teacher_logits(int64_t token) const;
-  // The class of one of the teacher's logits.
-  int64_t class_of(int64_t token, size_t entry) const;
-  // For the student's logits. `factor` is the gradient of the token's loss.
-  Row gradient(int64_t token, const Row& q, Row p, Real factor) const;
-
- private:
-  const Call& call_;
-  int mask_;
-  int indices_;
-  Real temperature_;
-  Real divisor_ = 1;
-  std::optional<Linear> teacher_;
 };
 
 }  // namespace oar::reference

@@ -84,7 +84,7 @@ void shard_backward(const Call& call) {
       if (call.has(Backward::kEntropyUpstream)) {
         dz -= call.get(Backward::kEntropyUpstream, row) * times(p, log_p + stat(OAR_STAT_ENTROPY));
       }
-      gradient[j] = times(problem.slope(logits[j]), dz);
+      gradient[j] = times(problem.transform().slope(logits[j]), dz);
     }
     call.set_row(Backward::kGradLogits, row, gradient);
   }

@@ -11,26 +11,42 @@ using reference::Call;
 using reference::CrossEntropy;
 using reference::Distribution;
 using reference::times;
+using reference::Transform;
 
 // The steepest slope of the transform within `error` of a logit.
-Real steepest(const CrossEntropy& problem, Real logit, Real error) {
-  return std::abs(problem.slope(reference::at_least(std::abs(logit) - error, 0)));
+Real steepest(const Transform& transform, Real logit, Real error) {
+  return std::abs(transform.slope(reference::at_least(std::abs(logit) - error, 0)));
 }
 
 }  // namespace
 
-SoftmaxErrors softmax_errors_of(const Analysis& analysis, const CrossEntropy& problem,
+SoftmaxErrors softmax_errors_of(const Analysis& analysis, const Transform& transform,
                                 const Row& logits, const Row& logits_error) {
   // The scale and the product are rounded; a cap adds its reciprocal, two products and a tanh.
-  const Real roundings =
-      (problem.options().logit_scale != 1 ? 1 : 0) + (problem.options().softcap != 0 ? 5 : 0);
-  const Row z = problem.transformed(logits);
+  const Real roundings = (transform.scale != 1 ? 1 : 0) + (transform.cap != 0 ? 5 : 0);
+  const Row z = transform(logits);
   Row z_error = z;
   for (Real& error : z_error) error = times(roundings * analysis.epsilon(), std::abs(error));
   for (size_t j = 0; j < logits_error.size(); ++j) {
-    z_error[j] += logits_error[j] * steepest(problem, logits[j], logits_error[j]);
+    z_error[j] += logits_error[j] * steepest(transform, logits[j], logits_error[j]);
   }
   return {analysis, z, z_error};
+}
+
+Real through_transform(const Analysis& analysis, const Transform& transform, Real logit, Real shift,
+                       SlopeError slope_error) {
+  auto [size, error] = slope_error;
+  const Real slope = std::abs(transform.slope(logit));
+  if (transform.cap == 0) return analysis.declared(size * slope) + times(error, slope);
+  // The cap's slope falls as 4 exp(-2 |z| / cap), which magnifies the roundings of its argument,
+  // and may be flushed.
+  const Real scale = std::abs(transform.scale);
+  error += times(size, 4 * analysis.epsilon() * std::abs(times(logit, scale)) / transform.cap);
+  const Real rise = shift == 0 ? 0 : steepest(transform, logit, shift) - slope;
+  const Real fall = shift == 0 ? 0 : slope - steepest(transform, logit, -shift);
+  return analysis.declared(size * slope) + times(error, slope) +
+         times(size + error, std::max(rise, fall)) +
+         4 * size * scale * analysis.compute.smallest_normal;
 }
 
 GradientTerms terms_of(const SoftmaxErrors& errors, const Row& logits, Real upstream,
@@ -61,7 +77,6 @@ Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64
   const Real mean = sum_of_sizes(terms.softmax_upstream, terms.p);
   const Real mean_error = sum_of_sizes(terms.softmax_upstream, terms.p_error) +
                           sum_of_sizes(terms.softmax_upstream_error, terms.p);
-  const Real cap = problem.options().softcap;
   // The gradient p Σa - a can cancel, so its bound is relative to its two terms. For a label
   // without smoothing we ask more: 1 - p must keep its precision even when p is near 1.
   const bool plain_label = !problem.is_soft() && problem.options().label_smoothing == 0;
@@ -70,22 +85,12 @@ Row gradient_bounds(const Analysis& analysis, const CrossEntropy& problem, int64
     const Real flow = std::abs(terms.softmax_upstream[j]) + mean;
     const Real own = a[j] * (plain_label ? terms.complement[j] : 1 + p);
     const Real size = factor * (others[j] * p + own) + (z_slope + flow) * p;
-    Real error = times(factor * (others[j] + a[j]) + z_slope + flow, terms.p_error[j]) +
-                 times(p, times(z_factor, terms.logsumexp_error) + mean_error +
-                              terms.softmax_upstream_error[j]) +
-                 (1 + factor) * analysis.compute.smallest_normal;
-    const Real slope = std::abs(problem.slope(terms.logits[j]));
-    if (cap == 0) return analysis.declared(size * slope) + times(error, slope);
-    // The cap's slope falls as 4 exp(-2 |z| / cap), which magnifies the roundings of its
-    // argument, and may be flushed.
-    const Real scale = std::abs(problem.options().logit_scale);
-    error += times(size, 4 * analysis.epsilon() * std::abs(times(terms.logits[j], scale)) / cap);
-    const Real shift = terms.logits_error[j];
-    const Real rise = shift == 0 ? 0 : steepest(problem, terms.logits[j], shift) - slope;
-    const Real fall = shift == 0 ? 0 : slope - steepest(problem, terms.logits[j], -shift);
-    return analysis.declared(size * slope) + times(error, slope) +
-           times(size + error, std::max(rise, fall)) +
-           4 * size * scale * analysis.compute.smallest_normal;
+    const Real error = times(factor * (others[j] + a[j]) + z_slope + flow, terms.p_error[j]) +
+                       times(p, times(z_factor, terms.logsumexp_error) + mean_error +
+                                    terms.softmax_upstream_error[j]) +
+                       (1 + factor) * analysis.compute.smallest_normal;
+    return through_transform(analysis, problem.transform(), terms.logits[j], terms.logits_error[j],
+                             {size, error});
   };
   Row bounds(terms.p.size());
   for (size_t j = 0; j < bounds.size(); ++j) bounds[j] = bound(j);
@@ -120,7 +125,7 @@ void forward(const Analysis& analysis) {
   Real total_error = 0;
   for (int64_t row = 0; row < call.rows(); ++row) {
     const Row logits = call.get_row(Forward::kLogits, row);
-    SoftmaxErrors errors = softmax_errors_of(analysis, problem, logits);
+    SoftmaxErrors errors = softmax_errors_of(analysis, problem.transform(), logits);
     const Distribution& softmax = errors.softmax;
     set_row(analysis, Forward::kSoftmax, row,
             [&](size_t j) { return analysis.declared(softmax.p[j]) + errors.p(j); });
@@ -149,7 +154,7 @@ void backward(const Analysis& analysis) {
     const Row logits = call.get_row(Backward::kLogits, row);
     const Real upstream = call.get(Backward::kUpstream, row);
     const Real factor = problem.divisor() == 0 ? 0 : upstream / problem.divisor();
-    SoftmaxErrors errors = softmax_errors_of(analysis, problem, logits);
+    SoftmaxErrors errors = softmax_errors_of(analysis, problem.transform(), logits);
     // Saved statistics come from the reference, whose maximum may differ by rounding from that of
     // the logits as the device scales and caps them.
     errors.add_saved_statistics(analysis, call.has(Backward::kStats) ? 1.5 * errors.max : 0);

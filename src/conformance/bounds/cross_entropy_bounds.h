@@ -7,8 +7,23 @@
 
 namespace oar::conformance {
 
-SoftmaxErrors softmax_errors_of(const Analysis& analysis, const reference::CrossEntropy& problem,
+SoftmaxErrors softmax_errors_of(const Analysis& analysis, const reference::Transform& transform,
                                 const Row& logits, const Row& logits_error = {});
+
+// An element of the gradient for z: the sum of its terms' sizes, and the error that they inherit.
+struct SlopeError {
+  Real size = 0;
+  Real error = 0;
+
+  void operator+=(const SlopeError& other) {
+    size += other.size;
+    error += other.error;
+  }
+};
+
+// The bound of the gradient for a logit, which is itself off by up to `shift`.
+Real through_transform(const Analysis& analysis, const reference::Transform& transform, Real logit,
+                       Real shift, SlopeError slope_error);
 
 // The error that the loss inherits from its terms. They are all positive, so nothing cancels, and
 // the declared bound covers their sum.

@@ -1,7 +1,6 @@
 // Error bounds for the head. The errors of the logits' matrix product are carried through the
 // cross-entropy's bounds, and then through the products of the backward pass.
-#include "backends/reference/head.h"
-#include "conformance/bounds/cross_entropy_bounds.h"
+#include "conformance/bounds/token_bounds.h"
 
 namespace oar::conformance {
 namespace {
@@ -10,7 +9,6 @@ using reference::Call;
 using reference::CrossEntropy;
 using reference::Distillation;
 using reference::Linear;
-using reference::times;
 
 // Bounds the error of a sum in the compute type. It allows what a plain loop can lose, which is
 // half a ULP of each partial sum. It adds two ULP of the terms' magnitudes, for their own rounding
@@ -148,7 +146,7 @@ struct Labelled {
            int64_t token)
       : logits(layer.logits(token)),
         error(logits_error(analysis, layer, token)),
-        errors(softmax_errors_of(analysis, problem, logits, error)) {
+        errors(softmax_errors_of(analysis, problem.transform(), logits, error)) {
     const int stats = analysis.exact.find("stats");
     if (stats >= analysis.exact.arguments().op.input_count()) {
       analysis.bounds.set_row(stats, token, stats_bounds(analysis, errors));
@@ -157,12 +155,16 @@ struct Labelled {
 
   // Statistics that are passed in come from the reference's logits, not the device's. So an error
   // in one of the device's logits does not cancel against the same error in the statistics.
-  GradientTerms terms(const Analysis& analysis, Real upstream) {
+  void add_saved_statistics(const Analysis& analysis) {
     const int stats = analysis.exact.find("stats");
     const bool given =
         stats < analysis.exact.arguments().op.input_count() && analysis.exact.has(stats);
     errors.add_saved_statistics(analysis, given ? errors.max : 0);
     for (size_t j = 0; given && j < logits.size(); ++j) errors.log_p[j] += errors.logit_error[j];
+  }
+
+  GradientTerms terms(const Analysis& analysis, Real upstream) {
+    add_saved_statistics(analysis);
     GradientTerms result = terms_of(errors, logits, upstream, Row(logits.size(), 0));
     result.logits_error = error;
     return result;
@@ -231,74 +233,78 @@ void token_scores(const Analysis& analysis) {
   gradients.write();
 }
 
-// The errors of the softmax at a temperature. Its reciprocal is rounded, and so is the product.
-SoftmaxErrors softened(const Analysis& analysis, const Distillation& problem, const Row& logits,
-                       const Row& error) {
-  const Row z = problem.softened(logits);
-  Row z_error = problem.softened(error);
-  for (size_t j = 0; problem.temperature() != 1 && j < z.size(); ++j) {
-    z_error[j] += 1.5 * analysis.epsilon() * std::abs(z[j]);
+// The bounds of the gradient for the logits, which are off by `error`.
+Row pass_back(const Analysis& analysis, const reference::Transform& transform, const Row& logits,
+              const Row& error, const SlopeErrors& slopes) {
+  Row bounds(logits.size());
+  for (size_t j = 0; j < bounds.size(); ++j) {
+    bounds[j] = through_transform(analysis, transform, logits[j], error[j], slopes[j]);
   }
-  return {analysis, z, z_error};
+  return bounds;
 }
 
-// Σ q log q - Σ q log p can cancel, so its bound is relative to its two terms.
-Real divergence_error(const Analysis& analysis, const Distillation& problem, int64_t token,
-                      const SoftmaxErrors& student, const SoftmaxErrors& teacher) {
-  Real size = 0;
-  Real error = 0;
-  for (size_t k = 0; k < teacher.log_p.size(); ++k) {
-    if (std::isinf(teacher.softmax.log_p[k])) continue;
-    const int64_t j = problem.class_of(token, k);
-    const Real logs = -teacher.softmax.log_p[k] - student.softmax.log_p[j];
-    size += teacher.softmax.p[k] * logs;
-    error += teacher.p(k) * logs + teacher.softmax.p[k] * (teacher.log_p[k] + student.log_p[j]);
+void token_statistics(const Analysis& analysis) {
+  const Call& call = analysis.exact;
+  const CrossEntropy problem(call);
+  const Linear layer(call);
+  GradientBounds gradients(analysis, layer);
+  const int argmax = call.find("argmax");
+  for (int64_t token = 0; token < call.rows(); ++token) {
+    analysis.bounds.set(argmax, token, 0);
+    if (problem.ignores(token)) continue;
+    Labelled row(analysis, problem, layer, token);
+    const reference::Statistics exact(call, token, problem.transformed(row.logits));
+    SoftmaxErrors normalised(analysis, exact.supported_z, row.errors.logit_error);
+    Row logprob_bounds = normalised.log_p;
+    for (size_t j = 0; j < logprob_bounds.size(); ++j) {
+      logprob_bounds[j] += analysis.declared(exact.normalised.log_p[j]);
+    }
+    analysis.bounds.set(call.find("logprob"), token, logprob_bounds[exact.label]);
+    analysis.bounds.set_row(call.find("candidate_logprobs"), token,
+                            exact.at_candidates(logprob_bounds));
+    set_bound(analysis, "entropy", token, entropy_error(row.errors));
+    set_bound(analysis, "mean_logit", token, mean_logit_error(analysis, exact, row.errors));
+    set_bound(analysis, "log_sum_sq_probs", token,
+              log_sum_squares_error(analysis, exact, row.errors));
+    if (call.has(argmax)) {
+      analysis.bounds.set(argmax, token, argmax_error(row.errors, call.get(argmax, token)));
+    }
+    if (!reference::wants_gradients(call)) continue;
+    row.add_saved_statistics(analysis);
+    normalised.add_saved_statistics(analysis, 0);
+    const SlopeErrors slopes = statistics_slopes(
+        analysis, exact, row.errors, call.has(call.find("support")) ? normalised : row.errors);
+    gradients.add(token, problem.transform().pass_back(row.logits, exact.gradient()),
+                  pass_back(analysis, problem.transform(), row.logits, row.error, slopes));
   }
-  return analysis.declared(size) + error;
-}
-
-// The error of the gradient, (p - q) factor / temperature.
-Row divergence_gradient_error(const Analysis& analysis, const Distillation& problem, int64_t token,
-                              const SoftmaxErrors& student, const SoftmaxErrors& teacher,
-                              Real factor) {
-  Row sizes = student.softmax.p;
-  std::vector<Sum> q(sizes.size());
-  for (size_t k = 0; k < teacher.log_p.size(); ++k) {
-    sizes[problem.class_of(token, k)] += teacher.softmax.p[k];
-    q[problem.class_of(token, k)].add(teacher.softmax.p[k], teacher.p(k));
-  }
-  const Real gain = std::abs(factor) / problem.temperature();
-  Row errors(sizes.size());
-  for (size_t j = 0; j < errors.size(); ++j) {
-    errors[j] =
-        analysis.declared(gain * sizes[j]) + times(gain, student.p(j) + q[j].error(analysis));
-  }
-  return errors;
+  gradients.write();
 }
 
 void linear_kl_div(const Analysis& analysis) {
   const Call& call = analysis.exact;
   const Distillation problem(call);
+  const reference::Transform transform = problem.student_transform();
   const Linear layer(call);
   GradientBounds gradients(analysis, layer);
   Row loss_errors(call.rows(), 0);
   for (int64_t token = 0; token < call.rows(); ++token) {
     if (!problem.keeps(token)) continue;
-    SoftmaxErrors student =
-        softened(analysis, problem, layer.logits(token), logits_error(analysis, layer, token));
-    const Row logits = problem.teacher_logits(token);
-    SoftmaxErrors teacher =
-        softened(analysis, problem, logits,
-                 problem.teacher() ? logits_error(analysis, *problem.teacher(), token)
-                                   : Row(logits.size(), 0));
+    const Row logits = layer.logits(token);
+    const Row error = logits_error(analysis, layer, token);
+    SoftmaxErrors student = softmax_errors_of(analysis, transform, logits, error);
+    set_bound(analysis, "entropy", token, entropy_error(student));
     student.add_saved_statistics(analysis, 0);
-    teacher.add_saved_statistics(analysis, 0);
-    loss_errors[token] = divergence_error(analysis, problem, token, student, teacher);
+    DivergenceErrors errors = divergence_errors(
+        analysis, problem, token, transform(logits), student,
+        problem.teacher() ? logits_error(analysis, *problem.teacher(), token) : Row());
+    loss_errors[token] = errors.loss;
     if (!reference::wants_gradients(call)) continue;
-    const Real factor =
-        problem.divisor() == 0 ? 0 : reference::loss_upstream(call, token) / problem.divisor();
-    gradients.add(token, problem.gradient(token, teacher.softmax.p, student.softmax.p, factor),
-                  divergence_gradient_error(analysis, problem, token, student, teacher, factor));
+    add_entropy_slope(student, reference::get_or(call, "entropy_upstream", token, 0),
+                      errors.slopes);
+    const reference::Distribution teacher(problem.teacher_z(token));
+    gradients.add(token,
+                  transform.pass_back(logits, problem.gradient(token, student.softmax, teacher)),
+                  pass_back(analysis, transform, logits, error, errors.slopes));
   }
   set_loss(analysis, loss_errors, problem.divisor());
   gradients.write();
@@ -332,6 +338,7 @@ bool has_bfloat16_product(const Problem& problem) {
 void add_head_rules(Rules& rules) {
   rules["linear_cross_entropy"] = rules["linear_cross_entropy_grad"] = linear_cross_entropy;
   rules["token_scores"] = rules["token_scores_grad"] = token_scores;
+  rules["token_statistics"] = rules["token_statistics_grad"] = token_statistics;
   rules["linear_kl_div"] = rules["linear_kl_div_grad"] = linear_kl_div;
 }
 

@@ -27,7 +27,7 @@ void shard_stats(const Analysis& analysis) {
   const CrossEntropy problem(call);
   for (int64_t row = 0; row < call.rows(); ++row) {
     const SoftmaxErrors errors =
-        softmax_errors_of(analysis, problem, call.get_row(Stats::kLogits, row));
+        softmax_errors_of(analysis, problem.transform(), call.get_row(Stats::kLogits, row));
     if (!std::isfinite(errors.softmax.max)) continue;
     Row gap_errors = errors.logit_error;
     for (Real& error : gap_errors) error += errors.max;
@@ -81,7 +81,7 @@ void shard_backward(const Analysis& analysis) {
     if (problem.ignores(row) || !std::isfinite(stat(OAR_STAT_MAX))) continue;
     const Row logits = call.get_row(Backward::kLogits, row);
     const Row z = problem.transformed(logits);
-    const Row z_error = softmax_errors_of(analysis, problem, logits).logit_error;
+    const Row z_error = softmax_errors_of(analysis, problem.transform(), logits).logit_error;
     const Row a = reference::shard_target_weights(call, problem, row);
     const Real factor = std::abs(call.get(Backward::kUpstream, row));
     const Real flow = has_entropy ? std::abs(call.get(Backward::kEntropyUpstream, row)) : 0;
@@ -111,7 +111,7 @@ void shard_backward(const Analysis& analysis) {
         // The cap's slope magnifies the roundings of its argument, and may be flushed.
         error += times(size, 4 * analysis.epsilon() * std::abs(times(logits[j], scale)) / cap);
       }
-      const Real slope = std::abs(problem.slope(logits[j]));
+      const Real slope = std::abs(problem.transform().slope(logits[j]));
       return analysis.declared(size * slope) + times(error, slope) + 4 * size * scale * flushed;
     });
   }

@@ -80,6 +80,7 @@ class ProblemGenerator {
 
   bool draw_wanted(const OperandDecl& input) {
     if (input.role == Role::kTeacherInput || input.role == Role::kTeacherWeight) return !top_k_;
+    if (input.role == Role::kTeacherBias) return !top_k_ && !spec_.plain && random_.chance(0.4);
     if (input.constant) return top_k_;
     if (input.role == Role::kUpstream) return spec_.plain || random_.chance(0.8);
     return spec_.plain ? is_saved_output(input) : random_.chance(0.4);
@@ -118,6 +119,8 @@ class ProblemGenerator {
     for (const OptionDecl& field : op_.options.fields()) {
       // A sampled gradient has no bound for each element. Its own tests check its mean instead.
       if (field.name == "gradient_sampling" || (field.name == "seed" && is_head())) continue;
+      // With this, the result is that for rounded inputs, which are drawn as bfloat16 anyway.
+      if (field.name == "allow_bfloat16") continue;
       if (field.name == "seed") {
         values.set(field.offset, 2 * (random_.below(INT64_MAX) - INT64_MAX / 2));
       } else if (field.name == "k") {
@@ -126,6 +129,8 @@ class ProblemGenerator {
         values.set<int64_t>(field.offset, spec_.axis);
       } else if (field.name == "scratch_bytes") {
         values.set(field.offset, draw_scratch_bytes());
+      } else if (field.name == "beta" && is_head() && !spec_.plain) {
+        values.set(field.offset, random_.pick({0.0, 0.0, 0.0, 1.0, 1.0, 0.5, 0.3, 1e-4, 0.9999}));
       } else if (field.kind == Kind::kChoice && (spec_.choice || !spec_.plain)) {
         const int64_t choice = spec_.choice.value_or(random_.below(60));
         values.set<int64_t>(field.offset, choice % std::ssize(field.choices));
@@ -181,6 +186,7 @@ class ProblemGenerator {
     if (is_head() && (extent == Extent::kFull || extent == Extent::kRowVectors)) {
       Dims vectors = full;
       vectors[axis] = extent == Extent::kFull ? spec_.width : teacher_width_;
+      if (input.role == Role::kSupport) vectors[axis] = random_.pick<int64_t>({0, 2, 9, 70});
       return vectors;
     }
     if (extent == Extent::kFull) return full;
@@ -305,7 +311,7 @@ class ProblemGenerator {
   Random random_;
   bool mixed_types_ = false;
   bool top_k_ = false;
-  int64_t teacher_width_ = 0;  // or k
+  int64_t teacher_width_ = 0;  // or the k of its top k, or the number of candidates
 };
 
 }  // namespace

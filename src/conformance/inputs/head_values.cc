@@ -28,12 +28,23 @@ void ValueSource::fill_head(const Operands& operands, int64_t tokens) {
   fill_layer(*find(Role::kInput), *find(Role::kLinearWeight));
   if (Buffer* input = find(Role::kTeacherInput)) fill_layer(*input, *find(Role::kTeacherWeight));
   if (Buffer* bias = find(Role::kLinearBias)) fill_logits(*bias);
+  if (Buffer* bias = find(Role::kTeacherBias)) fill_logits(*bias);
   if (Buffer* logprobs = find(Role::kTeacherLogprobs)) fill_logits(*logprobs);
-  Buffer* indices = find(Role::kTeacherIndices);
-  for (int64_t i = 0; indices != nullptr && i < indices->size(); ++i) {
-    const int64_t index =
-        random_.chance(0.2) ? top_classes_[i / width_of(*indices)] : random_.below(classes_);
-    indices->set(i, static_cast<double>(indices->dtype() == DType::kU8 ? index & 0xFF : index));
+  // A student that has nearly learnt its teacher.
+  Buffer* teacher = find(Role::kTeacherInput);
+  if (teacher != nullptr && width_of(*teacher) == width_of(*find(Role::kInput)) &&
+      random_.chance(0.6)) {
+    fill_near(*find(Role::kInput), random_.pick({0.0, 1e-4, 1e-3, 1e-2}), *teacher);
+    fill_near(*find(Role::kLinearWeight), 0, *find(Role::kTeacherWeight));
+    Buffer* bias = find(Role::kTeacherBias);
+    if (bias != nullptr && find(Role::kLinearBias) != nullptr) {
+      fill_near(*find(Role::kLinearBias), 0, *bias);
+    }
+  }
+  if (Buffer* indices = find(Role::kTeacherIndices)) fill_classes(*indices, 0, nullptr);
+  if (Buffer* support = find(Role::kSupport)) fill_classes(*support, 0.2, nullptr);
+  if (Buffer* candidates = find(Role::kCandidates)) {
+    fill_classes(*candidates, 0.2, find(Role::kSupport));
   }
   for (const Role role : {Role::kTarget, Role::kWeight, Role::kDivisor, Role::kMask}) {
     if (Buffer* buffer = find(role)) fill(forward_.inputs[forward_.find_operand(role)], *buffer);
@@ -48,7 +59,32 @@ void ValueSource::fill_head(const Operands& operands, int64_t tokens) {
     for (const Role role : {Role::kInput, Role::kTeacherInput, Role::kTeacherLogprobs}) {
       overwrite(find(role), token, random_.pick({kNan, kNan, kInf}));
     }
-    overwrite(indices, token, 255);
+    for (const Role role : {Role::kTeacherIndices, Role::kCandidates, Role::kSupport}) {
+      overwrite(find(role), token, 255);
+    }
+  }
+}
+
+void ValueSource::fill_near(const Buffer& model, double distance, Buffer& buffer) {
+  for (int64_t i = 0; i < buffer.size(); ++i) {
+    store(buffer, i, model.get(i) * (1 + distance * random_.uniform(-1, 1)));
+  }
+}
+
+// Fills a list of classes for each token. Most come from the same token's `favourites`, if any.
+void ValueSource::fill_classes(Buffer& list, double padding, const Buffer* favourites) {
+  const bool is_narrow = list.dtype() == DType::kU8;
+  const int64_t choices = favourites != nullptr ? width_of(*favourites) : 0;
+  for (int64_t i = 0; i < list.size(); ++i) {
+    const int64_t token = i / width_of(list);
+    int64_t index =
+        random_.chance(0.2) ? top_classes_[token] : random_.below(std::max<int64_t>(classes_, 1));
+    if (choices > 0 && random_.chance(0.9)) {
+      const double favourite = favourites->get(token * choices + random_.below(choices));
+      if (favourite >= 0) index = static_cast<int64_t>(favourite);
+    }
+    if (!is_narrow && random_.chance(padding)) index = kPadding;
+    list.set(i, static_cast<double>(is_narrow ? index & 0xFF : index));
   }
 }
 

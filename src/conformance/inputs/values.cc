@@ -49,9 +49,7 @@ void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
     if (operand.domain == Domain::kLogits) leave_each_row_a_class(buffer);
     return;
   }
-  const bool has_classes =
-      operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex;
-  if (has_classes && is_integer(buffer.dtype())) {
+  if (holds_classes(operand.domain) && is_integer(buffer.dtype())) {
     return fill_labels(buffer);
   }
   for (int64_t i = 0; i < buffer.size(); ++i) {
@@ -70,8 +68,7 @@ double ValueSource::draw(const OperandDecl& operand, DType dtype) {
   if (operand.extent == Extent::kScalar) {
     return edge(0.2) ? 0 : static_cast<double>(1 + random_.below(9));
   }
-  if (operand.role == Role::kUpstream || operand.role == Role::kSoftmaxUpstream ||
-      operand.role == Role::kEntropyUpstream) {
+  if (operand.name.ends_with("upstream")) {
     if (edge(0.02)) return kNan;
     return random_.chance(0.05) ? 0 : random_.uniform(-kLargestFactor, kLargestFactor);
   }
@@ -195,9 +192,10 @@ void ValueSource::fill_labels(Buffer& buffer) {
 }
 
 bool ValueSource::put_out_of_range(const OperandDecl& operand, Buffer& buffer) {
+  if (buffer.size() == 0) return false;
   const DType dtype = buffer.dtype();
   double value = 2;
-  if (operand.domain == Domain::kClassLabel || operand.domain == Domain::kClassIndex) {
+  if (holds_classes(operand.domain)) {
     const auto label = random_.pick<int64_t>({classes_, -4, (int64_t{1} << 32) + 1});
     if (is_float(dtype) || !can_hold(dtype, label) || label == ignore_index_) return false;
     value = static_cast<double>(label);

@@ -55,6 +55,8 @@ class ValueSource {
   void fill_labels(Buffer& buffer);
   void fill_layer(Buffer& input, Buffer& weight);
   void fill_logits(Buffer& buffer);
+  void fill_near(const Buffer& model, double distance, Buffer& buffer);
+  void fill_classes(Buffer& list, double padding, const Buffer* favourites);
   void store(Buffer& buffer, int64_t i, double value) const {
     buffer.set(i, rounded_to(compute_type(dtype_), value));
   }

@@ -11,6 +11,13 @@ OAR_FORMULA V probability_minus_target(ExpParts<V> p, V a, V total) {
   return select(p.power == 1, mul_add(p.excess, total, total - a), mul_add(value_of(p), total, -a));
 }
 
+// The same for a class with more than half of p, where the other classes' weights may be of either
+// sign and add up to `other_weights`. Taking `a` out of a total would lose them if they are small.
+template <class V>
+OAR_FORMULA V dominant_minus_target(ExpParts<V> p, V a, V other_weights) {
+  return mul_add(value_of(p), other_weights, mul_add(p.power, p.excess, p.power - 1) * a);
+}
+
 // For every objective, the gradient of a logit has the form
 //   upstream (p target_weight - a) + extra p + of_log_p p log p.
 // Inner loops compute the first two terms as p of_p() - upstream a, except where that would cancel.
@@ -76,8 +83,8 @@ struct LogProbability {
   }
 };
 
-// Σ q (log q - log p), where q is a teacher's softmax. In the student's statistics, a is the
-// teacher's exp(z - max), because its sum is not known until the end. In the slope, a is q.
+// Σ q (log q - log p), where q is the softmax of a teacher's top k. In the student's statistics, a
+// is the teacher's exp(z - max). In the slope, a is q. divergence.inc has the other teachers.
 struct Distillation {
   bool has_teacher = true;  // if it has no classes, the loss and the gradient are 0
   Denominator denominator = {};

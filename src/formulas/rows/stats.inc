@@ -62,12 +62,6 @@ struct SoftmaxStats {
     target_gap = target_gap + weighted_gap(weight, gap_origin(max) - logit);
   }
 
-  // For a teacher as the target, a is its exp(z - max), which shrinks when its maximum rises.
-  OAR_FORMULA void scale_target(V factor) {
-    target_weight = factor * target_weight;
-    target_gap = weighted(factor, target_gap);
-  }
-
   // The factor that turns exp(z - max) into exp(z - higher).
   OAR_FORMULA V rescaling(V higher) const {
     return exp_nonpositive(zero_if(max == higher, max - higher));

@@ -4,9 +4,7 @@
 namespace oar::graph::lowering {
 
 Expr transformed(const Call& call, const Expr& x) {
-  const Expr z = scaled(x, call.real("logit_scale", 1));
-  const double cap = call.real("softcap");
-  return cap == 0 ? z : select(abs(x) < kInfinity, cap * tanh(z / cap), x);
+  return Transform{call.real("logit_scale", 1), call.real("softcap")}(x);
 }
 
 Target::Target(const Call& call, const Rows& rows) : call_(call), rows_(rows) {
@@ -102,11 +100,9 @@ Expr CrossEntropy::gradient_from(const Expr& p, const Expr& logsumexp, const Exp
   }
   gradient = target_.unless_ignored(gradient);
   if (softmax_upstream) gradient = gradient + through_softmax(rows_, *softmax_upstream, p);
-  const double scale = call_.real("logit_scale", 1);
-  const double cap = call_.real("softcap");
-  if (cap == 0) return times(scale, gradient);
-  const Expr capped = times(4 * scale * sigmoid_slope(scaled(x_, scale) * (2 / cap)), gradient);
-  return softmax_upstream ? capped : target_.unless_ignored(capped);
+  const Transform transform = {call_.real("logit_scale", 1), call_.real("softcap")};
+  gradient = transform.pass_back(x_, gradient);
+  return softmax_upstream || transform.cap == 0 ? gradient : target_.unless_ignored(gradient);
 }
 
 namespace {

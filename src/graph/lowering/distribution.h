@@ -23,6 +23,16 @@ struct Distribution {
 // Returns scale * x, but leaves infinities unchanged, so that a masked class stays masked.
 Expr scaled(const Expr& x, double scale);
 
+// The scale and the soft cap.
+struct Transform {
+  Expr operator()(const Expr& x) const;
+  // The gradient for x, given the one for the result.
+  Expr pass_back(const Expr& x, const Expr& gradient) const;
+
+  double scale = 1;
+  double cap = 0;  // 0: none
+};
+
 // The gradient of the logits, given that of their softmax p.
 Expr through_softmax(const Rows& rows, const Expr& upstream, const Expr& p);
 

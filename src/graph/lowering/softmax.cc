@@ -27,6 +27,16 @@ Expr scaled(const Expr& x, double scale) {
   return select(abs(x) < kInfinity, x * scale, x);
 }
 
+Expr Transform::operator()(const Expr& x) const {
+  const Expr z = scaled(x, scale);
+  return cap == 0 ? z : select(abs(x) < kInfinity, cap * tanh(z / cap), x);
+}
+
+Expr Transform::pass_back(const Expr& x, const Expr& gradient) const {
+  if (cap == 0) return times(scale, gradient);
+  return times(4 * scale * sigmoid_slope(scaled(x, scale) * (2 / cap)), gradient);
+}
+
 Expr through_softmax(const Rows& rows, const Expr& upstream, const Expr& p) {
   return times(p, upstream - rows.sum(times(p, upstream)));
 }

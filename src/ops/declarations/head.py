@@ -13,7 +13,7 @@ from .common import (
 )
 from .op import Family, Op, gradient_op
 from .operands import Operand, further_upstream, gradient, optional, upstream
-from .options import Integer, OptionalReal, Options, Real, Seed
+from .options import Flag, Integer, OptionalReal, Options, Real, Seed
 
 ULPS = 12
 
@@ -36,6 +36,12 @@ GRADIENTS = [
 ]
 SCRATCH_BYTES = Integer(
     "scratch_bytes", 0, lowest=0, doc="caps the workspace, with 0 for the device's default"
+)
+ALLOW_BFLOAT16 = Flag(
+    "allow_bfloat16",
+    doc="lets the cpu round the hidden states and the weight to bfloat16, if it multiplies faster "
+    "that way; a float64 input is never rounded",
+    appended_in=1,
 )
 
 
@@ -68,7 +74,10 @@ def linear_cross_entropy() -> list[Op]:
             STATS,
             *GRADIENTS,
         ],
-        Options("linear_cross_entropy", [*cross_entropy.FIELDS, SCRATCH_BYTES, sampling, seed]),
+        Options(
+            "linear_cross_entropy",
+            [*cross_entropy.FIELDS, SCRATCH_BYTES, sampling, seed, ALLOW_BFLOAT16],
+        ),
         ulps=ULPS,
         check="check_linear_cross_entropy",
         enum="linear_cross_entropy::Forward",
@@ -92,7 +101,9 @@ def token_scores() -> list[Op]:
         class.""",
         [INPUT, LINEAR_WEIGHT, TARGET, LINEAR_BIAS],
         [logprob, entropy, argmax, STATS],
-        Options("token_scores", [ignore_index, LOGIT_SCALE, SOFTCAP, SCRATCH_BYTES]),
+        Options(
+            "token_scores", [ignore_index, LOGIT_SCALE, SOFTCAP, SCRATCH_BYTES, ALLOW_BFLOAT16]
+        ),
         ulps=ULPS,
         enum="token_scores::Forward",
         results=3,
@@ -105,6 +116,68 @@ def token_scores() -> list[Op]:
     first = optional(upstream(logprob, doc="the gradient of the forward op's `logprob`"))
     inputs = [first, *op.inputs, SAVED_STATS, further_upstream(entropy)]
     return [op, backward(op, doc, inputs, GRADIENTS)]
+
+
+def token_statistics() -> list[Op]:
+    def classes(name: str, doc: str) -> Operand:
+        return Operand(
+            name, "RowVectors", "Integer", doc, optional=True, domain="ClassOrPadding", mask=TARGET
+        )
+
+    def per_token(name: str, doc: str) -> Operand:
+        return Operand(name, "PerRow", "Loss", doc, optional=True)
+
+    candidates = classes("candidates", "further classes to score, [tokens..., k]; -1 is padding")
+    support = classes(
+        "support",
+        "the classes over which, with the target, the log-probabilities are normalised, "
+        "[tokens..., n]; -1 is padding",
+    )
+    logprob = Operand("logprob", "PerRow", "Loss")
+    entropy = per_token("entropy", "-sum(p * log(p))")
+    argmax = Operand("argmax", "PerRow", "Int64", "the lowest of the best classes", optional=True)
+    mean_logit = per_token("mean_logit", "the mean of the logits, after the scale and the cap")
+    squares = per_token("log_sum_sq_probs", "log(sum(p**2))")
+    of_candidates = Operand(
+        "candidate_logprobs",
+        "RowVectors",
+        "Compute",
+        "shaped as `candidates`, with 0 at the padding; float32, or float64 for a float64 input",
+        optional=True,
+        comes_with=candidates,
+    )
+    ignore_index = replace(IGNORE_INDEX, doc="tokens with this label give 0, and -1 for `argmax`")
+    op = Op(
+        "token_statistics",
+        """each token's `logprob` of its target, and any further results that are asked for.
+
+        Those that `token_scores` has are as it gives them. A `support` changes only `logprob` and
+        `candidate_logprobs`.""",
+        [INPUT, LINEAR_WEIGHT, TARGET, LINEAR_BIAS, candidates, support],
+        [logprob, entropy, argmax, mean_logit, squares, of_candidates, STATS],
+        Options(
+            "token_statistics",
+            [
+                ignore_index,
+                LOGIT_SCALE,
+                SOFTCAP,
+                SCRATCH_BYTES,
+                replace(ALLOW_BFLOAT16, appended_in=None),
+            ],
+        ),
+        ulps=ULPS,
+        shape="shape_of_token_statistics",
+        enum="token_statistics::Forward",
+        named_tuple="TokenStatistics",
+        on_request=5,
+        cpp_outputs=True,
+    )
+    doc = """the gradients of `token_statistics`, as `linear_cross_entropy_grad` does.
+
+    An upstream gradient that is absent counts as zeros."""
+    first = optional(upstream(logprob, doc="the gradient of the forward op's `logprob`"))
+    further = map(further_upstream, (entropy, mean_logit, squares, of_candidates))
+    return [op, backward(op, doc, [first, *op.inputs, SAVED_STATS, *further], GRADIENTS)]
 
 
 def linear_kl_div() -> list[Op]:
@@ -123,14 +196,40 @@ def linear_kl_div() -> list[Op]:
         "temperature",
         1.0,
         positive=True,
-        doc="divides both sides' logits; the loss is not multiplied by its square",
+        doc="divides both sides' logits, after any cap; the loss is not multiplied by its square",
+    )
+    beta = Real(
+        "beta",
+        0.0,
+        0,
+        1,
+        doc="0 gives KL(teacher, student) and 1 KL(student, teacher); between them it is beta "
+        "KL(teacher, m) + (1 - beta) KL(student, m), with m = beta teacher + (1 - beta) student",
+    )
+    later_options = [
+        beta,
+        replace(LOGIT_SCALE, doc="multiplies the student's logits"),
+        SOFTCAP,
+        replace(LOGIT_SCALE, name="teacher_logit_scale", doc="as `logit_scale`, for the teacher"),
+        replace(SOFTCAP, name="teacher_softcap", doc="as `softcap`, for the teacher"),
+    ]
+    bias = replace(LINEAR_BIAS, appended_in=1)
+    gradients = [*GRADIENTS[:2], optional(gradient(bias, bias.extent, "OfInput"))]
+    entropy = Operand(
+        "entropy",
+        "PerRow",
+        "Loss",
+        "the student's entropy for each token, whatever the reduction",
+        optional=True,
+        appended_in=1,
     )
     op = Op(
         "linear_kl_div",
-        """KL(teacher, student), where the student's logits are input @ linear_weight.T.
+        """a teacher's divergence from the student whose logits are input @ linear_weight.T.
 
-        The teacher is either `teacher_input` with `teacher_weight`, or `teacher_logprobs` with
-        `teacher_indices`. Those probabilities are renormalised.""",
+        By default that is KL(teacher, student). The teacher is either `teacher_input` with
+        `teacher_weight`, or `teacher_logprobs` with `teacher_indices`. Those probabilities are
+        renormalised, and take no bias, scale or cap.""",
         [
             INPUT,
             LINEAR_WEIGHT,
@@ -139,16 +238,23 @@ def linear_kl_div() -> list[Op]:
             teacher("logprobs", "RowVectors", "Float", "its top k, [tokens..., k]"),
             replace(indices, domain="ClassIndex", mask=mask),
             mask,
+            bias,
+            replace(teacher("bias", "PerClass", "Float", "one for each class"), appended_in=1),
         ],
-        [LOSS, *GRADIENTS[:2]],
-        Options("linear_kl_div", [temperature, REDUCTION, SCRATCH_BYTES]),
+        [LOSS, *gradients, entropy],
+        Options(
+            "linear_kl_div",
+            [temperature, REDUCTION, SCRATCH_BYTES, ALLOW_BFLOAT16]
+            + [replace(option, appended_in=1) for option in later_options],
+        ),
         ulps=ULPS,
         check="check_linear_kl_div",
         enum="linear_kl_div::Forward",
         cpp_outputs=True,
     )
-    doc = "the gradients of `linear_kl_div` for `input` and `linear_weight`."
-    return [op, backward(op, doc, [cross_entropy.UPSTREAM, *op.inputs], GRADIENTS[:2])]
+    doc = "the gradients of `linear_kl_div`, as `linear_cross_entropy_grad` does."
+    inputs = [cross_entropy.UPSTREAM, *op.inputs, further_upstream(entropy)]
+    return [op, backward(op, doc, inputs, gradients)]
 
 
 FAMILY = Family(
@@ -162,6 +268,6 @@ FAMILY = Family(
     These ops need a workspace. `scratch_bytes` is the most that they ask for, by default 64 MiB on
     the cpu. Where one chunk of tokens needs more, they ask for that. A `grad_linear_weight` that is
     not dense rows of float32 (float64 for a float64 input) adds such a copy.""",
-    [*linear_cross_entropy(), *token_scores(), *linear_kl_div()],
+    [*linear_cross_entropy(), *token_scores(), *token_statistics(), *linear_kl_div()],
     enum_header="head.h",
 )

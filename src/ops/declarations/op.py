@@ -24,6 +24,7 @@ class Op:
     # How the C++ and Python functions look. C takes the operands as they are declared.
     results: int = 1  # how many outputs come without being asked for
     named_tuple: str = ""  # Python returns the results in a tuple of this name
+    on_request: int = 0  # how many further outputs that tuple has, which are None unless asked for
     freezable: bool = False  # Python returns every gradient but those named in `frozen`
     positional: tuple[str, ...] = ()  # Python's optional parameters that need no keyword
     keywords: tuple[str, ...] = ()  # its first keyword-only ones, if the usual order will not do
@@ -33,6 +34,11 @@ class Op:
     @property
     def operands(self) -> list[Operand]:
         return self.inputs + self.outputs
+
+    @property
+    def versions(self) -> list[int]:
+        """Return each `appended_in` that its operands have. Each has a C function."""
+        return sorted({operand.appended_in for operand in self.operands})
 
     def place(self, operand: Operand) -> int:
         """Return the number of the operand that has this one's name."""
@@ -62,6 +68,7 @@ def gradient_op(
         enum=forward.enum.replace("::Forward", "::Backward"),
         results=1,
         named_tuple="",
+        on_request=0,
         cpp_outputs=False,
     )
 

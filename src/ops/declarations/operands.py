@@ -16,7 +16,7 @@ class Operand:
     # An output may be the very same view as an input if both have this set.
     in_place: bool = False
     domain: str = "Any"
-    # A bool input. The rows that it drops may hold values outside the domain.
+    # A bool input, or the labels. The rows that it drops may hold values outside the domain.
     mask: "Operand | None" = None
     # Differentiation stops at this input, as it does at a teacher.
     constant: bool = False
@@ -24,6 +24,12 @@ class Operand:
     gradient_of: "Operand | None" = None
     # The forward op's output whose gradient this input is.
     upstream_of: "Operand | None" = None
+    # Python returns this output whenever that optional input is given.
+    comes_with: "Operand | None" = None
+    # Set this on an optional operand that joins a released op, after its other inputs or outputs.
+    # It is the OAR_PLUGIN_ABI_MINOR that brings the operand. The op then gets a further C function,
+    # NAME_v2, and a plug-in's kernel sees the operand only if it goes by that name.
+    appended_in: int = 0
 
 
 def optional(operand: Operand) -> Operand:
@@ -38,7 +44,8 @@ def gradient(
     For an input that broadcasts, a "Full" gradient is left for the caller to sum, and a "Broadcast"
     one is summed to the input's shape.
     """
-    return Operand(f"grad_{of.name}", extent, type, doc, in_place=in_place, gradient_of=of)
+    output = Operand(f"grad_{of.name}", extent, type, doc, in_place=in_place, gradient_of=of)
+    return replace(output, appended_in=of.appended_in)
 
 
 def upstream(of: Operand, type: str = "Float", doc: str = "", *, in_place: bool = False) -> Operand:
@@ -49,4 +56,5 @@ def upstream(of: Operand, type: str = "Float", doc: str = "", *, in_place: bool 
 def further_upstream(of: Operand) -> Operand:
     """Return the optional input that holds the gradient of one of its other outputs."""
     doc = f"the gradient of the forward op's `{of.name}`"
-    return Operand(f"{of.name}_upstream", of.extent, "Float", doc, optional=True, upstream_of=of)
+    input = Operand(f"{of.name}_upstream", of.extent, "Float", doc, optional=True, upstream_of=of)
+    return replace(input, appended_in=of.appended_in)

@@ -13,6 +13,7 @@ SOFT, TOP, INDICES = torch.ones(4, 5), torch.zeros(4, 2), torch.arange(8).view(4
 GOOD = {
     "linear_cross_entropy": {"target": LABELS},
     "token_scores": {"target": LABELS},
+    "token_statistics": {"target": LABELS},
     "linear_kl_div": {"teacher_logprobs": TOP, "teacher_indices": INDICES},
 }
 OF_ALL = [
@@ -46,11 +47,23 @@ OF_TEACHER = [
     ({"teacher_indices": INDICES + 1}, IndexError, "teacher_indices: expected a class in [0, 5)"),
     ({"mask": LABELS}, TypeError, "mask: expected bool"),
     ({"temperature": 0}, ValueError, "temperature: expected"),
+    ({"beta": 1.5}, ValueError, "beta: expected"),
+    ({"teacher_bias": W[:, 0]}, ValueError, "teacher_bias: expected teacher_input and"),
+    ({"teacher_softcap": 2}, ValueError, "teacher_softcap: expected teacher_input and"),
+    ({"teacher_logit_scale": 2}, ValueError, "teacher_logit_scale: expected teacher_input and"),
+    ({"logit_scale": 1e30, "temperature": 1e-30}, ValueError, "logit_scale: expected a ratio"),
+]
+OF_LISTS = [
+    ({"candidates": INDICES[:3]}, ValueError, "candidates: expected shape [4, any]"),
+    ({"candidates": INDICES - 2}, IndexError, "candidates: expected a class in [0, 5) or -1"),
+    ({"support": INDICES + 1}, IndexError, "support: expected a class in [0, 5) or -1, got 5"),
+    ({"support": TOP}, TypeError, "support: expected int64"),
 ]
 BAD = {
     "linear_cross_entropy": OF_ALL + OF_SCRATCH + OF_LOGITS + OF_LABELS + OF_LOSS,
     "token_scores": OF_ALL + OF_SCRATCH + OF_LOGITS + OF_LABELS,
-    "linear_kl_div": OF_ALL + OF_SCRATCH + OF_TEACHER,
+    "token_statistics": OF_ALL + OF_SCRATCH + OF_LOGITS + OF_LABELS + OF_LISTS,
+    "linear_kl_div": OF_ALL + OF_SCRATCH + OF_LOGITS + OF_TEACHER,
 }
 
 

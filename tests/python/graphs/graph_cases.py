@@ -17,7 +17,8 @@ OPTIONS = {
     "keepdims": True, "label_smoothing": 0.1, "lambd": 0.9, "log_input": False, "log_target": True,
     "logit_scale": 0.7, "margin": 0.3, "masked_rows": "zero", "max_val": 0.8, "min_val": -0.4,
     "negative_slope": 0.3, "p": 2, "scale": -0.5, "softcap": 2.0, "temperature": 2.0,
-    "threshold": 0.5, "value": -3.0, "z_loss": 0.1,
+    "teacher_logit_scale": 1.2, "teacher_softcap": 3.0, "threshold": 0.5,
+    "value": -3.0, "z_loss": 0.1,
 }  # fmt: skip
 PROBABILITIES = ("binary_cross_entropy", "log_loss")
 SPECIAL = [np.nan, np.inf, -np.inf, 0, 1, -1, 3, -3, 6, 0.5, 1e-6, -1e-4, 18, -18, -6, 200, -200]
@@ -49,10 +50,15 @@ class Case:
 
     def _takes(self, name, optional):
         if name.startswith("teacher_"):  # one of the two forms
-            return (name in ("teacher_input", "teacher_weight")) != optional
+            has_top_k = optional and self.soft
+            if name == "teacher_bias":
+                return optional and not has_top_k
+            return (name in ("teacher_input", "teacher_weight")) != has_top_k
         return optional and (name != "divisor" or self.options.get("reduction") == "mean")
 
     def _has(self, output, values):
+        if output == "candidate_logprobs":
+            return "candidates" in values
         return not output.startswith("grad_") or output.removeprefix("grad_") in values
 
     def _gradients(self, values, results, every_output):
@@ -88,6 +94,8 @@ class Case:
             Extent.ROW_VECTORS: [*rows, ENTRIES],
             Extent.CLASS_VECTORS: [CLASSES, ENTRIES],
         }.get(operand.extent, shape)
+        if name in ("candidates", "support"):
+            return shape, self._list, "int64"
         if is_label:
             return shape, self._labels, "int32" if self.soft else "int64"
         if operand.type == TypeRule.BOOL or (name == "mask" and not self.soft):
@@ -119,6 +127,10 @@ class Case:
             labels.flat[0] = self.options.get("ignore_index", -100)
         return labels
 
+    def _list(self, size):
+        """A token's support is the same as its candidates, which are then all finite."""
+        return np.resize([3, 1, -1, 3, 4, 1], size)
+
     def _input(self, name, shape, draw, dtype):
         name = f"{self.label}: {name}"
         self.inputs[name] = np.array(draw([BATCH if n is None else n for n in shape]), dtype)
@@ -143,6 +155,9 @@ def graph_of(op, dtype="float32", every_case=True):
     case("defaults").add([None, 6])
     if "axis" in declared.defaults or "reduction" in declared.defaults:
         case("every input").add([2, 4, 6], 0, optional=True, soft=True, reduction="mean")
+    if op == "linear_kl_div":
+        case("reverse").add([None, 6], optional=True, reduction="sum", beta=1.0)
+        case("mixed top k").add([None, 6], optional=True, soft=True, reduction="none", beta=0.3)
     if op != "glu":
         case("smallest").add([4] if declared.projection >= 0 else [], reduction="sum")
     if declared.projection < 0:

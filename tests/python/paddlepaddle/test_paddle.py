@@ -22,6 +22,7 @@ OUR_OWN = {
     "hinge_loss",
     "linear_cross_entropy",
     "token_scores",
+    "token_statistics",
     "linear_kl_div",
     "top_k",
     "sample",
@@ -174,7 +175,32 @@ def test_extra_options_and_the_head_are_those_of_oarlock_torch():
         y, keep = tensor(np.array([0, 5, -100, 2, 2])), tensor(random(4) < 0.6)
         extras = {"logit_scale": 0.7, "softcap": 2.0}
         scores = module.token_scores(x, matrix(w), y, **extras)
+        bias, scale = tensor(np.array([0.5, -np.inf, 0, 1, 2, -1])), tensor(np.array(1.3))
+        learned = {"linear_bias": bias, "logit_scale": scale}
+        listed = tensor(np.array([[2, -1, 3]] * 5))
+        more = module.token_statistics(
+            x,
+            matrix(w),
+            y,
+            candidates=listed,
+            support=listed,
+            return_log_sum_sq_probs=True,
+            **learned,
+        )
+        models = {
+            "teacher_input": x * x,
+            "teacher_weight": matrix(w),
+            "teacher_bias": bias,
+            **learned,
+        }
+        divergence, entropy = module.linear_kl_div(
+            x, matrix(w), beta=0.4, return_entropy=True, **models
+        )
         losses = [
+            more.candidate_logprobs.sum() + more.log_sum_sq_probs.sum(),
+            divergence + entropy.sum(),
+            module.linear_kl_div(x, matrix(w), beta=1, teacher_logit_scale=scale, **models),
+            module.linear_cross_entropy(x, matrix(w), y, **learned),
             module.softmax(x, -1, scale=0.5, mask=keep)[0, 0],
             module.cross_entropy(teacher, y, z_loss=0.1, divisor=3, **extras),
             module.cross_entropy(teacher, y, tensor(np.arange(1.0, 7)).detach(), z_loss=0.1),
@@ -184,12 +210,13 @@ def test_extra_options_and_the_head_are_those_of_oarlock_torch():
             module.token_scores(x, matrix(w), y).entropy.sum(),
         ]
         (3 * sum(losses)).backward()
-        return [t.tolist() for t in (*losses, scores.argmax, x.grad, w.grad, teacher.grad)]
+        gradients = [leaf.grad for leaf in (x, w, teacher, bias, scale)]
+        return [t.tolist() for t in (*losses, scores.argmax, *gradients)]
 
     ours = results(op, lambda a: paddle.to_tensor(a, stop_gradient=a.dtype != float), lambda w: w.T)
     theirs = results(ot, lambda a: torch.tensor(a, requires_grad=a.dtype == float), lambda w: w)
     for result, expected in zip(ours, theirs, strict=True):
-        assert_allclose(result, expected, rtol=1e-12, atol=1e-15)
+        assert_allclose(result, expected, rtol=1e-12, atol=1e-15, equal_nan=False)
 
 
 @pytest.mark.parametrize(

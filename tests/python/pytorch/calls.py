@@ -77,6 +77,19 @@ def from_teacher(x, w, tx, tw, mask):
     return ot.linear_kl_div(x, w, teacher_input=tx, teacher_weight=tw, mask=mask, temperature=2.0)
 
 
+def statistics(x, w, y, b, listed):
+    flags = {"return_entropy": True, "return_mean_logit": True, "return_log_sum_sq_probs": True}
+    results = ot.token_statistics(
+        x, w, y, linear_bias=b, candidates=listed, support=listed, **flags
+    )
+    return tuple([result for result in results if result is not None])
+
+
+def jensen_shannon(x, w, b, tx, tw):
+    teacher = {"teacher_input": tx, "teacher_weight": tw, "teacher_softcap": 2.0}
+    return ot.linear_kl_div(x, w, linear_bias=b, **teacher, beta=0.3, return_entropy=True)
+
+
 def from_top_k(x, w, values, indices):
     return ot.linear_kl_div(
         x, w, teacher_logprobs=values, teacher_indices=indices, reduction="none"
@@ -140,6 +153,8 @@ CALLS = {
     "head per token": (partial(head_loss, reduction="none"), [*HEAD, weights(6)]),
     "token_scores": (scores, HEAD),
     "teacher": (from_teacher, [*HEAD[:2], teacher(-1, 5, 2), teacher(6, 2), kept]),
+    "token_statistics": (statistics, [*HEAD, top_two]),
+    "jensen-shannon": (jensen_shannon, [*HEAD[:2], HEAD[3], teacher(-1, 5, 2), teacher(6, 2)]),
     "top-k teacher": (from_top_k, [*HEAD[:2], teacher(-1, 5, 2), top_two]),
 }
 

@@ -185,6 +185,17 @@ def a_z_loss_under_weights_that_add_up_to_zero():
 
 
 @check
+def a_learned_scale():
+    for function in (ot.linear_cross_entropy, ot.token_scores):
+
+        def head(x, w, b, y, scale, function=function, **group):
+            return function(x, w, y, linear_bias=b, logit_scale=scale, softcap=9.0, **group)
+
+        for split in splits():
+            compare(head, [*head_tensors(9)[:4], random()], (None, 0, 0, None, None), split)
+
+
+@check
 def token_scores():
     for split in splits():
         for options in ({}, {"logit_scale": 0.6, "softcap": 3.0, "scratch_bytes": 1}):

@@ -13,7 +13,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import oarlock.torch as ot
 
 OUR_OWN = {"hinge_loss", "logsumexp", "HingeLoss", "token_scores", "linear_kl_div"}
-OUR_OWN |= {"swiglu", "geglu", "sigmoid_focal_loss", "log_loss", "top_k", "sample"}
+OUR_OWN |= {
+    "swiglu",
+    "geglu",
+    "sigmoid_focal_loss",
+    "log_loss",
+    "top_k",
+    "sample",
+    "token_statistics",
+}
 BUILT_IN = {
     "gelu": lambda input, approximate="none": None,
     "hardshrink": lambda input, lambd=0.5: None,

@@ -17,7 +17,7 @@ import oarlock.torch as ot
 FUNCTIONS = [name for name in ot.__all__ if name.islower() and not name.endswith("_")]
 WITHOUT_OPINFO = {
     *("swiglu", "geglu", "hinge_loss", "log_loss", "sigmoid_focal_loss"),
-    *("token_scores", "linear_kl_div", "top_k", "sample"),
+    *("token_scores", "token_statistics", "linear_kl_div", "top_k", "sample"),
 }
 MIRRORED = [name for name in FUNCTIONS if name not in WITHOUT_OPINFO]
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]

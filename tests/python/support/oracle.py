@@ -90,6 +90,49 @@ def token_scores(
     return logprob * kept, -(log_p.exp() * log_p).sum(-1) * kept, z.argmax(-1).where(kept, -1)
 
 
+def _logits(input, weight, bias, scale, cap):
+    """A bias of -inf masks its class, whatever the scale and the cap."""
+    masked = torch.tensor(False) if bias is None else bias.isneginf()
+    z = scale * F.linear(input, weight, None if bias is None else bias.masked_fill(masked, 0))
+    return (z if cap is None else cap * torch.tanh(z / cap)).masked_fill(masked, -torch.inf)
+
+
+def _expectation(log_p, values):
+    masked = log_p.isneginf()
+    return (log_p.exp() * values.masked_fill(masked, 0)).sum(-1)
+
+
+def token_statistics(
+    input,
+    linear_weight,
+    target,
+    linear_bias=None,
+    candidates=None,
+    support=None,
+    ignore_index=-100,
+    logit_scale=1.0,
+    softcap=None,
+):
+    """Return every result, by name."""
+    z = _logits(input, linear_weight, linear_bias, logit_scale, softcap)
+    kept, log_p = target != ignore_index, z.log_softmax(-1)
+    label, normalised = (target * kept).long().unsqueeze(-1), log_p
+    if support is not None:
+        listed = torch.cat([label, support.long()], -1).unsqueeze(-1) == torch.arange(z.shape[-1])
+        normalised = z.masked_fill(~listed.any(-2), -torch.inf).log_softmax(-1)
+    results = {
+        "logprob": normalised.gather(-1, label).squeeze(-1),
+        "entropy": -_expectation(log_p, log_p),
+        "mean_logit": z.mean(-1),
+        "log_sum_sq_probs": (2 * log_p).logsumexp(-1),
+    }
+    results = {name: value.where(kept, 0) for name, value in results.items()}
+    if candidates is not None:
+        picked = normalised.gather(-1, candidates.long().clamp(0))
+        results["candidate_logprobs"] = picked.where(kept.unsqueeze(-1) & (candidates >= 0), 0)
+    return results | {"argmax": z.argmax(-1).where(kept, -1)}
+
+
 def linear_kl_div(
     input,
     linear_weight,
@@ -100,13 +143,36 @@ def linear_kl_div(
     mask=None,
     temperature=1.0,
     reduction="mean",
+    beta=0.0,
+    linear_bias=None,
+    logit_scale=1.0,
+    softcap=None,
+    teacher_bias=None,
+    teacher_logit_scale=1.0,
+    teacher_softcap=None,
+    return_entropy=False,
 ):
-    log_p = (F.linear(input, linear_weight) / temperature).log_softmax(-1)
+    def kl(log_a, log_b):
+        return _expectation(log_a, log_a - log_b)
+
+    z = _logits(input, linear_weight, linear_bias, logit_scale, softcap)
+    log_p = (z / temperature).log_softmax(-1)
     if teacher_indices is None:
-        teacher_logprobs = F.linear(teacher_input, teacher_weight)
+        teacher = (teacher_input, teacher_weight, teacher_bias)
+        teacher_logprobs = _logits(*teacher, teacher_logit_scale, teacher_softcap)
+    log_q = (teacher_logprobs.detach() / temperature).log_softmax(-1)
+    if teacher_indices is not None and beta != 0:
+        log_q = torch.zeros_like(z).scatter_add(-1, teacher_indices.long(), log_q.exp()).log()
+    if beta == 0:
+        entries = log_p if teacher_indices is None else log_p.gather(-1, teacher_indices.long())
+        losses = kl(log_q, entries)
+    elif beta == 1:
+        losses = kl(log_p, log_q)
     else:
-        log_p = log_p.gather(-1, teacher_indices.long())
-    q = (teacher_logprobs.detach() / temperature).softmax(-1)
+        mixture = beta * log_q.exp() + (1 - beta) * log_p.exp()
+        log_m = mixture.masked_fill(mixture == 0, 1).log()
+        losses = beta * kl(log_q, log_m) + (1 - beta) * kl(log_p, log_m)
     kept = torch.ones(input.shape[:-1], dtype=torch.bool) if mask is None else mask
-    losses = F.kl_div(log_p, q, reduction="none").sum(-1) * kept
-    return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / kept.sum()}[reduction]
+    losses = losses.where(kept, 0)
+    loss = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / kept.sum()}[reduction]
+    return (loss, -_expectation(log_p, log_p).where(kept, 0)) if return_entropy else loss

@@ -10,8 +10,11 @@ import torch
 from torch import Tensor
 
 from oarlock.torch._direct import Options
+from oarlock.torch._logit_scale import check_scale, scaled
+from oarlock.torch._shardable import narrowed
 from oarlock.torch._sharded import head, loss
 from oarlock.torch._sharded.dtensor import Placement
+from oarlock.torch._sharded.group import sharing_failure
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -31,12 +34,15 @@ def cross_entropy(
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def linear_cross_entropy(inputs: tuple[Any, ...], options: Options, group: Any) -> Tensor:
     where, inputs = _local_head("linear_cross_entropy", inputs, group)
-    return where.replicated(head.linear_cross_entropy(inputs, options, where.group))
+    scaled_inputs, options = _with_scale("linear_cross_entropy", where, inputs, options)
+    result = head.linear_cross_entropy(scaled_inputs, options, where.group)
+    return where.replicated(result if scaled_inputs is inputs else narrowed(result, inputs))
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def token_scores(inputs: tuple[Any, ...], options: Options, group: Any) -> list[Tensor]:
     where, inputs = _local_head("token_scores", inputs, group)
+    inputs, options = _with_scale("token_scores", where, inputs, options)
     return [where.replicated(score) for score in head.token_scores(inputs, options, where.group)]
 
 
@@ -52,3 +58,19 @@ def _local_head(
         where.shard("linear_bias", linear_bias),
         *map(where.whole, rest),
     )
+
+
+def _with_scale(
+    name: str, where: Placement, inputs: tuple[Any, ...], options: Options
+) -> tuple[tuple[Any, ...], Options]:
+    """Take a `logit_scale` that is a tensor into the local inputs."""
+    if not isinstance(options["logit_scale"], Tensor):
+        return inputs, options
+    scale = where.whole(options["logit_scale"])
+    input, linear_weight, target, bias, *rest = inputs
+    with sharing_failure(where.group, input):
+        check_scale(name, "logit_scale", scale, input)
+    # Each rank has only its own classes' part of the gradient that comes through the bias.
+    bias = scaled(bias, head.Replicated.apply(scale.double(), where.group), input)
+    local = (scaled(input, scale, input), linear_weight, target, bias, *rest)
+    return local, {**options, "logit_scale": 1.0}

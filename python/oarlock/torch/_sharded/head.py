@@ -275,7 +275,7 @@ def _through_logits(inputs: tuple[Any, ...], options: Options, group: ProcessGro
         LINEAR_CROSS_ENTROPY.check_types(inputs)
         check_product("linear_cross_entropy", input, linear_weight, linear_bias)
         wide = input.to(torch.promote_types(input.dtype, torch.float32))
-        logits = full_logits(_Replicated.apply(wide, group), linear_weight, linear_bias)
+        logits = full_logits(Replicated.apply(wide, group), linear_weight, linear_bias)
     options = {
         o: value for o, value in options.items() if o not in ("scratch_bytes", "allow_bfloat16")
     }
@@ -285,7 +285,7 @@ def _through_logits(inputs: tuple[Any, ...], options: Options, group: ProcessGro
     return narrowed(result, inputs)
 
 
-class _Replicated(torch.autograd.Function):
+class Replicated(torch.autograd.Function):
     """A tensor that all ranks hold, and of whose gradient each makes a part."""
 
     @staticmethod

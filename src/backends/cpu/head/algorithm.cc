@@ -42,6 +42,7 @@ class Head {
       take_tokens(chunk_size);
       gather();
       if (scratch_.measures) for_each_slab([&](int64_t first) { measure(first); });
+      if (objective_.reading.compares()) for_each_slab([&](int64_t first) { compare(first); });
       score();
       for (const Token& token : tokens_) sum += token.loss;
       if (!operands_.wants_gradients()) continue;
@@ -137,8 +138,12 @@ class Head {
       if (matrix.columns == 0) return matrix;
       return slab_of(matrix, first_class).column_range(column, engine_.strip);
     };
-    return {first_class, strip_of(scratch_.products), strip_of(scratch_.teacher_logits),
-            slab_of(operands_.bias, first_class), slab_of(operands_.class_weights, first_class)};
+    return {first_class,
+            strip_of(scratch_.products),
+            strip_of(scratch_.teacher_logits),
+            slab_of(operands_.bias, first_class),
+            slab_of(operands_.class_weights, first_class),
+            slab_of(operands_.teacher_bias, first_class)};
   }
 
   // ---- Steps ----
@@ -239,6 +244,14 @@ class Head {
     if (operands_.teacher_input != nullptr) {
       project(*scratch_.teacher_format, operands_.teacher_weight, *operands_.teacher_input,
               scratch_.teacher_inputs, scratch_.teacher_logits);
+    } else if (objective_.reading.teacher) {
+      for_each_strip(sweep_cost(), [&](int64_t column, std::span<Token> tokens) {
+        const MatrixView logits = slab_at(first_class, column).teacher_logits;
+        fill(logits, -std::numeric_limits<float>::infinity());
+        for (int64_t i = 0; i < std::ssize(tokens); ++i) {
+          objective_.write_teacher(tokens[i], first_class, logits.column_range(i, 1));
+        }
+      });
     }
   }
 
@@ -246,6 +259,12 @@ class Head {
     make_logits(first_class);
     for_each_strip(sweep_cost(), [&](int64_t column, std::span<Token> tokens) {
       engine_.measure(objective_.reading, slab_at(first_class, column), tokens);
+    });
+  }
+
+  void compare(int64_t first_class) const {
+    for_each_strip(sweep_cost(), [&](int64_t column, std::span<Token> tokens) {
+      engine_.compare(objective_.reading, slab_at(first_class, column), tokens);
     });
   }
 
@@ -258,14 +277,13 @@ class Head {
     for_each_token(0, [&](int64_t /*column*/, Token& token) {
       if (scratch_.measures) {
         token.normaliser = normaliser_of(token.student);
-        token.teacher_normaliser = normaliser_of(token.teacher);
         save_stats(token.position, token.normaliser);
         objective_.score(token);
       } else {
         token.normaliser = {load(*operands_.saved_stats, token.position),
                             load(*operands_.saved_stats, operands_.tokens + token.position)};
       }
-      if (operands_.wants_gradients()) token.slope = objective_.slope(token);
+      if (operands_.wants_gradients()) objective_.set_slope(token);
     });
   }
 

@@ -6,7 +6,7 @@
 #define OAR_CPU_HEAD_DIFFERENTIATE_INL_H_
 #endif
 
-#include "backends/cpu/head/slab-inl.h"
+#include "backends/cpu/head/divergence-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -25,25 +25,21 @@ class Differentiator {
   using V = Vec<T>;
 
   Differentiator(const Reading& reading, const Slab& slab, std::span<const Token> tokens)
-      : student_(reading, slab.products, slab.bias),
-        teacher_(reading, slab.teacher_logits, {}),
+      : student_(SlabLogits<T>::of_student(reading, slab)),
+        teacher_(SlabLogits<T>::of_teacher(reading, slab)),
         class_weights_(slab.class_weights, 1),
         reading_(reading),
         slab_(slab),
         tokens_(tokens) {
     const double scale = reading.scale;
-    const double per_weight = scale * (has_teacher() ? 1 : reading.spread);
+    const double per_weight = scale * reading.spread;
     gather(softmax_.max, tokens, [](const Token& t) { return t.normaliser.max; });
     gather(softmax_.log_sum, tokens, [](const Token& t) { return t.normaliser.log_sum; });
-    gather(teacher_softmax_.max, tokens, [](const Token& t) { return t.teacher_normaliser.max; });
-    gather(teacher_softmax_.log_sum, tokens,
-           [](const Token& t) { return t.teacher_normaliser.log_sum; });
     gather(of_p_, tokens, [&](const Token& t) { return scale * t.slope.of_p(); });
     gather(of_log_p_, tokens, [&](const Token& t) { return scale * t.slope.of_log_p; });
     gather(of_target_, tokens, [&](const Token& t) { return per_weight * t.slope.upstream; });
+    if (reading.teacher) comparisons_.set_rows(tokens);
   }
-
-  bool has_teacher() const { return slab_.teacher_logits.columns != 0; }
 
   void replace(const Panel& panel) {
     const int64_t first_class = slab_.first_class + panel.first_class;
@@ -63,9 +59,13 @@ class Differentiator {
       for (const head::Pick& pick : token.picks_among(first_class, panel.classes)) {
         const int64_t at = pick.index - first_class;
         T& dz = element(out, at, i);
-        dz = static_cast<T>(token.picks.size() == 1
-                                ? at_only_pick(token, picked[i], weights.data[at])
-                                : dz - reading_.scale * token.slope.upstream * pick.target_weight);
+        if (reading_.whole_picks) {
+          dz = static_cast<T>(reading_.scale * pick.gradient);
+        } else if (token.picks.size() == 1) {
+          dz = static_cast<T>(at_only_pick(token, picked[i], weights.data[at]));
+        } else {
+          dz = static_cast<T>(dz - reading_.scale * token.slope.upstream * pick.target_weight);
+        }
       }
     }
     if (reading_.softcap != 0) student_.chain_cap(panel, out);
@@ -83,16 +83,18 @@ class Differentiator {
   // The gradient but for the picks' own target weights.
   void write_dense(const Panel& panel, Matrix<T> z, PerClass<T> weights, Matrix<T> out) {
     const Prefetch ahead = student_.next_panel(panel);
-    const auto with_targets = [](V logit, Normaliser<V> n, V of_p, V target_weight, V of_target,
-                                 Prefetch) OAR_LAMBDA {
-      return exp_nonpositive(n.log_p(logit)) * of_p - target_weight * of_target;
-    };
-    if (has_teacher()) {
-      map(panel, out, with_targets, z, softmax_, of_p_, teacher_probabilities(panel), of_target_,
-          ahead);
+    if (reading_.teacher) {
+      write_divergence(panel, z, out);
+    } else if (reading_.mean_weight != 0 || reading_.squares) {
+      add_softmax_terms(panel, z, further_terms(panel, z), out);
     } else if (reading_.spread != 0) {
-      map(panel, out, with_targets, z, softmax_, of_p_, weights, of_target_, ahead);
-    } else if (reading_.entropy) {
+      map(
+          panel, out,
+          [](V logit, Normaliser<V> n, V of_p, V target_weight, V of_target, Prefetch) OAR_LAMBDA {
+            return exp_nonpositive(n.log_p(logit)) * of_p - target_weight * of_target;
+          },
+          z, softmax_, of_p_, weights, of_target_, ahead);
+    } else if (reading_.entropy_slope) {
       map(
           panel, out,
           [](V logit, Normaliser<V> n, V of_p, V of_log_p, Prefetch) OAR_LAMBDA {
@@ -109,20 +111,46 @@ class Differentiator {
     }
   }
 
-  Matrix<T> teacher_probabilities(const Panel& panel) {
+  void write_divergence(const Panel& panel, Matrix<T> z, Matrix<T> out) {
+    const Matrix<T> terms = reading_.entropy_slope ? teacher_.buffer() : out;
+    Comparer<T>(panel, z, teacher_.read(panel), comparisons_,
+                {student_.next_panel(panel), teacher_.next_panel(panel)})
+        .write_gradient(reading_, reading_.beta(), tokens_, terms);
+    if (reading_.entropy_slope) add_softmax_terms(panel, z, terms, out);
+  }
+
+  // An op with these terms has no teacher, so the teacher's buffer is free.
+  Matrix<T> further_terms(const Panel& panel, Matrix<T> z) {
+    const double scale = reading_.scale;
+    std::array<PerRow<T>, 3> slope;
+    gather(slope[0], tokens_, [&](const Token& t) { return scale * t.further_slope.of_mean; });
+    gather(slope[1], tokens_, [&](const Token& t) { return scale * t.further_slope.of_squares; });
+    gather(slope[2], tokens_, [](const Token& t) { return t.further_slope.log_sum_squares; });
     map(
         panel, teacher_.buffer(),
-        [](V logit, Normaliser<V> n, Prefetch)
-            OAR_LAMBDA { return exp_nonpositive(n.log_p(logit)); },
-        teacher_.read(panel), teacher_softmax_, teacher_.next_panel(panel));
+        [](V logit, Normaliser<V> n, V of_mean, V of_squares, V log_sum_squares) OAR_LAMBDA {
+          return FurtherSlope<V>{of_mean, of_squares, log_sum_squares}.at(n.log_p(logit));
+        },
+        z, softmax_, slope[0], slope[1], slope[2]);
     return teacher_.buffer();
+  }
+
+  // Writes `terms` plus the multiples of p and of p log p.
+  void add_softmax_terms(const Panel& panel, Matrix<T> z, Matrix<T> terms, Matrix<T> out) {
+    map(
+        panel, out,
+        [](V logit, V term, Normaliser<V> n, V of_p, V of_log_p) OAR_LAMBDA {
+          const V p = exp_nonpositive(n.log_p(logit));
+          return term + add_log_term(p * of_p, of_log_p, p, n.log_p(logit));
+        },
+        z, terms, softmax_, of_p_, of_log_p_);
   }
 
   SlabLogits<T> student_;
   SlabLogits<T> teacher_;
   ClassValues<T> class_weights_;
   Normalisers<T> softmax_;
-  Normalisers<T> teacher_softmax_;
+  Comparisons<T> comparisons_;
   // The factors of p, of p log p and of a dense target weight, with the logit scale in them.
   PerRow<T> of_p_;
   PerRow<T> of_log_p_;

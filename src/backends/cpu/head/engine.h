@@ -1,6 +1,7 @@
 // The vector code under the head's algorithm, for one instruction set and one compute type.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "backends/cpu/head/token.h"
@@ -8,13 +9,32 @@
 
 namespace oar::cpu::head {
 
+// A teacher that has a logit for every class.
+struct Teacher {
+  double scale = 1;
+  double softcap = 0;
+  double beta = 0;
+};
+
 // How an objective wants its logits read.
 struct Reading {
   double scale = 1;
   double softcap = 0;  // 0: none
   double spread = 0;   // each class's target weight under label smoothing, before its weight
   bool entropy = false;
+  bool entropy_slope = false;  // the entropy has an upstream gradient
   bool argmax = false;
+  double mean_weight = 0;  // 1 / classes, if the mean of the logits is wanted
+  bool squares = false;    // the sum of p²
+  // The objective works out each pick's whole gradient, from the logit that measuring found.
+  bool whole_picks = false;
+  std::optional<Teacher> teacher = {};
+
+  // Saved statistics hold only the normalisers.
+  bool needs_measuring() const { return entropy || squares || whole_picks; }
+  double beta() const { return teacher ? teacher->beta : 0; }
+  // Such a divergence needs the finished normalisers, and so a second sweep.
+  bool compares() const { return beta() != 0; }
 };
 
 // A range of classes for one strip of tokens. Each matrix has a row for each class, and one that is
@@ -25,6 +45,7 @@ struct Slab {
   MatrixView teacher_logits;
   MatrixView bias;
   MatrixView class_weights;
+  MatrixView teacher_bias;
 };
 
 struct Engine {
@@ -41,6 +62,8 @@ struct Engine {
   void (*copy)(const MatrixView& from, const MatrixView& to);
   // Takes the slab into each token's statistics and picks.
   void (*measure)(const Reading&, const Slab&, std::span<Token>);
+  // Takes the slab into each token's divergence, once every slab has been measured.
+  void (*compare)(const Reading&, const Slab&, std::span<Token>);
   // Replaces the products with their gradient, from each token's normalisers and slope.
   void (*differentiate)(const Reading&, const Slab&, std::span<const Token>);
 

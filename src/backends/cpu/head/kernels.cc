@@ -21,6 +21,7 @@ constexpr head::Engine kEngine = {.dtype = kDTypeOf<T>,
                                   .matmul = matmul_kernels,
                                   .copy = copy_matrix<T>,
                                   .measure = Measurer<T>::measure,
+                                  .compare = Measurer<T>::compare,
                                   .differentiate = Differentiator<T>::differentiate,
                                   .sample = Sparse<T>::sample,
                                   .add_by_class = Sparse<T>::add_by_class,
@@ -54,6 +55,7 @@ void add_pair(std::vector<Kernel>& kernels, std::string_view forward, std::strin
 void add_head(std::vector<Kernel>& kernels) {
   add_pair<head::kLinearCrossEntropy>(kernels, "linear_cross_entropy", "linear_cross_entropy_grad");
   add_pair<head::kTokenScores>(kernels, "token_scores", "token_scores_grad");
+  add_pair<head::kTokenStatistics>(kernels, "token_statistics", "token_statistics_grad");
   add_pair<head::kLinearKlDiv>(kernels, "linear_kl_div", "linear_kl_div_grad");
 }
 

@@ -6,7 +6,7 @@
 #define OAR_CPU_HEAD_MEASURE_INL_H_
 #endif
 
-#include "backends/cpu/head/slab-inl.h"
+#include "backends/cpu/head/divergence-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -20,54 +20,85 @@ class Measurer {
                       [&](const Panel& panel) HWY_ATTR { measurer.take(panel); });
   }
 
+  static void compare(const Reading& reading, const Slab& slab, std::span<Token> tokens) {
+    auto student = SlabLogits<T>::of_student(reading, slab);
+    auto teacher = SlabLogits<T>::of_teacher(reading, slab);
+    Comparisons<T> rows;
+    rows.set_rows(tokens);
+    for_each_panel<T>(slab, tokens.size(), [&](const Panel& panel) HWY_ATTR {
+      Comparer<T>(panel, student.read(panel), teacher.read(panel), rows,
+                  {student.next_panel(panel), teacher.next_panel(panel)})
+          .add_mixture(reading.beta(), tokens);
+    });
+  }
+
  private:
   using V = Vec<T>;
   using Stats = head::Stats;
 
   Measurer(const Reading& reading, const Slab& slab, std::span<Token> tokens)
-      : student_(reading, slab.products, slab.bias),
-        teacher_(reading, slab.teacher_logits, {}),
+      : student_(SlabLogits<T>::of_student(reading, slab)),
+        teacher_(SlabLogits<T>::of_teacher(reading, slab)),
         class_weights_(slab.class_weights, 1),
         reading_(reading),
         slab_(slab),
         tokens_(tokens) {}
 
   void take(const Panel& panel) {
+    if (reading_.teacher) return take_both(panel);
+    const Matrix<T> z = take_student(panel);
     const int64_t first_class = slab_.first_class + panel.first_class;
-    const Matrix<T> z = student_.read(panel);
-    raise_maxima(panel, z, &Token::student, [&](size_t i, double larger) {
-      Stats& stats = tokens_[i].student;
-      stats = stats.rebased(larger);
-      if (reading_.argmax) stats.argmax = first_class + find(panel, z, i, larger);
-    });
-    add_exponentials(panel, z, &Token::student, reading_.entropy, student_.next_panel(panel));
     for (size_t i = 0; i < tokens_.size(); ++i) {
       for (head::Pick& pick : tokens_[i].picks_among(first_class, panel.classes)) {
         pick.logit = element(z, pick.index - first_class, i);
       }
     }
-    if (slab_.teacher_logits.columns != 0) {
-      add_dense_target(panel, z, take_teacher(panel), 1);
-    } else if (reading_.spread != 0) {
-      add_dense_target(panel, z, class_weights_.read(panel), reading_.spread);
-    }
+    if (reading_.spread != 0) add_smoothing(panel, z);
+    if (reading_.mean_weight != 0) add_mean(panel, z);
+    if (reading_.squares) add_squares(panel, z);
   }
 
-  // Returns exp(z - max).
+  // These two return the logits.
+  Matrix<T> take_student(const Panel& panel) {
+    const Matrix<T> z = student_.read(panel);
+    raise_maxima(panel, z, &Token::student, [&](size_t i, double larger) {
+      Token& token = tokens_[i];
+      if (reading_.squares) token.further = token.further.rebased(token.student, larger);
+      token.student = token.student.rebased(larger);
+      if (!reading_.argmax) return;
+      token.student.argmax = slab_.first_class + panel.first_class + find(panel, z, i, larger);
+    });
+    add_exponentials(panel, z, &Token::student, reading_.entropy, student_.next_panel(panel));
+    return z;
+  }
+
   Matrix<T> take_teacher(const Panel& panel) {
     const Matrix<T> z = teacher_.read(panel);
     raise_maxima(panel, z, &Token::teacher, [&](size_t i, double larger) {
-      Token& token = tokens_[i];
-      token.student.scale_target(token.teacher.rescaling(larger));
-      token.teacher = token.teacher.rebased(larger);
+      tokens_[i].teacher = tokens_[i].teacher.rebased(larger);
     });
-    add_exponentials(panel, z, &Token::teacher, true, teacher_.next_panel(panel));
-    map(
-        panel, teacher_.buffer(),
-        [](V logit, V m)
-            OAR_LAMBDA { return zero_if(logit == -kInfinity, exp_nonpositive(logit - m)); },
-        z, maxima_of(&Token::teacher));
-    return teacher_.buffer();
+    add_exponentials(panel, z, &Token::teacher, false, teacher_.next_panel(panel));
+    return z;
+  }
+
+  // With beta = 0, a token's divergence is that of the classes so far, normalised among themselves.
+  void take_both(const Panel& panel) {
+    std::array<std::pair<Stats, Stats>, kStrip<T>> earlier;
+    for (size_t i = 0; i < tokens_.size(); ++i)
+      earlier[i] = {tokens_[i].student, tokens_[i].teacher};
+    const Matrix<T> student = take_student(panel);
+    const Matrix<T> teacher = take_teacher(panel);
+    if (reading_.compares()) return;
+    Comparisons<T> so_far;
+    so_far.set(tokens_.size(), [&](size_t i) {
+      const auto whole = head::Comparison::of_part(tokens_[i].student, tokens_[i].teacher);
+      double& value = tokens_[i].divergence.value;
+      value = scalar::kl_of_part(value, earlier[i].first, earlier[i].second, whole);
+      return whole;
+    });
+    Comparer<T>(panel, student, teacher, so_far,
+                {student_.next_panel(panel), teacher_.next_panel(panel)})
+        .add_forward_kl(tokens_);
   }
 
   static int find(const Panel& panel, Matrix<T> z, size_t token, double value) {
@@ -122,17 +153,31 @@ class Measurer {
     }
   }
 
-  template <class TargetWeights>
-  void add_dense_target(const Panel& panel, Matrix<T> z, TargetWeights target_weights,
-                        double factor) {
+  void add_mean(const Panel& panel, Matrix<T> z) {
+    RowSums<T> sums(Tile(panel, panel.classes, 1));
+    fold(
+        panel, sums,
+        [weight = V(reading_.mean_weight)](V logit) OAR_LAMBDA { return logit * weight; }, z);
+    for (size_t i = 0; i < tokens_.size(); ++i) tokens_[i].further.mean += sums[0][i];
+  }
+
+  void add_squares(const Panel& panel, Matrix<T> z) {
+    RowSums<T> sums(Tile(panel, panel.classes, 1));
+    fold(
+        panel, sums, [](V logit, V m) OAR_LAMBDA { return FurtherStats<V>::square_of(logit, m); },
+        z, maxima_of(&Token::student));
+    for (size_t i = 0; i < tokens_.size(); ++i) tokens_[i].further.squares += sums[0][i];
+  }
+
+  void add_smoothing(const Panel& panel, Matrix<T> z) {
     RowSums<T, 2> sums(Tile(panel, panel.classes, 1));
     fold(
         panel, sums,
-        [factor = V(factor)](V unscaled, V logit, V m) OAR_LAMBDA {
+        [factor = V(reading_.spread)](V unscaled, V logit, V m) OAR_LAMBDA {
           const V a = unscaled * factor;
           return Terms<T, 2>{a, weighted_gap(a, gap_origin(m) - logit)};
         },
-        target_weights, z, maxima_of(&Token::student));
+        class_weights_.read(panel), z, maxima_of(&Token::student));
     for (size_t i = 0; i < tokens_.size(); ++i) {
       tokens_[i].student.target_weight += sums[0][i];
       tokens_[i].student.target_gap += sums[1][i];

@@ -28,7 +28,11 @@ class Objective {
   virtual void pick(Token& token) const = 0;
   // Writes the token's results or sets its loss. Left out where saved statistics replace measuring.
   virtual void score(Token& token) const = 0;
-  virtual Slope slope(const Token& token) const = 0;
+  virtual void set_slope(Token& token) const = 0;
+
+  // For a teacher without hidden states: writes its logits into a column that starts as -inf.
+  virtual void write_teacher(const Token& /*token*/, int64_t /*first_class*/,
+                             const MatrixView& /*column*/) const {}
 
   // Comes last, with the sum of the tokens' losses.
   virtual void finish(double /*sum*/) const {}
@@ -48,6 +52,7 @@ struct Op {
 
 extern const Op kLinearCrossEntropy;
 extern const Op kTokenScores;
+extern const Op kTokenStatistics;
 extern const Op kLinearKlDiv;
 
 }  // namespace oar::cpu::head

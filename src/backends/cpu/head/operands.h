@@ -49,6 +49,7 @@ struct Operands {
         weight(by_class(arguments.input(Role::kLinearWeight))),
         teacher_weight(by_class(arguments.input(Role::kTeacherWeight))),
         bias(by_class(arguments.input(Role::kLinearBias))),
+        teacher_bias(by_class(arguments.input(Role::kTeacherBias))),
         class_weights(by_class(arguments.input(Role::kWeight))),
         grad_weight(by_class(arguments.output(Role::kGradLinearWeight))),
         grad_bias(by_class(arguments.output(Role::kGradLinearBias))),
@@ -68,6 +69,7 @@ struct Operands {
   MatrixView weight;
   MatrixView teacher_weight;
   MatrixView bias;
+  MatrixView teacher_bias;
   MatrixView class_weights;
   MatrixView grad_weight;
   MatrixView grad_bias;

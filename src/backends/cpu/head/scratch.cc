@@ -67,20 +67,20 @@ class Arena {
   int64_t used_ = 0;
 };
 
-void allocate_chunk(const Operands& operands, int64_t picks, Arena& arena, Scratch& scratch) {
+void allocate_chunk(const Operands& operands, const Objective& objective, Arena& arena,
+                    Scratch& scratch) {
   const int64_t tokens = scratch.capacity;
   const int64_t classes =
       scratch.keeps_logits ? operands.classes() : std::min(operands.classes(), kSlabClasses);
-  const bool teacher = operands.teacher_input != nullptr;
   scratch.tokens = reinterpret_cast<Token*>(arena.take(tokens, 1, sizeof(Token)));
-  scratch.picks = reinterpret_cast<Pick*>(arena.take(tokens, picks, sizeof(Pick)));
+  scratch.picks = reinterpret_cast<Pick*>(arena.take(tokens, objective.picks, sizeof(Pick)));
   scratch.inputs = arena.packed(*scratch.student_format, operands.width(), tokens);
-  if (teacher) {
+  if (operands.teacher_input != nullptr) {
     scratch.teacher_inputs =
         arena.packed(*scratch.teacher_format, operands.teacher_weight.columns, tokens);
   }
   scratch.products = arena.strips(true, classes, tokens);
-  scratch.teacher_logits = arena.strips(teacher, classes, tokens);
+  scratch.teacher_logits = arena.strips(objective.reading.teacher.has_value(), classes, tokens);
   if (scratch.samples) {
     scratch.input_gradients = arena.dense(operands.grad_input != nullptr, tokens, operands.width());
     scratch.input_rows = arena.dense(operands.grad_weight.columns != 0, tokens, operands.width());
@@ -137,18 +137,22 @@ void choose_formats(const Operands& operands, const Objective& objective, const 
       scratch.student_format->is_bfloat16() && operands.wants_gradients() && !scratch.samples;
 }
 
+bool sweeps_twice(const Operands& operands, const Objective& objective) {
+  return operands.wants_gradients() || objective.reading.compares();
+}
+
 // The most tokens that fit the budget, but at least a strip.
 void choose_capacity(const Operands& operands, const Objective& objective, const Engine& engine,
                      Scratch& scratch) {
   int64_t budget = objective.scratch_bytes != 0 ? objective.scratch_bytes : kDefaultBytes;
-  if (!operands.wants_gradients()) budget = std::min(budget, kMostBytesWithoutGradients);
+  if (!sweeps_twice(operands, objective)) budget = std::min(budget, kMostBytesWithoutGradients);
   budget -= kWorkspaceAlignment;  // dispatch adds this much, to align the workspace
 
   const int64_t most = most_tokens(*scratch.student_format);
   scratch.capacity = round_up(std::clamp<int64_t>(operands.tokens, 1, most), engine.strip);
   for (; scratch.capacity > engine.strip; scratch.capacity -= engine.strip) {
     Arena trial(engine, nullptr);
-    allocate_chunk(operands, objective.picks, trial, scratch);
+    allocate_chunk(operands, objective, trial, scratch);
     if (trial.used() <= budget) break;
   }
 }
@@ -171,12 +175,12 @@ bool keeping_costs_more(const Operands& operands, const Scratch& scratch) {
 Scratch plan_scratch(const Operands& operands, const Objective& objective, const Engine& engine,
                      std::byte* workspace) {
   Scratch scratch;
-  scratch.measures = operands.saved_stats == nullptr || objective.reading.entropy;
-  scratch.keeps_logits = scratch.measures && operands.wants_gradients();
+  scratch.measures = operands.saved_stats == nullptr || objective.reading.needs_measuring();
+  scratch.keeps_logits = scratch.measures && sweeps_twice(operands, objective);
   scratch.samples = objective.sampling.threshold != 0 && operands.wants_gradients();
   choose_formats(operands, objective, engine, scratch);
   choose_capacity(operands, objective, engine, scratch);
-  if (keeping_costs_more(operands, scratch)) {
+  if (!objective.reading.compares() && keeping_costs_more(operands, scratch)) {
     Scratch recomputing = scratch;
     recomputing.keeps_logits = false;
     choose_capacity(operands, objective, engine, recomputing);
@@ -184,7 +188,7 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
   }
 
   Arena arena(engine, workspace);
-  allocate_chunk(operands, objective.picks, arena, scratch);
+  allocate_chunk(operands, objective, arena, scratch);
   int64_t rows = std::min(operands.classes(), kSlabClasses);
   if (operands.tokens > scratch.capacity) {
     scratch.sums_in_gradient =

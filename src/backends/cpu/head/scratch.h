@@ -15,9 +15,9 @@ inline constexpr int64_t kBlockClasses = 96;
 // A matrix that the call does not need has no columns.
 struct Scratch {
   // Whether the softmax statistics must be computed. False if the caller saved them in the forward
-  // pass, unless the entropy is needed, which they lack.
+  // pass, unless the objective needs more than they hold.
   bool measures = true;
-  // Whether a chunk's logits for all classes are kept for the gradient pass. If not, there is room
+  // Whether a chunk's logits for all classes are kept for a later pass. If not, there is room
   // for one slab, which the next overwrites.
   bool keeps_logits = false;
   // Whether the backward products are sampled. Their factors and sums then have dense rows.

@@ -14,6 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
 
+#include "formulas/rows/divergence.inc"
+#include "formulas/rows/further_stats.inc"
+
 using head::Reading;
 using head::Slab;
 using head::Token;
@@ -76,8 +79,13 @@ class SlabLogits {
  public:
   using V = Vec<T>;
 
-  SlabLogits(const Reading& reading, const MatrixView& products, const MatrixView& bias)
-      : reading_(reading), products_(products), bias_(bias, 0) {}
+  static SlabLogits of_student(const Reading& reading, const Slab& slab) {
+    return {reading.scale, reading.softcap, slab.products, slab.bias};
+  }
+  static SlabLogits of_teacher(const Reading& reading, const Slab& slab) {
+    const head::Teacher teacher = reading.teacher.value_or(head::Teacher{});
+    return {teacher.scale, teacher.softcap, slab.teacher_logits, slab.teacher_bias};
+  }
 
   Matrix<T> products(const Panel& panel) const {
     return {reinterpret_cast<T*>(products_.at(panel.first_class, 0)), kStrip<T>};
@@ -93,17 +101,16 @@ class SlabLogits {
 
   // With the bias, the scale and the cap.
   Matrix<T> read(const Panel& panel) {
-    if (reading_.softcap != 0) {
+    if (softcap_ != 0) {
       map(
           panel, buffer(),
-          [gain = gain(), cap = V(reading_.softcap)](V x, V bias)
+          [gain = gain(), cap = V(softcap_)](V x, V bias)
               OAR_LAMBDA { return capped_logit(x + bias, gain, cap); },
           products(panel), bias_.read(panel));
-    } else if (reading_.scale != 1 || bias_.given()) {
+    } else if (scale_ != 1 || bias_.given()) {
       map(
           panel, buffer(),
-          [scale = V(reading_.scale)](V x, V bias)
-              OAR_LAMBDA { return scaled_logit(x + bias, scale); },
+          [scale = V(scale_)](V x, V bias) OAR_LAMBDA { return scaled_logit(x + bias, scale); },
           products(panel), bias_.read(panel));
     } else {
       return products(panel);
@@ -120,9 +127,13 @@ class SlabLogits {
   }
 
  private:
-  HWY_INLINE V gain() const { return reading_.scale / reading_.softcap; }
+  SlabLogits(double scale, double softcap, const MatrixView& products, const MatrixView& bias)
+      : scale_(scale), softcap_(softcap), products_(products), bias_(bias, 0) {}
 
-  const Reading& reading_;
+  HWY_INLINE V gain() const { return scale_ / softcap_; }
+
+  double scale_;
+  double softcap_;
   const MatrixView& products_;
   ClassValues<T> bias_;
   Buffer<T, kPanelClasses * kStrip<T>> buffer_;

@@ -13,12 +13,15 @@ namespace oar::cpu::head {
 using Stats = scalar::SoftmaxStats<double>;
 using Normaliser = scalar::Normaliser<double>;
 using Slope = scalar::Slope<double>;
+using Comparison = scalar::Comparison<double>;
 
-// A class that the target names: a label, or one of a teacher's top k.
+// A class that the target names: a label, a candidate, or one of a support or a teacher's top k.
 struct Pick {
   int64_t index;
   double target_weight;
-  double logit = 0;  // measuring fills it
+  double logit = 0;         // measuring fills it
+  double gradient = 0;      // of that logit, under Reading::whole_picks
+  bool in_support = false;  // the given one, or the teacher's
 };
 
 // For the sampled backward pass.
@@ -33,12 +36,16 @@ struct Token {
   // Of the classes measured so far. The student's target leaves out the picks.
   Stats student = {};
   Stats teacher = {};
-  // These hold numbers of the compute type.
-  Normaliser normaliser = {};
-  Normaliser teacher_normaliser = {};
+  Normaliser normaliser = {};  // holds numbers of the compute type
   Slope slope = {};
   TokenSampling sampling = {};
   double loss = 0;
+  // For token_statistics.
+  scalar::FurtherStats<double> further = {};
+  scalar::FurtherSlope<double> further_slope = {};
+  // For a teacher that has a logit for every class.
+  scalar::DivergenceSums<double> divergence = {};
+  scalar::DivergenceSlope<double> divergence_slope = {};
 
   std::span<Pick> picks_among(int64_t first_class, int64_t classes) const {
     const auto from = [this](int64_t index) {

@@ -20,7 +20,9 @@ inline constexpr bool kFusesMulAdd = false;
 // Each of these builds on those before it.
 #include "formulas/rows/double.inc"
 #include "formulas/rows/stats.inc"
-// These two need all of the above.
+// These need all of the above.
+#include "formulas/rows/divergence.inc"
+#include "formulas/rows/further_stats.inc"
 #include "formulas/rows/objectives.inc"
 #include "formulas/rows/shard_stats.inc"
 #pragma pop_macro("OAR_FORMULA")

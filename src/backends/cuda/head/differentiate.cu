@@ -1,57 +1,27 @@
 // Turns a chunk's logits into their gradient. records.h gives the formula.
-#include "backends/cuda/head/segment.cuh"
+#include "backends/cuda/head/gradient.cuh"
 
 namespace oar::cuda::head {
 namespace {
 
-// Adds the top k's probabilities to their classes, in the order of k, as they may repeat.
+// A top k's classes may repeat, so their probabilities are added in the order of k.
 template <class T>
-OAR_DEVICE void add_top_k(const Problem& problem, const Place& place, const Position& position,
-                          const Token<T>& token, Lane<T>& target_weights) {
-  const View& indices = problem.top_indices;
-  const View& logprobs = problem.top_logprobs;
-  const int64_t first_index = indices.offset(position);
-  for (int64_t round = 0; round < problem.top_k; round += kWarpSize) {
-    const int64_t k = round + lane_number();
-    const int64_t index = k < problem.top_k ? load_integer(indices.data, indices.dtype,
-                                                           first_index + k * indices.axis_stride)
-                                            : -1;
-    T target_weight = 0;
-    if (place.holds(index)) {
-      const int64_t offset = logprobs.offset(position) + k * logprobs.axis_stride;
-      const double gap = (token.top_max - load_float<double>(logprobs, offset)) * problem.scale;
-      target_weight = static_cast<T>(std::exp(-gap) / token.top_total);
-    }
-    for (unsigned hits = __ballot_sync(0xffffffff, place.holds(index)); hits != 0;
-         hits &= hits - 1) {
-      const int lane = __popc(~hits & (hits - 1));
-      const int hit = __shfl_sync(0xffffffff, static_cast<int>(index), lane);
-      const Real<T> value = __shfl_sync(0xffffffff, target_weight, lane);
-#pragma unroll
-      for (int i = 0; i < kLaneClasses; ++i) {
-        target_weights[i] = target_weights[i] + (place.class_of(i) == hit ? value : Real<T>(0));
-      }
-    }
-  }
-}
-
-template <class T>
-OAR_DEVICE void find_target_weights(const Problem& problem, const Scratch& scratch, Real<T> scale,
+OAR_DEVICE void find_target_weights(const Problem& problem, const Scratch& scratch,
                                     const Place& place, int64_t first_token, const Token<T>& token,
                                     Lane<T>& target_weights) {
-  if (problem.teacher_input) {
-    place.load_teacher(scratch, scale, target_weights);
+  if (!problem.top_indices) return place.load_class_weights<T>(scratch, target_weights);
 #pragma unroll
-    for (Real<T>& z : target_weights)
-      z = exp_of_gap((z - token.teacher_max) - token.teacher_log_sum);
-  } else if (problem.top_indices) {
-#pragma unroll
-    for (Real<T>& target_weight : target_weights) target_weight = 0;
-    add_top_k<T>(problem, place, problem.tokens.locate(first_token + place.token), token,
-                 target_weights);
-  } else {
-    place.load_class_weights<T>(scratch, target_weights);
-  }
+  for (Real<T>& target_weight : target_weights) target_weight = 0;
+  const Position position = problem.tokens.locate(first_token + place.token);
+  const View& logprobs = problem.top_logprobs;
+  place.for_each_listed(
+      problem.top_indices, problem.top_k, position,
+      [&](int64_t k) {
+        const double gap =
+            token.top_max - load_float<double>(logprobs, entry_of(logprobs, position, k));
+        return static_cast<T>(std::exp(-gap * problem.teacher_scale) / token.top_total);
+      },
+      [&](int index, T q) { place.add_at<T>(index, q, target_weights); });
 }
 
 template <class T, bool kPlain>
@@ -59,7 +29,7 @@ OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
                               const Transform<T>& transform, const Place& place,
                               int64_t first_token, Lane<T>& g) {
   using V = Real<T>;
-  const Token<T> token = static_cast<const Token<T>*>(scratch.token_records)[place.token];
+  const Token<T> token = token_records<T>(scratch)[place.token];
   Lane<T> x;
   place.load_logits<T>(scratch.student.logits, scratch.bias, x);
 #pragma unroll
@@ -79,8 +49,7 @@ OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
   }
   if (!kPlain && (!problem.labels || problem.smoothing != 0)) {
     Lane<T> target_weights;
-    find_target_weights<T>(problem, scratch, transform.scale, place, first_token, token,
-                           target_weights);
+    find_target_weights<T>(problem, scratch, place, first_token, token, target_weights);
 #pragma unroll
     for (int i = 0; i < kLaneClasses; ++i) g[i] = g[i] - target_weights[i] * token.of_target;
   }
@@ -90,33 +59,7 @@ OAR_DEVICE void find_gradient(const Problem& problem, const Scratch& scratch,
       g[i] = place.class_of(i) == token.label ? V(token.at_label) : g[i];
     }
   }
-  if (!kPlain && transform.caps()) {
-#pragma unroll
-    for (int i = 0; i < kLaneClasses; ++i) g[i] = weighted(cap_slope(x[i], transform.gain), g[i]);
-  }
-}
-
-// The maximum of integers repeats, whatever the order.
-OAR_DEVICE void raise_peak(const Lane<float>& g, unsigned* peak) {
-  Real<float> largest = 0;
-#pragma unroll
-  for (const Real<float> value : g) {
-    largest = Max{}(largest, zero_if(abs(value) == kInfinity, abs(value)));
-  }
-  const unsigned bits = bits_of(warp_reduce(largest, Max{}));
-  if (lane_number() == 0 && bits > *static_cast<volatile unsigned*>(peak)) atomicMax(peak, bits);
-}
-
-// Most gradients are far below float16's range. A power of two brings the largest to its top.
-OAR_DEVICE void scale_for_half(Lane<float>& g, Totals& totals, const Place& place) {
-  constexpr unsigned kBias = 127;
-  constexpr unsigned kTop = 14;
-  const unsigned exponent = lesser(2 * kBias + kTop - (totals.peak >> 23), 2 * kBias - 1);
-  const Real<float> scale = bit_cast<float>(exponent << 23);
-#pragma unroll
-  for (Real<float>& value : g) value = value * scale;
-  if (place.number != 0 || lane_number() != 0) return;
-  totals.factors.alpha = bit_cast<float>((2 * kBias - exponent) << 23);
+  if (!kPlain) chain_cap<T>(transform, x, g);
 }
 
 // Left to itself (0), ptxas spills a register of the double kernel to fit one more block.
@@ -129,16 +72,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 0)
   if (place.token >= chunk.count) return;
   Lane<T> g;
   find_gradient<T, kPlain>(problem, scratch, transform, place, chunk.first, g);
-  const Matrix& out = chunk.gradient;
-  if constexpr (std::is_same_v<T, float>) {
-    if (only_peak) return raise_peak(g, &scratch.totals->peak);
-    if (out.dtype == DType::kBF16) return place.store(out.row<__nv_bfloat16>(place.token), g);
-    if (out.dtype == DType::kF16) {
-      scale_for_half(g, *scratch.totals, place);
-      return place.store(out.row<__half>(place.token), g);
-    }
-  }
-  place.store(out.row<T>(place.token), g);
+  write_gradient<T>(scratch, chunk, place, only_peak, g);
 }
 
 }  // namespace
@@ -146,12 +80,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 1 : 0)
 void differentiate(const Call& call, const Problem& problem, const Scratch& scratch,
                    const Chunk& chunk) {
   with_sweep_type(problem, [&]<class T, bool kPlain>(T, std::bool_constant<kPlain>) {
-    const auto sweep = [&](bool only_peak) {
+    in_gradient_sweeps(chunk, [&](bool only_peak) {
       call.launch(differentiate_segments<T, kPlain>, grid_of(chunk.count * scratch.segments),
                   problem, scratch, Transform<T>(problem), chunk, only_peak);
-    };
-    if (chunk.gradient.dtype == DType::kF16) sweep(true);
-    sweep(false);
+    });
   });
 }
 

@@ -22,6 +22,7 @@ class Head {
 
   void run() const {
     copy(call_, problem_.bias.transposed(), scratch_.bias);
+    copy(call_, problem_.teacher_bias.transposed(), scratch_.teacher_bias);
     copy(call_, problem_.class_weights.transposed(), scratch_.class_weights);
     fill(call_, scratch_.ones, 1);
     start_totals(call_, problem_, scratch_);
@@ -90,12 +91,18 @@ class Head {
       gather(call_, problem_, problem_.teacher_input, chunk.first, inputs);
       project(inputs, problem_.teacher_weight, scratch_.teacher);
     }
-    if (problem_.measures()) measure(call_, problem_, scratch_, chunk);
-    score(call_, problem_, scratch_, chunk);
+    if (problem_.has_dense_teacher()) {
+      take_divergence(call_, problem_, scratch_, chunk);
+    } else if (problem_.has_further_statistics()) {
+      take_statistics(call_, problem_, scratch_, chunk);
+    } else {
+      if (problem_.measures()) measure(call_, problem_, scratch_, chunk);
+      score(call_, problem_, scratch_, chunk);
+      if (problem_.wants_gradients()) differentiate(call_, problem_, scratch_, chunk);
+    }
     if (problem_.loss && problem_.reduction != OAR_REDUCTION_NONE) {
       add_losses(call_, problem_, scratch_, chunk);
     }
-    if (problem_.wants_gradients()) differentiate(call_, problem_, scratch_, chunk);
   }
 
   // Takes the gradient of a batch's logits back through the layer.
@@ -152,7 +159,8 @@ void add_head(Kernels& kernels) {
   using Kind = head::Problem::Kind;
   head::add<Kind::kCrossEntropy>(kernels, "linear_cross_entropy", "linear_cross_entropy_grad");
   head::add<Kind::kScores>(kernels, "token_scores", "token_scores_grad");
-  head::add<Kind::kKlDiv>(kernels, "linear_kl_div", "linear_kl_div_grad");
+  head::add<Kind::kStatistics>(kernels, "token_statistics", "token_statistics_grad");
+  head::add<Kind::kKlDiv>(kernels, "linear_kl_div_v2", "linear_kl_div_grad_v2");
 }
 
 }  // namespace oar::cuda

@@ -33,9 +33,9 @@ class Reader {
     backward ? reducible(p_.upstream, Backward::kUpstream) : reducible(p_.loss, Forward::kLoss);
   }
 
+  template <class Options, class Forward, class Backward>
   void scores(bool backward) {
-    using namespace token_scores;
-    labelled_options(call_.options<oar_token_scores_options>());
+    labelled_options(call_.options<Options>());
     if (backward) {
       labelled(Backward{}, true);
       by_token(p_.upstream, Backward::kUpstream);
@@ -49,9 +49,33 @@ class Reader {
     }
   }
 
+  void statistics(bool backward) {
+    using namespace token_statistics;
+    scores<oar_token_statistics_options, Forward, Backward>(backward);
+    const auto read = [&]<class Operands>(Operands /*operands*/) {
+      p_.candidate_count = list(p_.candidates, p_.candidates_operand = Operands::kCandidates);
+      p_.support_count = list(p_.support, p_.support_operand = Operands::kSupport);
+    };
+    if (backward) {
+      read(Backward{});
+      by_token(p_.mean_upstream, Backward::kMeanLogitUpstream);
+      by_token(p_.squares_upstream, Backward::kLogSumSqProbsUpstream);
+      by_token(p_.candidates_upstream, Backward::kCandidateLogprobsUpstream);
+    } else {
+      read(Forward{});
+      by_token(p_.mean_logit, Forward::kMeanLogit);
+      by_token(p_.log_sum_squares, Forward::kLogSumSqProbs);
+      by_token(p_.candidate_logprobs, Forward::kCandidateLogprobs);
+    }
+  }
+
   void kl_div(bool backward) {
     const auto& options = call_.options<oar_linear_kl_div_options>();
-    p_.scale = 1 / options.temperature;
+    p_.scale = options.logit_scale / options.temperature;
+    p_.softcap = options.softcap / options.temperature;
+    p_.teacher_scale = options.teacher_logit_scale / options.temperature;
+    p_.teacher_softcap = options.teacher_softcap / options.temperature;
+    p_.beta = options.beta;
     p_.reduction = options.reduction;
     p_.scratch_bytes = options.scratch_bytes;
     const auto read = [&]<class Operands>(Operands operands) {
@@ -59,14 +83,16 @@ class Reader {
       by_token(p_.teacher_input, Operands::kTeacherInput);
       p_.teacher_weight = by_class(Operands::kTeacherWeight);
       by_token(p_.top_logprobs, Operands::kTeacherLogprobs);
-      by_token(p_.top_indices, p_.class_operand = Operands::kTeacherIndices);
-      if (p_.top_indices) p_.top_k = call_.tensor(Operands::kTeacherIndices).shape[token_rank_];
+      p_.teacher_bias = by_class(Operands::kTeacherBias);
+      p_.top_k = list(p_.top_indices, p_.class_operand = Operands::kTeacherIndices);
       by_token(p_.mask, Operands::kMask);
       gradients(operands);
     };
     using namespace linear_kl_div;
     backward ? read(Backward{}) : read(Forward{});
     backward ? reducible(p_.upstream, Backward::kUpstream) : reducible(p_.loss, Forward::kLoss);
+    backward ? by_token(p_.entropy_upstream, Backward::kEntropyUpstream)
+             : by_token(p_.entropy, Forward::kEntropy);
   }
 
   // Merges the tokens' dimensions where every operand allows.
@@ -100,13 +126,13 @@ class Reader {
   void layer(Operands /*operands*/) {
     by_token(p_.input, Operands::kInput);
     p_.weight = by_class(Operands::kLinearWeight);
+    p_.bias = by_class(Operands::kLinearBias);
   }
 
   template <class Operands>
   void labelled(Operands operands, bool backward) {
     layer(operands);
     by_token(p_.labels, p_.class_operand = Operands::kTarget);
-    p_.bias = by_class(Operands::kLinearBias);
     if (!call_.has(Operands::kStats)) return;
     View& stats = backward ? p_.saved_stats : p_.stats;
     const int64_t* strides = call_.tensor(Operands::kStats).strides;
@@ -119,9 +145,7 @@ class Reader {
   void gradients(Operands /*operands*/) {
     by_token(p_.grad_input, Operands::kGradInput);
     p_.grad_weight = by_class(Operands::kGradLinearWeight);
-    if constexpr (requires { Operands::kGradLinearBias; }) {
-      p_.grad_bias = by_class(Operands::kGradLinearBias);
-    }
+    p_.grad_bias = by_class(Operands::kGradLinearBias);
   }
 
   void by_token(View& view, int operand) {
@@ -130,6 +154,12 @@ class Reader {
     view = call_.view(operand);
     if (tensor.ndim > token_rank_) view.axis_stride = tensor.strides[token_rank_];
     by_token_.emplace_back(&view, tensor.strides);
+  }
+
+  // Reads a list of classes for each token, and returns its length.
+  int64_t list(View& view, int operand) {
+    by_token(view, operand);
+    return view ? call_.tensor(operand).shape[token_rank_] : 0;
   }
 
   // A reduced one is the same element for every token.
@@ -171,7 +201,11 @@ Problem read_problem(const Call& call, Problem::Kind kind, bool backward) {
   Reader reader(call, problem);
   switch (kind) {
     case Problem::Kind::kCrossEntropy: reader.cross_entropy(backward); break;
-    case Problem::Kind::kScores: reader.scores(backward); break;
+    case Problem::Kind::kScores:
+      reader.scores<oar_token_scores_options, token_scores::Forward, token_scores::Backward>(
+          backward);
+      break;
+    case Problem::Kind::kStatistics: reader.statistics(backward); break;
     case Problem::Kind::kKlDiv: reader.kl_div(backward); break;
   }
   reader.plan_tokens();

@@ -10,17 +10,24 @@ namespace oar::cuda::head {
 inline constexpr int kLaneClasses = 16;
 inline constexpr int kSegmentClasses = kLaneClasses * kWarpSize;
 
-// The size of a Segment, whose definition in warps.cuh only device code can include.
-int64_t segment_bytes(DType compute);
+// The room for a segment's record and for a token's, in numbers of the compute type. The larger
+// sizes are for divergence.cu and statistics.cu. Only device code can include the definitions.
+inline constexpr int kSegmentNumbers = 8;
+inline constexpr int kLargeSegmentNumbers = 20;
+inline constexpr int kTokenNumbers = 16;
 
-// A token's Normalisers, and its Slope times the logit scale. A logit's gradient is then
+template <class Record, class T, int kNumbers>
+OAR_HOST_DEVICE Record* records_at(void* memory) {
+  static_assert(sizeof(Record) <= kNumbers * sizeof(T));
+  return static_cast<Record*>(memory);
+}
+
+// A token's Normaliser, and its Slope times the logit scale. A logit's gradient is then
 //   p (of_p + of_log_p log p) - of_target a.
 template <class T>
 struct alignas(16) Token {
   T max;
   T log_sum;
-  T teacher_max;
-  T teacher_log_sum;
   T of_p;
   T of_log_p;
   T of_target;

@@ -32,16 +32,22 @@ class Layout {
     s.chunk = chunk;
     s.segments = ceil_div(problem.classes, kSegmentClasses);
     s.student = layer(problem.input, problem.weight, batch);
-    if (problem.teacher_input)
+    if (problem.teacher_input) {
       s.teacher = layer(problem.teacher_input, problem.teacher_weight, chunk);
+    } else if (problem.has_dense_teacher()) {
+      s.teacher.logits = matrix(problem.compute, chunk, problem.classes);
+    }
+    s.teacher_bias = row_like(problem.teacher_bias);
     s.bias = row_like(problem.bias);
     s.class_weights = row_like(problem.class_weights);
     if (problem.wants_gradients()) place_gradients();
 
-    const bool wide = problem.compute == DType::kF64;
+    const bool large = problem.has_dense_teacher() || problem.has_further_statistics();
+    const int64_t number_bytes = size_of(problem.compute);
     s.totals = reinterpret_cast<Totals*>(take(sizeof(Totals)));
-    s.segment_records = take(chunk * s.segments * segment_bytes(problem.compute));
-    s.token_records = take(chunk * (wide ? sizeof(Token<double>) : sizeof(Token<float>)));
+    s.segment_records =
+        take(chunk * s.segments * (large ? kLargeSegmentNumbers : kSegmentNumbers) * number_bytes);
+    s.token_records = take(chunk * kTokenNumbers * number_bytes);
     s.losses = reinterpret_cast<double*>(take(chunk * sizeof(double)));
     // It holds the parts of a sum that is split among blocks, so small products need little.
     const int64_t useful = 16 * batch * greater(problem.classes, problem.weight.columns);

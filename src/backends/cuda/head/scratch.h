@@ -29,6 +29,7 @@ struct Scratch {
 
   // Each of these is one dense row.
   Matrix bias;
+  Matrix teacher_bias;
   Matrix class_weights;
   Matrix bias_sums;
   Matrix ones;

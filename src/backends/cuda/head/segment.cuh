@@ -89,12 +89,29 @@ class Place {
     blank<T>(x, -kInfinity);
   }
 
-  // A teacher has a temperature, and neither a bias nor a cap.
+  // For each of a token's listed classes that lies in the segment, in the list's order, every lane
+  // calls visit(that class, value(its place in the list)). The lanes share the reading.
+  template <class Value, class Visit>
+  OAR_DEVICE void for_each_listed(const View& list, int64_t count, const Position& position,
+                                  Value value, Visit visit) const {
+    for (int64_t round = 0; round < count; round += kWarpSize) {
+      const int64_t k = round + lane_number();
+      const int64_t index = k < count ? class_at(list, position, k) : -1;
+      const auto own = holds(index) ? value(k) : 0;
+      for (unsigned hits = __ballot_sync(0xffffffff, holds(index)); hits != 0; hits &= hits - 1) {
+        const int lane = __popc(~hits & (hits - 1));
+        const int hit = __shfl_sync(0xffffffff, static_cast<int>(index), lane);
+        visit(hit, __shfl_sync(0xffffffff, own, lane));
+      }
+    }
+  }
+
   template <class T>
-  OAR_DEVICE void load_teacher(const Scratch& scratch, Real<T> scale, Lane<T>& z) const {
-    load_logits<T>(scratch.teacher.logits, {}, z);
+  OAR_DEVICE void add_at(int index, Real<T> term, Lane<T>& values) const {
 #pragma unroll
-    for (Real<T>& value : z) value = scaled_logit(value, scale);
+    for (int i = 0; i < kLaneClasses; ++i) {
+      values[i] = values[i] + (class_of(i) == index ? term : Real<T>(0));
+    }
   }
 
   template <class T>

@@ -1,4 +1,4 @@
-// The head's own kernels. Each function queues one.
+// The head's own kernels. Each function queues one, or a few.
 #pragma once
 
 #include "backends/cuda/head/scratch.h"
@@ -40,5 +40,14 @@ void score(const Call& call, const Problem& problem, const Scratch& scratch, con
 // From logits to their gradient. In float16 that is scaled, and the totals' factors undo it.
 void differentiate(const Call& call, const Problem& problem, const Scratch& scratch,
                    const Chunk& chunk);
+
+// ---- divergence.cu, statistics.cu ----
+
+// Each takes the place of those three, with kernels of its own, so that other calls do not pay for
+// the registers that its formulas need.
+void take_divergence(const Call& call, const Problem& problem, const Scratch& scratch,
+                     const Chunk& chunk);
+void take_statistics(const Call& call, const Problem& problem, const Scratch& scratch,
+                     const Chunk& chunk);
 
 }  // namespace oar::cuda::head

@@ -8,13 +8,22 @@ namespace oar::cuda::head {
 
 inline constexpr int kThreads = 128;
 
-// The student's argmax counts from the segment's first class, so that it is exact in float32. Its
-// target is one that weights every class: label smoothing, or a teacher.
+// A segment's argmax counts from its first class, so that it is exact in float32. Its target is
+// label smoothing's.
 template <class T>
 struct alignas(16) Segment {
   Stats<T> student;
-  Stats<T> teacher;  // written only if there is one
 };
+
+template <class T>
+OAR_DEVICE Segment<T>* segment_records(const Scratch& scratch) {
+  return records_at<Segment<T>, T, kSegmentNumbers>(scratch.segment_records);
+}
+
+template <class T, class Record = Token<T>>
+OAR_DEVICE Record* token_records(const Scratch& scratch) {
+  return records_at<Record, T, kTokenNumbers>(scratch.token_records);
+}
 
 inline Grid grid_of(int64_t warps) {
   const int64_t threads = warps * kWarpSize;
@@ -31,6 +40,15 @@ OAR_DEVICE int64_t integer_at(const View& view, const Position& token) {
   return load_integer(view.data, view.dtype, view.offset(token));
 }
 
+// The offset of the k-th of a token's elements.
+OAR_DEVICE int64_t entry_of(const View& view, const Position& token, int64_t k) {
+  return view.offset(token) + k * view.axis_stride;
+}
+
+OAR_DEVICE int64_t class_at(const View& list, const Position& token, int64_t k) {
+  return load_integer(list.data, list.dtype, entry_of(list, token, k));
+}
+
 OAR_DEVICE bool keeps(const Problem& problem, const Position& token) {
   if (problem.labels) return integer_at(problem.labels, token) != problem.ignore_index;
   return !problem.mask || integer_at(problem.mask, token) != 0;
@@ -43,10 +61,9 @@ OAR_DEVICE bool is_class(const Problem& problem, int64_t index) {
 // The scale and the soft cap, in the compute type.
 template <class T>
 struct Transform {
-  explicit Transform(const Problem& problem)
-      : scale(problem.scale),
-        cap(problem.softcap),
-        gain(problem.softcap != 0 ? problem.scale / problem.softcap : 0) {}
+  Transform(double logit_scale, double softcap)
+      : scale(logit_scale), cap(softcap), gain(softcap != 0 ? logit_scale / softcap : 0) {}
+  explicit Transform(const Problem& problem) : Transform(problem.scale, problem.softcap) {}
 
   OAR_DEVICE bool caps() const { return cap.raw != 0; }
 
