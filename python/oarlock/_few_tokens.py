@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from oarlock import _core
 from oarlock._adapter import Adapter, DType, Options, Tensor, Tensors, Wanted
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock._rounding import Rounding, multiplies_in_bfloat16
+from oarlock._rounding import Rounding, rounds_to_bfloat16
 
 # Smaller gradients wait as they are: the extra calls would cost more than their memory is worth.
 LEAST_BYTES = 2**20
@@ -78,15 +78,15 @@ def pass_back(
     if not adapter.is_on_host(hidden) and hidden.dtype == weight.dtype:
         of_logits = adapter.cast(of_logits, weight.dtype)  # tensor cores need two 16-bit factors
     if wanted[0]:
-        gradients[0] = _product(adapter, of_logits, weight, hidden_type, rounding.backward)
+        gradients[0] = _product(adapter, of_logits, weight, hidden_type, rounding.enabled)
     if wanted[1]:  # laid out as the weight is, or `.grad` would take a copy
         restores = rounding.labels is not None and of_logits.dtype == compute
         dtype = compute if restores else weight.dtype
         by_class, by_width = adapter.strides(weight)
         if by_class < by_width and width > 1:
-            gradients[1] = _product(adapter, hidden.T, of_logits, dtype, rounding.backward).T
+            gradients[1] = _product(adapter, hidden.T, of_logits, dtype, rounding.enabled).T
         else:
-            gradients[1] = _product(adapter, of_logits.T, hidden, dtype, rounding.backward)
+            gradients[1] = _product(adapter, of_logits.T, hidden, dtype, rounding.enabled)
     rounding.restore_labels(adapter, of_logits, (hidden, weight), (gradients[0], gradients[1]))
     if wanted[1]:
         gradients[1] = adapter.cast(gradients[1], weight.dtype)
@@ -157,7 +157,7 @@ class Head:
         self._tokens = _Tokens(adapter, self.ignored(adapter, inputs, options))
         self._hidden = self._hidden_rows(self._input, self._weight)
         self._rounding = Rounding()
-        if multiplies_in_bfloat16(adapter, self._input, self._weight, options):
+        if rounds_to_bfloat16(adapter, self._input, self._weight, options):
             self._rounding = Rounding.to_bfloat16(self._weight, self._row_labels())
 
     @staticmethod
@@ -197,7 +197,7 @@ class Head:
         self._prepare()
         losses, parts = [], []
         for chunk in self._chunks():
-            hidden, in_bfloat16 = self._hidden[chunk], self._rounding.forward
+            hidden, in_bfloat16 = self._hidden[chunk], self._rounding.enabled
             logits = _product(adapter, hidden, self._weight.T, self._compute, in_bfloat16)
             loss, part = self._loss_and_gradient(logits, chunk)
             losses.append(adapter.cast(loss, adapter.float64))
@@ -355,7 +355,7 @@ class _KlDiv(Head):
         teacher = self._teacher[chunk]
         if self._indices is None:
             weight = self._teacher_weight
-            in_bfloat16 = multiplies_in_bfloat16(adapter, self._inputs[2], weight, self._options)
+            in_bfloat16 = rounds_to_bfloat16(adapter, self._inputs[2], weight, self._options)
             teacher = _product(adapter, teacher, weight.T, self._compute, in_bfloat16)
         logits, teacher = clear(logits, chunk), clear(teacher, chunk)
         log_p = log_softmax(logits)

@@ -54,9 +54,10 @@ TEST(Borrowing, EveryThreadGivesTheTilesBack) {
 
 // PyTorch never frees a kernel, and the count of kept tokens changes with every batch.
 TEST(Borrowing, NewSizesNeedNoNewKernels) {
-  EXPECT_EQ(failure_of({33, 33}, 33), "");
+  EXPECT_EQ(failure_of({33, 321}, 33), "");
   const int64_t before = torch_stand_in().kernels;
-  for (int64_t size = 34; size < 64; size += 7) EXPECT_EQ(failure_of({size, size}, size), "");
+  for (int64_t size = 34; size < 64; size += 13)
+    EXPECT_EQ(failure_of({size, 288 + size}, size), "");
   EXPECT_EQ(torch_stand_in().kernels, before);
 }
 
@@ -64,7 +65,7 @@ TEST(Borrowing, TheUserMaySwitchOneDnnOffAtAnyTime) {
   ASSERT_EQ(matmul_of(cpus().front()).bfloat16_kernel(), "amx");
   const int64_t before = torch_stand_in().products;
   torch_stand_in().enabled = false;
-  EXPECT_EQ(failure_of({35, 101}, 67), "");
+  EXPECT_EQ(failure_of({35, 301}, 35), "");
   torch_stand_in().enabled = true;
   EXPECT_EQ(torch_stand_in().products, before);
   EXPECT_EQ(torch_stand_in().refusals, 0);

@@ -30,14 +30,17 @@ TEST_P(BFloat16Head, Conforms) {
   for (const OpDecl& op : all_ops()) {
     if (op.projection < 0) continue;
     int64_t index = 0;
-    for (const Case& spec : conformance::cases_for(op, DType::kBF16)) {
+    for (Case spec : conformance::cases_for(op, DType::kBF16)) {
       if (!conformance::is_sampled(index++, DType::kBF16, step)) continue;
+      // Most cases have too few classes for the backward products to be rounded.
+      int64_t& classes = spec.shape[spec.shape.size() - 1];
+      if (index % 3 == 0 && classes > 0 && spec.width < 100) classes += 256;
       ASSERT_EQ(conformance::run_trial(target, op, DType::kBF16, spec).failure, "") << op.name;
     }
   }
 }
 
-// The first budget makes several chunks, and the second computes the logits again in place of that.
+// The first budget makes several chunks. Under the second, the head makes the logits twice instead.
 // An odd count of tokens leaves half of a pair, where the chunk before had a token.
 TEST_P(BFloat16Head, ConformsAcrossChunksAndSlabs) {
   for (const int64_t scratch_bytes : {1, 2'000'000}) {
@@ -61,6 +64,37 @@ TEST_P(BFloat16Head, SubnormalFactorsStayWithinTheBounds) {
   problem.operands[op.find_operand("linear_weight")]->assign(std::array{0x1p-128, 0.0});
   problem.operands[op.find_operand("target")]->set(0, 0);
   EXPECT_EQ(conformance::judge(target, problem).failure, "");
+}
+
+TEST_P(BFloat16Head, AllowingItGivesTheResultsOfRoundedInputsOnAnyThreads) {
+  uint64_t seed = 0;
+  for (const OpDecl& op : all_ops()) {
+    if (op.projection < 0) continue;
+    for (const Layout layout : {Layout::kDense, Layout::kTransposed}) {
+      Problem allowed =
+          draw(op, DType::kF32,
+               {.shape = {21, 300}, .axis = -1, .width = 37, .layout = layout, .seed = ++seed});
+      Problem rounded = twin_of(allowed);
+      for (const char* name : {"input", "linear_weight", "teacher_input", "teacher_weight"}) {
+        const int i = op.find_operand(name);
+        if (i < 0 || allowed.operands[i] == nullptr) continue;
+        const std::shared_ptr<Buffer> given = allowed.operands[i];
+        if (given->dtype() == DType::kF16) continue;  // it may not hold a rounded value
+        std::vector<double> values = given->values();
+        for (double& value : values)
+          value = rounded_to(DType::kBF16, rounded_to(DType::kF32, value));
+        rounded.operands[i] = std::make_shared<Buffer>(given->dtype(), given->tensor().shape);
+        rounded.operands[i]->assign(values);
+      }
+      set_option(allowed, "allow_bfloat16", 1);
+      set_option(rounded, "allow_bfloat16", 1);
+      set_pool_threads(1);
+      run(GetParam(), allowed);
+      set_pool_threads(3);
+      run(GetParam(), rounded);
+      EXPECT_TRUE(same_results(allowed, rounded));
+    }
+  }
 }
 
 TEST_P(BFloat16Head, ATokensLossDependsOnNothingElse) {

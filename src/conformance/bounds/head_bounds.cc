@@ -321,7 +321,10 @@ std::optional<DType> narrowed_gradient(std::string_view device, const Problem& p
   if (size_of(dtype) != 2 || problem.operands[problem.op.projection]->dtype() != dtype) return {};
   const std::string_view name = device.substr(0, device.find(':'));
   const bool is_cuda = name == "cuda" || name == "cuda-emulated";
-  if (is_cuda || (has_bfloat16_kernel && dtype == DType::kBF16)) return dtype;
+  constexpr int64_t kFewestClassesToRound = 256;  // on the cpu
+  const bool cpu_rounds = has_bfloat16_kernel && dtype == DType::kBF16 &&
+                          problem.bind().classes() >= kFewestClassesToRound;
+  if (is_cuda || cpu_rounds) return dtype;
   return {};
 }
 

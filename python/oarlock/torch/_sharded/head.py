@@ -14,7 +14,7 @@ from torch.distributed import ProcessGroup
 
 from oarlock import _core, _early, _few_tokens
 from oarlock._errors import ArgumentError
-from oarlock._rounding import Rounding, multiplies_in_bfloat16
+from oarlock._rounding import Rounding, rounds_to_bfloat16
 from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._conventions import as_factor, is_autocast
 from oarlock.torch._direct import Options
@@ -116,9 +116,9 @@ class _Call:
             input, target, options["ignore_index"], max(shards.sizes), options["scratch_bytes"]
         )
         rounding = Rounding()
-        if multiplies_in_bfloat16(ADAPTER, input, linear_weight, options):
+        if rounds_to_bfloat16(ADAPTER, input, linear_weight, options):
             own_labels = tokens.labels.long() - shards.own_classes.start
-            rounding = Rounding.to_bfloat16(linear_weight, own_labels)
+            rounding = Rounding.to_bfloat16(linear_weight, own_labels, is_shard=True)
         return cls(op, rows, tokens, rounding, dtype), (input, linear_weight, linear_bias)
 
     def measure(self, factors: Factors) -> tuple[Tensor, Tensor]:

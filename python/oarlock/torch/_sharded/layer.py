@@ -91,7 +91,7 @@ class Layer:
         """They last until the next call."""
         self._hidden = self._tokens.kept(self._input, chunk)
         logits = self._logits[: len(self._hidden)]
-        multiply(self._hidden, self._weight.T, logits, False, self._rounding.forward)
+        multiply(self._hidden, self._weight.T, logits, False, self._rounding.enabled)
         return logits if self._bias is None else logits.add_(self._bias)
 
     def pass_back(self, chunk: slice, gradient: Tensor) -> None:
@@ -103,9 +103,9 @@ class Layer:
         rounding, factors = self._rounding, (self._hidden, self._weight)
         if of_input is not None:
             of_input = of_input[chunk]
-            multiply(gradient, self._weight, of_input, False, rounding.backward)
+            multiply(gradient, self._weight, of_input, False, rounding.enabled)
         if of_weight is not None:
-            multiply(gradient.T, self._hidden, of_weight, later, rounding.backward)
+            multiply(gradient.T, self._hidden, of_weight, later, rounding.enabled)
         rounding.restore_labels(ADAPTER, gradient, factors, (of_input, of_weight), chunk)
         if of_bias is not None:
             multiply(gradient.new_ones(1, len(gradient)), gradient, of_bias[None], add=later)

@@ -312,7 +312,7 @@ class Head {
     if (operands_.grad_input != nullptr) {
       const MatrixView right =
           rounder_ ? scratch_.packed_gradient.row_range(0, gradient.rows) : gradient;
-      scratch_.student_format->multiply(
+      scratch_.gradient_format->multiply(
           executor_, slab_of(operands_.weight, first_class).transposed(), in_use(right),
           in_use(scratch_.input_gradients), first_class == 0 ? Store::kOverwrite : Store::kAdd);
     }
@@ -324,7 +324,7 @@ class Head {
     };
     const MatrixView weight_sums = weight_sums_of(first_class);
     const MatrixView bias_sums = slab_of(scratch_.bias_sums, first_class);
-    sum_over_tokens(*scratch_.student_format, scratch_.input_rows, weight_sums);
+    sum_over_tokens(*scratch_.gradient_format, scratch_.input_rows, weight_sums);
     sum_over_tokens(engine_.matmul().plain_format(engine_.dtype), scratch_.ones, bias_sums);
     if (rounder_) rounder_->add_labels(executor_, tokens_, first_class, weight_sums, bias_sums);
   }

@@ -29,7 +29,7 @@ void Rounder::pack_input(std::span<const Token> chunk, int64_t column) const {
     pair.rows = 2;
     pair.row_stride = (second - pair.data) / size_of(pair.dtype);
   }
-  scratch_.student_format->pack(pair, scratch_.input_rows.row_range(column, pair.rows));
+  scratch_.gradient_format->pack(pair, scratch_.input_rows.row_range(column, pair.rows));
 }
 
 void Rounder::pack_gradient(const Slab& slab, int64_t column, std::span<const Token> tokens) const {
@@ -40,7 +40,7 @@ void Rounder::pack_gradient(const Slab& slab, int64_t column, std::span<const To
     label_gradient(column + i) = std::exchange(*reinterpret_cast<float*>(gradient.at(row, i)), 0);
   }
   if (scratch_.packed_gradient.columns == 0) return;
-  const matmul::Format& format = *scratch_.student_format;
+  const matmul::Format& format = *scratch_.gradient_format;
   const MatrixView packed =
       scratch_.packed_gradient.row_range(0, gradient.rows).column_range(column, gradient.columns);
   // A product also reads the unused columns of the last strip.

@@ -7,6 +7,9 @@ namespace {
 
 constexpr int64_t kDefaultBytes = int64_t{64} << 20;
 constexpr int64_t kMostBytesWithoutGradients = int64_t{16} << 20;
+// With fewer classes, the time goes into moving the hidden states, so rounding a factor to bfloat16
+// would gain little. Its errors would also have few terms to average over.
+constexpr int64_t kFewestClassesToRound = 256;
 
 // A larger chunk would be no faster: with this many tokens, the arithmetic already takes longer
 // than reading the weight.
@@ -91,11 +94,11 @@ void allocate_chunk(const Operands& operands, const Objective& objective, Arena&
   }
   scratch.input_gradients = arena.strips(operands.grad_input != nullptr, operands.width(), tokens);
   if (operands.grad_weight.columns != 0) {
-    scratch.input_rows = arena.packed(*scratch.student_format, tokens, operands.width());
+    scratch.input_rows = arena.packed(*scratch.gradient_format, tokens, operands.width());
   }
   if (scratch.rounds && operands.grad_input != nullptr) {
     scratch.packed_gradient =
-        arena.packed(*scratch.student_format, std::min(classes, kSlabClasses), tokens);
+        arena.packed(*scratch.gradient_format, std::min(classes, kSlabClasses), tokens);
   }
   scratch.label_gradients = arena.dense(scratch.rounds, 1, tokens);
   scratch.ones = arena.strips(operands.grad_bias.columns != 0, tokens, 1);
@@ -124,8 +127,9 @@ MatrixView place_sums_in_gradient(const MatrixView& gradient, DType dtype, bool 
 void choose_formats(const Operands& operands, const Objective& objective, const Engine& engine,
                     Scratch& scratch) {
   const matmul::Kernels& products = engine.matmul();
+  const bool rounding_pays = operands.classes() >= kFewestClassesToRound;
   const auto format_for = [&](const MatrixView& weight, const Tensor& input) {
-    return objective.allows_bfloat16
+    return objective.allows_bfloat16 && rounding_pays
                ? &products.format_for(DType::kBF16, DType::kBF16, engine.dtype)
                : &products.format_for(weight.dtype, input.dtype, engine.dtype);
   };
@@ -133,8 +137,10 @@ void choose_formats(const Operands& operands, const Objective& objective, const 
   if (operands.teacher_input != nullptr) {
     scratch.teacher_format = format_for(operands.teacher_weight, *operands.teacher_input);
   }
-  scratch.rounds =
-      scratch.student_format->is_bfloat16() && operands.wants_gradients() && !scratch.samples;
+  scratch.rounds = rounding_pays && scratch.student_format->is_bfloat16() &&
+                   operands.wants_gradients() && !scratch.samples;
+  scratch.gradient_format =
+      scratch.rounds ? scratch.student_format : &products.plain_format(engine.dtype);
 }
 
 bool sweeps_twice(const Operands& operands, const Objective& objective) {

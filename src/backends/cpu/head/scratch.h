@@ -27,9 +27,10 @@ struct Scratch {
   int64_t capacity = 0;  // in tokens: a whole number of strips
   size_t bytes = 0;
 
-  // The formats of the student's products, forward and backward, and of the teacher's.
+  // The formats of the products that make the student's logits, the teacher's, and the gradients.
   const matmul::Format* student_format = nullptr;
   const matmul::Format* teacher_format = nullptr;
+  const matmul::Format* gradient_format = nullptr;
 
   Token* tokens = nullptr;
   Pick* picks = nullptr;
