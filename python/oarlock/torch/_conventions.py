@@ -62,6 +62,16 @@ def as_factor(value: _T) -> _T:
     return value.to(torch.get_autocast_dtype("cuda")) if eligible else value
 
 
+def is_bfloat16_autocast() -> bool:
+    """Tell whether `F.linear` would round its factors to bfloat16 on the CPU."""
+    return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+
+
+def allows_bfloat16(input: Tensor) -> bool:
+    """Return the head's option. The cpu's kernels round as they read, so they need no cast."""
+    return isinstance(input, Tensor) and input.is_cpu and is_bfloat16_autocast()
+
+
 def on_one_device(values: Sequence[_T]) -> list[_T]:
     """Beside a CUDA tensor, a 0-d CPU tensor is a number. A fill, unlike a copy, does not wait."""
     result = list(values)

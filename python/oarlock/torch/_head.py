@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from oarlock.torch._conventions import as_factor, is_autocast, is_dtensor
+from oarlock.torch._conventions import allows_bfloat16, as_factor, is_autocast, is_dtensor
 from oarlock.torch._direct import Options
 from oarlock.torch._early import Distillation
 from oarlock.torch._logit_scale import with_scale
@@ -111,7 +111,7 @@ def linear_cross_entropy(
                 "linear_cross_entropy: gradient_sampling: expected None for a sharded weight, "
                 f"got {gradient_sampling}"
             )
-        values["scratch_bytes"] = scratch_bytes
+        values |= {"scratch_bytes": scratch_bytes, "allow_bfloat16": allows_bfloat16(input)}
         loss: Tensor = _sharded.linear_cross_entropy(inputs, values, group)
         return loss
     if isinstance(logit_scale, Tensor):
@@ -143,6 +143,7 @@ def _local_loss(
         draws = gradient_sampling is not None and torch.is_grad_enabled()
         seed = _draw_seed() if draws else 0
     values |= {"scratch_bytes": scratch_bytes, "gradient_sampling": gradient_sampling, "seed": seed}
+    values["allow_bfloat16"] = allows_bfloat16(inputs[0])
     inputs = (as_factor(inputs[0]), as_factor(inputs[1]), *inputs[2:])
     return LINEAR_CROSS_ENTROPY.loss(inputs, values, is_autocast(inputs[0]))
 
@@ -169,6 +170,7 @@ def token_scores(
         "logit_scale": logit_scale,
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allows_bfloat16(input),
     }
     if group is not None or is_dtensor(linear_weight):
         from oarlock.torch import _sharded
@@ -224,6 +226,7 @@ def token_statistics(
         "logit_scale": scale,
         "softcap": softcap,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allows_bfloat16(input),
     }
     inputs = (as_factor(input), as_factor(linear_weight), target, linear_bias, candidates, support)
     flags = (return_entropy, return_argmax, return_mean_logit, return_log_sum_sq_probs)
@@ -306,6 +309,7 @@ def linear_kl_div(
         "temperature": temperature,
         "reduction": reduction,
         "scratch_bytes": scratch_bytes,
+        "allow_bfloat16": allows_bfloat16(input),
         "beta": beta,
         "logit_scale": scale,
         "softcap": softcap,

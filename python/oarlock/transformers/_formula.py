@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import oarlock.torch
-from oarlock.torch._conventions import HALF_TYPES, legacy_reduction
+from oarlock.torch._conventions import HALF_TYPES, is_bfloat16_autocast, legacy_reduction
 
 _FLOAT_TYPES = (*HALF_TYPES, torch.float32, torch.float64)
 
@@ -23,9 +23,12 @@ class Formula:
     bias: Tensor | None
     scale: float = 1.0
     cap: float | None = None
+    # As it was for the model's own product. The loss may come later, under other settings.
+    autocast: bool = field(default_factory=is_bfloat16_autocast)
 
     def logprob(self, target: Tensor) -> Tensor:
-        scores = oarlock.torch.token_scores(self.hidden, self.weight, target, **self.options())
+        with self.precision():
+            scores = oarlock.torch.token_scores(self.hidden, self.weight, target, **self.options())
         return scores.logprob
 
     def cross_entropy(
@@ -58,7 +61,13 @@ class Formula:
                         hidden, self.weight, target, **options
                     )
             hidden = hidden.to(torch.promote_types(dtype, torch.float32))
-        return oarlock.torch.linear_cross_entropy(hidden, self.weight, target, **options)
+        with self.precision():
+            return oarlock.torch.linear_cross_entropy(hidden, self.weight, target, **options)
+
+    def precision(self) -> torch.autocast:
+        """Within this, the CPU may multiply in bfloat16 if the model's own product would have."""
+        is_bfloat16 = self.hidden.dtype == self.weight.dtype == torch.bfloat16
+        return torch.autocast("cpu", torch.bfloat16, enabled=self.autocast or is_bfloat16)
 
     def options(self) -> dict[str, Any]:
         # The ops compute softcap * tanh(logit_scale * z / softcap).

@@ -198,7 +198,8 @@ def test_few_tokens_take_three_products_and_no_copy(dtype, frozen, monkeypatch):
     terms, addresses, multiply = [], set(), _core.multiply
 
     def spy(left, right, result, *flags):
-        terms.append(left.numel() * right.shape[1])
+        if right.shape != (CLASSES, 1):  # beside a bfloat16 kernel, such products sum the rows
+            terms.append(left.numel() * right.shape[1])
         addresses.add(result.data_ptr())
         multiply(left, right, result, *flags)
 
@@ -280,7 +281,7 @@ def test_one_token_without_a_batch_in_mixed_types(kind, dtypes, anywhere):
         tensors[factor] = tensors[factor].detach().to(dtype).requires_grad_()
 
     def run():
-        with torch.autocast("cpu"):
+        with torch.autocast("cpu", torch.float16):  # under which no processor rounds the factors
             loss = getattr(ot, name)(**tensors)
         return loss, *gradients(loss, trained(tensors), 0.5)
 
