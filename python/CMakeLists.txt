@@ -9,6 +9,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/declarations.cc
   binding/device_tensor.cc
   binding/dlpack.cc
+  binding/fingerprint.cc
   binding/framework.cc
   binding/graph.cc
   binding/memory.cc

@@ -1,9 +1,8 @@
 #include "binding/prepared_head.h"
 
-#include <atomic>
-
 #include "api/prepared_head.h"
 #include "base/error.h"
+#include "binding/fingerprint.h"
 #include "binding/options.h"
 #include "binding/placement.h"
 #include "binding/signals.h"
@@ -47,43 +46,6 @@ bool is_same_memory(const Tensor& a, const Tensor& b) {
          a.shape == b.shape && a.strides == b.strides;
 }
 
-// A hash of one element of each row, along a diagonal that wraps around. It changes when any whole
-// row or column does, and reads only one cache line of each row.
-uint64_t fingerprint(const Tensor& weight, const oar_executor* executor) {
-  constexpr int64_t kTaskRows = 4096;
-  constexpr int64_t kRowsAhead = 24;
-  struct Job {
-    const Tensor& weight;
-    std::atomic<uint64_t> sum;
-  } job = {weight, 0};
-  const oar_task_fn task = [](int64_t begin, int64_t end, void* argument) {
-    Job& own = *static_cast<Job*>(argument);
-    const Tensor& matrix = own.weight;
-    const int64_t size = size_of(matrix.dtype);
-    const auto width = static_cast<uint32_t>(std::min<int64_t>(matrix.shape[1], 1 << 30));
-    const auto element = [&](int64_t row) {
-      const int64_t column = static_cast<uint32_t>(row) % width;
-      return matrix.data + (row * matrix.strides[0] + column * matrix.strides[1]) * size;
-    };
-    const int64_t last = std::min(end * kTaskRows, matrix.shape[0]) - 1;
-    uint64_t sum = 0;
-    for (int64_t row = begin * kTaskRows; row <= last; ++row) {
-      __builtin_prefetch(element(std::min(row + kRowsAhead, last)));
-      uint64_t mixed = row;
-      for (int64_t byte = 0; byte < size; byte += 2) {
-        uint16_t bits = 0;
-        std::memcpy(&bits, element(row) + byte, sizeof bits);
-        mixed = (mixed ^ mixed >> 29 ^ uint64_t{bits} << 32) * 0x9E3779B97F4A7C15;
-      }
-      sum += mixed ^ mixed >> 32;
-    }
-    own.sum += sum;
-  };
-  const oar_executor threads = import_executor(executor);
-  threads.parallel_for(threads.self, ceil_div(weight.shape[0], kTaskRows), task, &job);
-  return job.sum;
-}
-
 template <class Body>
 auto named(const char* name, Body body) {
   try {
@@ -114,16 +76,20 @@ class BoundHead {
                     &chosen);
       prepared_weight_ = own_weight.imported();
       prepared_bias_ = own_bias.imported();
-      fingerprint_ = fingerprint(prepared_weight_, own_weight.executor());
     });
   }
 
-  bool has_changed() const {
+  bool has_moved() const {
+    return named("PreparedHead", [&] { return Layer(*this).has_moved; });
+  }
+
+  uint64_t fingerprint(bool whole) const {
     return named("PreparedHead", [&] {
       const Layer layer(*this);
-      if (layer.has_moved) return true;
+      layer.check();
       const nb::gil_scoped_release released;
-      return fingerprint(prepared_weight_, layer.weight.executor()) != fingerprint_;
+      const auto hash = whole ? whole_fingerprint : sampled_fingerprint;
+      return hash(prepared_weight_, import_executor(layer.weight.executor()));
     });
   }
 
@@ -182,6 +148,17 @@ class BoundHead {
     return nb::make_tuple(stats.bytes, stats.tokens, stats.screened_tokens, stats.rescored_rows);
   }
 
+  // Shows the garbage collector what a head holds, since a weight may hold its head in turn. The
+  // Python object around this one has a dict, which the collector clears to break such a cycle.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    const BoundHead& head = *nb::inst_ptr<BoundHead>(self);
+    Py_VISIT(head.weight_.ptr());
+    Py_VISIT(head.bias_.ptr());
+    return 0;
+  }
+
  private:
   // An array's library can move or free its memory at any time, so each call looks at it afresh.
   struct Layer {
@@ -191,6 +168,12 @@ class BoundHead {
           has_moved(!is_same_memory(weight.imported(), head.prepared_weight_) ||
                     !is_same_memory(bias.imported(), head.prepared_bias_)) {}
 
+    void check() const {
+      if (!has_moved) return;
+      fail(OAR_INVALID_ARGUMENT, "linear_weight: expected the memory that was prepared, got other ",
+           "memory; the layer was moved or resized while it was in use");
+    }
+
     Array weight;
     Array bias;
     bool has_moved;
@@ -199,10 +182,7 @@ class BoundHead {
   template <class Body>
   void run(const Array& input, Body body) const {
     const Layer layer(*this);
-    if (layer.has_moved) {
-      fail(OAR_INVALID_ARGUMENT, "linear_weight: expected the memory that was prepared, got other ",
-           "memory; the layer was moved or resized while it was in use");
-    }
+    layer.check();
     // A few tokens are over long before Ctrl-C could matter.
     constexpr int64_t kFewTokens = 16;
     std::unique_ptr<Interrupter> watch;
@@ -215,7 +195,6 @@ class BoundHead {
   nb::object bias_;
   Tensor prepared_weight_;
   Tensor prepared_bias_;
-  uint64_t fingerprint_ = 0;
   std::optional<PreparedHead> head_;
 };
 
@@ -223,9 +202,12 @@ class BoundHead {
 
 void bind_prepared_head(nb::module_& module) {
   const auto any = nb::arg().none();
-  nb::class_<BoundHead>(module, "PreparedHead")
+  static const std::array<PyType_Slot, 2> kSlots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(BoundHead::traverse)}, {0, nullptr}}};
+  nb::class_<BoundHead>(module, "PreparedHead", nb::type_slots(kSlots.data()))
       .def(nb::init<nb::handle, nb::handle, nb::handle, const nb::dict&>(), any, any, any, any)
-      .def("has_changed", &BoundHead::has_changed)
+      .def("has_moved", &BoundHead::has_moved)
+      .def("fingerprint", &BoundHead::fingerprint)
       .def("top_k", &BoundHead::top_k, any, any)
       .def("sample", &BoundHead::sample, any, any)
       .def("logits", &BoundHead::logits, any)

@@ -24,8 +24,8 @@ class PreparedHead:
 
     `top_k` and `sample` give exactly what those ops give on `logits(input)`, and usually read a
     fraction of the weight to do so. The head keeps a rounded copy of the weight beside the weight
-    itself. It makes the copy again when it finds that whole rows or columns have changed; after a
-    change to single elements, make a new head.
+    itself. Each call looks at one element of every row, and at PyTorch's count of writes, and makes
+    the copy again if either differs. After any other change to the weight, make a new head.
 
     Args:
         linear_weight: [classes, width].
@@ -47,6 +47,7 @@ class PreparedHead:
         self._arrays: tuple[Any, Any, Any] = (linear_weight, linear_bias, calibration)
         self._options: dict[str, object] = {"logit_scale": logit_scale, "softcap": softcap}
         self._head: _core.PreparedHead | None = None
+        self._version = self._fingerprint = 0
         self._current()
 
     def top_k(self, input: ArrayLike, k: int) -> Result:
@@ -83,15 +84,26 @@ class PreparedHead:
         return Stats(*(self._head or self._current()).stats())
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle holds the layer alone, and prepares it when it is first used."""
+        """A copy or a pickle holds the arguments alone, and is prepared when it is first used."""
         return vars(self) | {"_head": None}
 
-    def _current(self, check_weight: bool = True) -> _core.PreparedHead:
-        head = self._head
-        if head is None or (check_weight and head.has_changed()):
+    def _current(self, sample_weight: bool = True) -> _core.PreparedHead:
+        """Prepare the head again if its weight is found to have changed."""
+        head, version = self._head, _version_of(self._arrays[0])
+        if (
+            head is None
+            or version != self._version
+            or head.has_moved()
+            or (sample_weight and head.fingerprint(False) != self._fingerprint)
+        ):
             self._head = head = None  # first, so that two copies of the weight never add up
-            self._head = head = self._prepare()
+            head = _core.PreparedHead(*self._arrays, self._options)
+            self._version, self._fingerprint = version, head.fingerprint(False)
+            self._head = head
         return head
 
-    def _prepare(self) -> _core.PreparedHead:
-        return _core.PreparedHead(*self._arrays, self._options)
+
+def _version_of(weight: Any) -> int:
+    """PyTorch counts the writes to a tensor, unless it was made in inference mode."""
+    is_counted = hasattr(weight, "is_inference") and not weight.is_inference()
+    return weight._version if is_counted else 0

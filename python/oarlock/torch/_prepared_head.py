@@ -15,9 +15,8 @@ __all__ = ["PreparedHead"]
 class PreparedHead(oarlock.PreparedHead):
     """An output layer on the CPU, made ready for decoding. See `oarlock.PreparedHead`.
 
-    The weight may be a parameter. It is prepared again after any change that PyTorch counts, and
-    after a write to whole rows or columns through `.data`. Results have no gradient, and
-    `torch.compile` leaves the calls out of its graphs.
+    The weight may be a parameter. Results have no gradient, and `torch.compile` leaves the calls
+    out of its graphs.
     """
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -53,17 +52,6 @@ class PreparedHead(oarlock.PreparedHead):
         """Return every logit, from the whole weight, in float32 or a wider input's type."""
         return super().logits(input)
 
-    def _current(self, check_weight: bool = True) -> _core.PreparedHead:
-        if self._head is not None and self._version != self._weight_version():
-            self._head = None
+    def _current(self, sample_weight: bool = True) -> _core.PreparedHead:
         with torch.no_grad():
-            return super()._current(check_weight)
-
-    def _prepare(self) -> _core.PreparedHead:
-        self._version = self._weight_version()
-        return super()._prepare()
-
-    def _weight_version(self) -> int:
-        weight = self._arrays[0]
-        is_counted = isinstance(weight, Tensor) and not weight.is_inference()
-        return weight._version if is_counted else 0
+            return super()._current(sample_weight)

@@ -95,12 +95,14 @@ class _Steps:
 
     def __init__(self) -> None:
         self.pending: list[tuple[_Value, Any, Any, Any]] = []
+        self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
     def run(self) -> None:
         pending, self.pending = self.pending, []
-        for value, function, (first, *others), options in pending:
-            operand = first.tensor if isinstance(first, _Value) else first
-            value.formula, value.tensor = None, function(operand, *others, **options)
+        with torch.no_grad(), torch.autocast("cpu", *self._autocast):
+            for value, function, (first, *others), options in pending:
+                operand = first.tensor if isinstance(first, _Value) else first
+                value.formula, value.tensor = None, function(operand, *others, **options)
 
 
 class Deferred(_Standin):

@@ -175,7 +175,7 @@ class Fusing(TorchFunctionMode):
 
         FSDP's hook frees it, and a layer that adds noise to it takes the noise away again.
         """
-        around = _modules_down_to(self.model, self.head)
+        around = modules_down_to(self.model, self.head)
         if self.grad_enabled:  # nothing reads the logits once the model's own hooks run
             around = around[1:]
         if any(module._forward_hooks for module in [*around, *self.head.modules()]):
@@ -256,13 +256,13 @@ def _is_of_labels(input: Tensor, target: Tensor, *_: Any, **options: Any) -> boo
     return input.dim() == 2 and target.dtype == torch.int64 and _formula.is_plain(target)
 
 
-def _modules_down_to(root: nn.Module, target: nn.Module) -> list[nn.Module]:
+def modules_down_to(root: nn.Module, target: nn.Module) -> list[nn.Module]:
     """From the root to the target's parent, or nothing if the target is not in the root."""
     children = list(root.children())
     if any(child is target for child in children):
         return [root]
     for child in reversed(children):  # the head comes last, after the large backbone
-        if below := _modules_down_to(child, target):
+        if below := modules_down_to(child, target):
             return [root, *below]
     return []
 

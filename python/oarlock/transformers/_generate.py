@@ -8,7 +8,7 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +20,10 @@ import oarlock.torch
 from oarlock.torch._decoding import draw_seed
 from oarlock.transformers import _formula
 from oarlock.transformers._deferred import Deferred, HeadInput
+from oarlock.transformers._fusion import modules_down_to
 from oarlock.transformers._heads import head_for
 
+_MOST_SCREENED_TOKENS = 8  # as in src/backends/cpu/prepared/scorer.cc
 # In the order in which `sample` applies them, each with the name of its option.
 _WARPERS = {
     transformers.TemperatureLogitsWarper: "temperature",
@@ -61,7 +63,7 @@ def sample(
         return stock(input_ids, logits_processor, stopping_criteria, config, *arguments, **options)
     greedy = copy.copy(config)
     greedy.do_sample = False
-    with _deferring(layer):
+    with _deferring(layer) if _can_defer(model, layer) else nullcontext():
         return stock(input_ids, chooser, stopping_criteria, greedy, *arguments, **options)
 
 
@@ -72,7 +74,7 @@ class _Chooser:
     layer: nn.Module
     adjusters: list[Any]
     options: dict[str, Any] | None  # those of `sample`; None for a greedy search
-    has_checked_weight: bool = field(default=False, init=False)
+    is_first: bool = field(default=True, init=False)
 
     @staticmethod
     def of(layer: nn.Module, processors: Any, draws: bool) -> "_Chooser | None":
@@ -111,11 +113,16 @@ class _Chooser:
         formula = scores.value.formula
         if formula is None or formula.hidden.shape[:-1] != input_ids.shape[:1]:
             return scores.real()
+        # For a large batch the model's own 16-bit product can be faster than ours in float32.
+        is_narrow = formula.weight.element_size() < 4
+        if self.options is not None and is_narrow and len(input_ids) > _MOST_SCREENED_TOKENS:
+            return scores.real()
+        head = head_for(self.layer, formula, self.is_first)
+        self.is_first = False
+        if head is None:
+            return scores.real()
         changed = [_ADJUSTERS[type(each)](each, input_ids) for each in self.adjusters]
         adjusted = torch.cat([input_ids[:, :0], *changed], 1).long()
-        # Looking for writes through `.data` takes time, and none comes between two tokens.
-        head = head_for(self.layer, formula, check_weight=not self.has_checked_weight)
-        self.has_checked_weight = True
         if "seed" in options:
             options = options | {"seed": int(options["seed"])}
         # A prompt may hold tokens that the head lacks. Scoring another class instead is harmless.
@@ -126,7 +133,7 @@ class _Chooser:
 
 @contextmanager
 def _deferring(layer: nn.Module) -> Iterator[None]:
-    """Within this, a plain output layer on the CPU gives `Deferred` logits on this thread."""
+    """Within this, the output layer gives `Deferred` logits on the CPU and this thread."""
     thread = threading.get_ident()
 
     def defer(_: nn.Module, arguments: Any) -> Any:
@@ -137,16 +144,20 @@ def _deferring(layer: nn.Module) -> Iterator[None]:
             (HeadInput.of(arguments[0]),) if is_ordinary and not torch.is_grad_enabled() else None
         )
 
-    # With other code around the product, the weight may be gone or different when it is needed.
-    is_plain = type(layer) is nn.Linear and "forward" not in vars(layer)
-    if not is_plain or layer._forward_hooks or _has_other_pre_hooks(layer):
-        yield
-        return
     with layer.register_forward_pre_hook(defer):
         yield
 
 
-def _has_other_pre_hooks(layer: nn.Module) -> bool:
-    """Our own hooks, for calls on other threads, do not count."""
-    hooks = list(layer._forward_pre_hooks.values())
-    return any(getattr(hook, "__module__", None) != __name__ for hook in hooks)
+def _can_defer(model: nn.Module, layer: nn.Module) -> bool:
+    """The weight is read after the model has returned, so no other code may run around the layer.
+
+    FSDP and offloaders take the weight away again by then, and a hook may keep the logits.
+    """
+    path = [*modules_down_to(model, layer), layer]
+    hooks = [*nn.modules.module._global_forward_hooks.values()]
+    for module in path:
+        hooks += [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+    # Our own hooks, for calls on other threads, do not count.
+    has_hooks = any(getattr(hook, "__module__", None) != __name__ for hook in hooks)
+    is_wrapped = any("forward" in vars(module) for module in path)
+    return type(layer) is nn.Linear and not has_hooks and not is_wrapped

@@ -21,25 +21,41 @@ class _Head:
     def __init__(self) -> None:
         self.prepared: Any = None
         self._formula: Formula | None = None
+        self._fingerprint = 0
         self._states: list[Tensor] = []
         self._lock = threading.Lock()
 
-    def ready_for(self, formula: Formula, check_weight: bool) -> _core.PreparedHead:
+    def ready_for(self, formula: Formula, is_first: bool) -> _core.PreparedHead | None:
         with self._lock:
-            missing = _CALIBRATION_STATES - len(self._states)
-            if missing > 0:
-                self._states += formula.hidden[:missing].float().clone().unbind()
-            is_calibrated = len(self._states) == _CALIBRATION_STATES
-            if (missing > 0 and is_calibrated) or not _is_same_layer(self._formula, formula):
-                self.prepared = self._formula = None  # first, so that two copies never add up
-                self.prepared = oarlock.torch.PreparedHead(
-                    formula.weight,
-                    calibration=torch.stack(self._states) if is_calibrated else None,
-                    **formula.options(),
-                )
-                self._formula = formula
-            head: _core.PreparedHead = self.prepared._current(check_weight)
+            is_stale = not _is_same_layer(self._formula, formula)
+            if is_stale and not is_first:  # preparing for every token would be slow
+                return None
+            # A write through `.data` is not counted, but none comes between two tokens.
+            if is_first and not is_stale:
+                is_stale = self.prepared._current(False).fingerprint(True) != self._fingerprint
+            if self._note_states(formula.hidden) or is_stale:
+                self._prepare(formula)
+            head: _core.PreparedHead = self.prepared._current(False)
             return head
+
+    def _note_states(self, hidden: Tensor) -> bool:
+        """Return whether these complete the calibration."""
+        if self._states and self._states[0].shape != hidden.shape[1:]:
+            self._states = []
+        missing = _CALIBRATION_STATES - len(self._states)
+        if missing > 0:
+            self._states += hidden[:missing].float().clone().unbind()
+        return 0 < missing <= len(hidden)
+
+    def _prepare(self, formula: Formula) -> None:
+        self.prepared = self._formula = None  # first, so that two copies never add up
+        is_calibrated = len(self._states) == _CALIBRATION_STATES
+        calibration = torch.stack(self._states) if is_calibrated else None
+        prepared = oarlock.torch.PreparedHead(
+            formula.weight, calibration=calibration, **formula.options()
+        )
+        self._fingerprint = prepared._current(False).fingerprint(True)
+        self.prepared, self._formula = prepared, formula
 
 
 def _is_same_layer(old: Formula | None, new: Formula) -> bool:
@@ -54,9 +70,9 @@ def _is_same_layer(old: Formula | None, new: Formula) -> bool:
 _HEADS: WeakKeyDictionary[nn.Module, _Head] = WeakKeyDictionary()
 
 
-def head_for(layer: nn.Module, formula: Formula, check_weight: bool) -> _core.PreparedHead:
-    """Without `check_weight`, only the changes that PyTorch counts are noticed."""
-    return _HEADS.setdefault(layer, _Head()).ready_for(formula, check_weight)
+def head_for(layer: nn.Module, formula: Formula, is_first: bool) -> _core.PreparedHead | None:
+    """Return None if the formula is no longer that of this `generate()`'s first token."""
+    return _HEADS.setdefault(layer, _Head()).ready_for(formula, is_first)
 
 
 def forget(layer: nn.Module | None) -> None:

@@ -89,10 +89,10 @@ struct Rank {
 template <class T>
 class Tempering {
  public:
-  // The inverse of a temperature below float32's normal range would overflow.
+  // The inverse of a temperature below T's normal range would overflow.
   OAR_FORMULA Tempering(T max, double temperature)
       : max_(max),
-        temperature_(std::fmax(temperature, 0x1p-126)),
+        temperature_(std::fmax(temperature, sizeof(T) == 8 ? 0x1p-1022 : 0x1p-126)),
         twice_inverse_(static_cast<T>(2 / temperature_)) {}
 
   OAR_FORMULA double exact(T logit) const {

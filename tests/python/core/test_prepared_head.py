@@ -1,8 +1,10 @@
 """A prepared head gives what the ops give on its dense logits, on inputs made to break that."""
 
 import copy
+import gc
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -192,6 +194,12 @@ def test_extreme_magnitudes(weight_power, hidden_power):
         assert_top_k_is_dense(oarlock.PreparedHead(weight, calibration=calibration), hidden, 3)
 
 
+@pytest.mark.parametrize(("weight_power", "hidden_power"), [(-30, -30), (-30, 35), (35, 35)])
+def test_wide_magnitudes_are_still_screened(weight_power, hidden_power):
+    weight, hidden = layer()
+    assert_screens_exactly(weight * 2.0**weight_power, hidden * 2.0**hidden_power, 3)
+
+
 def test_outliers():
     weight, hidden = layer()
     weight[5] *= 1e30
@@ -259,6 +267,34 @@ def test_numpy_copies_and_a_changed_weight():
     assert head.top_k(hidden[0], 1).indices == [1234]
     weight[:, 5] = 100 * np.sign(hidden[0, 5]) * np.arange(CLASSES)
     assert head.top_k(hidden[0], 1).indices == [CLASSES - 1]
+
+
+def test_a_counted_write_and_a_cycle():
+    weight, hidden = layer()
+    weight.head = oarlock.PreparedHead(weight)
+    weight[77, 5] = 100 / hidden[0, 5]
+    assert weight.head.top_k(hidden[0], 1).indices == 77
+    alive = weakref.ref(weight)
+    del weight
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize("options", [each for each in DRAWS if each != {"top_p": 0.8}])
+@pytest.mark.parametrize("change", [-100.0, 1.0])
+def test_a_draw_holds_after_the_best_classes_are_adjusted(options, change):
+    weight, hidden = layer()
+    head = oarlock.PreparedHead(weight)
+    dense = head.logits(hidden)
+    adjusted = dense.topk(60).indices.repeat(1, 2)
+    for seed in range(10):
+        seeded = options | {"seed": seed}
+        sparse = head._current().logits_to_sample(hidden, adjusted, seeded)
+        assert sparse.isinf().float().mean() > 0.75
+        ours, expected = (
+            z.scatter(1, adjusted, z.gather(1, adjusted) + change) for z in (sparse, dense)
+        )
+        assert_same_bits(oarlock.sample(ours, **seeded), oarlock.sample(expected, **seeded))
 
 
 def test_threads_share_a_head():

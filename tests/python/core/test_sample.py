@@ -196,3 +196,8 @@ def test_bad_options(error, name, values):
     for value in values:
         with pytest.raises(error, match=f"^sample: {name}: expected .*, got "):
             oarlock.sample(np.zeros(3), **{name: value})
+
+
+def test_a_temperature_below_float32_s_range_serves_float64_logits():
+    logits = np.tile([0, 1e-40], (200, 1))
+    assert oarlock.sample(logits, temperature=1e-42, seed=0).all()

@@ -1,6 +1,7 @@
 """`patch(model, generate=True)`, and the prepared head on real hidden states."""
 
 import copy
+import functools
 import gc
 import threading
 import weakref
@@ -125,10 +126,67 @@ def test_code_that_reads_the_logits_gets_the_real_ones(meddle):
     assert torch.equal(generate(patch(model, generate=True)), expected)
 
 
+def with_steps_after_the_head(model, steps):
+    """As a model's own `forward` may have them."""
+
+    class Model(type(model)):
+        @functools.wraps(type(model).forward)
+        def forward(self, *arguments, **options):
+            output = super().forward(*arguments, **options)
+            output.logits = steps(output.logits)
+            return output
+
+    Model.__module__ = type(model).__module__
+    model.__class__ = Model
+    return model
+
+
+def flip_through_a_view(logits):
+    logits[..., :2000].neg_()
+    return logits
+
+
+def scale_after_a_view(logits):
+    view = logits[:, -1:]
+    logits /= 0.01
+    return view.clamp(max=400)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize(
+    "steps", [flip_through_a_view, scale_after_a_view, lambda z: z + z.flip(-1), lambda z: z * -1]
+)
+def test_steps_that_are_no_formula_get_the_real_logits(steps, autocast):
+    model = with_steps_after_the_head(wide(), steps)
+    with torch.autocast("cpu", enabled=autocast):
+        expected = generate(model)
+        assert torch.equal(generate(patch(model, keep_logits=True, generate=True)), expected)
+    assert stats_of(model) is None
+
+
+def test_a_bias_that_differs_at_each_step_is_prepared_once():
+    model = with_steps_after_the_head(wide(), lambda logits: logits + torch.randn(4000))
+    expected = generate(model)
+    assert torch.equal(generate(patch(model, keep_logits=True, generate=True)), expected)
+    first = _heads._HEADS[model.lm_head]._formula.bias
+    torch.manual_seed(0)
+    assert torch.equal(first, torch.randn(4000))
+
+
+def test_a_weight_that_is_there_only_during_the_model_s_forward():
+    model = wide()
+    expected, weight = generate(model), model.lm_head.weight
+    patch(model, generate=True)
+    stored = weight.data
+    model.register_forward_pre_hook(lambda *_: setattr(weight, "data", stored))
+    model.register_forward_hook(lambda *_: setattr(weight, "data", torch.zeros_like(stored)))
+    assert torch.equal(generate(model), expected)
+
+
 def test_a_weight_that_changes_between_calls():
     model = patch(wide(), generate=True)
     generate(model)
-    model.lm_head.weight.data[:2000] *= -1
+    model.lm_head.weight.data[[77, 78], 5] = torch.tensor([1e3, -1e3])
     found = generate(model)
     assert torch.equal(found, generate(unpatch(model)))
     assert stats_of(model) is None

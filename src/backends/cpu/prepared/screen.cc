@@ -9,10 +9,11 @@
 //
 // Floating point adds to that. A sum of n products in float32, in any order and any rounding mode,
 // is off by at most about n 2^-23 times the product of the vectors' lengths. That applies to the
-// dense head's own w.h, to the stored w.m and to the stored lengths. The few other operations each
-// lose 2^-23 of a term that is at most a row's size times |h|, |m|, |g| or |f|. `slack` below is
-// twice n 2^-23 with n = width + 16, which covers all of these. Underflow is covered by small
-// absolute terms, and overflow is ruled out by kLongestVector.
+// dense head's own w.h, to the stored w.m and to the stored lengths. Computing v and e, and adding
+// up the bound, take a few more operations. Each loses 2^-23 of a term that is at most the row's
+// *size*, |w| + |v| + |e|, times |h|, |m|, |g| or |f|, or else is at most the sum of the magnitudes
+// of the products in u.(h - m). `slack` below is twice n 2^-23 with n = width + 16, which covers
+// all of these. Small absolute terms cover underflow, and kLongestVector rules out overflow.
 //
 // The bias, the scale and the cap are then applied to the bound by the very code that applies them
 // to a product. Rounded addition and multiplication keep the order of their operands. The tanh of a
