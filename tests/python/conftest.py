@@ -1,10 +1,13 @@
 import ctypes
 import gc
+import os
 
 import pytest
 import torch
 
 PR_SET_THP_DISABLE, PR_GET_THP_DISABLE = 41, 42
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made
 
 
 @pytest.fixture(autouse=True)

@@ -149,7 +149,7 @@ def _is_everything(part: Any) -> bool:
 
 
 def _multiply(formula: Formula, factor: Any) -> Formula | None:
-    if not _is_positive(factor):
+    if not is_positive(factor):
         return None
     if formula.cap is None:
         return replace(formula, scale=formula.scale * factor)
@@ -157,10 +157,10 @@ def _multiply(formula: Formula, factor: Any) -> Formula | None:
 
 
 def _divide(formula: Formula, divisor: Any) -> Formula | None:
-    return _multiply(formula, 1 / divisor) if _is_positive(divisor) else None
+    return _multiply(formula, 1 / divisor) if is_positive(divisor) else None
 
 
-def _is_positive(value: Any) -> bool:
+def is_positive(value: Any) -> bool:
     """Within limits that keep a product of a few such numbers in the range of the ops' options."""
     return isinstance(value, (int, float)) and 1e-9 < value < 1e9
 

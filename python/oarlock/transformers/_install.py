@@ -13,7 +13,7 @@ from typing import Any
 
 from transformers import GenerationMixin
 
-from oarlock.transformers import _generate, _heads
+from oarlock.transformers import _generate, _heads, _trl
 from oarlock.transformers._step import Settings, run_with_labels
 
 _SETTINGS = "_oarlock_settings"
@@ -25,12 +25,15 @@ def install(model: Any, settings: Settings) -> None:
     vars(model)[_SETTINGS] = settings
     if "forward" in vars(model):
         model.forward = vars(model)["forward"]  # `_Patched.__setattr__` wraps it
+    if "trl" in (model.model_tags or ()):  # a trainer has it already
+        _trl.connect(model)
 
 
 def uninstall(model: Any) -> None:
     """Where another library has since wrapped our class or `forward`, ours stays, and is idle."""
     if isinstance(model, _Patched):
         _heads.forget(model.get_output_embeddings())
+        _trl.disconnect(model)
         _remove_from(vars(model))
         model.__class__ = _stock_class(model)
 
@@ -49,6 +52,8 @@ def _remove_from(state: dict[str, Any]) -> None:
 def _call(model: Any, forward: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     settings = getattr(model, _SETTINGS, None)
     if settings is not None:
+        if options.get("fused_lm_head"):  # TRL is about to bypass the output layer
+            return _trl.run(forward, arguments, options)
         position = model._oarlock_labels_position
         labels = arguments[position] if len(arguments) > position else options.get("labels")
         if labels is not None:
@@ -81,10 +86,21 @@ class _Patched:
             if function in (own, stock, inspect.unwrap(stock)) and value.__self__ is self:
                 vars(self).pop(name, None)
                 return
-            inner = inspect.unwrap(value, stop=_is_our_wrapper)
+            if _trl.is_its_forward(inspect.unwrap(value, stop=_trl.is_its_forward)):
+                _trl.connect(self)
+            # TRL's `forward` claims to wrap ours, but does not always call it.
+            inner = inspect.unwrap(
+                value, stop=lambda each: _is_our_wrapper(each) or _trl.is_its_forward(each)
+            )
             if not _is_our_wrapper(inner) and getattr(inner, "__func__", inner) is not own:
                 value = functools.update_wrapper(functools.partial(_call, self, value), value)
         super().__setattr__(name, value)
+
+    def add_model_tags(self: Any, tags: list[str] | str) -> None:
+        """Each of TRL's trainers tags its model as it starts, even if it leaves `forward` alone."""
+        super().add_model_tags(tags)  # type: ignore[misc]
+        if _SETTINGS in vars(self) and "trl" in self.model_tags:
+            _trl.connect(self)
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
         """A pickle holds the stock model."""

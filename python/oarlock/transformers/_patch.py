@@ -33,6 +33,8 @@ def patch(
     With `generate`, greedy search and sampling use a `PreparedHead` and Oarlock's `sample`. The
     distribution is the stock one, but a seed gives other draws.
 
+    TRL's trainers then use Oarlock's head too, also for their reference and teacher models.
+
     If a hook, an adapter or the loss needs the logits, the model computes them and warns once.
 
     Raises ValueError, and leaves the model unpatched, if it has no language-model head or its loss
