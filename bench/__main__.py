@@ -1,6 +1,7 @@
 """Times Oarlock beside its peers, and checks each result. docs/performance.md has the method."""
 
 import argparse
+import importlib.util
 import os
 import sys
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ PARTS = {
     "pointwise": (("activations", "each-loss"), "-pointwise.svg"),
     "head": (("head", "head-bf16", "few-tokens", "few-classes", "fine-tuning"), "-head.svg"),
     "decoding": (("decoding",), ""),
+    "trl": (("trl",), ""),
     "graphs": (("graphs",), "-graphs.svg"),
     "opencl": (("opencl",), ""),
     "paddle": (("paddle",), "-paddle.svg"),
@@ -88,6 +90,9 @@ def main() -> int:
         for suite in (SUITES[name] for name, cases in chosen.items() if cases):
             if reason := machine.why_unavailable(suite.device):
                 print(f"\n{suite.device} is unavailable: {reason}")
+                continue
+            if suite.package and importlib.util.find_spec(suite.package) is None:
+                print(f"\n{suite.package} is not installed")
                 continue
             rows = []
             for case in chosen[suite.name]:

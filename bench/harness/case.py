@@ -141,6 +141,18 @@ class WithinScratch:
 
 
 @dataclass(frozen=True)
+class NoMoreScratch:
+    """Than this column takes. For cases with `long_rounds`, which always measure memory."""
+
+    than: str
+
+    def judge(self, result: Result) -> Verdict | None:
+        if self.than not in result.scratch_bytes:
+            return None
+        return WithinScratch(round(result.scratch_bytes[self.than] / 2**20, 1)).judge(result)
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     # Runs after the generator has been seeded, so every process gets the same data.
@@ -166,4 +178,5 @@ class Suite:
     # Columns whose calls allocate their results, and so are timed with both allocators.
     allocating: Sequence[str] = ()
     device: str = "cpu"  # the suite is left out where this is unavailable
+    package: str | None = None  # or where this is not installed
     note: Callable[[], str] | None = None  # a line below the table

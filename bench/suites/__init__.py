@@ -3,6 +3,7 @@
 from bench.suites import (
     activations,
     beside_paddle,
+    beside_trl,
     decoding,
     each_loss,
     fine_tuning,
@@ -31,6 +32,7 @@ SUITES = {
         head_few.FEW_CLASSES,
         fine_tuning.SUITE,
         decoding.SUITE,
+        beside_trl.SUITE,
         graphs.SUITE,
         opencl.SUITE,
         beside_paddle.SUITE,

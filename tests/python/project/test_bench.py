@@ -13,7 +13,7 @@ import oarlock.torch as ot  # noqa: E402
 from bench.harness import compare, memory, report  # noqa: E402
 from bench.harness.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
 from bench.harness.runner import Contest, contest_for  # noqa: E402
-from bench.suites import SUITES, head, head_bfloat16, head_few, sweep  # noqa: E402
+from bench.suites import SUITES, beside_trl, head, head_bfloat16, head_few, sweep  # noqa: E402
 
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 
@@ -70,6 +70,23 @@ def test_each_head_case_checks_the_result_that_it_timed(case):
 
     assert disagreements(case) == []
     assert disagreements(with_our_call(case, spoil))
+
+
+@peers.needs_linear_cross_entropy
+@pytest.mark.parametrize("case", beside_trl.suite(32, 16, 100).cases[:2], ids=lambda c: c.name)
+def test_trls_head_is_checked_and_its_memory_is_the_limit(case):
+    pytest.importorskip("trl")
+
+    def disagreements(case):
+        return contest_for(case, [OURS, beside_trl.TRL]).disagreements()
+
+    def status(mebibytes):
+        memory = {OURS: mebibytes * 2**20, beside_trl.TRL: 2**21}
+        return report.status(case, Result({OURS: 1, beside_trl.TRL: 3}, memory))
+
+    assert disagreements(case) == []
+    assert disagreements(with_our_call(case, lambda call: lambda: [1.02 * x for x in call()]))
+    assert (status(1), status(3)) == ("met", "missed")
 
 
 def test_a_call_that_leaves_the_last_result_in_place_is_caught():
