@@ -78,8 +78,11 @@ def test_no_example_is_left_out():
 
 
 @each(pages_with("python"))
-def test_python(page, monkeypatch):
+def test_python(page, monkeypatch, tmp_path):
     skip_without_its_device(page)
+    if page.stem == "trl":
+        pytest.importorskip("trl")
+        monkeypatch.chdir(tmp_path)
     for name, value in ONE_RANK.items():
         monkeypatch.setenv(name, value)
     namespace = {}
