@@ -42,7 +42,6 @@ def _dispatch(arguments: list[str]) -> int:
         case ["demo", *rest]:
             build.build("python")
             venv.install(venv.DEMO)
-            os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
             _become_python([str(ROOT / "examples" / "demo.py"), *rest])
         case ["test"] | ["test", "--full"]:
             return _summarise(test(full="--full" in arguments))
@@ -56,7 +55,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["bench", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)
-            venv.install([*venv.FRAMEWORKS, *venv.PEERS])
+            venv.install([*venv.FRAMEWORKS, *venv.PEERS, *venv.TRL])
             os.chdir(ROOT)
             _become_python(["-m", "bench", *rest])
         case ["gpu", *rest] if len(rest) < 2 and not "".join(rest).startswith("-"):
@@ -64,7 +63,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["python", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", plugins=True)
-            venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
+            venv.install([*venv.FRAMEWORKS, *venv.TESTERS, *venv.TRL])
             _become_python(rest)
         case [] | ["help"] | [*_, "-h" | "--help"]:
             print(__doc__, end="")

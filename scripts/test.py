@@ -24,7 +24,7 @@ def test(full: bool) -> dict[str, bool]:
     system.offer("pkg-config", "pkgconf")
     venv.install(venv.ENGINES)
     build.build()
-    venv.install([*venv.FRAMEWORKS, *venv.TESTERS])
+    venv.install([*venv.FRAMEWORKS, *venv.TESTERS, *venv.TRL])
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
 

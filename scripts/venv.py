@@ -23,6 +23,8 @@ FRAMEWORKS = (*DEMO, "paddlepaddle")
 # Trainer needs accelerate, peft makes LoRA models, and PyTorch's own samples need expecttest.
 # The benchmarks, which the tests also run, print their tables with tabulate.
 TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn", "tabulate")
+# The release of TRL that is tested has dropped Python 3.10. There its tests are skipped.
+TRL = ("trl", "datasets") if sys.version_info >= (3, 11) else ()
 # The runtimes that graphs can run on. Install these before a build, which looks for OpenVINO.
 ENGINES = ("onnx", "onnxruntime", "openvino")
 PEERS = (*ENGINES, "matplotlib", "tabulate")
@@ -40,7 +42,7 @@ def install_oldest() -> None:
     replaced = tuple(re.findall(r"^[\w-]+==", oldest, re.MULTILINE))
     lines = CONSTRAINTS.read_text().splitlines(keepends=True)
     pins = "".join(line for line in lines if not line.startswith(replaced)) + oldest
-    _install(OLDEST_VENV, [*FRAMEWORKS, *TESTERS, "onnx"], pins)
+    _install(OLDEST_VENV, [*FRAMEWORKS, *TESTERS, *TRL, "onnx"], pins)
 
 
 def environment(folder: Path = VENV) -> dict[str, str]:
@@ -53,6 +55,7 @@ def environment(folder: Path = VENV) -> dict[str, str]:
     # These make ccache ignore where the checkout is, so that clones share their compiled objects.
     env["CCACHE_BASEDIR"] = str(ROOT)
     env["CCACHE_NOHASHDIR"] = "1"
+    env.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL reports each trainer that is made
     return env
 
 
