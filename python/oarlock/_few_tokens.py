@@ -387,9 +387,11 @@ class _KlDiv(Head):
         adapter = self._adapter
         log_ratio = (log_p - log_q).masked_fill_(log_p == log_q, 0)
         q = log_q.exp_()
+        total, is_masked = log_p.exp_().add_(q), q == 0
+        products = q.multiply_(log_ratio).masked_fill_(is_masked, 0)
+        log_ratio *= 0.5
         # This is p - q, without the cancellation of a subtraction.
-        gap = log_p.exp_().add_(q).multiply_((log_ratio * 0.5).tanh_())
-        products = log_ratio.masked_fill_(q == 0, 0).multiply_(q)
+        gap = total.multiply_(log_ratio.tanh_())
         # No term is negative, so their sum is this distance.
         loss: Tensor = adapter.run(
             _L1_LOSS, (gap, products, None), {"reduction": "sum"}, (True,), False

@@ -36,6 +36,10 @@ class Comparisons {
         [&](size_t i) { return head::Comparison::of_row(tokens[i].student, tokens[i].teacher); });
   }
 
+  HWY_INLINE Fixed<Value> along(int row) const {
+    return {
+        {{fields_[0][row], fields_[1][row]}, {fields_[2][row], fields_[3][row]}, fields_[4][row]}};
+  }
   HWY_INLINE Fixed<Value> across(int row) const {
     return {{{fields_[0].vector(row), fields_[1].vector(row)},
              {fields_[2].vector(row), fields_[3].vector(row)},
@@ -46,8 +50,7 @@ class Comparisons {
   std::array<PerRow<T>, 5> fields_;
 };
 
-// Visits a panel a vector at a time. These formulas are long enough to keep the processor busy
-// without the unrolling of `map` and `fold`, which would make the library much larger.
+// The sweeps over one panel of both models' logits.
 template <class T>
 class Comparer {
  public:
@@ -65,8 +68,11 @@ class Comparer {
   // These two add to each token's divergence.
   HWY_NOINLINE void add_forward_kl(std::span<Token> tokens) const {
     RowSums<T> sums(Tile(panel_, panel_.classes, 1));
-    for_each_class([&](int row, int /*at*/, ClassPair<V> pair)
-                       OAR_LAMBDA { sums.merge(0, row, kl_term(pair)); });
+    fold(
+        across(), sums,
+        [](V z, V teacher_z, Comparison<V> both, Prefetch, Prefetch)
+            OAR_LAMBDA { return kl_term(both.at(z, teacher_z)); },
+        student_, teacher_, comparisons_, ahead_[0], ahead_[1]);
     for (size_t i = 0; i < tokens.size(); ++i) tokens[i].divergence.value += sums[0][i];
   }
 
@@ -91,9 +97,11 @@ class Comparer {
     gather(factor, tokens,
            [&](const Token& t) { return reading.scale * t.divergence_slope.factor; });
     if (beta == 0) {
-      return for_each_class([&](int row, int at, ClassPair<V> pair) OAR_LAMBDA {
-        (probability_gap(pair) * factor.vector(row)).store(out.across(row).address(at));
-      });
+      return map(
+          across(), out,
+          [](V z, V teacher_z, Comparison<V> both, V gain, Prefetch, Prefetch)
+              OAR_LAMBDA { return probability_gap(both.at(z, teacher_z)) * gain; },
+          student_, teacher_, comparisons_, factor, ahead_[0], ahead_[1]);
     }
     PerRow<T> mean;
     PerRow<T> at_dominant;
@@ -107,24 +115,26 @@ class Comparer {
   }
 
  private:
-  // Calls visit(a vector's first token, a class, its pair).
-  template <class Visit>
-  HWY_INLINE void for_each_class(Visit visit) const {
-    for (int at = 0; at < panel_.classes; ++at) {
-      for (const Prefetch& ahead : ahead_) announce<1, 1>(ahead, at);
-      for (int row = 0; row < panel_.rows; row += V::kLanes) {
-        visit(
-            row, at,
-            comparisons_.across(row).value.at(student_.across(row)[at], teacher_.across(row)[at]));
-      }
-    }
+  // The same panel. Spelling out its direction spares the library the sweeps for the other one.
+  HWY_INLINE Panel across() const {
+    Panel panel = panel_;
+    panel.along = false;
+    return panel;
   }
 
+  // Calls visit(a vector's first token, a class, log p, its MixtureTerm). The unrolling of `map`
+  // and `fold` would make the library much larger for formulas this long.
   template <class Visit>
   HWY_INLINE void for_each_mixture(double beta, Visit visit) const {
     const auto with = [&](auto formula) OAR_LAMBDA {
-      for_each_class([&](int row, int at, ClassPair<V> pair)
-                         OAR_LAMBDA { visit(row, at, pair.log_p, formula(pair)); });
+      for (int at = 0; at < panel_.classes; ++at) {
+        for (const Prefetch& ahead : ahead_) announce<1, 1>(ahead, at);
+        for (int row = 0; row < panel_.rows; row += V::kLanes) {
+          const ClassPair<V> pair =
+              comparisons_.across(row).value.at(student_.across(row)[at], teacher_.across(row)[at]);
+          visit(row, at, pair.log_p, formula(pair));
+        }
+      }
     };
     beta == 1 ? with(ReverseKl{}) : with(JensenShannon<V>{beta, 1 - beta});
   }
