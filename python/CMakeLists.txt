@@ -14,6 +14,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/graph.cc
   binding/memory.cc
   binding/module.cc
+  binding/numpy_allocator.cc
   binding/options.cc
   binding/outputs.cc
   binding/placement.cc
@@ -23,6 +24,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/torch_loss.cc
   binding/torch_op.cc
   binding/torch_router.cc
+  binding/torch_storage.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock._runtime import array as _array
+from oarlock._versions import NEWEST_INSPECTED_TORCH, OLDEST, release_of
 
 Sizes = tuple[int, ...]
 # In the order of the C++ DType.
@@ -30,9 +31,9 @@ class Framework:
     empty_row_major: Callable[[Sizes, Any, Any], Any] | None = None
     dtypes: tuple[Any, ...] | None = None
     cpu: Any = None
-    # A library has one of these two, to put a large new array on a buffer of our cache. The first
-    # gives the address of its c10::StorageImpl, or None if it should keep its memory. The second
-    # returns a new array of the same dtype and layout, in memory that NumPy allocates.
+    # A library may have one of these two, to put a large new array on a buffer of our cache. The
+    # first gives the address of its c10::StorageImpl, or None if it should keep its memory. The
+    # second returns a new array of the same dtype and layout, in memory that NumPy allocates.
     storage_address: Callable[[Any], int | None] | None = None
     remake_with_numpy: Callable[[Any], Any] | None = None
     # Returns the array to read: the same one, unless its memory does not hold its values.
@@ -112,16 +113,13 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
     dtypes = {name: getattr(torch, name) for name in _DTYPES}
     is_wrapper = kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     is_plain = kind in (torch.Tensor, torch.nn.Parameter)
+    is_inspected = OLDEST["torch"] <= release_of(torch.__version__) <= NEWEST_INSPECTED_TORCH
 
     def allocate(like: Any, dtype: str, shape: Sizes, strides: Sizes | None) -> Any:
         # PyTorch's own layout rule, which torch.compile can follow with symbolic sizes.
         if strides is None:
             return like.new_empty(shape, dtype=dtypes[dtype])
         return torch.empty_like(like, dtype=dtypes[dtype])
-
-    def storage_address(tensor: Any) -> int | None:
-        # The profiler accounts only for the memory of PyTorch's own allocator.
-        return None if torch.autograd._profiler_enabled() else torch._C._storage_address(tensor)
 
     def check_input(tensor: Any) -> Any:
         if is_wrapper or tensor.is_meta:
@@ -159,9 +157,11 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         "torch",
         allocate,
         # What Inductor's code allocates with. It skips the argument parser and the dispatcher.
-        empty_strided=torch._C._dynamo.guards._empty_strided_cpu if is_plain else None,
+        empty_strided=(
+            torch._C._dynamo.guards._empty_strided_cpu if is_plain and is_inspected else None
+        ),
         dtypes=tuple(dtypes.values()),
-        storage_address=storage_address,
+        storage_address=_storage_finder(torch) if is_inspected else None,
         check_input=check_input,
         check_output=check_output,
         check_dense=check_dense,
@@ -172,6 +172,26 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         constant=lambda like, value, dtype: like.new_full((), value, dtype=dtypes[dtype]),
         threads=_pytorchs_threads(torch),
     )
+
+
+def _storage_finder(torch: Any) -> Callable[[Any], int | None] | None:
+    """Return PyTorch's `storage_address`, unless this build hides which allocator it is using."""
+    library = ctypes.PyDLL(torch._C.__file__)  # unlike CDLL's, its calls keep the GIL
+    try:
+        current = library["_ZN3c1015GetCPUAllocatorEv"]
+        default = library["_ZN3c1022GetDefaultCPUAllocatorEv"]
+    except AttributeError:
+        return None
+    current.restype = default.restype = ctypes.c_void_p
+
+    def storage_address(tensor: Any) -> int | None:
+        # A program's own allocator may count on having made each storage's memory, and the profiler
+        # accounts only for what PyTorch's has made.
+        if current() != default() or torch.autograd._profiler_enabled():
+            return None
+        return int(torch._C._storage_address(tensor))
+
+    return storage_address
 
 
 def _pytorchs_threads(torch: Any) -> tuple[int, int] | None:

@@ -19,6 +19,7 @@ import paddle
 import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.overrides import TorchFunctionMode
 
 import oarlock
 import oarlock.graph
@@ -272,6 +273,49 @@ def test_paddle_shares_and_overwrites():
     assert (float(shared.min()), cached_mebibytes()) == (4, 0)
     del shared
     assert cached_mebibytes() == 4
+
+
+# Storages that must keep their memory
+
+
+@pytest.mark.parametrize(("version", "cached"), [(torch.__version__, 4), ("2.99.0", 0), ("3.0", 0)])
+def test_only_an_inspected_release_of_pytorch_is_reached_into(monkeypatch, version, cached):
+    class Unseen(torch.Tensor):
+        """Oarlock looks at the version once for each type."""
+
+    monkeypatch.setattr(torch, "__version__", version)
+    assert (afresh(oarlock.relu, torch.tensor(2.0).expand(MIB).as_subclass(Unseen)) == 2).all()
+    assert cached_mebibytes() == cached
+
+
+def test_a_programs_own_allocator_keeps_its_memory():
+    library = ctypes.CDLL(torch._C.__file__)
+    get = library["_ZN3c1015GetCPUAllocatorEv"]
+    set_ = library["_ZN3c1015SetCPUAllocatorEPNS_9AllocatorEh"]
+    get.restype = ctypes.POINTER(ctypes.c_void_p)
+    default = get()
+    # PyTorch's allocator has no members, so a pointer to its virtual table is a second one.
+    own = ctypes.c_void_p(default[0])
+    set_(ctypes.byref(own), 0)
+    try:
+        assert (tensor() == 2).all()
+    finally:
+        set_(default, 0)
+    assert cached_mebibytes() == 0
+
+
+def test_memory_that_numpy_points_to_is_not_freed():
+    class Sharing(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if function is torch.empty_like:
+                self.shared = result.numpy()
+            return result
+
+    with Sharing() as mode:
+        y = tensor()
+    assert address(mode.shared) == address(y)
+    assert (mode.shared == 2).all()
 
 
 # Threads and processes
