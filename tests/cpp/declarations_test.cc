@@ -204,19 +204,21 @@ TEST(Declarations, AnOpThatGainedOperandsKeepsItsFirstFunctionAndStruct) {
   const oar_tensor teacher = oar_host_tensor(&values[2], OAR_F32, 2, shape.data());
   const oar_tensor loss = oar_host_tensor(results.data(), OAR_F32, 0, nullptr);
   const oar_tensor gradient = oar_host_tensor(&results[1], OAR_F32, 2, shape.data());
+  oar_context context = OAR_CONTEXT_INIT;
+  context.device = "reference";
   // What follows the released fields must not be read.
   oar_linear_kl_div_options options = OAR_LINEAR_KL_DIV_OPTIONS_INIT;
   options.struct_size = offsetof(oar_linear_kl_div_options, scratch_bytes) + sizeof(int64_t);
   options.temperature = 2;
   options.beta = 1;
   const double q = 1 / (1 + std::exp(-1.0));
-  ASSERT_EQ(oar_linear_kl_div(nullptr, &input, &weight, &input, &teacher, nullptr, nullptr, nullptr,
-                              &loss, nullptr, &gradient, &options),
+  ASSERT_EQ(oar_linear_kl_div(&context, &input, &weight, &input, &teacher, nullptr, nullptr,
+                              nullptr, &loss, nullptr, &gradient, &options),
             OAR_OK);
   EXPECT_NEAR(results[0], q * std::log(2 * q) + (1 - q) * std::log(2 - 2 * q), 1e-6);
   EXPECT_NEAR(results[1], (0.5 - q) / 2, 1e-6);
   results[0] = 3;
-  ASSERT_EQ(oar_linear_kl_div_grad(nullptr, &loss, &input, &weight, &input, &teacher, nullptr,
+  ASSERT_EQ(oar_linear_kl_div_grad(&context, &loss, &input, &weight, &input, &teacher, nullptr,
                                    nullptr, nullptr, nullptr, &gradient, &options),
             OAR_OK);
   EXPECT_NEAR(results[1], 3 * (0.5 - q) / 2, 1e-6);

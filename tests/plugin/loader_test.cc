@@ -86,6 +86,7 @@ TEST(Loader, GivesAKernelTheOperandsOfTheFunctionThatItNames) {
     tables.device.memory_type = OAR_DEVICE_CPU;
     tables.device.streams = nullptr;
     tables.kernels[1].op = function;
+    tables.kernels[1].workspace_bytes = nullptr;
     tables.kernels[1].run = [](void*, const oar_plugin_call* call) {
       seen.clear();
       for (int i = 0; i < call->input_count + call->output_count; ++i) {

@@ -316,9 +316,10 @@ def linear_kl_div(
         "teacher_logit_scale": teacher_scale,
         "teacher_softcap": teacher_softcap,
     }
-    factors = [as_factor(t) for t in (input, linear_weight, teacher_input, teacher_weight)]
-    inputs = (*factors, teacher_logprobs, teacher_indices, mask, linear_bias, teacher_bias)
-    wide = is_autocast(inputs[0])
+    input = as_factor(input)
+    factors = [as_factor(t) for t in (linear_weight, teacher_input, teacher_weight)]
+    inputs = (input, *factors, teacher_logprobs, teacher_indices, mask, linear_bias, teacher_bias)
+    wide = is_autocast(input)
     loss, entropy = _linear_kl_div.results(inputs, options, wide, bool(return_entropy))
     if isinstance(logit_scale, Tensor) or isinstance(teacher_logit_scale, Tensor):
         loss = narrowed(loss, given)
