@@ -64,7 +64,7 @@ def _add_perplexity_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar="N", type=int, help=meaning)
     add("--encoding", metavar="NAME", help="default: UTF-8, or UTF-16 with a BOM")
     add("--format", choices=["text", "jsonl"], help="default: by each file's name and first lines")
-    add("--field", metavar="NAME", default="text", help="of a JSON Lines record; default: text")
+    add("--field", metavar="NAME", help="of a JSON Lines record; default: text")
     add("--device", metavar="NAME", default="cpu", help="as PyTorch names it; default: cpu")
     add("--dtype", choices=[*_SHORT_NAMES, "auto"], default="float32", help="default: float32")
     add("--batch-size", metavar="N", type=int, default=1, help="windows at a time; default: 1")

@@ -11,7 +11,7 @@ from oarlock._text import name_of, read_fragments, whole_lines
 
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines|json)(\.gz)?$", re.IGNORECASE)
 # Looser than JSON, so that a broken or indented record, or an array of them, gets an error too.
-_RECORD_START = re.compile(r"""\s*\[?\s*\{\s*["']""")
+_RECORD_START = re.compile(r"""\s*\[?\s*\{\s*("[^"\n]*"|'[^'\n]*')\s*:""")
 _LINES_LOOKED_AT = 5
 _FRAGMENTS_LOOKED_AT = 20  # enough for those lines, unless they are very long
 _FIELDS_SHOWN = 20
@@ -40,7 +40,11 @@ class Corpus:
     paths: Sequence[str]
     encoding: str | None = None
     format: str | None = None
-    field: str = "text"
+    field: str | None = None  # naming one says that the files are JSON Lines
+
+    def __post_init__(self) -> None:
+        if self.field is not None and self.format == "text":
+            raise ValueError(f"--field: expected none with --format text, got {self.field!r}")
 
     def __iter__(self) -> Iterator[Document]:
         for path in self.paths:
@@ -70,12 +74,14 @@ class Corpus:
         if not first_lines:
             raise ValueError(f"{name_of(path)} is empty")
         fragments = itertools.chain(start, fragments)
-        if (self.format or _format_of(path, first_lines[:_LINES_LOOKED_AT])) == "text":
+        asked = self.format if self.field is None else "jsonl"
+        if (asked or _format_of(path, first_lines[:_LINES_LOOKED_AT])) == "text":
             yield Document(fragments, path, None)
             return
         for number, line in enumerate(whole_lines(fragments), 1):
             if not _is_blank(line):
-                text = _text_of(line, self.field, f"{name_of(path)}: line {number}")
+                field = "text" if self.field is None else self.field
+                text = _text_of(line, field, f"{name_of(path)}: line {number}")
                 yield Document([text], path, number)
 
 

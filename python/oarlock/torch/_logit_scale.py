@@ -28,7 +28,7 @@ def check_scale(name: str, argument: str, scale: Tensor, input: Any) -> None:
 
 
 def scaled(tensor: Any, scale: Tensor, input: Any) -> Any:
-    """Return `tensor` times `scale`, in the type of the logits of `input`, so never in 16 bits.
+    """Return `tensor` times `scale`, in float32, or in float64 if `input` is that.
 
     What is not finite stays as it is, and out of the scale's gradient: a masked class's bias, or
     the hidden state of an ignored token. What is no float tensor is left for the op to refuse.

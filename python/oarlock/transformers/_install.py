@@ -26,7 +26,7 @@ def install(model: Any, settings: Settings) -> None:
     if "forward" in vars(model):
         model.forward = vars(model)["forward"]  # `_Patched.__setattr__` wraps it
     if "trl" in (model.model_tags or ()):  # a trainer has it already
-        _trl.connect(model)
+        _connect_trl(model)
 
 
 def uninstall(model: Any) -> None:
@@ -36,6 +36,11 @@ def uninstall(model: Any) -> None:
         _trl.disconnect(model)
         _remove_from(vars(model))
         model.__class__ = _stock_class(model)
+
+
+def _connect_trl(model: Any) -> None:
+    if not _trl.connect(model):  # the trainers of other releases read a training step's logits
+        vars(model)[_SETTINGS] = Settings(True, None, vars(model)[_SETTINGS].generate)
 
 
 def _stock_class(model: Any) -> type:
@@ -87,7 +92,7 @@ class _Patched:
                 vars(self).pop(name, None)
                 return
             if _trl.is_its_forward(inspect.unwrap(value, stop=_trl.is_its_forward)):
-                _trl.connect(self)
+                _connect_trl(self)
             # TRL's `forward` claims to wrap ours, but does not always call it.
             inner = inspect.unwrap(
                 value, stop=lambda each: _is_our_wrapper(each) or _trl.is_its_forward(each)
@@ -100,7 +105,7 @@ class _Patched:
         """Each of TRL's trainers tags its model as it starts, even if it leaves `forward` alone."""
         super().add_model_tags(tags)  # type: ignore[misc]
         if _SETTINGS in vars(self) and "trl" in self.model_tags:
-            _trl.connect(self)
+            _connect_trl(self)
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
         """A pickle holds the stock model."""
@@ -117,6 +122,8 @@ def _copy(model: Any, memo: dict[int, Any] | None = None) -> Any:
         memo[id(model)] = twin
         state = copy.deepcopy(state, memo)
     twin.__setstate__(state)
+    if _trl.is_connected(model):
+        _trl.connect(twin)
     return twin
 
 

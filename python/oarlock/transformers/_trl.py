@@ -34,10 +34,10 @@ _models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 _replaced: dict[tuple[Any, str], tuple[Any, Any]] = {}
 
 
-def connect(model: nn.Module) -> None:
-    """Put the switches into those of TRL's modules that have been imported by now."""
+def connect(model: nn.Module) -> bool:
+    """Put the switches into TRL's imported modules. Return False if this TRL does not fit."""
     if "trl" not in sys.modules:
-        return
+        return True
     version = str(getattr(sys.modules["trl"], "__version__", "unknown"))
     try:
         if not version.startswith(f"{TESTED_VERSION}."):
@@ -45,11 +45,16 @@ def connect(model: nn.Module) -> None:
         _replaced.update(_new_switches())
     except _trl_head.UnfitError as error:
         _warn_once(str(error))
-        return
+        return False
     _models.add(model)
     for (owner, name), (stock, ours) in _replaced.items():
         if getattr(owner, name) is stock:
             setattr(owner, name, ours)
+    return True
+
+
+def is_connected(model: nn.Module) -> bool:
+    return model in _models
 
 
 def disconnect(model: Any) -> None:

@@ -46,6 +46,10 @@ def log_probs(
         logit_scale=logit_scale / temperature,
         softcap=None if cap is None else cap / temperature,
     )
+    scores = found.candidate_logprobs
+    if scores is not None and support_ids is not None:
+        # TRL's score outside the support is finite, and its loss multiplies that by 0.
+        scores = scores.masked_fill(scores.isneginf(), 0)
     return (
         found.logprob.float(),
         None if found.entropy is None else found.entropy.float(),
@@ -53,7 +57,7 @@ def log_probs(
         None if found.log_sum_sq_probs is None else found.log_sum_sq_probs.detach().float(),
         None if found.mean_logit is None else found.mean_logit.detach().float(),
         None if found.argmax is None else found.argmax == targets,
-        None if found.candidate_logprobs is None else found.candidate_logprobs.float(),
+        None if scores is None else scores.float(),
     )
 
 

@@ -60,12 +60,21 @@ def test_gzip(read):
     [
         "\n\n  indented\n" + "line\n\n" * 9,
         "{\\rtf1 a text\n",
+        '{"Hello," she said.} It was late.\nThe boat moved on.\n',
         "[Chapter 1]\n1984\n",
         'A record is written so:\n{"text": "oars"}\nand no other way.',
     ],
 )
 def test_a_text_is_kept_whole(read, text):
     assert read(text, "book.txt") == read(text, "-") == [text]
+
+
+@pytest.mark.parametrize("text", ['"one"\n"two"\n', '["a", "b"]\n', 'id,body\n1,"oars"\n'])
+def test_a_field_is_never_ignored(read, text):
+    with pytest.raises(ValueError, match="line 1: expected a JSON object"):
+        read(text, "data", field="body")
+    with pytest.raises(ValueError, match="--field: expected none with --format text"):
+        read(text, "data", field="body", format="text")
 
 
 def test_format_overrides_the_guess(read):

@@ -100,6 +100,25 @@ def test_a_copy_outlives_the_patched_model(folder, tmp_path):
     assert whose_head(trainer("SFT", twin, tmp_path)) == {"ours"}
 
 
+def test_a_copy_keeps_our_head_when_the_original_is_unpatched():
+    model = with_trls_forward(patch(tiny()))
+    twin = copy.deepcopy(model)
+    unpatch(model)
+    with heads() as calls:
+        twin(**batch(), fused_lm_head=True)
+    assert set(calls) == {"ours"}
+
+
+def test_a_score_outside_the_support_is_finite_as_trls_is():
+    inputs = sampled_from()
+    inputs["score_ids"] = (inputs["support_ids"][..., :2] + 20) % VOCABULARY
+    model = with_trls_forward(patch(tiny()))
+    output = model(**batch() | inputs, fused_lm_head=True)
+    (0 * output["score_log_probs"]).sum().backward()
+    assert output["score_log_probs"].isfinite().all()
+    assert model.lm_head.weight.grad.isfinite().all()
+
+
 def test_an_ordinary_step_is_still_fused():
     stock = tiny()
     assert_same_step(with_trls_forward(patch(copy.deepcopy(stock))), stock)
@@ -153,7 +172,9 @@ def test_a_trl_that_does_not_fit(folder, tmp_path, monkeypatch, reason, change):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):
-            assert whose_head(trainer("SFT", patch(load(folder)), tmp_path)) == {"TRL"}
+            model = patch(load(folder))
+            assert whose_head(trainer("SFT", model, tmp_path)) == {"TRL"}
+            assert model.train()(**batch()).logits.shape[-1] == VOCABULARY
     (message,) = [str(each.message) for each in caught if str(each.message).startswith("patch")]
     assert reason in message
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import importlib
+import uuid
 from unittest import mock
 
 import tokenizers
@@ -54,7 +55,10 @@ def dataset(kind):
             "KTO": {"completion": answer, "label": index % 2 == 0},
         }
         rows.append({"prompt": text(3 + index % 4), **columns.get(kind, {})})
-    return importlib.import_module("datasets").Dataset.from_list(rows)
+    data = importlib.import_module("datasets").Dataset.from_list(rows)
+    # Else a second run would read the reference scores that the first has cached.
+    data._fingerprint = uuid.uuid4().hex
+    return data
 
 
 def reward(completion_ids, **_):
