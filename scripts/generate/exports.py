@@ -44,8 +44,8 @@ FRAMEWORKS = {
 
 def files(families: list[Family]) -> dict[str, str]:
     ops = {f"oarlock._ops.{family.name}": [op.name for op in family.ops] for family in families}
-    source = "src/ops/declarations and oarlock/_runtime"
-    core = _package(source, CORE, ops | _listed("oarlock._runtime"))
+    source = "src/ops/declarations and each `__all__`"
+    core = _package(source, CORE, ops | _listed("oarlock") | _listed("oarlock._runtime"))
     packages = {"oarlock": f"{core}\n__version__: str = _core.version\n"}
     for name, start in FRAMEWORKS.items():
         modules = _listed(f"oarlock.{name}")

@@ -22,9 +22,9 @@ class _Standin(Tensor):
 
     @classmethod
     def make(cls, shape: Any, dtype: torch.dtype) -> Any:
-        return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=torch.device("cpu"))
 
-    def real(self) -> Tensor:
+    def computed(self) -> Tensor:
         raise NotImplementedError
 
     @classmethod
@@ -35,7 +35,7 @@ class _Standin(Tensor):
 
 
 def _on_real_values(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
-    arguments, options = tree_map_only(_Standin, lambda each: each.real(), (arguments, options))
+    arguments, options = tree_map_only(_Standin, lambda each: each.computed(), (arguments, options))
     return function(*arguments, **options)
 
 
@@ -50,7 +50,7 @@ class HeadInput(_Standin):
         self.hidden = hidden
         return self
 
-    def real(self) -> Tensor:
+    def computed(self) -> Tensor:
         return self.hidden
 
     @classmethod
@@ -61,7 +61,7 @@ class HeadInput(_Standin):
             self, weight, bias = arguments
             if isinstance(self, cls) and _can_defer(Formula(self.hidden, weight, bias)):
                 formula = Formula(self.hidden.clone(), weight, bias)
-                call = (function, (formula.hidden, weight, bias), {})
+                call: Any = (function, (formula.hidden, weight, bias), {})
                 return Deferred.of(formula, _product_dtype(formula), _Steps(), call)
         return _on_real_values(function, arguments, options or {})
 
@@ -94,13 +94,13 @@ class _Steps:
     """One product and the steps after it, in order. Reading any result runs all of them."""
 
     def __init__(self) -> None:
-        self.pending: list[tuple[_Value, Any, Any, Any]] = []
+        self.pending: list[tuple[_Value, Any]] = []  # each with its call
         self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
     def run(self) -> None:
         pending, self.pending = self.pending, []
         with torch.no_grad(), torch.autocast("cpu", *self._autocast):
-            for value, function, (first, *others), options in pending:
+            for value, (function, (first, *others), options) in pending:
                 operand = first.tensor if isinstance(first, _Value) else first
                 value.formula, value.tensor = None, function(operand, *others, **options)
 
@@ -115,10 +115,10 @@ class Deferred(_Standin):
     def of(cls, formula: Formula, dtype: torch.dtype, steps: _Steps, call: Any) -> "Deferred":
         self: Deferred = cls.make((*formula.hidden.shape[:-1], len(formula.weight)), dtype)
         self.steps, self.value = steps, _Value(formula)
-        steps.pending.append((self.value, *call))
+        steps.pending.append((self.value, call))
         return self
 
-    def real(self) -> Tensor:
+    def computed(self) -> Tensor:
         self.steps.run()
         tensor: Tensor = self.value.tensor
         return tensor
@@ -161,8 +161,8 @@ class Deferred(_Standin):
         if name not in _formula.IN_PLACE:
             return Deferred.of(following, dtype, self.steps, call)
         # The earlier results may be views of the same memory, so their formulas no longer hold.
-        for value, *_ in self.steps.pending:
+        for value, _ in self.steps.pending:
             value.formula = None
         self.value.formula = following
-        self.steps.pending.append((self.value, *call))
+        self.steps.pending.append((self.value, call))
         return self

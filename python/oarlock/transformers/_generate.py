@@ -79,7 +79,8 @@ class _Chooser:
     @staticmethod
     def of(layer: nn.Module, processors: Any, draws: bool) -> "_Chooser | None":
         """Return None if a processor needs all of the logits."""
-        adjusters, options, last = [], {}, -1
+        adjusters, last = [], -1
+        options: dict[str, Any] = {}
         for processor in processors:
             kind = type(processor)
             if kind in _ADJUSTERS and not options:
@@ -97,7 +98,7 @@ class _Chooser:
         return _Chooser(layer, adjusters, options if draws else None)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        options = {"temperature": 0}
+        options: dict[str, Any] = {"temperature": 0}
         if self.options is not None:
             options = self.options | {"seed": draw_seed(scores.device)}
         if isinstance(scores, Deferred):
@@ -112,15 +113,15 @@ class _Chooser:
     def _needed_logits(self, scores: Deferred, input_ids: Tensor, options: Any) -> Tensor:
         formula = scores.value.formula
         if formula is None or formula.hidden.shape[:-1] != input_ids.shape[:1]:
-            return scores.real()
+            return scores.computed()
         # For a large batch the model's own 16-bit product can be faster than ours in float32.
         is_narrow = formula.weight.element_size() < 4
         if self.options is not None and is_narrow and len(input_ids) > _MOST_SCREENED_TOKENS:
-            return scores.real()
+            return scores.computed()
         head = head_for(self.layer, formula, self.is_first)
         self.is_first = False
         if head is None:
-            return scores.real()
+            return scores.computed()
         changed = [_ADJUSTERS[type(each)](each, input_ids) for each in self.adjusters]
         adjusted = torch.cat([input_ids[:, :0], *changed], 1).long()
         if "seed" in options:

@@ -31,8 +31,8 @@ def install(model: Any, settings: Settings) -> None:
 
 def uninstall(model: Any) -> None:
     """Where another library has since wrapped our class or `forward`, ours stays, and is idle."""
+    _heads.forget(model.get_output_embeddings())
     if isinstance(model, _Patched):
-        _heads.forget(model.get_output_embeddings())
         _trl.disconnect(model)
         _remove_from(vars(model))
         model.__class__ = _stock_class(model)
