@@ -30,6 +30,9 @@ int64_t read_integer(const OptionDecl& field, nb::handle value) {
   }
   int64_t integer = 0;
   if (nb::try_cast(value, integer)) return integer;
+  // A seed is only bits, and PyTorch's and NumPy's are unsigned.
+  uint64_t bits = 0;
+  if (field.name == "seed" && nb::try_cast(value, bits)) return static_cast<int64_t>(bits);
   fail(OAR_INVALID_ARGUMENT, field.label, ": expected an integer of 64 bits, got a larger one");
 }
 

@@ -59,7 +59,8 @@ def sample(
     integer or a tensor of one int64, and by default is drawn from Paddle's generator.
     """
     if seed is None:
-        seed = 0 if temperature == 0 else _draw_seed()
+        is_argmax = isinstance(temperature, (int, float)) and temperature == 0
+        seed = 0 if is_argmax else _draw_seed()
     seed_tensor = seed if isinstance(seed, Tensor) else None
     options = {
         "temperature": temperature,

@@ -34,7 +34,7 @@ def as_float(value: _T, like: Tensor | None = None) -> _T:
     return value.to(like.dtype if isinstance(like, Tensor) else torch.get_default_dtype())
 
 
-def is_autocast(input: Tensor) -> bool:
+def is_autocast(input: object) -> bool:
     """Tell whether autocast makes the loss of this input float32."""
     return (
         isinstance(input, Tensor)

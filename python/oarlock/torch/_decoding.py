@@ -56,7 +56,10 @@ def sample(
     """
     check_tensor("sample", "logits", logits)
     if seed is None:
-        seed = 0 if temperature == 0 else draw_seed(logits.device)
+        is_argmax = isinstance(temperature, (int, float)) and temperature == 0
+        seed = 0 if is_argmax else draw_seed(logits.device)
+    elif isinstance(seed, int) and 2**63 <= seed < 2**64:  # a compiled op takes only int64
+        seed -= 2**64
     seed_tensor = seed if isinstance(seed, Tensor) else None
     options = {
         "temperature": temperature,

@@ -39,7 +39,8 @@ class PreparedHead(oarlock.PreparedHead):
     ) -> Any:
         """Return one int64 class for each hidden state, as `oarlock.torch.sample` would."""
         if seed is None:
-            seed = 0 if temperature == 0 else draw_seed(torch.device("cpu"))
+            is_argmax = isinstance(temperature, (int, float)) and temperature == 0
+            seed = 0 if is_argmax else draw_seed(torch.device("cpu"))
         if isinstance(seed, Tensor) and seed.numel() == 1:
             seed = seed.item()
         return super().sample(

@@ -88,5 +88,6 @@ class _Trial(Fusing):
     def _cross_entropy(self, logits: Any, formula: Formula, arguments: Any, options: Any) -> Tensor:
         for step in self.logits:
             self.rounding = max(self.rounding, 2 * torch.finfo(step.tensor.dtype).eps)
-        self.losses.append((formula, logits.tensor, arguments, options))
+        # A copy, since the model may go on to edit its logits in place.
+        self.losses.append((formula, logits.tensor.clone(), arguments, options))
         return F.cross_entropy(logits.tensor, *arguments, **options)

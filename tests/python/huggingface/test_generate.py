@@ -164,6 +164,12 @@ def test_steps_that_are_no_formula_get_the_real_logits(steps, autocast):
     assert stats_of(model) is None
 
 
+def test_a_model_that_edits_its_logits_after_its_loss_can_be_patched():
+    model = with_steps_after_the_head(wide(), flip_through_a_view)
+    expected = generate(model)
+    assert torch.equal(generate(patch(model, generate=True)), expected)
+
+
 def test_a_bias_that_differs_at_each_step_is_prepared_once():
     model = with_steps_after_the_head(wide(), lambda logits: logits + torch.randn(4000))
     expected = generate(model)

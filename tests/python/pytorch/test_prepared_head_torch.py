@@ -69,6 +69,14 @@ def test_the_default_seed_is_that_of_sample(layer):
     assert torch.equal(head.sample(hidden, seed=torch.tensor(3)), head.sample(hidden, seed=3))
 
 
+def test_an_unsigned_seed_and_a_temperature_for_each_row(layer):
+    head, hidden = O.PreparedHead(layer.weight), torch.randn(4, 48)
+    for sample in (head.sample, lambda x, **options: O.sample(head.logits(x), **options)):
+        assert torch.equal(sample(hidden, seed=2**64 - 5), sample(hidden, seed=-5))
+        with pytest.raises(TypeError, match="sample: temperature: expected a number, got"):
+            sample(hidden, temperature=torch.ones(4))
+
+
 def test_inference_mode_autocast_and_compile(layer):
     hidden = torch.randn(2, 48)
     expected = layer(hidden).topk(3)
