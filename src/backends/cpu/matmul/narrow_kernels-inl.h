@@ -10,7 +10,7 @@
 
 #include "backends/cpu/matmul/blocks-inl.h"
 #include "backends/cpu/matmul/prefetcher.h"
-#include "backends/cpu/simd/transpose-inl.h"
+#include "backends/cpu/simd/squares-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -60,11 +60,8 @@ class NarrowKernels {
   }
 
  private:
-  // Words are transposed in squares that are 16 bytes wide, since shuffles are cheapest within 16
-  // bytes. A vector works on several such squares at once, of different rows.
-  static constexpr int kSide = 16 / sizeof(T);
+  using Tag = typename V::Tag;
   static constexpr int kSquaresPerLine = kCacheLine / 16;
-  using Square = std::array<V, kSide>;
 
   template <int kColumns = kMostColumns, class Choose>
   static auto with_constant(int columns, Choose choose) {
@@ -72,32 +69,6 @@ class NarrowKernels {
       if (columns < kColumns) return with_constant<kColumns / 2>(columns, choose);
     }
     return choose.template operator()<kColumns>();
-  }
-
-  // 16 bytes from each of the rows 0, kSide, 2 kSide and so on.
-  template <class Tag>
-  static HWY_INLINE hn::Vec<Tag> load_pieces(Tag tag, const std::byte* from, int64_t stride) {
-    constexpr auto kCount = static_cast<int64_t>(hn::MaxLanes(Tag()));
-    if constexpr (kCount == kSide) {
-      return hn::BitCast(
-          tag, hn::LoadU(hn::Repartition<uint8_t, Tag>(), reinterpret_cast<const uint8_t*>(from)));
-    } else {
-      const hn::Half<Tag> half;
-      return hn::Combine(tag, load_pieces(half, from + kCount / 2 * stride, stride),
-                         load_pieces(half, from, stride));
-    }
-  }
-
-  static HWY_INLINE Square transposed(const Square& square) {
-    const typename V::Tag tag;
-    if constexpr (kSide == 4) {
-      const auto [a, b, c, d] = transpose_detail::shuffle(
-          tag, {square[0].raw, square[1].raw, square[2].raw, square[3].raw});
-      return {a, b, c, d};
-    } else {
-      return {hn::InterleaveLower(tag, square[0].raw, square[1].raw),
-              hn::InterleaveUpper(tag, square[0].raw, square[1].raw)};
-    }
   }
 
   template <size_t kColumns>
@@ -118,18 +89,18 @@ class NarrowKernels {
     constexpr int kAtOnce = kLanes > 8 ? kSquaresPerLine : 1;
 #pragma GCC unroll 1
     for (const std::byte* const end = left + kCacheLine; left < end; left += 16 * kAtOnce) {
-      std::array<Square, kAtOnce> squares;
+      std::array<Squares<Tag>, kAtOnce> squares;
 #pragma GCC unroll 4
-      for (int i = 0; i < kSide; ++i) {
+      for (int i = 0; i < kPiece<T>; ++i) {
 #pragma GCC unroll 4
         for (int s = 0; s < kAtOnce; ++s) {
-          squares[s][i] = load_pieces(typename V::Tag(), left + i * stride + 16 * s, stride);
+          squares[s][i] = load_pieces(Tag(), left + i * stride + 16 * s, stride);
         }
       }
 #pragma GCC unroll 4
-      for (const Square& square : squares) {
+      for (const Squares<Tag>& square : squares) {
 #pragma GCC unroll 4
-        for (const V words : transposed(square)) {
+        for (const V words : transpose_squares(Tag(), square)) {
           if constexpr (kWidens) {
             add_terms(shift_bits_left<16>(words), right, sums);
             right += kColumns;

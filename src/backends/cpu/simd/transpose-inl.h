@@ -14,7 +14,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "backends/cpu/simd/vec-inl.h"
+#include "backends/cpu/simd/squares-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -22,68 +22,19 @@ namespace oar::cpu::HWY_NAMESPACE {
 #if HWY_TARGET != HWY_SCALAR
 namespace transpose_detail {
 
-// Shuffles are cheap only within 128 bits, so a vector is treated as a row of such pieces.
-template <class T>
-inline constexpr int kPiece = 16 / sizeof(T);
-
-template <class Tag>
-using Block = std::array<hn::Vec<Tag>, kPiece<hn::TFromD<Tag>>>;
-
-// Transposes the square that the vectors' first pieces form, and likewise their other pieces.
-template <class Tag>
-HWY_INLINE Block<Tag> shuffle(Tag tag, const Block<Tag>& in) {
-  if constexpr (kPiece<hn::TFromD<Tag>> == 2) {
-    return {hn::InterleaveLower(tag, in[0], in[1]), hn::InterleaveUpper(tag, in[0], in[1])};
-  } else {
-    const auto low_even = hn::InterleaveLower(tag, in[0], in[2]);
-    const auto low_odd = hn::InterleaveLower(tag, in[1], in[3]);
-    const auto high_even = hn::InterleaveUpper(tag, in[0], in[2]);
-    const auto high_odd = hn::InterleaveUpper(tag, in[1], in[3]);
-    return {hn::InterleaveLower(tag, low_even, low_odd),
-            hn::InterleaveUpper(tag, low_even, low_odd),
-            hn::InterleaveLower(tag, high_even, high_odd),
-            hn::InterleaveUpper(tag, high_even, high_odd)};
-  }
-}
-
-// These move a vector's piece k from or to line k * kPiece. Lines are `stride` apart.
-template <class Tag, class T>
-HWY_INLINE hn::Vec<Tag> load_pieces(Tag tag, const T* from, int64_t stride) {
-  constexpr auto kLanes = static_cast<int>(hn::MaxLanes(Tag()));
-  if constexpr (kLanes == kPiece<T>) {
-    return hn::LoadU(tag, from);
-  } else {
-    const hn::Half<Tag> half;
-    return hn::Combine(tag, load_pieces(half, from + kLanes / 2 * stride, stride),
-                       load_pieces(half, from, stride));
-  }
-}
-
-template <class Tag, class T>
-HWY_INLINE void store_pieces(hn::Vec<Tag> pieces, Tag tag, T* to, int64_t stride) {
-  constexpr auto kLanes = static_cast<int>(hn::MaxLanes(Tag()));
-  if constexpr (kLanes == kPiece<T>) {
-    hn::StoreU(pieces, tag, to);
-  } else {
-    const hn::Half<Tag> half;
-    store_pieces(hn::LowerHalf(half, pieces), half, to, stride);
-    store_pieces(hn::UpperHalf(half, pieces), half, to + kLanes / 2 * stride, stride);
-  }
-}
-
 // One side of a block is a piece long, and the other a vector. A tall block is loaded in pieces and
 // stored in whole vectors, and a wide one the other way round.
 template <int kRows, int kColumns, class T>
 HWY_INLINE void transpose_block(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   using Tag = hn::CappedTag<T, std::max(kRows, kColumns)>;
   constexpr bool kTall = kRows >= kColumns;
-  Block<Tag> block;
+  Squares<Tag> block;
 #pragma GCC unroll 4
   for (int i = 0; i < kPiece<T>; ++i) {
     const T* line = from + i * from_stride;
     block[i] = kTall ? load_pieces(Tag(), line, from_stride) : hn::LoadU(Tag(), line);
   }
-  block = shuffle(Tag(), block);
+  block = transpose_squares(Tag(), block);
 #pragma GCC unroll 4
   for (int j = 0; j < kPiece<T>; ++j) {
     T* line = to + j * to_stride;
@@ -190,7 +141,7 @@ bool transpose([[maybe_unused]] const T* from, [[maybe_unused]] int64_t from_str
       return true;
     }
   }
-  if (std::min(rows, columns) < transpose_detail::kPiece<T>) return false;
+  if (std::min(rows, columns) < kPiece<T>) return false;
   transpose_detail::transpose_with<kLanes>(from, from_stride, rows, columns, to, to_stride);
   return true;
 #endif
