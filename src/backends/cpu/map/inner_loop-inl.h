@@ -10,7 +10,7 @@
 #include <array>
 #include <utility>
 
-#include "backends/cpu/simd/convert-inl.h"
+#include "backends/cpu/simd/even_odd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -126,29 +126,22 @@ struct StepFormat {
 };
 
 #if HWY_TARGET != HWY_SCALAR
-// A bfloat16 is the upper half of a float. So a step's even elements go in one vector and its odd
-// ones in the other, which takes a shift or a mask, and no shuffle.
+// A step's even elements go in one vector, and its odd ones in the other.
 template <>
 struct StepFormat<BFloat16> {
   using V = Vec<float>;
-  using Bits = hn::ScalableTag<uint16_t>;
 
   static HWY_INLINE V constant(double value) {
     return hn::BitCast(Floats(), BFloat16::roundable(value));
   }
 
   static HWY_INLINE V load(const uint16_t* step, int vector) {
-    const auto pairs = hn::BitCast(Words(), hn::LoadU(Bits(), step));
-    const auto odd = hn::And(pairs, hn::Set(Words(), 0xFFFF0000));
-    return hn::BitCast(Floats(), vector == 0 ? hn::ShiftLeft<16>(pairs) : odd);
+    const Pair<V> both = load_even_odd(step);
+    return vector == 0 ? both.first : both.second;
   }
 
-  // A NaN needs no care here. It is the processor's own, a constant() or an input, and so the lower
-  // half of its bits is 0, from which rounding carries nothing.
   static HWY_INLINE void store(const std::array<V, 2>& values, uint16_t* step) {
-    const auto even = hn::ShiftRight<16>(round_above<16>(hn::BitCast(Words(), values[0].raw)));
-    const auto odd = round_above<16>(hn::BitCast(Words(), values[1].raw));
-    hn::StoreU(hn::OddEven(hn::BitCast(Bits(), odd), hn::BitCast(Bits(), even)), Bits(), step);
+    store_even_odd({values[0], values[1]}, step);
   }
 
   static HWY_INLINE void store_unrounded(const std::array<V, 2>& values, float* step) {

@@ -9,6 +9,7 @@
 #endif
 
 #include "backends/cpu/rows/rows-inl.h"
+#include "backends/cpu/simd/even_odd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -47,31 +48,20 @@ struct Packet {
 };
 
 #if HWY_TARGET != HWY_SCALAR
-// A bfloat16 is the upper half of a float. So if one vector takes the even elements and the other
-// the odd ones, each stays in its 32-bit lane, and nothing is shuffled.
 template <>
 struct Packet<BFloat16> {
   using T = float;
   using V = Vec<T>;
-  using Tag = hn::ScalableTag<uint16_t>;
 
   static HWY_INLINE Pair<V> places() {
     const V even = V(hn::Iota(Floats(), 0)) * 2;
     return {even, even + 1};
   }
   static HWY_INLINE Pair<V> load(const BFloat16* from) {
-    const auto words =
-        hn::BitCast(Words(), hn::LoadU(Tag(), reinterpret_cast<const uint16_t*>(from)));
-    return {hn::BitCast(Floats(), hn::ShiftLeft<16>(words)),
-            hn::BitCast(Floats(), hn::And(words, hn::Set(Words(), 0xFFFF0000)))};
+    return load_even_odd(reinterpret_cast<const uint16_t*>(from));
   }
-  // A NaN here comes from a bfloat16 or from an invalid operation. Either way its lower half is 0,
-  // so rounding cannot carry out of it and make it a number.
   static HWY_INLINE void store(Pair<V> values, BFloat16* to) {
-    const auto even = hn::ShiftRight<16>(round_above<16>(hn::BitCast(Words(), values.first.raw)));
-    const auto odd = round_above<16>(hn::BitCast(Words(), values.second.raw));
-    hn::StoreU(hn::OddEven(hn::BitCast(Tag(), odd), hn::BitCast(Tag(), even)), Tag(),
-               reinterpret_cast<uint16_t*>(to));
+    store_even_odd(values, reinterpret_cast<uint16_t*>(to));
   }
 };
 #endif
