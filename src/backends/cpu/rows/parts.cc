@@ -13,10 +13,6 @@ constexpr int64_t kEnoughTiles = 16;
 // The most rows whose parts are measured together.
 constexpr int kMaxGroupRows = 64;
 
-constexpr oar_executor kThisThread = {sizeof(oar_executor), nullptr,
-                                      [](void* /*self*/, int64_t count, oar_task_fn task,
-                                         void* argument) { task(0, count, argument); }};
-
 // Merges `count` parts that lie `stride` apart. Adding them in pairs keeps float64's rounding error
 // from growing with their number.
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -108,7 +104,7 @@ double sum_over_parts(const oar_executor& executor, const Tiling& tiling, const 
   }
   const Work work = {tiles, tiling.tile_elements(), Subnormals::kKeep};
   return sum_over_tasks(executor, work, [&](int64_t begin, int64_t end) {
-    return sum_over_groups(kThisThread, tiling, steps, begin, end, 1);
+    return sum_over_groups(kCallingThread, tiling, steps, begin, end, 1);
   });
 }
 
