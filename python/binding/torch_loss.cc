@@ -64,7 +64,8 @@ class TorchLoss final : public TorchOp {
       const int output = input < op_.input_count() ? op_.find_gradient(input) : -1;
       if (output < 0) return nb::none();
       nb::object gradient = saved[output - 1];
-      // Autograd does not hold what it unpacks if a hook was put on it later, and may have kept it.
+      // Autograd normally holds a second reference. If it does not, the tensor came from a hook
+      // that was registered after the forward pass. That hook may still have it, so it is copied.
       const bool is_ours = gradient.is_none() || nb::cast<int>(use_count_.call(gradient)) > 1;
       return is_ours ? gradient : gradient.attr("clone")();
     });
@@ -84,7 +85,7 @@ class TorchLoss final : public TorchOp {
     return tuple_of(flags.size(), [&](int i) { return i == 0 ? loss : nb::none(); });
   }
 
-  // As `EarlyLoss.plan`, with 0 for None.
+  // Returns the outputs to compute, or 0 to make the gradients late, as `EarlyLoss.plan` decides.
   Bits plan(const TorchCall& call, const Route& route) const {
     if (!route.on_cpu || to_bits(call.wanted) != 1) return 0;
     if (nb::object(call.options[reduction_]).equal(none_)) return 0;
@@ -98,7 +99,8 @@ class TorchLoss final : public TorchOp {
     return computed;
   }
 
-  // An upstream gradient may be more than a number: a batch, or a part of a graph.
+  // Tells whether the upstream gradient is an ordinary CPU tensor of value 1. Under vmap or a
+  // tracer it has no single value to read.
   bool is_plain_one(nb::handle upstream) const {
     const Route route = torch_.router.route(tuple_of(1, [&](int) { return upstream; }));
     if (route.watched || !route.on_cpu) return false;

@@ -96,8 +96,8 @@ nb::object TorchOp::forward(nb::handle ctx, const nb::args& arguments) const {
   });
 }
 
-// Statistics spare the gradient a pass. Rows without elements have no pass to spare, and may be too
-// many to keep numbers for.
+// Row statistics are saved only so that the gradient op need not compute them again. An empty input
+// skips them: its shape could be [2^40, 0], whose statistics would not fit in memory.
 Bits TorchOp::outputs_to_save(const nb::tuple& inputs) const {
   const nb::handle first = item_of(inputs, 0);
   if (saved_outputs_ == 0 || saves_more_than_stats_ || first.is_none()) return saved_outputs_;

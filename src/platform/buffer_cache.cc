@@ -10,8 +10,8 @@
 namespace oar {
 namespace {
 
-// Up to so much idle memory is not offered to the system, as malloc too keeps some. Offering a
-// buffer of a few MiB takes a fifth of the time of a light op on it.
+// This much idle memory is kept without MADV_FREE, as malloc too keeps some. That system call would
+// add a fifth to the time of a light op on a few MiB.
 constexpr size_t kBytesHeldOutright = size_t{32} << 20;
 
 size_t in_huge_pages(size_t bytes) {
@@ -77,7 +77,7 @@ bool BufferCache::give_back(void* data) noexcept {
   if (found == buffers_.end()) return false;
   const auto [mapped, used] = found->second;
   rounding_ -= mapped - used;
-  // The system refuses in a process that has locked its memory.
+  // The system cannot reclaim memory that the process has locked, so such a buffer is not kept.
   if (idle_ + mapped > kBytesHeldOutright && !make_reclaimable(found->first, mapped)) {
     unmap_pages(found->first, mapped);
     buffers_.erase(found);
@@ -132,7 +132,7 @@ BufferCache::Buffers::iterator BufferCache::smallest_idle(size_t least) {
   return best;
 }
 
-// If both are idle and they touch.
+// Joins a buffer with the one after it, if both are idle and they are adjacent in memory.
 void BufferCache::merge_with_next(Buffers::iterator first) {
   const auto next = std::next(first);
   if (next == buffers_.end() || first->second.used > 0 || next->second.used > 0) return;
