@@ -2,9 +2,11 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "conformance/inputs/random.h"
 #include "conformance/runner/trial.h"
 #include "cpus.h"
 #include "platform/thread_pool.h"
+#include "runtime/dispatch.h"
 #include "torch_stand_in.h"
 
 namespace oar::test {
@@ -59,6 +61,40 @@ TEST(Borrowing, NewSizesNeedNoNewKernels) {
   for (int64_t size = 34; size < 64; size += 13)
     EXPECT_EQ(failure_of({size, 288 + size}, size), "");
   EXPECT_EQ(torch_stand_in().kernels, before);
+}
+
+TEST(Borrowing, OneTokenReadsTheWeightInPlaceAndGetsTheSameBits) {
+  constexpr int64_t kClasses = 128;
+  constexpr int64_t kWidth = 416;
+  conformance::Random random(1);
+  Buffer weight(DType::kBF16, {kClasses, kWidth});
+  for (int64_t i = 0; i < weight.size(); ++i) weight.set(i, random.uniform(-1, 1));
+  const auto last_block_was_in_place = [&] {
+    const auto offset = reinterpret_cast<uintptr_t>(torch_stand_in().last_left.load()) -
+                        reinterpret_cast<uintptr_t>(weight.tensor().data);
+    return offset < kClasses * kWidth * sizeof(uint16_t);
+  };
+  const auto first_tokens_logits = [&](int64_t tokens) {
+    Buffer hidden(DType::kBF16, {kWidth, tokens});
+    Buffer logits(DType::kF32, {kClasses, tokens});
+    const std::vector<double> values = weight.values();
+    for (int64_t i = 0; i < hidden.size(); ++i) hidden.set(i, values[i / tokens]);
+    const Matmul& matmul = matmul_of(cpus().front());
+    std::vector<std::byte> workspace(
+        matmul.workspace_bytes(weight.tensor(), hidden.tensor(), logits.tensor()) +
+        kWorkspaceAlignment);
+    matmul.multiply(pool_executor(), weight.tensor(), hidden.tensor(), logits.tensor(),
+                    Store::kOverwrite, aligned_for_kernels(workspace.data()));
+    const std::vector<double> all = logits.values();
+    std::vector<double> first(kClasses);
+    for (int64_t j = 0; j < kClasses; ++j) first[j] = all[j * tokens];
+    return first;
+  };
+  const std::vector<double> alone = first_tokens_logits(1);
+  EXPECT_TRUE(last_block_was_in_place());
+  EXPECT_EQ(first_tokens_logits(70), alone);
+  EXPECT_FALSE(last_block_was_in_place());
+  EXPECT_EQ(torch_stand_in().refusals, 0);
 }
 
 TEST(Borrowing, TheUserMaySwitchOneDnnOffAtAnyTime) {

@@ -60,9 +60,9 @@ TEST_P(Product, OfEveryTypeAndLayout) {
 }
 
 TEST_P(Product, AcrossEveryEdge) {
-  const std::vector<Dims> sizes = {{1, 1, 1},    {3, 0, 5},   {2, 31, 3},   {2, 32, 16},
-                                   {200, 66, 3}, {3, 545, 2}, {2, 1061, 3}, {2, 5, 530},
-                                   {3, 201, 70}, {97, 131, 2}};
+  const std::vector<Dims> sizes = {{1, 1, 1},    {3, 0, 5},    {2, 31, 3},   {2, 32, 16},
+                                   {200, 66, 3}, {3, 545, 2},  {2, 1061, 3}, {2, 5, 530},
+                                   {3, 201, 70}, {97, 131, 2}, {131, 416, 2}};
   for (const Dims& size : sizes) {
     for (const DType dtype : {DType::kBF16, DType::kF32}) {
       check(size, dtype, Layout::kDense, Layout::kTransposed, Store::kAdd);

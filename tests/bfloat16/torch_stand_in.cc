@@ -61,6 +61,7 @@ int32_t torch_cpublas_brgemm(int64_t m, int64_t n, int64_t k, int64_t ld_a, int6
     return 1;
   }
   ++state.products;
+  state.last_left = a;
   count_kernel({m, n, k, ld_a, ld_b, ld_c, add ? 1 : 0});
   if (!std::exchange(holds_tiles, true)) ++state.threads_in_use;
 

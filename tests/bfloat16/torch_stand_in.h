@@ -11,6 +11,7 @@ struct TorchStandIn {
   std::atomic<bool> misreads_pairs = false;
 
   std::atomic<int64_t> products = 0;
+  std::atomic<const void*> last_left = nullptr;
   std::atomic<int64_t> refusals = 0;
   std::atomic<int64_t> kernels = 0;         // distinct combinations of sizes and strides
   std::atomic<int64_t> threads_in_use = 0;  // that have not given the tile registers back

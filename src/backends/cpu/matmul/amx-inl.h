@@ -2,8 +2,10 @@
 //
 // A task copies a block of the left factor to its stack, padded with zeros to whole tiles. The tile
 // kernel multiplies that block by one strip of the right factor into a small buffer, which is then
-// added to the result. So the kernel sees no edges and no strides but our own, and the order of an
-// element's terms depends only on the depth.
+// added to the result. So the kernel sees no edges, and the order of an element's terms depends
+// only on the depth. With few tokens a block is used once, and the copy would cost more than the
+// product. Then the kernel reads the block where it lies, if that already consists of whole
+// bfloat16 tiles.
 #if defined(OAR_CPU_MATMUL_AMX_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_MATMUL_AMX_INL_H_
 #undef OAR_CPU_MATMUL_AMX_INL_H_
@@ -14,6 +16,7 @@
 #include "backends/cpu/matmul/host_tiles.h"
 #include "backends/cpu/matmul/kernels-inl.h"
 #include "backends/cpu/matmul/pairs-inl.h"
+#include "backends/cpu/matmul/prefetcher.h"
 #include "backends/cpu/tasks.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -82,6 +85,31 @@ class AmxProduct {
     if (whole < a_.columns || whole == 0) run_step(row, first, whole, a_.columns - whole, host);
   }
 
+  // PyTorch keeps kernels for each stride that it has seen, so we pass on only a limited set of
+  // them. That set has the widths of language models, and keeps a block's offsets within 32 bits.
+  bool reads_in_place(const MatrixView& block) const {
+    constexpr int64_t kLongestStride = 32768;
+    const int64_t stride = block.row_stride;
+    const bool is_dense = block.dtype == DType::kBF16 && a_.strip == 0 &&
+                          block.column_stride == 1 &&
+                          reinterpret_cast<uintptr_t>(block.data) % sizeof(uint16_t) == 0;
+    const bool is_whole = block.rows % kUnit == 0 && block.columns >= kUnit;
+    const bool stride_fits =
+        stride >= block.columns && stride <= kLongestStride && stride % kUnit == 0;
+    return c_.columns <= kWidth && is_dense && is_whole && stride_fits;
+  }
+
+  // The block that follows one which ends at depth k: further along its rows, or else below them.
+  MatrixView next_block(int64_t row, int64_t k) const {
+    if (k == a_.columns) {
+      row += kBlockRows;
+      k = 0;
+    }
+    if (row >= a_.rows || a_.strip != 0) return {};
+    return a_.row_range(row, std::min(kBlockRows, a_.rows - row))
+        .column_range(k, std::min(depth_step_, a_.columns - k));
+  }
+
   HWY_NOINLINE void run_step(int64_t row, int64_t first, int64_t k, int64_t depth,
                              matmul::HostTiles* host) const {
     const int64_t rows = std::min(kBlockRows, c_.rows - row);
@@ -101,8 +129,17 @@ class AmxProduct {
     for (int64_t i = is_short ? 0 : rows; i < product.rows; ++i) {
       std::fill_n(left.data() + i * kBlockStride, product.depth, 0);
     }
-    read_bfloat16(a_.row_range(row, rows).column_range(k, depth), left.data(), kBlockStride);
+    const MatrixView block = a_.row_range(row, rows).column_range(k, depth);
+    matmul::RowsPrefetcher ahead;
+    if (reads_in_place(block)) {
+      product.left = reinterpret_cast<const uint16_t*>(block.data);
+      product.left_stride = block.row_stride;
+    } else {
+      read_bfloat16(block, left.data(), kBlockStride);
+      ahead = {next_block(row, k + depth), ceil_div(end - first, kWidth)};
+    }
     for (int64_t column = first; column < end; column += kWidth) {
+      ahead.step();
       const auto* const right = reinterpret_cast<const uint16_t*>(b_.at(k, column));
       if (is_short) {
         std::copy_n(right, round_up(depth, 2) * kWidth, padded_right.data());
@@ -148,7 +185,7 @@ class AmxProduct {
 #pragma GCC unroll 4
         for (int i = 0; i < kRows; ++i) {
           uint32_t pair = 0;
-          std::memcpy(&pair, product.left + (row + i) * kBlockStride + k, sizeof pair);
+          std::memcpy(&pair, product.left + (row + i) * product.left_stride + k, sizeof pair);
           const std::array<V, 2> left = widened(hn::Set(tag, pair));
 #pragma GCC unroll 4
           for (int j = 0; j < kStripVectors; ++j) {

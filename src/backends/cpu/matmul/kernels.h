@@ -18,7 +18,7 @@ namespace oar::cpu::matmul {
 enum class Support : uint8_t { kAbsent, kSlower, kFaster };
 
 // One way to compute c = a b. The right factor b is packed beforehand, so that a caller can reuse
-// it. The left factor a is read where it lies, which suits a weight that is too large to copy.
+// it. The left factor a may be too large for that, so at most a block of it is copied at a time.
 struct Format {
   const char* name;  // for `oarlock info` and OARLOCK_CPU_MATMUL
   DType input;       // what the factors are converted to before they are multiplied
@@ -41,8 +41,8 @@ struct Format {
   // and the unused columns of its last strip must be initialised, since it is read in whole
   // vectors. `c` has strips or dense rows. The bits of an element of c depend only on its row of a
   // and its column of b, and are the same in the product of the transposes. A bfloat16 format may
-  // treat subnormal numbers as 0. For up to 8 columns, do not pad them to a vector: the kernels for
-  // 1, 2, 4 and 8 read `a` faster.
+  // treat subnormal numbers as 0. For up to 8 columns, do not pad them to a vector: every format
+  // but AMX's has kernels for 1, 2, 4 and 8 that read `a` faster.
   void (*multiply)(const oar_executor&, const MatrixView& a, const MatrixView& b,
                    const MatrixView& c, Store);
 
