@@ -60,6 +60,9 @@ class Formula:
                     return oarlock.torch.linear_cross_entropy(
                         hidden, self.weight, target, **options
                     )
+            # On the CPU, `precision` would widen a bfloat16 loss without this copy. But the hidden
+            # states' gradient would then be rounded twice when the caller scales the loss, as
+            # Transformers does, and its error would be larger than the stock model's.
             hidden = hidden.to(torch.promote_types(dtype, torch.float32))
         with self.precision():
             return oarlock.torch.linear_cross_entropy(hidden, self.weight, target, **options)
