@@ -68,7 +68,7 @@ def pass_back(
     If nothing more will be added to that of `hidden`, say `is_final`, and it may be rounded too.
     """
     compute = adapter.compute_type(hidden)
-    rounds_at_once = is_final and adapter.is_on_host(hidden) and rounding.labels is None
+    rounds_at_once = is_final and adapter.is_on_host(hidden) and not rounding.enabled
     hidden_type = hidden.dtype if rounds_at_once else compute
     classes, width = weight.shape
     gradients: list[Tensor | None] = [None] * 3
@@ -87,7 +87,7 @@ def pass_back(
             gradients[1] = _product(adapter, hidden.T, of_logits, dtype, rounding.enabled).T
         else:
             gradients[1] = _product(adapter, of_logits.T, hidden, dtype, rounding.enabled)
-    rounding.restore_labels(adapter, of_logits, (hidden, weight), (gradients[0], gradients[1]))
+    rounding.restore(adapter, of_logits, (hidden, weight), (gradients[0], gradients[1]))
     if wanted[1]:
         gradients[1] = adapter.cast(gradients[1], weight.dtype)
     return gradients

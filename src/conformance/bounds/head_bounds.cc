@@ -62,7 +62,7 @@ class GradientBounds {
         bias_(analysis.exact.classes()) {}
 
   void add(int64_t token, const Row& gradient, Row error) {
-    add_narrowing(gradient, error);
+    const Real narrowing = add_narrowing(gradient, error);
     const Row hidden = layer_.input(token);
     const Real flushed = analysis_.compute.smallest_normal;
     Sums& input = input_[token] = Sums(hidden.size());
@@ -78,6 +78,8 @@ class GradientBounds {
       }
       add_product(bias_[j], 1);
     }
+    // Only the cpu's bfloat16 kernels flush factors.
+    if (analysis_.flushes_factors && narrowing > 0) add_corrections(narrowing, gradient, input);
   }
 
   void write() const {
@@ -95,15 +97,31 @@ class GradientBounds {
 
   // Adds the error of rounding the logits' gradient to 16 bits, which is half a ULP. For float16,
   // the device first scales the gradient so that its largest element is at least 2^14, so underflow
-  // costs at most 2^-39 of that element.
-  void add_narrowing(const Row& gradient, Row& error) {
-    if (!analysis_.narrowed) return;
+  // costs at most 2^-39 of that element. Returns the sum of the half ULPs.
+  Real add_narrowing(const Row& gradient, Row& error) {
+    if (!analysis_.narrowed) return 0;
+    Real total = 0;
     const Real half_ulp = std::ldexp(1.0, -format_of(*analysis_.narrowed).digits);
     for (size_t j = 0; j < gradient.size(); ++j) {
       const Real size = std::abs(gradient[j]) + error[j];
       if (!std::isfinite(size)) continue;
       error[j] += half_ulp * size;
+      total += half_ulp * size;
       if (analysis_.narrowed == DType::kF16) underflow_ = std::max(underflow_, 0x1p-39 * size);
+    }
+    return total;
+  }
+
+  // The cpu adds the sum of a token's rounding errors to its input's gradient, times an average of
+  // rows of the weight whose classes have a gradient. That cancels what the rows have in common.
+  // Where they have nothing in common, it is an error of its own.
+  void add_corrections(Real narrowing, const Row& gradient, Sums& input) const {
+    for (size_t d = 0; d < input.size(); ++d) {
+      Real largest = 0;
+      for (size_t j = 0; j < gradient.size(); ++j) {
+        if (gradient[j] != 0) largest = std::max(largest, std::abs(layer_.weight()[j][d]));
+      }
+      input[d].sum.add(0, narrowing * largest);
     }
   }
 

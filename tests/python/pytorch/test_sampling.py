@@ -141,7 +141,8 @@ def test_smoothing_adds_no_noise(weighted):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 def test_bits_depend_on_the_seed_but_not_on_threads_tiling_or_layout(dtype):
     inputs = problem(dtype)
-    options = {"gradient_sampling": T, "seed": -5, "label_smoothing": 0.1}
+    # With a lower threshold, AMX would take the exact path in bfloat16.
+    options = {"gradient_sampling": 4 * T, "seed": -5, "label_smoothing": 0.1}
     first = solve(inputs, **options)
     threads = torch.get_num_threads()
     try:

@@ -116,9 +116,9 @@ class _Call:
             input, target, options["ignore_index"], max(shards.sizes), options["scratch_bytes"]
         )
         rounding = Rounding()
-        if rounds_to_bfloat16(ADAPTER, input, linear_weight, options):
+        if rounds_to_bfloat16(ADAPTER, input, linear_weight, options, shards.total_classes):
             own_labels = tokens.labels.long() - shards.own_classes.start
-            rounding = Rounding.to_bfloat16(linear_weight, own_labels, is_shard=True)
+            rounding = Rounding.to_bfloat16(linear_weight, own_labels)
         return cls(op, rows, tokens, rounding, dtype), (input, linear_weight, linear_bias)
 
     def measure(self, factors: Factors) -> tuple[Tensor, Tensor]:

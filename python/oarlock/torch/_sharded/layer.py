@@ -106,7 +106,7 @@ class Layer:
             multiply(gradient, self._weight, of_input, False, rounding.enabled)
         if of_weight is not None:
             multiply(gradient.T, self._hidden, of_weight, later, rounding.enabled)
-        rounding.restore_labels(ADAPTER, gradient, factors, (of_input, of_weight), chunk)
+        rounding.restore(ADAPTER, gradient, factors, (of_input, of_weight), chunk)
         if of_bias is not None:
             multiply(gradient.new_ones(1, len(gradient)), gradient, of_bias[None], add=later)
 

@@ -315,6 +315,13 @@ class Head {
       scratch_.gradient_format->multiply(
           executor_, slab_of(operands_.weight, first_class).transposed(), in_use(right),
           in_use(scratch_.input_gradients), first_class == 0 ? Store::kOverwrite : Store::kAdd);
+      if (rounder_) {
+        const MatrixView rows = Rounder::corrected_rows(slab_of(operands_.weight, first_class));
+        scratch_.gradient_format->multiply(
+            executor_, rows.transposed(),
+            in_use(scratch_.packed_corrections.row_range(0, rows.rows)),
+            in_use(scratch_.input_gradients), Store::kAdd);
+      }
     }
     const auto sum_over_tokens = [&](const matmul::Format& format, const MatrixView& factor,
                                      const MatrixView& sums) {

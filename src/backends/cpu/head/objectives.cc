@@ -22,11 +22,7 @@ class CrossEntropy : public Loss<scalar::CrossEntropy> {
     picks = 1;
     scratch_bytes = options_.scratch_bytes;
     allows_bfloat16 = options_.allow_bfloat16 != 0;
-    // Up to 1 / t of a token's classes survive, and a sparse term costs several dense ones.
-    constexpr double kFewestClassesPerSurvivor = 8;
-    if (classes * options_.gradient_sampling >= kFewestClassesPerSurvivor) {
-      sampling = {options_.gradient_sampling, options_.seed};
-    }
+    sampling = {options_.gradient_sampling, options_.seed};
   }
 
   bool keeps(int64_t position) const override { return labels_.keeps(position); }

@@ -1,5 +1,7 @@
 #include "backends/cpu/head/rounder.h"
 
+#include <bit>
+#include <cmath>
 #include <utility>
 
 #include "backends/cpu/tasks.h"
@@ -17,7 +19,31 @@ int64_t label_among(const Token& token, int64_t first_class, int64_t classes) {
   return row < classes ? row : -1;
 }
 
+// No provider's strip is wider.
+constexpr int64_t kWidestStrip = 64;
+
+// For each column of a strip, the sum of its values less that of their roundings to bfloat16. The
+// loop has no branches, so that the compiler can vectorise it.
+std::array<float, kWidestStrip> rounding_errors(const MatrixView& strip) {
+  std::array<float, kWidestStrip> sums = {};
+  const auto* values = reinterpret_cast<const float*>(strip.data);
+  for (int64_t row = 0; row < strip.rows; ++row, values += strip.row_stride) {
+    for (int64_t i = 0; i < strip.columns; ++i) {
+      const auto bits = std::bit_cast<uint32_t>(values[i]);
+      const uint32_t nearest_even = (bits + 0x7FFFU + (bits >> 16 & 1U)) & 0xFFFF0000U;
+      sums[i] += values[i] - std::bit_cast<float>(nearest_even);
+    }
+  }
+  return sums;
+}
+
 }  // namespace
+
+MatrixView Rounder::corrected_rows(const MatrixView& slab) {
+  MatrixView rows = slab.row_range(0, std::min(slab.rows, kCorrectedClasses));
+  rows.row_stride *= slab.rows / rows.rows;
+  return rows;
+}
 
 // The format interleaves rows in pairs, so a token in an even column also packs the next one. Any
 // two rows form a matrix, wherever they lie.
@@ -40,14 +66,42 @@ void Rounder::pack_gradient(const Slab& slab, int64_t column, std::span<const To
     label_gradient(column + i) = std::exchange(*reinterpret_cast<float*>(gradient.at(row, i)), 0);
   }
   if (scratch_.packed_gradient.columns == 0) return;
+  pack_strip(gradient, scratch_.packed_gradient, column);
+  pack_corrections(gradient, column, slab.first_class == 0);
+}
+
+void Rounder::pack_strip(const MatrixView& from, const MatrixView& packed, int64_t column) const {
   const matmul::Format& format = *scratch_.gradient_format;
-  const MatrixView packed =
-      scratch_.packed_gradient.row_range(0, gradient.rows).column_range(column, gradient.columns);
+  const MatrixView to = packed.row_range(0, from.rows).column_range(column, from.columns);
   // A product also reads the unused columns of the last strip.
-  if (gradient.columns < format.strip) {
-    std::fill_n(packed.data, format.packed_bytes(gradient.rows, format.strip), std::byte{0});
+  if (from.columns < format.strip) {
+    std::fill_n(to.data, format.packed_bytes(from.rows, format.strip), std::byte{0});
   }
-  format.pack(gradient, packed);
+  format.pack(from, to);
+}
+
+void Rounder::pack_corrections(const MatrixView& gradient, int64_t column, bool first_slab) const {
+  const std::array errors = rounding_errors(gradient);
+  const MatrixView chosen = corrected_rows(gradient);
+  std::array<float, kCorrectedClasses * kWidestStrip> corrections;
+  for (int64_t i = 0; i < chosen.columns; ++i) {
+    const auto size_at = [&](int64_t row) {
+      return std::abs(reinterpret_cast<const float*>(chosen.data)[row * chosen.row_stride + i]);
+    };
+    double total = 0;
+    for (int64_t row = 0; row < chosen.rows; ++row) total += size_at(row);
+    // An infinite gradient has no rounding error to give back.
+    const float error = std::isfinite(errors[i]) ? errors[i] : 0;
+    const bool corrects = total > 0 && error != 0;
+    const double scale = corrects ? error / total : 0;
+    for (int64_t row = 0; row < chosen.rows; ++row) {
+      corrections[row * chosen.columns + i] =
+          corrects ? static_cast<float>(scale * size_at(row)) : 0;
+    }
+    residual(column + i) = (first_slab ? 0 : residual(column + i)) + (corrects ? 0 : error);
+  }
+  pack_strip(dense_in(corrections.data(), DType::kF32, chosen.rows, chosen.columns),
+             scratch_.packed_corrections, column);
 }
 
 void Rounder::add_labels(const oar_executor& executor, std::span<const Token> tokens,
@@ -84,7 +138,9 @@ void Rounder::write_input_gradients(std::span<const Token> chunk, int64_t column
     for (int64_t i = 0; i < rows.rows; ++i) {
       const int64_t label = label_among(chunk[column + i], 0, operands_.classes());
       if (label < 0) continue;
-      add_rounded(label_gradient(column + i),
+      // A label without a gradient may be masked, and then its row may hold anything.
+      const float gradient = label_gradient(column + i);
+      add_rounded(gradient == 0 ? 0 : gradient + residual(column + i),
                   operands_.weight.row_range(label, 1).column_range(first, width),
                   tile.row_range(i, 1));
     }
@@ -94,6 +150,10 @@ void Rounder::write_input_gradients(std::span<const Token> chunk, int64_t column
 
 float& Rounder::label_gradient(int64_t column) const {
   return *reinterpret_cast<float*>(scratch_.label_gradients.at(0, column));
+}
+
+float& Rounder::residual(int64_t column) const {
+  return *reinterpret_cast<float*>(scratch_.residuals.at(0, column));
 }
 
 // The row is rounded to bfloat16, as it is in the products.

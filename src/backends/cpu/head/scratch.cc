@@ -99,6 +99,8 @@ void allocate_chunk(const Operands& operands, const Objective& objective, Arena&
   if (scratch.rounds && operands.grad_input != nullptr) {
     scratch.packed_gradient =
         arena.packed(*scratch.gradient_format, std::min(classes, kSlabClasses), tokens);
+    scratch.packed_corrections = arena.packed(*scratch.gradient_format, kCorrectedClasses, tokens);
+    scratch.residuals = arena.dense(true, 1, tokens);
   }
   scratch.label_gradients = arena.dense(scratch.rounds, 1, tokens);
   scratch.ones = arena.strips(operands.grad_bias.columns != 0, tokens, 1);
@@ -124,6 +126,13 @@ MatrixView place_sums_in_gradient(const MatrixView& gradient, DType dtype, bool 
   return {data, dtype, rows, width, width, 1};
 }
 
+// Up to 1 / threshold of a token's classes survive. A sparse term costs several dense float32 ones,
+// and more still of those of a faster format.
+bool sampling_pays(double threshold, int64_t classes, const matmul::Format& dense) {
+  constexpr double kDenseTermsPerSparse = 8;
+  return threshold * static_cast<double>(classes) >= kDenseTermsPerSparse * dense.speedup;
+}
+
 void choose_formats(const Operands& operands, const Objective& objective, const Engine& engine,
                     Scratch& scratch) {
   const matmul::Kernels& products = engine.matmul();
@@ -137,10 +146,12 @@ void choose_formats(const Operands& operands, const Objective& objective, const 
   if (operands.teacher_input != nullptr) {
     scratch.teacher_format = format_for(operands.teacher_weight, *operands.teacher_input);
   }
-  scratch.rounds = rounding_pays && scratch.student_format->is_bfloat16() &&
-                   operands.wants_gradients() && !scratch.samples;
-  scratch.gradient_format =
-      scratch.rounds ? scratch.student_format : &products.plain_format(engine.dtype);
+  const matmul::Format& plain = products.plain_format(engine.dtype);
+  const matmul::Format& dense = rounding_pays ? *scratch.student_format : plain;
+  scratch.samples = operands.wants_gradients() &&
+                    sampling_pays(objective.sampling.threshold, operands.classes(), dense);
+  scratch.rounds = operands.wants_gradients() && !scratch.samples && dense.is_bfloat16();
+  scratch.gradient_format = scratch.rounds ? &dense : &plain;
 }
 
 bool sweeps_twice(const Operands& operands, const Objective& objective) {
@@ -183,7 +194,6 @@ Scratch plan_scratch(const Operands& operands, const Objective& objective, const
   Scratch scratch;
   scratch.measures = operands.saved_stats == nullptr || objective.reading.needs_measuring();
   scratch.keeps_logits = scratch.measures && sweeps_twice(operands, objective);
-  scratch.samples = objective.sampling.threshold != 0 && operands.wants_gradients();
   choose_formats(operands, objective, engine, scratch);
   choose_capacity(operands, objective, engine, scratch);
   if (!objective.reading.compares() && keeping_costs_more(operands, scratch)) {

@@ -11,6 +11,8 @@ inline constexpr int64_t kSlabClasses = 3072;
 // The classes that one task samples. Their sums for the weight stay in the second-level cache while
 // a chunk's strips pass.
 inline constexpr int64_t kBlockClasses = 96;
+// The evenly spaced classes of a slab that take back what rounding took from its gradient.
+inline constexpr int64_t kCorrectedClasses = 32;
 
 // A matrix that the call does not need has no columns.
 struct Scratch {
@@ -44,8 +46,10 @@ struct Scratch {
   // `weight_sums` and `bias_sums`.
   MatrixView input_rows;
   MatrixView ones;
-  // When rounding: a slab's gradient as a right factor, and each token's gradient at its label.
+  // When rounding: a slab's gradient and its corrections as right factors, and each token's
+  // gradient at its label.
   MatrixView packed_gradient;
+  MatrixView packed_corrections;
   MatrixView label_gradients;
   // Where the gradients are summed over chunks. These are the outputs themselves, if those are
   // dense and of the compute type. Otherwise they are in the workspace, and if there is only one
@@ -59,7 +63,8 @@ struct Scratch {
   MatrixView class_sums;
   MatrixView exact_rows;
   // The sum of a token's exact terms less that of its sampled ones, in a column for each token.
-  // Each block of a slab adds to a row of its own, so that threads share no sum.
+  // Each block of a slab adds to a row of its own, so that threads share no sum. When rounding, one
+  // row holds the rounding errors that no correction has taken back.
   MatrixView residuals;
 };
 
