@@ -139,7 +139,11 @@ class Scorer:
                 "perplexity: model: expected a causal language model, got "
                 f"{type(self._inner).__name__}"
             )
-        self._context, self._stride = window_sizes(config.get_text_config(), context, stride)
+        # Prompt and prefix tuning put tokens of their own in front.
+        virtual = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", 0)
+        self._context, self._stride = window_sizes(
+            config.get_text_config(), context, stride, virtual
+        )
         self._batch_size = check_count("batch_size", batch_size, least=1)
         embeddings: Any = self._inner.get_input_embeddings()
         self._vocabulary = len(embeddings.weight)

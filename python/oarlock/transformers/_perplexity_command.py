@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -45,11 +46,16 @@ def _in_the_commands_words(message: str, model: str) -> str:
 def _scorer(options: argparse.Namespace) -> Scorer:
     """The weights come last, so that no mistake in an option waits for their download."""
     name, device = options.model, _device(options.device)
-    config = _load(transformers.AutoConfig, name)
+    base = _base_model(name)
+    config = _load(transformers.AutoConfig, base)
     if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ValueError(f"{name}: expected a causal language model, got a {config.model_type}")
     context, stride = window_sizes(config.get_text_config(), options.context, options.stride)
-    tokenizer = _load(transformers.AutoTokenizer, name)
+    has_tokenizer = base == name or Path(name, "tokenizer_config.json").is_file()
+    tokenizer = _load(transformers.AutoTokenizer, name if has_tokenizer else base)
+    # Without a tokenizer's files, Transformers makes one that knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ValueError(f"{name}: expected a tokenizer's files beside the model, got none")
     model, loading = _load(
         transformers.AutoModelForCausalLM, name, dtype=options.dtype, output_loading_info=True
     )
@@ -59,6 +65,14 @@ def _scorer(options: argparse.Namespace) -> Scorer:
             f"{name}: expected a causal language model's weights; {missing} is missing"
         )
     return Scorer(model.to(device), tokenizer, context, stride, options.batch_size)
+
+
+def _base_model(name: str) -> str:
+    """The model that a folder with a PEFT adapter was trained on, or else the name itself."""
+    adapter = Path(name, "adapter_config.json")
+    if not adapter.is_file() or Path(name, "config.json").is_file():
+        return name
+    return json.loads(adapter.read_bytes()).get("base_model_name_or_path") or name
 
 
 def _device(name: str) -> torch.device:

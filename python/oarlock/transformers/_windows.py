@@ -34,9 +34,11 @@ def check_count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def window_sizes(config: Any, context: int | None, stride: int | None) -> tuple[int, int]:
-    """Check the context and the stride, and fill in their defaults."""
-    limit = getattr(config, "max_position_embeddings", None) or sys.maxsize
+def window_sizes(
+    config: Any, context: int | None, stride: int | None, reserved: int = 0
+) -> tuple[int, int]:
+    """Check the two sizes and fill in their defaults, leaving the model `reserved` positions."""
+    limit = (getattr(config, "max_position_embeddings", None) or sys.maxsize) - reserved
     if context is None:
         context = min(limit, _LONGEST_DEFAULT_CONTEXT)
     context = check_count("context", context, least=2)

@@ -364,3 +364,31 @@ def test_documents_are_taken_as_they_are_needed(model):
     perplexity(*loaded(model), documents(), per_document=scores.append)
     assert len(scores) == 100
     assert max(ahead) <= 32
+
+
+def test_a_folder_with_only_an_adapter(model, run, tmp_path):
+    stock = transformers.AutoModelForCausalLM.from_pretrained(model)
+    config = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
+    adapted = peft.get_peft_model(stock, config)
+    adapted.save_pretrained(tmp_path / "adapter")
+    expected = perplexity(adapted, transformers.AutoTokenizer.from_pretrained(model), TEXT).loss
+    found, base = (
+        json.loads(run(str(m), "--json")[1])["loss"] for m in (tmp_path / "adapter", model)
+    )
+    assert found == pytest.approx(expected, rel=1e-5)
+    assert found != pytest.approx(base, rel=1e-4)
+
+
+def test_a_folder_without_a_tokenizer(run, tmp_path):
+    tiny("gpt2").save_pretrained(tmp_path / "bare")
+    status, _, message = run(str(tmp_path / "bare"))
+    assert status == 2
+    assert "expected a tokenizer's files" in message
+
+
+def test_windows_leave_room_for_an_adapters_virtual_tokens(model):
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    adapted = peft.get_peft_model(tiny("gpt2", n_positions=16), config)
+    assert (
+        perplexity(adapted, transformers.AutoTokenizer.from_pretrained(model), TEXT).context == 13
+    )
