@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from oarlock.torch._conventions import allows_bfloat16, as_factor, is_autocast, is_dtensor
+from oarlock.torch._conventions import (
+    allows_bfloat16,
+    as_factor,
+    check_tensor,
+    is_autocast,
+    is_dtensor,
+)
 from oarlock.torch._direct import Options
 from oarlock.torch._early import Distillation
 from oarlock.torch._logit_scale import with_scale
@@ -298,6 +304,7 @@ def linear_kl_div(
     )
     input, linear_bias, scale = with_scale(name, "logit_scale", logit_scale, input, linear_bias)
     if isinstance(teacher_scale, Tensor) and teacher_input is None:
+        check_tensor(name, "teacher_logit_scale", teacher_scale)
         raise ArgumentError(
             f"{name}: teacher_logit_scale: expected teacher_input and teacher_weight with it, "
             "got none"
