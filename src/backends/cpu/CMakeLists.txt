@@ -55,6 +55,7 @@ set(sources
   prepared/scorer.cc
   prepared/screen.cc
   rows/parts.cc
+  rows/row_order.cc
   rows/shard_merge.cc
   rows/tiling.cc
   simd/transfer.cc

@@ -118,6 +118,28 @@ def test_one_input(name):
             assert strides(OF_ONE[name](ot, mode.from_tensor(x))) == strides(expected)
 
 
+@pytest.mark.parametrize("name", ["softmax", "softmin", "log_softmax"])
+@pytest.mark.parametrize("dim", range(4))
+def test_rows_that_are_visited_in_the_results_order(name, dim):
+    """They are only where many lie side by side, in the input and in the result."""
+    for layout in LAYOUTS:
+        assert_same_layout(plain(name, dim), operand(layout, (9, 20, 8, 11)))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_nll_gradient_of_many_classes_that_lie_apart(dtype, reduction):
+    x = torch.randn(300, 270, dtype=dtype).T.requires_grad_()
+    target = torch.arange(270) + 30
+    target[5] = -100
+    torch.full_like(x, torch.nan)  # so that the gradient is unlikely to get memory that is clear
+    (got,) = torch.autograd.grad(ot.nll_loss(x, target, reduction=reduction).sum(), x)
+    row_major = x.contiguous()
+    (expected,) = torch.autograd.grad(F.nll_loss(row_major, target, reduction=reduction).sum(), x)
+    assert_close(got, expected)
+    assert got.stride() == x.stride()
+
+
 @pytest.mark.parametrize("name", OF_TWO)
 def test_two_inputs(name):
     for first, second in itertools.product(LAYOUTS, repeat=2):

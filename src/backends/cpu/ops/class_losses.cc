@@ -11,6 +11,7 @@
 #include <cmath>
 
 #include "backends/cpu/rows/labelled-inl.h"
+#include "layout/overlap.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -103,6 +104,30 @@ double find_nll_losses(const RowLoss& op, std::atomic<bool>& failed) {
   });
 }
 
+// Where rows lie side by side, a piece of rows is a short strip of each class, and those are slow
+// to clear. With many classes the labels' elements are few, and need not find the zeros in the
+// cache. So a gradient without gaps is then cleared first, as one range. Returns whether it was.
+bool clear_as_one_range(const RowLoss& op) {
+  constexpr int64_t kFewestClasses = 256;
+  constexpr int64_t kPieceBytes = 65536;
+  const Loop& loop = *op.call.loop;
+  if (loop.operands[op.grad_x].axis_stride == 1 || loop.axis_size < kFewestClasses ||
+      loop.count <= kMaxTileRows) {
+    return false;
+  }
+  const Tensor& gradient = op.call.arguments[op.grad_x];
+  const std::span<std::byte> memory = bytes_touched(gradient);
+  const int64_t bytes = std::ssize(memory);
+  if (bytes != gradient.size() * size_of(gradient.dtype)) return false;
+  const bool is_large = bytes >= cache_bytes() / 2;
+  for_each_in_parallel(
+      op.call.executor, ceil_div(bytes, kPieceBytes), kPieceBytes / 4, [&](int64_t piece) HWY_ATTR {
+        const int64_t first = piece * kPieceBytes;
+        clear_bytes(&memory[first], std::min(kPieceBytes, bytes - first), is_large);
+      });
+  return true;
+}
+
 // Nearly all of this work is in writing zeros. Long runs of them are the quickest, but must leave
 // enough pieces for the threads. So a piece is several short rows, or a part of a long one.
 template <class T>
@@ -115,9 +140,11 @@ void write_nll_gradient(const RowLoss& op, std::atomic<bool>& failed) {
                                 ? std::clamp<int64_t>(kPieceElements / classes, 1, kMaxTileRows)
                                 : kMaxTileRows;
   const int64_t step = std::min(most_rows, loop.count);
-  const int64_t width = std::min(classes, 2 * kPieceElements / step);
+  const bool is_clear = clear_as_one_range(op);
+  const int64_t width = is_clear ? classes : std::min(classes, 2 * kPieceElements / step);
   const int64_t parts = ceil_div(classes, width);
-  const Work work = {ceil_div(loop.count, step) * parts, step * (1 + width / 8), Subnormals::kKeep};
+  const int64_t row_cost = is_clear ? 4 : 1 + width / 8;
+  const Work work = {ceil_div(loop.count, step) * parts, step * row_cost, Subnormals::kKeep};
   sum_over_tasks(op.call.executor, work, [&](int64_t begin, int64_t end) HWY_ATTR {
     Labels<T> labels(op.call, op.target);
     for (int64_t piece = begin; piece < end; ++piece) {
@@ -133,7 +160,7 @@ void write_nll_gradient(const RowLoss& op, std::atomic<bool>& failed) {
       weigh_and_negate(rows, labels.weights(), values);
       const LabelledRows<T> gradient(op.call, op.grad_x, first, rows,
                                      {first_class, std::min(width, classes - first_class)});
-      gradient.zero();
+      if (!is_clear) gradient.zero();
       gradient.write(labels, values);
     }
     return 0.0;

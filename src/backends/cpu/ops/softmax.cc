@@ -8,6 +8,7 @@
 #include "backends/cpu/rows/dense_softmax-inl.h"
 #include "backends/cpu/rows/dense_softmax_grad-inl.h"
 #include "backends/cpu/rows/logits-inl.h"
+#include "backends/cpu/rows/row_order.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oar::cpu::HWY_NAMESPACE {
@@ -333,6 +334,14 @@ oar_status run(const KernelCall& call) {
   return OAR_OK;
 }
 
+// For the ops whose result may be row-major whatever their input is.
+template <class Worker>
+oar_status run_forward(const KernelCall& call) {
+  const std::optional<Loop> loop = in_order_of_output(call, call.arguments.op.input_count());
+  return run<Worker>(
+      {call.arguments, loop ? &*loop : call.loop, call.executor, call.stream, call.workspace});
+}
+
 template <class T>
 oar_status softmax(const KernelCall& call) {
   enum { kX, kMask, kY };
@@ -341,7 +350,7 @@ oar_status softmax(const KernelCall& call) {
   const View y(*call.loop, kY);
   const int64_t classes = call.loop->axis_size;
   if (options.scale != 1 || call.arguments.has(kMask) || !DenseSoftmax<T>::suits(x, y, classes)) {
-    return run<Softmax<T>>(call);
+    return run_forward<Softmax<T>>(call);
   }
   sum_over_tasks(call.executor, {call.loop->count, classes, Subnormals::kMayFlush},
                  DenseSoftmax<T>{x, y, classes, options.masked_rows == OAR_MASKED_ROWS_ZERO});
@@ -377,9 +386,9 @@ void add(std::vector<Kernel>& kernels, std::string_view op) {
 void add_softmax(std::vector<Kernel>& kernels) {
   add_rows(kernels, "softmax", softmax<float>, softmax<double>);
   add_rows(kernels, "softmax_grad", softmax_grad_in_float, softmax_grad<double>);
-  add<Softmax>(kernels, "softmin");
+  add_rows(kernels, "softmin", run_forward<Softmax<float>>, run_forward<Softmax<double>>);
   add_rows(kernels, "softmin_grad", softmax_grad_in_float, softmax_grad<double>);
-  add<LogSoftmax>(kernels, "log_softmax");
+  add_rows(kernels, "log_softmax", run_forward<LogSoftmax<float>>, run_forward<LogSoftmax<double>>);
   add<LogSoftmaxGrad, 2 * kWidestVector>(kernels, "log_softmax_grad");
   add<LogSumExp>(kernels, "logsumexp");
   add<LogSumExpGrad>(kernels, "logsumexp_grad");
