@@ -35,6 +35,7 @@ void avoid_fresh_pages(View& view, const OperandDecl& operand) {
   size_t bytes = tensor.dtype.bits / 8;
   for (int d = 0; d < tensor.ndim; ++d) bytes *= tensor.shape[d];
   if (bytes < kLargeBlockBytes || !is_host_memory(tensor.device)) return;
+  if (!is_fresh(view.data(), bytes)) return;
   if (const nb::object array = on_cached_buffer(view, bytes); array.is_valid()) {
     view.open_new(array, operand);
   }
