@@ -18,9 +18,11 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/options.cc
   binding/outputs.cc
   binding/placement.cc
+  binding/planned_calls.cc
   binding/prepared_head.cc
   binding/product.cc
   binding/signals.cc
+  binding/torch_keys.cc
   binding/torch_loss.cc
   binding/torch_op.cc
   binding/torch_router.cc

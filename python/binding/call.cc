@@ -139,13 +139,6 @@ class Operands {
   std::optional<View> workspace_;
 };
 
-bool is_small(const Arguments& arguments) {
-  for (int i = 0; i < arguments.op.operand_count(); ++i) {
-    if (arguments.has(i) && arguments[i].size() >= kElementsWorthReleasingTheGil) return false;
-  }
-  return true;
-}
-
 void launch(const Registry::Table& table, const Arguments& arguments, Operands& operands) {
   const Launch launch(table, arguments);
   const size_t bytes = launch.workspace_bytes();
@@ -169,6 +162,13 @@ void launch(const Registry::Table& table, const Arguments& arguments, Operands& 
 }
 
 }  // namespace
+
+bool is_small(const Arguments& arguments) {
+  for (int i = 0; i < arguments.op.operand_count(); ++i) {
+    if (arguments.has(i) && arguments[i].size() >= kElementsWorthReleasingTheGil) return false;
+  }
+  return true;
+}
 
 nb::tuple run_op(const OpDecl& op, const nb::tuple& inputs, const nb::dict& options,
                  const nb::tuple& wanted, bool wide, nb::handle out, nb::handle device,

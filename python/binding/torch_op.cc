@@ -1,12 +1,47 @@
 #include "binding/torch_op.h"
 
+#include <algorithm>
+
+#include "base/error.h"
 #include "binding/call.h"
+#include "binding/view.h"
 
 namespace nb = nanobind;
 
 namespace oar::python {
+namespace {
 
 using Kind = GradientLink::Kind;
+
+// As `is_row_major` in oarlock/torch/_layout.py.
+bool is_row_major(const oar_tensor& tensor) {
+  int64_t outer = 0;
+  for (int d = 0; tensor.strides != nullptr && d < tensor.ndim; ++d) {
+    if (tensor.shape[d] == 1 || tensor.strides[d] == 0) continue;
+    if (outer != 0 && tensor.strides[d] >= outer) return false;
+    outer = tensor.strides[d];
+  }
+  return true;
+}
+
+// For a pair of plain tensors.
+bool are_alike(const nb::tuple& pair) {
+  static const OperandDecl operand = {.name = "input"};
+  std::array<View, 2> views;
+  try {
+    for (int i = 0; i < 2; ++i) views[i].open_input(nb::handle(pair[i]), operand, true);
+  } catch (const Error&) {
+    return false;  // and the call itself reports it
+  }
+  const oar_tensor& a = *views[0].tensor();
+  const oar_tensor& b = *views[1].tensor();
+  const std::optional<DType> dtype = from_dlpack(a.dtype);
+  return dtype && is_float(*dtype) && dtype == from_dlpack(b.dtype) &&
+         std::equal(a.shape, a.shape + a.ndim, b.shape, b.shape + b.ndim) && is_row_major(a) &&
+         is_row_major(b);
+}
+
+}  // namespace
 
 TorchOp::TorchOp(const TorchFrontEnd& front_end, nb::handle declared, const OpDecl& relabelled,
                  bool contiguous, const TorchOp* gradient)
@@ -14,6 +49,7 @@ TorchOp::TorchOp(const TorchFrontEnd& front_end, nb::handle declared, const OpDe
       op_(relabelled),
       declared_(nb::borrow(declared)),
       contiguous_(contiguous),
+      planned_(relabelled, contiguous),
       gradient_(gradient) {
   if (gradient == nullptr) return;
   links_ = gradient->op_.links;
@@ -42,6 +78,7 @@ nb::object TorchOp::run(const TorchCall& call) const {
 nb::tuple TorchOp::run_kernel(const TorchCall& call, nb::handle out, bool on_cpu) const {
   const auto& [inputs, options, wanted, wide] = call;
   if (on_cpu && torch_.detour.is_none()) {
+    if (out.is_none()) return planned_.run(call);
     return run_op(op_, inputs, options, wanted, wide, out, nb::none(), nb::none(), true,
                   contiguous_);
   }
@@ -86,7 +123,8 @@ nb::object TorchOp::forward(nb::handle ctx, const nb::args& arguments) const {
                                    : item_of(outputs, saved_[i] - input_count);
   };
   save(ctx, tuple_of(saved_.size(), saved), saved_inputs_);
-  torch_.options.set(ctx, call.options);
+  // Storing nothing spares the context a dictionary of attributes. Its class has the empty options.
+  if (nb::len(call.options) > 0) torch_.options.set(ctx, call.options);
   if (upstream_count_ > 1 && has(computed, 0)) {
     torch_.first_shape.set(ctx, item_of(outputs, 0).attr("shape"));
   }
@@ -109,7 +147,7 @@ void TorchOp::save(nb::handle ctx, const nb::tuple& tensors, Bits inputs) const 
   for (size_t i = 0; i < tensors.size(); ++i) {
     const nb::handle tensor = item_of(tensors, i);
     if (has(inputs, i) && !tensor.is_none()) {
-      needs_copies |= is_true(torch_.is_inference.call(tensor));
+      needs_copies |= torch_.router.is_inference(tensor);
     }
   }
   torch_.to_save.set(ctx, needs_copies ? torch_.saveable(tensors) : nb::object(tensors));
@@ -175,6 +213,12 @@ void bind_torch_op(nb::module_& module) {
   nb::class_<TorchFrontEnd>(module, "TorchFrontEnd")
       .def(nb::init<nb::callable, nb::callable>())
       .def_rw("detour", &TorchFrontEnd::detour, nb::for_setter(nb::arg().none()))
+      .def("are_plain", [](const TorchFrontEnd& self,
+                           const nb::tuple& values) { return self.router.are_plain(values); })
+      .def("are_alike",
+           [](const TorchFrontEnd& self, const nb::tuple& values) {
+             return self.router.are_plain(values) && are_alike(values);
+           })
       .def("is_watched", [](const TorchFrontEnd& self, const nb::tuple& tensors) {
         return self.router.route(tensors).watched;
       });

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "binding/planned_calls.h"
 #include "binding/torch_router.h"
 #include "ops/op.h"
 
@@ -23,21 +24,12 @@ struct TorchFrontEnd {
   nanobind::object detour = nanobind::none();
 
   Name first_shape{"first_shape"};
-  Name is_inference{"is_inference"};
   Name materialize_grads{"materialize_grads"};
   Name needs_input_grad{"needs_input_grad"};
   Name numel{"numel"};
   Name options{"options"};
   Name saved_tensors{"saved_tensors"};
   Name to_save{"to_save"};
-};
-
-// The arguments of `run`.
-struct TorchCall {
-  nanobind::tuple inputs;
-  nanobind::dict options;
-  nanobind::tuple wanted;
-  bool wide;
 };
 
 class TorchOp {
@@ -80,6 +72,7 @@ class TorchOp {
 
   nanobind::object declared_;
   bool contiguous_;
+  mutable PlannedCalls planned_;
   const TorchOp* gradient_;
   std::span<const GradientLink> links_;
   std::vector<int> saved_;  // operands

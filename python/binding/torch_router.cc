@@ -20,19 +20,31 @@ TorchRouter::TorchRouter() {
 Route TorchRouter::route(const nb::tuple& tensors) const {
   constexpr Route kWatched = {.watched = true};
   if (is_watching()) return kWatched;
+  const bool records = is_grad_enabled();
   Route route;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const nb::handle tensor = item_of(tensors, i);
     if (tensor.is_none()) continue;
-    if (!holds_its_values(tensor)) return kWatched;
-    if (!is_true(is_cpu_.of(tensor))) {
-      if (is_true(is_meta_.of(tensor))) return kWatched;
-      route.on_cpu = false;
-    }
-    if (is_true(requires_grad_.of(tensor))) route.needs_gradient |= bit(i);
+    if (!has_plain_type(tensor)) return kWatched;
+    const Traits traits = traits_of(tensor);
+    if (!traits.holds_its_values) return kWatched;
+    route.on_cpu &= traits.is_cpu;
+    if (records && is_true(requires_grad_.of(tensor))) route.needs_gradient |= bit(i);
   }
-  if (route.needs_gradient != 0 && !is_grad_enabled()) route.needs_gradient = 0;
   return route;
+}
+
+bool TorchRouter::is_inference(nb::handle tensor) const {
+  if (has_plain_type(tensor)) return traits_of(tensor).is_inference;
+  return is_true(is_inference_.call(tensor));
+}
+
+bool TorchRouter::are_plain(const nb::tuple& values) const {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const nb::handle value = item_of(values, i);
+    if (!has_plain_type(value) || !traits_of(value).holds_its_values) return false;
+  }
+  return true;
 }
 
 bool TorchRouter::is_watching() const {
@@ -41,11 +53,30 @@ bool TorchRouter::is_watching() const {
          PyLong_AsLong(current_level_.of(forward_ad_).ptr()) >= 0;
 }
 
+bool TorchRouter::has_plain_type(nb::handle value) const {
+  const nb::handle type = value.type();
+  return type.is(plain_types_[0]) || type.is(plain_types_[1]);
+}
+
+TorchRouter::Traits TorchRouter::traits_of(nb::handle tensor) const {
+  const std::optional<uint64_t> keys = keys_.read(tensor);
+  for (const auto& [known, traits] : known_traits_) {
+    if (known == keys) return traits;
+  }
+  const Traits traits = ask_for_traits(tensor);
+  if (const std::optional<uint64_t> found = keys_.locate(tensor)) {
+    known_traits_.emplace_back(*found, traits);
+  }
+  return traits;
+}
+
 // PyTorch's dispatcher knows what to do with a tensor whose memory is not its values.
-bool TorchRouter::holds_its_values(nb::handle tensor) const {
-  const nb::handle type = tensor.type();
-  return (type.is(plain_types_[0]) || type.is(plain_types_[1])) && is_true(has_storage_(tensor)) &&
-         !is_true(is_neg_.call(tensor)) && !is_true(is_zerotensor_.call(tensor));
+TorchRouter::Traits TorchRouter::ask_for_traits(nb::handle tensor) const {
+  const bool holds_its_values =
+      is_true(has_storage_(tensor)) && !is_true(is_meta_.of(tensor)) &&
+      !is_true(is_nested_.of(tensor)) && !is_true(is_quantized_.of(tensor)) &&
+      !is_true(is_neg_.call(tensor)) && !is_true(is_zerotensor_.call(tensor));
+  return {holds_its_values, is_true(is_cpu_.of(tensor)), is_true(is_inference_.call(tensor))};
 }
 
 }  // namespace oar::python

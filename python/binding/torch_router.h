@@ -3,7 +3,10 @@
 #include <nanobind/nanobind.h>
 
 #include <array>
+#include <utility>
+#include <vector>
 
+#include "binding/torch_keys.h"
 #include "binding/tuples.h"
 
 namespace oar::python {
@@ -50,9 +53,25 @@ class TorchRouter {
   Route route(const nanobind::tuple& tensors) const;
   bool is_grad_enabled() const { return is_true(is_grad_enabled_()); }
 
+  bool is_inference(nanobind::handle tensor) const;
+  // Whether each is a tensor whose memory holds its values, and of no subclass.
+  bool are_plain(const nanobind::tuple& values) const;
+
  private:
+  // What follows from a tensor's dispatch keys.
+  struct Traits {
+    bool holds_its_values;
+    bool is_cpu;
+    bool is_inference;
+  };
+
   bool is_watching() const;
-  bool holds_its_values(nanobind::handle tensor) const;
+  bool has_plain_type(nanobind::handle value) const;
+  Traits traits_of(nanobind::handle tensor) const;
+  Traits ask_for_traits(nanobind::handle tensor) const;
+
+  mutable TorchKeys keys_;
+  mutable std::vector<std::pair<uint64_t, Traits>> known_traits_;  // a few, by their keys
 
   std::array<nanobind::object, 2> plain_types_;
   std::array<nanobind::object, 3> watchers_;
@@ -61,8 +80,11 @@ class TorchRouter {
   nanobind::object is_grad_enabled_;
   Name current_level_{"_current_level"};
   Name is_cpu_{"is_cpu"};
+  Name is_inference_{"is_inference"};
   Name is_meta_{"is_meta"};
   Name is_neg_{"is_neg"};
+  Name is_nested_{"is_nested"};
+  Name is_quantized_{"is_quantized"};
   Name is_zerotensor_{"_is_zerotensor"};
   Name requires_grad_{"requires_grad"};
 };

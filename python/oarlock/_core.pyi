@@ -135,6 +135,10 @@ class TorchFrontEnd:
         """`run_directly` gets the calls whose tensors are not all on the CPU."""
     def is_watched(self, tensors: _Tensors, /) -> bool:
         """Tell whether something other than torch.compile must see an op on these."""
+    def are_plain(self, values: tuple[object, ...], /) -> bool:
+        """Tell whether each is a dense tensor, of no subclass, whose memory holds its values."""
+    def are_alike(self, pair: tuple[object, object], /) -> bool:
+        """Tell whether both are plain and row-major, and have one shape and one float dtype."""
 
 class TorchOp:
     """An op's eager calls on PyTorch's tensors. Dynamo cannot trace any of this."""

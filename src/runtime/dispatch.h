@@ -23,6 +23,14 @@ class Launch {
 
   size_t workspace_bytes() const;
 
+  // For another run, after the arguments' tensors have been given other addresses, which nothing
+  // checks. Not for a call without elements.
+  void update_addresses() {
+    for (int i = 0; i < arguments_.op.operand_count(); ++i) {
+      loop_.operands[i].data = arguments_[i].data;
+    }
+  }
+
   // A null `executor` means our own pool. `workspace` is in the tensors' memory.
   void run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const;
 

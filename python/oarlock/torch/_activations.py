@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import as_float, is_cuda_autocast
+from oarlock.torch._conventions import as_float, has_autocast, is_cuda_autocast
 from oarlock.torch._operator import Operator
 
 __all__ = [
@@ -183,11 +183,10 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"prelu: weight: expected shape [], [1] or [{channels}] for input of shape "
             f"{list(input.shape)}, got {list(weight.shape)}"
         )
-    device = "cpu" if input.is_cpu else input.device.type  # which is slow to look up
-    if device != "meta" and torch.is_autocast_enabled(device):
+    if has_autocast(input):
         # The kernel reads the weight in its own type.
         if input.is_floating_point() and input.dtype != torch.float64:
-            input = input.to(torch.get_autocast_dtype(device))
+            input = input.to(torch.get_autocast_dtype(input.device.type))
     elif weight.dtype != input.dtype:
         raise ArgumentTypeError(
             f"prelu: weight: expected {input.dtype}, as input is, got {weight.dtype}"

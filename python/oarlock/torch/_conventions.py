@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
 from oarlock._errors import ArgumentTypeError
 from oarlock._frameworks import why_not_dense
@@ -36,12 +38,15 @@ def as_float(value: _T, like: Tensor | None = None) -> _T:
 
 def is_autocast(input: object) -> bool:
     """Tell whether autocast makes the loss of this input float32."""
-    return (
-        isinstance(input, Tensor)
-        and input.dtype in HALF_TYPES
-        and not input.is_meta
-        and torch.is_autocast_enabled(input.device.type)
-    )
+    return isinstance(input, Tensor) and input.dtype in HALF_TYPES and has_autocast(input)
+
+
+def has_autocast(input: Tensor) -> bool:
+    """Tell whether autocast is on for this tensor's device."""
+    # Looking up the device takes longer than a small kernel.
+    if not is_dynamo_compiling() and not _is_any_autocast_enabled():
+        return False
+    return not input.is_meta and torch.is_autocast_enabled(input.device.type)
 
 
 def is_dtensor(value: object) -> bool:

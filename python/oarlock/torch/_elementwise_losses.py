@@ -19,6 +19,7 @@ from oarlock.torch._operands import (
     warn,
     widened,
 )
+from oarlock.torch._operator import are_alike
 
 __all__ = [
     "gaussian_nll_loss",
@@ -247,6 +248,9 @@ def _finished(loss: Tensor, arguments: tuple[Tensor, ...], steps: Steps) -> Tens
 def _distance(
     name: str, input: Tensor, target: Tensor, weight: Tensor | None, options: Options
 ) -> Tensor:
+    if weight is None and are_alike(input, target):
+        inputs = (input, target) if name == "smooth_l1_loss" else (input, target, None)
+        return run_loss(_OPERATORS[name], inputs, options)
     if weight is not None:
         input, target, weight = promoted(name, input=input, target=target, weight=weight)
         if weight.shape != input.shape:

@@ -8,7 +8,7 @@ from oarlock.torch._conventions import check_tensor, on_one_device
 from oarlock.torch._direct import Options
 from oarlock.torch._layout import is_row_major, laid_out, memory_order, unpermuted
 from oarlock.torch._operands import has_summed_gradient, paired, widened
-from oarlock.torch._operator import Operator
+from oarlock.torch._operator import Operator, are_alike
 
 __all__ = ["geglu", "glu", "swiglu"]
 
@@ -19,7 +19,7 @@ _geglu = Operator("geglu")
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half of input along a dimension, times the sigmoid of the second half."""
-    check_tensor("glu", "input", input)
+    _glu.check_types((input,))
     if input.is_contiguous() or is_row_major(input) or not _can_halve(input, dim):
         return _glu.activate(input, {"axis": dim})
     # The op's result is contiguous, so it gets the dimensions in the order of the input's memory.
@@ -43,6 +43,9 @@ def _can_halve(input: Tensor, dim: int) -> bool:
 
 
 def _gated(name: str, operator: Operator, gate: Tensor, up: Tensor, options: Options) -> Tensor:
+    if are_alike(gate, up):
+        product: Tensor = operator.run((gate, up), options)[0]
+        return product
     check_tensor(name, "gate", gate)
     check_tensor(name, "up", up)
     given = (gate, up)

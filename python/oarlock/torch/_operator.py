@@ -51,14 +51,15 @@ class Operator:
         self, inputs: Tensors, options: Options, wanted: Wanted = (True,), wide: bool = False
     ) -> tuple[Any, ...]:
         """As `Op.run`, with autograd."""
-        if is_compiling():
+        if is_dynamo_compiling():  # any other tracer has a dispatch mode, which `TorchOp` sees
             return self._run_watched(inputs, options, wanted, wide)
         return self._eager.run(inputs, options, wanted, wide)
 
     def activate(self, input: Tensor, options: Options, inplace: bool = False) -> Tensor:
         """Run an op of one input and one output."""
         if not inplace:
-            result: Tensor = self.run((input,), options)[0]
+            run: Any = self._run_watched if is_dynamo_compiling() else self._eager.run
+            result: Tensor = run((input,), options, (True,), False)[0]
             return result
         inputs = (input,)
         self.check_types(inputs)
@@ -106,6 +107,8 @@ class Operator:
         return only(wanted, self._custom_op.run(inputs, options, computed, wide))
 
     def check_types(self, inputs: Tensors) -> None:
+        if not is_dynamo_compiling() and FRONT_END.are_plain(inputs):
+            return
         for (name, optional), value in zip(self._inputs, inputs, strict=True):
             if not (optional and value is None):
                 check_tensor(self._name, name, value)
@@ -128,8 +131,17 @@ def applier(
     function: Any = type(title, (torch.autograd.Function,), methods)
     # Spares each backward pass the search for this function.
     function._backward_cls.apply = _core.as_method(backward)
+    function._backward_cls.options = {}  # `TorchOp.forward` stores only those that are not empty
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
+
+
+def are_alike(first: Tensor, second: Tensor) -> bool:
+    """Tell whether a kernel can take the two as they are, and give PyTorch's dtype and layout.
+
+    It is a shortcut, which may say no where it could: while compiling, for one.
+    """
+    return not is_dynamo_compiling() and FRONT_END.are_alike((first, second))
 
 
 def is_unwatched(tensors: Tensors) -> bool:
