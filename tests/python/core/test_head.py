@@ -14,6 +14,8 @@ from torch.testing import assert_close
 
 import oarlock
 import oarlock.torch as ot
+from oarlock._rounding import rounds_to_bfloat16
+from oarlock.torch._adapter import ADAPTER
 
 pytestmark = pytest.mark.kernels
 
@@ -91,13 +93,28 @@ def differentiate(function, given, **extra):
     return results, list(torch.autograd.grad(results[:2], leaves, upstreams))
 
 
-def assert_near(got, expected, dtype):
+def rounding_allowances(op, given):
+    """What docs/accuracy.md allows the input's and the weight's gradients on a bfloat16 kernel."""
+    if not rounds_to_bfloat16(ADAPTER, given["input"], given["linear_weight"], {}):
+        return []
+    exact = cast(given, torch.float64)
+    x, w = exact["input"], exact["linear_weight"]
+    # With the identity for a weight, the input's gradient is that of the logits.
+    as_logits = {"input": x @ w.T, "linear_weight": torch.eye(len(w), dtype=w.dtype)}
+    _, (of_logits, *_) = differentiate(getattr(oracle, op), exact | as_logits)
+    errors = 2**-8 * of_logits.abs().reshape(-1, len(w))
+    factors = (errors @ w.abs(), errors.T @ x.abs().reshape(len(errors), -1))
+    return [terms.max().item() for terms in factors]
+
+
+def assert_near(got, expected, dtype, allowances=()):
+    allowances = iter(allowances)
     for ours, exact in zip(got, expected, strict=True):
         assert ours.dtype == (dtype if exact.is_floating_point() else exact.dtype)
         # The terms of a sum are near 1, however small it is.
         floor = 1 if dtype.itemsize > 2 else 0.01
         bound = TOLERANCES[dtype] * max(exact.abs().max().item(), floor)
-        assert_close(ours.to(exact.dtype), exact, rtol=0, atol=bound)
+        assert_close(ours.to(exact.dtype), exact, rtol=0, atol=max(bound, next(allowances, 0)))
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
@@ -111,7 +128,7 @@ def test_options_in_combination(op, dtype):
         )
         wide = torch.promote_types(dtype, torch.float32)
         assert_near(results, exact_results, wide if op == "token_scores" else dtype)
-        assert_near(gradients, exact_gradients, dtype)
+        assert_near(gradients, exact_gradients, dtype, rounding_allowances(op, given))
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

@@ -198,7 +198,8 @@ def test_few_tokens_take_three_products_and_no_copy(dtype, frozen, monkeypatch):
     terms, addresses, multiply = [], set(), _core.multiply
 
     def spy(left, right, result, *flags):
-        if right.shape != (CLASSES, 1):  # beside a bfloat16 kernel, such products sum the rows
+        # Beside a bfloat16 kernel, small products sum the rows and correct them with a few classes.
+        if right.shape != (CLASSES, 1) and CLASSES in (*left.shape, *right.shape):
             terms.append(left.numel() * right.shape[1])
         addresses.add(result.data_ptr())
         multiply(left, right, result, *flags)
