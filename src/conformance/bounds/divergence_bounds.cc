@@ -10,9 +10,9 @@ using reference::times;
 
 // Σ q log q - Σ q log p can cancel, so its bound is relative to its two terms. So is that of p - q.
 DivergenceErrors by_entry(const Analysis& analysis, const Distillation& problem, int64_t token,
-                          const SoftmaxErrors& student) {
-  SoftmaxErrors teacher =
-      softmax_errors_of(analysis, problem.teacher_transform(), problem.teacher_logits(token));
+                          const SoftmaxErrors& student, const Row& product_error) {
+  SoftmaxErrors teacher = softmax_errors_of(analysis, problem.teacher_transform(),
+                                            problem.teacher_logits(token), product_error);
   teacher.add_saved_statistics(analysis, 0);
   DivergenceErrors result;
   for (size_t j = 0; j < student.log_p.size(); ++j) {
@@ -64,7 +64,10 @@ class Pairs {
       // those errors cancel.
       const Real gap = z[j] - teacher_z[j];
       if (!std::isfinite(gap) || (one_leader && j == student.leaders[0])) continue;
-      errors_[j] += analysis.epsilon() * (std::abs(gap) + std::abs(p_.max - q_.max));
+      // Where the maxima are far apart, each logit meets its own maximum first instead.
+      const Real below = (p_.max - z[j]) + (q_.max - teacher_z[j]);
+      errors_[j] +=
+          analysis.epsilon() * std::min(std::abs(gap) + std::abs(p_.max - q_.max), 3 * below);
     }
   }
 
@@ -159,8 +162,17 @@ DivergenceErrors divergence_errors(const Analysis& analysis, const Distillation&
                                    int64_t token, const Row& z, const SoftmaxErrors& student,
                                    const Row& product_error) {
   DivergenceErrors result = problem.is_by_entry()
-                                ? by_entry(analysis, problem, token, student)
+                                ? by_entry(analysis, problem, token, student, {})
                                 : by_class(analysis, problem, token, z, student, product_error);
+  if (problem.teacher() && problem.beta() == 0) {
+    // For distributions that are far apart, the plain formula's bound is the tighter one.
+    const DivergenceErrors plain = by_entry(analysis, problem, token, student, product_error);
+    result.loss = std::min(result.loss, plain.loss);
+    const auto total = [&](const SlopeError& e) { return analysis.declared(e.size) + e.error; };
+    for (size_t j = 0; j < result.slopes.size(); ++j) {
+      if (total(plain.slopes[j]) < total(result.slopes[j])) result.slopes[j] = plain.slopes[j];
+    }
+  }
   const Real gain = std::abs(problem.upstream(token));
   for (SlopeError& slope : result.slopes)
     slope = {times(gain, slope.size), times(gain, slope.error)};

@@ -33,6 +33,7 @@ Real mean_logit_error(const Analysis& analysis, const Statistics& row,
 }
 
 // It is the difference of two logs of sums, which together are at most three times log_sum.
+// Two thirds of that is the normaliser's, whose error `growth` has already.
 Real log_sum_squares_error(const Analysis& analysis, const Statistics& row,
                            const SoftmaxErrors& errors) {
   const Real squares = row.log_sum_squares();
@@ -41,7 +42,7 @@ Real log_sum_squares_error(const Analysis& analysis, const Statistics& row,
     const Real error = 2 * errors.log_p[j];
     growth -= std::exp(2 * row.softmax.log_p[j] - squares + error) * std::expm1(-error);
   }
-  return analysis.declared(3 * row.softmax.log_sum) + std::log1p(growth);
+  return analysis.declared(row.softmax.log_sum) + std::log1p(growth);
 }
 
 SlopeErrors statistics_slopes(const Analysis& analysis, const Statistics& row,

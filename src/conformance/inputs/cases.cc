@@ -154,6 +154,12 @@ std::vector<Case> cases_for(const OpDecl& op, DType dtype) {
       }
     }
   }
+  // A head's bound grows with its width, its classes and most of its options. In these cases it is
+  // tight, so that a small error shows.
+  constexpr int kTightCases = 200;
+  for (int i = 0; op.projection >= 0 && i < kTightCases; ++i) {
+    plan.add({{i % 2 == 0 ? 1 : 6, 2}, -1, 1}, Layout::kDense).values = Values::kTypical;
+  }
   if (op.input_count() == 1 && !op.has_axis() && size_of(dtype) == 2) {
     for (int choice = 0; choice < most_choices(op); ++choice) {
       Case& spec = plan.add({{65536}}, Layout::kDense);

@@ -38,11 +38,17 @@ struct Comparison {
   // A row's divergence is NaN if either model has no probabilities.
   OAR_FORMULA V unless_nan(V divergence) const { return keeping_nan(log_sum_gap, divergence); }
 
-  // The two logits are subtracted first, which is exact when they are close.
+  // The two logits are subtracted first, which is exact when they are close. If the models' maxima
+  // are far apart, that difference is large and rounds badly, so each logit then meets its own
+  // maximum first.
   OAR_FORMULA ClassPair<V> at(V logit, V teacher_logit) const {
     const V gap = zero_if(logit == teacher_logit, logit - teacher_logit);
-    return {student.log_p(logit), teacher.log_p(teacher_logit),
-            (gap - (student.max - teacher.max)) - log_sum_gap};
+    const V offset = student.max - teacher.max;
+    const V below = logit - student.max;
+    const V teacher_below = teacher_logit - teacher.max;
+    const V shifted_gap =
+        select(abs(offset) > -(below + teacher_below), below - teacher_below, gap - offset);
+    return {student.log_p(logit), teacher.log_p(teacher_logit), shifted_gap - log_sum_gap};
   }
 };
 
