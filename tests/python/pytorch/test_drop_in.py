@@ -20,6 +20,7 @@ OUR_OWN |= {
     "log_loss",
     "top_k",
     "sample",
+    "PreparedHead",
     "token_statistics",
 }
 BUILT_IN = {
