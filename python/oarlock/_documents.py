@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from oarlock._text import name_of, read_fragments, whole_lines
 
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson|jsonlines|json)(\.gz)?$", re.IGNORECASE)
+_TEXT_NAME = re.compile(r"\.txt(\.gz)?$", re.IGNORECASE)
 # Looser than JSON, so that a broken or indented record, or an array of them, gets an error too.
 _RECORD_START = re.compile(r"""\s*\[?\s*\{\s*("[^"\n]*"|'[^'\n]*')\s*:""")
 _LINES_LOOKED_AT = 5
@@ -40,7 +41,7 @@ class Corpus:
     paths: Sequence[str]
     encoding: str | None = None
     format: str | None = None
-    field: str | None = None  # naming one says that the files are JSON Lines
+    field: str | None = None  # naming one says that a file is JSON Lines, unless it is a .txt
 
     def __post_init__(self) -> None:
         if self.field is not None and self.format == "text":
@@ -74,7 +75,8 @@ class Corpus:
         if not first_lines:
             raise ValueError(f"{name_of(path)} is empty")
         fragments = itertools.chain(start, fragments)
-        asked = self.format if self.field is None else "jsonl"
+        has_field = self.field is not None and not _TEXT_NAME.search(path)
+        asked = "jsonl" if has_field else self.format
         if (asked or _format_of(path, first_lines[:_LINES_LOOKED_AT])) == "text":
             yield Document(fragments, path, None)
             return

@@ -313,7 +313,7 @@ def test_memory_that_numpy_points_to_is_not_freed():
             return result
 
     with Sharing() as mode:
-        y = tensor()
+        y = tensor(mebibytes=7)  # a repeated shape would be allocated out of the mode's sight
     assert address(mode.shared) == address(y)
     assert (mode.shared == 2).all()
 
