@@ -72,8 +72,8 @@ class BoundHead {
       const auto read = options_of<oar_token_scores_options>("token_scores", options);
       const oar_prepared_head_options chosen = {sizeof chosen, read.logit_scale, read.softcap};
       const nb::gil_scoped_release released;
-      head_.emplace(own_weight.executor(), own_weight.tensor(), own_bias.tensor(), states.tensor(),
-                    &chosen);
+      head_ = std::make_unique<PreparedHead>(own_weight.executor(), own_weight.tensor(),
+                                             own_bias.tensor(), states.tensor(), &chosen);
       prepared_weight_ = own_weight.imported();
       prepared_bias_ = own_bias.imported();
     });
@@ -195,7 +195,7 @@ class BoundHead {
   nb::object bias_;
   Tensor prepared_weight_;
   Tensor prepared_bias_;
-  std::optional<PreparedHead> head_;
+  std::unique_ptr<PreparedHead> head_;
 };
 
 }  // namespace

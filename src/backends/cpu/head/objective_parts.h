@@ -83,7 +83,7 @@ class Loss : public Objective {
 // The objective lives on the stack, so that a graph's run allocates nothing. Making it already
 // rounds, so the float mode is set first.
 template <class Kind>
-constexpr Op op_with() {
+constexpr Op op_with() noexcept {
   return {[](const KernelCall& call, const Engine& engine) {
             const FloatMode mode(Subnormals::kKeep);
             Kind objective(call.arguments);

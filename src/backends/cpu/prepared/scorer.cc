@@ -1,7 +1,6 @@
 #include "backends/cpu/prepared/scorer.h"
 
 #include <atomic>
-#include <optional>
 
 #include "backends/cpu/prepared/candidates.h"
 #include "backends/cpu/prepared/dense.h"
@@ -20,7 +19,8 @@ class ScreeningScorer final : public Scorer {
   ScreeningScorer(const Kernels& kernels, const oar_executor& executor, const Layer& layer,
                   const MatrixView& calibration)
       : kernels_(kernels), layer_(layer) {
-    if (Screen::covers(layer)) screen_.emplace(kernels, executor, layer, calibration);
+    if (Screen::covers(layer))
+      screen_ = std::make_unique<Screen>(kernels, executor, layer, calibration);
   }
 
   void score(const oar_executor& executor, const MatrixView& input, const Need& need,
@@ -49,7 +49,9 @@ class ScreeningScorer final : public Scorer {
     if (input.rows == 0 || input.rows > kMostScreenedTokens) return false;
     // Several times k rows are scored, however good the bounds are.
     if (need.k > row_limit(input.rows) / 8) return false;
-    return calls_to_skip_ <= 0 || --calls_to_skip_ < 0;
+    if (calls_to_skip_ <= 0) return true;
+    --calls_to_skip_;
+    return false;
   }
 
   bool screen(const oar_executor& executor, const MatrixView& input, const Need& need,
@@ -76,7 +78,7 @@ class ScreeningScorer final : public Scorer {
 
   const Kernels& kernels_;
   Layer layer_;
-  std::optional<Screen> screen_;
+  std::unique_ptr<Screen> screen_;  // null for a layer that it does not cover
   mutable std::atomic<bool> last_try_worked_ = false;
   mutable std::atomic<int> calls_to_skip_ = 0;
   mutable std::atomic<int64_t> tokens_ = 0;
