@@ -18,7 +18,7 @@
 #include <oarlock/types.h>
 
 #define OAR_PLUGIN_ABI_MAJOR 1
-#define OAR_PLUGIN_ABI_MINOR 1
+#define OAR_PLUGIN_ABI_MINOR 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -76,6 +76,7 @@ typedef struct oar_plugin_call {
   uint64_t workspace_offset; /* a multiple of 64 bytes from an address that is one */
   size_t workspace_bytes;
   const oar_executor* executor; /* host threads, for a device that computes on them */
+  uint64_t flags;               /* the context's, from ABI 1.2 on */
 } oar_plugin_call;
 
 /* `self` is the device's. */

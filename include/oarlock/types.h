@@ -8,10 +8,14 @@
 #include <stdint.h>
 
 #define OAR_VERSION_MAJOR 0
-#define OAR_VERSION_MINOR 1
+#define OAR_VERSION_MINOR 2
 #define OAR_VERSION_PATCH 0
 
-#if defined(__GNUC__)
+/* On Windows a function can be called from a DLL without any mark, so one header serves the shared
+ * library and the static one. Define OAR_EXPORTS only to build the DLL itself, or a plug-in. */
+#if defined(_WIN32) && defined(OAR_EXPORTS)
+#define OAR_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define OAR_API __attribute__((visibility("default")))
 #else
 #define OAR_API
@@ -88,6 +92,12 @@ typedef struct oar_executor {
   void (*parallel_for)(void* self, int64_t count, oar_task_fn task, void* argument);
 } oar_executor;
 
+/* The bits of oar_context.flags. */
+enum {
+  /* A device that has TensorFloat-32 may round the factors of float32 matrix products to it. */
+  OAR_ALLOW_TF32 = 1
+};
+
 /* Where and how a call runs. Start from OAR_CONTEXT_INIT, or pass NULL for the defaults. */
 typedef struct oar_context {
   size_t struct_size;
@@ -100,10 +110,11 @@ typedef struct oar_context {
   /* If not NULL, the call checks its arguments, stores here how many bytes of workspace it would
    * need, and computes nothing. */
   size_t* workspace_query;
+  uint64_t flags;
 } oar_context;
 
 #define OAR_CONTEXT_INIT \
-  { sizeof(oar_context), NULL, NULL, NULL, NULL, NULL, 0, NULL }
+  { sizeof(oar_context), NULL, NULL, NULL, NULL, NULL, 0, NULL, 0 }
 
 #ifdef __cplusplus
 }

@@ -179,6 +179,7 @@ struct ContextOptions {
   std::string provider = {};               // empty: the device's default
   const oar_executor* executor = nullptr;  // must outlive the context; null: Oarlock's thread pool
   void* stream = nullptr;
+  bool allow_tf32 = false;  // as OAR_ALLOW_TF32
 };
 
 // Where calls run. It owns a workspace on their device, which grows as they need, so it serves one
@@ -240,7 +241,8 @@ struct Access {
                                  options.stream,
                                  workspace.handle(),
                                  workspace.bytes(),
-                                 query};
+                                 query,
+                                 options.allow_tf32 ? uint64_t{OAR_ALLOW_TF32} : 0};
       return function(&where, (values ? &*values : nullptr)...);
     };
     oar_status status = attempt(nullptr);

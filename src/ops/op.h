@@ -67,6 +67,10 @@ enum class Domain : uint8_t {
   kClassOrPadding,  // as kClassIndex, or kPadding
   kNonNegative,     // not below 0, or NaN
   kLogits,          // no NaN, and in each row a value above -inf
+  kClassList,       // [0, classes), up to the first kPadding of each row
+  kFrameCount,      // the length of a sequence: 0 to the number of frames
+  kLabelCount,      // the length of a target: not below 0, and within the labels that are given
+  kSequenceLabel,   // [0, classes) but not the blank, within each target's length
 };
 
 // Fills the unused places of a list of classes.

@@ -195,7 +195,8 @@ void dispatch(const Registry& registry, const OpDecl& op, const oar_context* con
   try {
     oar_context where = OAR_CONTEXT_INIT;
     if (context != nullptr) {
-      import_sized_struct(context, "context", sizeof where, sizeof where, &where);
+      constexpr size_t kFirstSize = offsetof(oar_context, flags);
+      import_sized_struct(context, "context", kFirstSize, sizeof where, &where);
     }
     Arguments arguments(op, operands.first(op.input_count()), options);
     arguments.bind_outputs(operands.subspan(op.input_count()));

@@ -5,8 +5,12 @@
 // A "target" is an instruction set that Highway compiles the kernels for. Each adds to build time
 // and size, so there are few: AVX-512, AVX2 or NEON, and whatever the compiler's own flags allow.
 // clang-tidy sets HWY_COMPILE_ONLY_STATIC, and so checks only the last.
+// A build for one machine names the x86 targets that it needs in OAR_X86_TARGETS.
+#ifndef OAR_X86_TARGETS
+#define OAR_X86_TARGETS (HWY_AVX3 | HWY_AVX2)
+#endif
 #define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | OAR_HWY_SSE2 | OAR_HWY_NEON | HWY_BASELINE_SCALAR))
+  (~((OAR_X86_TARGETS) | OAR_HWY_SSE2 | OAR_HWY_NEON | HWY_BASELINE_SCALAR))
 
 // No kernel uses AES, so no target asks for it. Before 1.0.5 the one NEON target permits it, which
 // is harmless: a compiler does not emit those instructions by itself.
