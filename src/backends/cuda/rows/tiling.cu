@@ -33,7 +33,7 @@ int bytes_per_class(const Call& call, const RowWork& work) {
 void cut_rows(Tiling& tiling, int64_t bytes, bool measures, const DeviceInfo& device) {
   const int64_t room = device.shared_bytes - kSpareBytes;
   int64_t parts = ceil_div(bytes, kTileBytes);
-  if (bytes <= kLargestUncutBytes || (measures && !device.has_clusters && bytes <= room)) {
+  if (bytes <= room && (bytes <= kLargestUncutBytes || (measures && !device.has_clusters))) {
     parts = 1;
   } else if (measures && device.has_clusters && bytes <= kLargestCluster * (room - kSpareBytes)) {
     tiling.phase = Phase::kCluster;

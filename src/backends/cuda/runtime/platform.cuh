@@ -7,6 +7,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <type_traits>
 
 #define OAR_DEVICE __device__ __forceinline__
 #define OAR_HOST_DEVICE __host__ __device__ __forceinline__
@@ -54,9 +55,10 @@ OAR_DEVICE void store_half_packet(void* to, HalfPacket half) {
 }
 
 // Starts an asynchronous copy of 4, 8 or 16 aligned bytes to shared memory. The data does not pass
-// through registers.
+// through registers. Before sm_80 there is no such instruction, and the copy is an ordinary one.
 template <int kBytes>
 OAR_DEVICE void copy_async(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
   const auto to = static_cast<unsigned>(__cvta_generic_to_shared(shared));
   const size_t from = __cvta_generic_to_global(global);
   if constexpr (kBytes == kPacketBytes) {
@@ -65,10 +67,21 @@ OAR_DEVICE void copy_async(void* shared, const void* global) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(kBytes)
                  : "memory");
   }
+#else
+  using Bits = std::conditional_t<kBytes == kPacketBytes, Packet,
+                                  std::conditional_t<kBytes == 8, HalfPacket, unsigned>>;
+  *static_cast<Bits*>(shared) = *static_cast<const Bits*>(global);
+#endif
 }
 
 // Waits for the copies that this thread has started, and for no others.
-OAR_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+OAR_DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#else
+  asm volatile("" ::: "memory");  // the copied bytes are read back as another type
+#endif
+}
 
 // Within 2 ULP, in one instruction. Subnormal results are flushed.
 OAR_DEVICE float approximate_exp2(float x) {
@@ -76,7 +89,7 @@ OAR_DEVICE float approximate_exp2(float x) {
   return x;
 }
 
-// These two are for devices that have clusters.
+// These two are for launches that DeviceInfo::has_clusters allows.
 OAR_DEVICE void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
   __cluster_barrier_arrive();
