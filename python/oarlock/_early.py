@@ -3,6 +3,18 @@
 The head then needs three matrix products in all, and cross-entropy one exponential for each logit.
 Their gradient ops would repeat the first. This module decides when to make such gradients, and
 whether they can serve a given upstream gradient. The framework saves them as it saves any tensor.
+
+Outside the head, they are made for a float32 or float64 CPU input of up to 32 MiB. The backward
+pass scales them, which in bfloat16 is one more rounding. It works in place, and an empty `.grad`
+takes the buffer without a copy, unless the graph is retained or a saved-tensor hook may hold that
+buffer. Every backward pass gives the same bits.
+
+Where scaling would give another result, the backward pass makes the gradients anew: for an upstream
+gradient that is 0, infinite or NaN, and after an overflow or underflow that the scale would have
+avoided. It also does so for small gradients, and outside the head for a scale above 1. On a GPU,
+reading the upstream gradient would wait for the stream, so the head always scales. An upstream
+gradient of 0 still gives 0 there, but a gradient that has left the range of its type is not brought
+back.
 """
 
 import functools

@@ -2,6 +2,11 @@
 
 The forward pass makes the logits and keeps their gradient, and the backward pass multiplies it out.
 These are the fused op's three products, with no gradient of the weight's size waiting in between.
+
+It applies once the other gradients reach 1 MiB, and `scratch_bytes` does not count what waits. For
+a bfloat16 weight the logits' gradient waits in bfloat16, beside the small gradients of the hidden
+states and the bias. With `gradient_sampling`, nothing waits, and the backward pass makes the logits
+again.
 """
 
 import functools

@@ -27,6 +27,22 @@ class PreparedHead:
     itself. Each call looks at one element of every row, and at PyTorch's count of writes, and makes
     the copy again if either differs. After any other change to the weight, make a new head.
 
+    That check notices a training step, a merged adapter and a weight that has moved. It can miss a
+    change to a few elements that PyTorch does not count, as through NumPy, `.data`, a fused
+    optimizer or a tensor from `inference_mode`.
+
+    The copy has 6 bits for each element, or 8 from a width of 2,048 on, and 16 bytes for each row.
+    Integer dot products with it give every logit an upper bound. Only the rows whose bound can
+    still reach the result are then scored from the true weight. `calibration` tightens the bounds
+    for models with a few huge hidden dimensions, and a few dozen hidden states are enough.
+
+    The whole weight is read for `top_p` without `top_k`, for more than 8 tokens, for a float64
+    input, and for a k above 1/32 of the classes for each token. So it is for a hidden state that is
+    huge or not finite, an extreme temperature, or a width above 65,536. It is also read when the
+    bounds leave over a quarter of the rows. The head then skips the bounds for 32 calls, unless
+    they served the call before. For a weight that is stored by columns, both fractions are eight
+    times smaller.
+
     Args:
         linear_weight: [classes, width].
         linear_bias: [classes].

@@ -59,9 +59,14 @@ def files(families: list[Family]) -> dict[str, str]:
     for family in families:
         imports = f"{IMPORTS}\nfrom oarlock._ops import {', '.join(c.name for c in sets)}\n"
         tuples = [_named_tuple(op) for op in family.ops if op.named_tuple]
-        doc = _docstring(wrapped(family.doc, WIDTH - len('"""')), "")
-        modules[family.name] = "\n".join([doc, imports, *tuples, *map(_function, family.ops)])
+        doc = _docstring(wrapped(_prose(family.doc, family.notes), WIDTH - len('"""')), "")
+        functions = [_function(op, family) for op in family.ops]
+        modules[family.name] = "\n".join([doc, imports, *tuples, *functions])
     return {f"python/oarlock/_ops/{name}.py": text for name, text in modules.items()}
+
+
+def _prose(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _docstring(lines: list[str], indent: str) -> str:
@@ -147,8 +152,18 @@ def _parameters(op: Op) -> list[Parameter | str]:
     return [*required, *positional, "*", *first_keywords, *by_name.values()]
 
 
-def _doc(op: Op, parameters: list[Parameter]) -> str:
-    lines = wrapped(f"Return {op.doc}", WIDTH - len('    """'))
+def _error_bound(op: Op, family: Family) -> str:
+    """A forward op gives the bound of its gradient op too."""
+    if op.forward:
+        return ""
+    gradients = [other.ulps for other in family.ops if other.forward is op]
+    of_gradient = f", and {gradients[0]:g} ULP for the gradient" if gradients else ""
+    return f"Error bound: {op.ulps:g} ULP{of_gradient}. {op.accuracy}"
+
+
+def _doc(op: Op, family: Family, parameters: list[Parameter]) -> str:
+    text = _prose(f"Return {op.doc}", op.notes, _error_bound(op, family))
+    lines = wrapped(text, WIDTH - len('    """'))
     notes = [f"The results come as a {'named ' * bool(op.named_tuple)}tuple."] * (op.results > 1)
     if op.on_request:
         notes.append("The results come as a named tuple, with None for those not asked for.")
@@ -215,9 +230,9 @@ def _body(op: Op) -> list[str]:
     ]
 
 
-def _function(op: Op) -> str:
+def _function(op: Op, family: Family) -> str:
     parameters = _parameters(op)
     result = "tuple[Result, ...]" if op.freezable else "Result"
-    doc = _doc(op, [parameter for parameter in parameters if isinstance(parameter, Parameter)])
+    doc = _doc(op, family, [p for p in parameters if isinstance(p, Parameter)])
     body = "".join(f"    {line}\n" for line in _body(op))
     return f"def {op.name}({', '.join(map(str, parameters))}) -> {result}:\n{doc}\n{body}"

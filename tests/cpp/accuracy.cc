@@ -6,7 +6,10 @@
 // The STEP "middle" takes all from 2^-16 to 2^7 in size, where the functions bend.
 //
 // The reference would need most of a day for that. So the default provider's float64 kernel screens
-// every result, and the reference judges those that the screen picks, and the screen itself.
+// every result, and the reference judges those that the screen picks, and the screen itself. It
+// picks each result that is past its declared ULP or nearly so, each block's worst if that is the
+// worst so far, and one more input from every block. The two kernels share their formulas, so a
+// mistake that both made on only a few inputs of a block could go unseen.
 #include <bit>
 #include <cfloat>
 #include <cmath>

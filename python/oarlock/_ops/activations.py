@@ -2,6 +2,16 @@
 """The pointwise and the gated activations.
 
 Their results and gradients may be in place, `grad_weight` aside.
+
+At an infinity, an activation and its gradient take their limit. Where x is NaN, every gradient
+is NaN. Where an op with corners is flat, its gradient is 0 even if the upstream gradient is NaN.
+
+Options must be finite in float32, unless their description says otherwise. Corners, `bias` and
+`value` are rounded to the compute type. So a float32 x of 0.1 lies on the corner `lambd=0.1`,
+and a float16 x of 0.1 lies below it.
+
+ONNX's `Clip` is `hardtanh`, its `Shrink` is `softshrink`, and its `ThresholdedRelu` is
+`threshold`. Its `Softplus` is `softplus` with an infinite `threshold`.
 """
 
 from oarlock._ops import GeluForm
@@ -9,7 +19,12 @@ from oarlock._runtime.call import ArrayLike, Name, Options, Out, Result, call
 
 
 def relu(x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None) -> Result:
-    """Return max(x, 0). NaN stays NaN."""
+    """Return max(x, 0). NaN stays NaN.
+
+    The gradient is `upstream` where y > 0, 0 where y <= 0, and NaN where y is NaN.
+
+    Error bound: 0 ULP, and 0 ULP for the gradient.
+    """
     return call("relu", (x,), {}, out, device, provider)
 
 
@@ -29,7 +44,12 @@ def relu_grad(
 
 
 def tanh(x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None) -> Result:
-    """Return the hyperbolic tangent of x."""
+    """Return the hyperbolic tangent of x.
+
+    The gradient is upstream * (1 - y**2).
+
+    Error bound: 3 ULP, and 4 ULP for the gradient.
+    """
     return call("tanh", (x,), {}, out, device, provider)
 
 
@@ -49,7 +69,12 @@ def tanh_grad(
 
 
 def sigmoid(x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None) -> Result:
-    """Return 1 / (1 + exp(-x))."""
+    """Return 1 / (1 + exp(-x)).
+
+    The gradient is upstream * y * (1 - y).
+
+    Error bound: 3 ULP, and 3 ULP for the gradient.
+    """
     return call("sigmoid", (x,), {}, out, device, provider)
 
 
@@ -69,7 +94,11 @@ def sigmoid_grad(
 
 
 def silu(x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None) -> Result:
-    """Return x * sigmoid(x)."""
+    """Return x * sigmoid(x).
+
+    Error bound: 4 ULP, and 8 ULP for the gradient. The gradient's bound is relative to its
+    terms.
+    """
     return call("silu", (x,), {}, out, device, provider)
 
 
@@ -96,7 +125,14 @@ def gelu(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return x times the normal distribution function of x, or its tanh approximation."""
+    """Return x times the normal distribution function of x, or its tanh approximation.
+
+    The tanh form is x * (1 + tanh(v)) / 2, with v = sqrt(2 / pi) (x + 0.044715 x**3).
+
+    Error bound: 4 ULP, and 8 ULP for the gradient. The gradient's bound is relative to its
+    terms. For x < 0, the tanh form may have a further relative error of 4 eps |v|, because v is
+    rounded.
+    """
     options: Options = {"approximate": approximate}
     return call("gelu", (x,), options, out, device, provider)
 
@@ -119,7 +155,12 @@ def gelu_grad(
 
 
 def relu6(x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None) -> Result:
-    """Return min(max(x, 0), 6)."""
+    """Return min(max(x, 0), 6).
+
+    At a corner, the slope is 0.
+
+    Error bound: 0 ULP, and 0 ULP for the gradient.
+    """
     return call("relu6", (x,), {}, out, device, provider)
 
 
@@ -146,7 +187,12 @@ def leaky_relu(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return x where x > 0, else negative_slope * x."""
+    """Return x where x > 0, else negative_slope * x.
+
+    At 0, the slope is `negative_slope`.
+
+    Error bound: 2 ULP, and 2 ULP for the gradient.
+    """
     options: Options = {"negative_slope": negative_slope}
     return call("leaky_relu", (x,), options, out, device, provider)
 
@@ -171,7 +217,12 @@ def leaky_relu_grad(
 def elu(
     x: ArrayLike, out: Out = None, *, alpha: float = 1.0, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return x where x > 0, else alpha * (exp(x) - 1)."""
+    """Return x where x > 0, else alpha * (exp(x) - 1).
+
+    At 0, the slope is `alpha`.
+
+    Error bound: 4 ULP, and 5 ULP for the gradient.
+    """
     options: Options = {"alpha": alpha}
     return call("elu", (x,), options, out, device, provider)
 
@@ -197,6 +248,12 @@ def celu(
     x: ArrayLike, out: Out = None, *, alpha: float = 1.0, device: Name = None, provider: Name = None
 ) -> Result:
     """Return x where x > 0, else alpha * (exp(x / alpha) - 1).
+
+    At 0, the slope is 1.
+
+    Error bound: 6 ULP, and 5 ULP for the gradient. The rounding of u = x / alpha comes on top.
+    It is eps |u|, unless `alpha` is a power of 2. With a negative `alpha`, the result may
+    overflow as soon as exp(u) nearly does.
 
     Args:
         alpha: not 0.
@@ -231,7 +288,12 @@ def selu(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return gamma * elu(x)."""
+    """Return gamma * elu(x).
+
+    At 0, the slope is gamma * alpha.
+
+    Error bound: 4 ULP, and 5 ULP for the gradient.
+    """
     options: Options = {"alpha": alpha, "gamma": gamma}
     return call("selu", (x,), options, out, device, provider)
 
@@ -265,6 +327,12 @@ def softplus(
 ) -> Result:
     """Return log(1 + exp(beta * x)) / beta, or x itself where beta * x > threshold.
 
+    At the threshold, the slope is sigmoid(beta * x).
+
+    Error bound: 6 ULP, and 6 ULP for the gradient. The rounding of u = beta * x comes on top. It
+    is eps |u|, unless `beta` is a power of 2. Within that rounding of `threshold`, the op may
+    take either side.
+
     Args:
         beta: not 0.
         threshold: may be infinite.
@@ -294,7 +362,10 @@ def softplus_grad(
 def softsign(
     x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return x / (1 + |x|)."""
+    """Return x / (1 + |x|).
+
+    Error bound: 2 ULP, and 4 ULP for the gradient.
+    """
     return call("softsign", (x,), {}, out, device, provider)
 
 
@@ -314,7 +385,11 @@ def softsign_grad(
 
 
 def mish(x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None) -> Result:
-    """Return x * tanh(log(1 + exp(x)))."""
+    """Return x * tanh(log(1 + exp(x))).
+
+    Error bound: 6 ULP, and 10 ULP for the gradient. The gradient's bound is relative to its
+    terms.
+    """
     return call("mish", (x,), {}, out, device, provider)
 
 
@@ -336,7 +411,10 @@ def mish_grad(
 def logsigmoid(
     x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return log(sigmoid(x))."""
+    """Return log(sigmoid(x)).
+
+    Error bound: 4 ULP, and 6 ULP for the gradient.
+    """
     return call("logsigmoid", (x,), {}, out, device, provider)
 
 
@@ -365,6 +443,10 @@ def hardtanh(
     provider: Name = None,
 ) -> Result:
     """Return x, clamped to [min_val, max_val].
+
+    At a corner, the slope is 0.
+
+    Error bound: 0 ULP, and 0 ULP for the gradient.
 
     Args:
         min_val: may be infinite.
@@ -401,7 +483,13 @@ def hardsigmoid(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return alpha * x + beta, clamped to [0, 1]."""
+    """Return alpha * x + beta, clamped to [0, 1].
+
+    The corners are -beta / alpha and (1 - beta) / alpha, where the slope is 0.
+
+    Error bound: 3 ULP, and 2 ULP for the gradient. The rounding of the first corner comes on
+    top. By default that corner is exact.
+    """
     options: Options = {"alpha": alpha, "beta": beta}
     return call("hardsigmoid", (x,), options, out, device, provider)
 
@@ -427,7 +515,12 @@ def hardsigmoid_grad(
 def hardswish(
     x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return x * hardsigmoid(x)."""
+    """Return x * hardsigmoid(x).
+
+    The slope is 0 at -3, and 1 at 3.
+
+    Error bound: 3 ULP, and 3 ULP for the gradient.
+    """
     return call("hardswish", (x,), {}, out, device, provider)
 
 
@@ -449,7 +542,12 @@ def hardswish_grad(
 def hardshrink(
     x: ArrayLike, out: Out = None, *, lambd: float = 0.5, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return 0 where |x| <= lambd, else x."""
+    """Return 0 where |x| <= lambd, else x.
+
+    At a corner, the slope is 0.
+
+    Error bound: 0 ULP, and 0 ULP for the gradient.
+    """
     options: Options = {"lambd": lambd}
     return call("hardshrink", (x,), options, out, device, provider)
 
@@ -482,6 +580,10 @@ def softshrink(
 ) -> Result:
     """Return 0 where |x| <= lambd, else x moved toward 0 by bias, which defaults to lambd.
 
+    At a corner, the slope is 0.
+
+    Error bound: 1 ULP, and 0 ULP for the gradient.
+
     Args:
         lambd: 0 or more.
     """
@@ -510,7 +612,10 @@ def softshrink_grad(
 def tanhshrink(
     x: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return x - tanh(x)."""
+    """Return x - tanh(x).
+
+    Error bound: 6 ULP, and 10 ULP for the gradient.
+    """
     return call("tanhshrink", (x,), {}, out, device, provider)
 
 
@@ -539,6 +644,10 @@ def threshold(
     provider: Name = None,
 ) -> Result:
     """Return `value` where x <= threshold, else x.
+
+    At a corner, the slope is 0.
+
+    Error bound: 0 ULP, and 0 ULP for the gradient.
 
     Args:
         threshold: may be infinite.
@@ -570,6 +679,13 @@ def prelu(
     x: ArrayLike, weight: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
     """Return x where x > 0, else weight * x.
+
+    The gradient for x is that of `leaky_relu`, and the weight's is the sum of upstream * min(x,
+    0). `prelu_grad` takes a weight whose shape changes between broadcast and full dimensions at
+    most three times. One slope for each channel changes twice.
+
+    Error bound: 2 ULP, and 2 ULP for the gradient. The weight's gradient is a sum of n terms t.
+    It may be off by 8 ULP of sum(|t|), and by n * 2**-53 * sum(|t|) for adding them in float64.
 
     Args:
         weight: broadcasts to `x`, and has any float type.
@@ -606,6 +722,10 @@ def glu(
 ) -> Result:
     """Return the first half of x along an axis, times the sigmoid of the second half.
 
+    The axis must have an even size.
+
+    Error bound: 6 ULP, and 10 ULP for the gradient.
+
     Args:
         out: has the shape of a half, and cannot be in place.
     """
@@ -634,6 +754,11 @@ def swiglu(
     gate: ArrayLike, up: ArrayLike, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
     """Return silu(gate) * up.
+
+    The product is a plain one, as it would be unfused, so 0 times an infinity is NaN.
+
+    Error bound: 8 ULP, and 10 ULP for the gradient. The activation's allowances apply, and it
+    may be flushed to 0 before the product.
 
     Args:
         up: broadcasts to `gate`, and has its dtype.
@@ -669,6 +794,11 @@ def geglu(
     provider: Name = None,
 ) -> Result:
     """Return gelu(gate) * up.
+
+    The product is a plain one, as it would be unfused, so 0 times an infinity is NaN.
+
+    Error bound: 8 ULP, and 10 ULP for the gradient. The activation's allowances apply, and it
+    may be flushed to 0 before the product.
 
     Args:
         up: broadcasts to `gate`, and has its dtype.

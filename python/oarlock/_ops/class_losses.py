@@ -26,6 +26,10 @@ def nll_loss(
 
     The mean is that of `cross_entropy`.
 
+    No other class of x is read, and the gradient there is always 0.
+
+    Error bound: 4 ULP, and 4 ULP for the gradient.
+
     Args:
         target: a class label for each row.
         weight: one weight for each class.
@@ -88,6 +92,11 @@ def multi_margin_loss(
 ) -> Result:
     """Return weight[label] / C times the other classes' sum of max(0, margin - x[label] + x)**p.
 
+    C is the number of classes, and a label outside them is an error. The mean is over the rows,
+    whatever the weights.
+
+    Error bound: 12 ULP, and 12 ULP for the gradient. Both bounds are relative to the terms.
+
     Args:
         target: a class label for each row.
         weight: one weight for each class.
@@ -133,6 +142,12 @@ def multilabel_soft_margin_loss(
     provider: Name = None,
 ) -> Result:
     """Return each row's mean of `binary_cross_entropy_with_logits`.
+
+    The target may have any dtype, and a float one has a gradient. The reduction's mean is over
+    the rows.
+
+    Error bound: 12 ULP, and 12 ULP for the gradient. The gradient's bound is relative to its
+    terms.
 
     Args:
         target: has the shape of `x`.

@@ -33,6 +33,24 @@ def cross_entropy(
     The mean divides by the weights of the kept rows' labels, or for probabilities by the number
     of rows. It divides the z-loss term by the number of kept rows.
 
+    docs/ops.md gives the formula. Scaling all class weights does not change the strength of the
+    z-loss. A `divisor` replaces both of the mean's divisors. If a divisor is 0, as in the mean
+    of no rows, that term is NaN or infinite and has a gradient of 0.
+
+    Probabilities need not sum to 1, and have a gradient of their own. A row labelled
+    `ignore_index` has a loss and a gradient of exactly 0, whatever its logits hold. Any other
+    label outside the classes is an error. A masked class with a positive target weight, as under
+    label smoothing, gives a loss of +inf. Under a soft cap, that class has a gradient of 0.
+
+    The optional softmax is differentiable, and is computed for ignored rows too. The statistics
+    are max(z) and log(sum(exp(z - max(z)))), or zeros for an ignored row. They are kept apart
+    because their sum would lose the second to a large first.
+
+    Error bound: 12 ULP, and 12 ULP for the gradient. With probabilities, smoothing, a z-loss or
+    a saved softmax, the gradient's bound is relative to its terms. For plain labels, 1 - p keeps
+    its relative accuracy however confident the prediction is. In a gradient, p may have a
+    further relative error of eps times the row's log-sum, because the statistics are rounded.
+
     With `return_` flags, it returns a tuple of the result and then what they ask for, in order.
 
     Args:

@@ -3,6 +3,9 @@
 
 Neither op sorts the vocabulary. On the cpu they need a workspace only for a k above 1024.
 docs/decoding.md is the guide.
+
+On the cpu, threads share out the rows, and `sample` also splits up to three long ones. On CUDA,
+one block takes each row, which may have up to 2**30 elements.
 """
 
 from typing import NamedTuple
@@ -29,6 +32,11 @@ def top_k(
     """Return the k largest `values` along an axis, largest first, and their `indices`.
 
     Ties take the lowest index, and NaN counts as the largest value.
+
+    -0 equals 0. The op has no gradient op: scatter the upstream gradient to `indices`. On CUDA,
+    a k above 2,048 needs a workspace.
+
+    Error bound: 0 ULP.
 
     The results come as a named tuple.
 
@@ -57,6 +65,24 @@ def sample(
 
     A draw depends on the seed, the row's number and the row's logits alone. A class whose logit
     is -inf is never drawn. A row that has NaN, or only -inf, is an error.
+
+    The options apply in the order below, and give the distribution of Transformers' warpers of
+    the same names. `top_p` keeps at least one class. Where it cuts through equal logits it keeps
+    the highest classes, as Transformers does when PyTorch's sort is stable. A temperature of 0
+    overrides the other options, and a positive one counts as at least 2**-126, or 2**-1022 for
+    float64 logits. Classes at +inf share all the probability equally. On CUDA a bad row gives
+    -1, and its error comes later.
+
+    A seed is any integer of 64 bits, signed or not. As an array it lies on the logits' device,
+    and the kernel reads it when it runs. Rows are numbered in row-major order, so a draw depends
+    neither on the layout, the thread count nor the device.
+
+    The class with the highest score wins, where a score is the logit over the temperature plus
+    Gumbel noise. The noise takes 52 bits from Threefry-2x32 with 13 rounds, whose counter is the
+    class. Its key is the row's output of SplitMix64, started from the seed.
+
+    Error bound: 0 ULP. The sums for `top_p` are rounded, so devices may disagree on a class that
+    is within 1e-5 of that boundary.
 
     Args:
         temperature: divides the logits; 0 gives the first largest one (0 or more).

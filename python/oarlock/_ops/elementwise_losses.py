@@ -5,6 +5,19 @@
 has one element, or the shape of `x` without a reduction, and may be float32 for a 16-bit `x`.
 Gradients are typed as their inputs. A forward op's are for an upstream of 1, and are made in the
 same pass. `loss`, and a gradient op's `grad_x`, may be in place.
+
+A mean divides by the number of elements, whatever the weights, unless an op says otherwise. The
+mean of no elements is NaN, and has a gradient of 0. The target may have any dtype, but only a
+float one has a gradient. A weight has none, so where PyTorch gives it one, `oarlock.torch`
+multiplies outside the op.
+
+A weight, an upstream gradient or a target of 0 times an infinity is 0, but times NaN it is NaN.
+A gradient is NaN only if its own formula reads a NaN. A term that overflows is infinite, even if
+a later factor would have brought it back into range.
+
+Where an error bound is relative to the terms, an option such as `margin` or `eps` counts as a
+term, because it is rounded to the compute type. Within that rounding of a margin, the gradient
+may be that of either side.
 """
 
 from oarlock._ops import KlDivReduction, Reduction
@@ -24,6 +37,12 @@ def binary_cross_entropy(
     """Return -weight * (target * log(x) + (1 - target) * log(1 - x)), for probabilities x.
 
     Each log is floored at -100. An x or a target outside [0, 1] is an error.
+
+    The gradient for x is weight * (x - target) / max(x * (1 - x), 1e-12). The target must be of
+    a float type.
+
+    Error bound: 6 ULP, and 6 ULP for the gradient. The bound of the target's gradient is
+    relative to its terms.
     """
     options: Options = {"reduction": reduction}
     return call("binary_cross_entropy", (x, target, weight), options, out, device, provider)
@@ -69,6 +88,12 @@ def binary_cross_entropy_with_logits(
     provider: Name = None,
 ) -> Result:
     """Return the binary cross-entropy of sigmoid(x), without forming the sigmoid.
+
+    For a float target y, the loss is weight * (pos_weight * y * softplus(-x) + (1 - y) *
+    softplus(x)). `ignore_value` is rounded to the target's type before they are compared.
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. The gradient's bound is relative to its
+    terms.
 
     Args:
         pos_weight: multiplies the positive term.
@@ -128,6 +153,14 @@ def sigmoid_focal_loss(
 ) -> Result:
     """Return the binary cross-entropy of logits x, times (1 - p_t)**gamma and a class's weight.
 
+    For a target y in [0, 1], 1 - p_t is m = y * sigmoid(-x) + (1 - y) * sigmoid(x), and 0**0 is
+    1. The class's weight is alpha * y + (1 - alpha) * (1 - y), or 1 for a negative `alpha`. The
+    target's gradient at an infinite x is unspecified.
+
+    Error bound: 16 ULP, and 16 ULP for the gradient. The gradient's bound is relative to its
+    terms. Unless `gamma` is 2, the power multiplies both bounds by 1 + gamma * (1 + |log(m)|) /
+    4.
+
     Args:
         normalizer: one element, which divides the loss.
         alpha: weighs the positive class, and 1 - alpha the other, unless it is negative (in
@@ -179,6 +212,10 @@ def log_loss(
 ) -> Result:
     """Return -target * log(x + epsilon) - (1 - target) * log(1 - x + epsilon).
 
+    The log of a negative number is NaN.
+
+    Error bound: 6 ULP, and 6 ULP for the gradient. Both bounds are relative to the terms.
+
     Args:
         epsilon: added to each probability before its log is taken (0 or more).
     """
@@ -228,7 +265,11 @@ def mse_loss(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return weight * (x - target)**2. With a weight, the mean divides by its sum."""
+    """Return weight * (x - target)**2. With a weight, the mean divides by its sum.
+
+    Error bound: 6 ULP, and 6 ULP for the gradient. A mean over weights has twice the bound,
+    because its divisor is a sum too.
+    """
     options: Options = {"reduction": reduction}
     return call("mse_loss", (x, target, weight), options, out, device, provider)
 
@@ -268,7 +309,11 @@ def l1_loss(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return weight * abs(x - target). With a weight, the mean divides by its sum."""
+    """Return weight * abs(x - target). With a weight, the mean divides by its sum.
+
+    Error bound: 6 ULP, and 6 ULP for the gradient. A mean over weights has twice the bound,
+    because its divisor is a sum too.
+    """
     options: Options = {"reduction": reduction}
     return call("l1_loss", (x, target, weight), options, out, device, provider)
 
@@ -309,6 +354,8 @@ def smooth_l1_loss(
     provider: Name = None,
 ) -> Result:
     """Return d**2 / (2 * beta) for d = abs(x - target) below `beta`, and else d - beta / 2.
+
+    Error bound: 6 ULP, and 6 ULP for the gradient.
 
     Args:
         beta: where it turns from square to linear; 0 gives l1_loss (0 or more).
@@ -362,6 +409,8 @@ def huber_loss(
 ) -> Result:
     """Return `delta` times `smooth_l1_loss` with that beta, times the weight.
 
+    Error bound: 6 ULP, and 6 ULP for the gradient.
+
     Args:
         delta: where it turns from square to linear (positive).
     """
@@ -404,7 +453,12 @@ def hinge_loss(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return max(0, 1 - (2 * target - 1) * x), for a target of 0 or 1 in any dtype."""
+    """Return max(0, 1 - (2 * target - 1) * x), for a target of 0 or 1 in any dtype.
+
+    Any other target is an error. The target has no gradient.
+
+    Error bound: 4 ULP, and 4 ULP for the gradient. Both bounds are relative to the terms.
+    """
     options: Options = {"reduction": reduction}
     return call("hinge_loss", (x, target), options, out, device, provider)
 
@@ -436,7 +490,13 @@ def soft_margin_loss(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return log(1 + exp(-target * x)), for a target of 1 or -1."""
+    """Return log(1 + exp(-target * x)), for a target of 1 or -1.
+
+    Any other target y is taken too.
+
+    Error bound: 6 ULP, and 6 ULP for the gradient. For such a y, where y * x > 0, the rounding
+    of that product multiplies the bounds by 1 + y * x / 4.
+    """
     options: Options = {"reduction": reduction}
     return call("soft_margin_loss", (x, target), options, out, device, provider)
 
@@ -482,7 +542,13 @@ def hinge_embedding_loss(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return x where the target is 1, and max(0, margin - x) where it is -1."""
+    """Return x where the target is 1, and max(0, margin - x) where it is -1.
+
+    Any other target gives the sum of both. The gradient is NaN where the loss is, and the target
+    has no gradient.
+
+    Error bound: 4 ULP, and 4 ULP for the gradient. Both bounds are relative to the terms.
+    """
     options: Options = {"reduction": reduction, "margin": margin}
     return call("hinge_embedding_loss", (x, target), options, out, device, provider)
 
@@ -517,7 +583,12 @@ def margin_ranking_loss(
     device: Name = None,
     provider: Name = None,
 ) -> Result:
-    """Return max(0, margin - target * (x - other)), for a target of 1 or -1."""
+    """Return max(0, margin - target * (x - other)), for a target of 1 or -1.
+
+    Any other target is taken too. `other` has a gradient.
+
+    Error bound: 4 ULP, and 4 ULP for the gradient. Both bounds are relative to the terms.
+    """
     options: Options = {"reduction": reduction, "margin": margin}
     return call("margin_ranking_loss", (x, other, target), options, out, device, provider)
 
@@ -570,6 +641,11 @@ def kl_div(
 ) -> Result:
     """Return target * (log(target) - x), for log-probabilities x, and 0 where the target is 0.
 
+    A target of 0 has gradients of 0 too, even where x is -inf. A negative target gives NaN. With
+    `log_target`, the loss is exp(target) * (target - x).
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. Both bounds are relative to the terms.
+
     Args:
         reduction: batchmean divides the sum by x's first size.
         log_target: the target holds log-probabilities, as x does.
@@ -617,6 +693,11 @@ def poisson_nll_loss(
     provider: Name = None,
 ) -> Result:
     """Return exp(x) - target * x, or without `log_input`, x - target * log(x + eps).
+
+    For a target y > 1, `full` adds y * log(y) - y + log(2 * pi * y) / 2. An x of +inf gives
+    +inf.
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. Both bounds are relative to the terms.
 
     Args:
         log_input: x is the log of the rate, and not the rate.
@@ -674,6 +755,10 @@ def gaussian_nll_loss(
     provider: Name = None,
 ) -> Result:
     """Return (log(v) + (x - target)**2 / v) / 2, for v = max(var, eps).
+
+    The gradient for `var` is that for v, even below `eps`.
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. Both bounds are relative to the terms.
 
     Args:
         var: broadcasts to `x`, and must not be negative.

@@ -4,6 +4,12 @@
 Each process sums up its shard's logits in a few statistics for each row. The caller gathers
 those, by MPI, NCCL or anything else. Each process then merges them, and differentiates its own
 shard. docs/sharding.md is the guide.
+
+The caller reduces the rows' losses. For a mean, give each row the upstream gradient 1 / divisor.
+Under class weights, a mean with a `z_loss` has two divisors. To need only one, scale the weights
+so that those of the kept rows' labels average 1, and divide by the number of those rows.
+
+For the error bounds, the statistics that an op is given count as exact.
 """
 
 from oarlock._runtime.call import ArrayLike, Name, Options, Out, Result, call
@@ -28,6 +34,17 @@ def shard_stats(
     provider: Name = None,
 ) -> Result:
     """Return the statistics of one shard's logits, [4, rows...], for `merge_shard_stats`.
+
+    For the logits z and the target weights a of `cross_entropy`, the statistics are max(z),
+    log(sum(exp(z - max))), sum(a) and sum(a * (max - z)). The first two stay apart, so that a
+    confident row and a large offset lose nothing. `scores` adds the entropy, the argmax divided
+    by 2**24, and its remainder, which are both exact in float32.
+
+    An empty shard, or a row of only -inf, has -inf in the first two places. A logit of NaN or
+    +inf makes everything but sum(a) NaN. An ignored row is measured like any other, but has a =
+    0.
+
+    Error bound: 12 ULP.
 
     Args:
         logits: scores, with the classes along `axis`.
@@ -74,6 +91,12 @@ def merge_shard_stats(
 
     All options but `axis` must be those that the shards' statistics were made with.
 
+    Merged statistics have the same form as a shard's, so merging can go in stages. The order of
+    the shards alone decides the bits. For merged statistics s, a row's loss is s[3] + s[2] *
+    s[1] + z_loss * (s[0] + s[1])**2, or 0 if the row is ignored.
+
+    Error bound: 12 ULP. A merge may lose a further half ULP for each shard.
+
     With `return_` flags, it returns a tuple of the result and then what they ask for, in order.
 
     Args:
@@ -119,6 +142,10 @@ def shard_backward(
     provider: Name = None,
 ) -> Result:
     """Return the gradient for one shard's logits.
+
+    An ignored row has a gradient of 0.
+
+    Error bound: 12 ULP.
 
     Args:
         upstream: the gradient of each row's loss.

@@ -3,6 +3,16 @@
 
 For a 16-bit `x`, the result may be float32. Outputs with the shape of `x` may be in place,
 `grad_mask` aside.
+
+A logit of -inf is a masked class, and has probability 0. A logit of NaN or +inf makes its row
+NaN, and so does a row of only -inf. Infinite logits pass unchanged through `scale`, and through
+the losses' `logit_scale` and `softcap`.
+
+Two allowances add to the error bound of every op that takes a softmax of logits z. First, exp(z
+- max) may have a relative error of eps |z - max|, because the difference is rounded. Second, a
+transformed logit is itself rounded: by eps |z| for a scale, by half of that for an additive
+mask, and by 5 eps |z| for a soft cap. The cap's slope at x may have a relative error of 4 eps
+|logit_scale * x| / softcap.
 """
 
 from oarlock._ops import MaskedRows
@@ -21,6 +31,12 @@ def softmax(
     provider: Name = None,
 ) -> Result:
     """Return softmax(scale * x + mask) along an axis.
+
+    Where a boolean mask is false, the logit is -inf whatever x holds. With d = y * (upstream -
+    sum(y * upstream)), the gradient is scale * d for x, and d for an additive mask.
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. The gradient's bound is relative to its
+    terms.
 
     Args:
         scale: multiplies the input, before the mask.
@@ -62,7 +78,13 @@ def softmax_grad(
 def softmin(
     x: ArrayLike, axis: int = -1, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return softmax(-x) along an axis."""
+    """Return softmax(-x) along an axis.
+
+    Here +inf is the masked class. The gradient is minus that of `softmax`.
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. The gradient's bound is relative to its
+    terms.
+    """
     options: Options = {"axis": axis}
     return call("softmin", (x,), options, out, device, provider)
 
@@ -87,7 +109,13 @@ def softmin_grad(
 def log_softmax(
     x: ArrayLike, axis: int = -1, out: Out = None, *, device: Name = None, provider: Name = None
 ) -> Result:
-    """Return x - logsumexp(x) along an axis."""
+    """Return x - logsumexp(x) along an axis.
+
+    The gradient is upstream - exp(y) * sum(upstream).
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. The gradient's bound is relative to its
+    terms.
+    """
     options: Options = {"axis": axis}
     return call("log_softmax", (x,), options, out, device, provider)
 
@@ -119,6 +147,12 @@ def logsumexp(
     provider: Name = None,
 ) -> Result:
     """Return log(sum(exp(x))) along an axis, without overflow.
+
+    The result is -inf for an empty row or a row of only -inf, and +inf for a row that has +inf
+    and no NaN. The gradient is upstream * softmax(x).
+
+    Error bound: 8 ULP, and 8 ULP for the gradient. The result's bound is relative to its terms,
+    the maximum and the log-sum.
 
     Args:
         keepdims: the result keeps the axis, with size 1.

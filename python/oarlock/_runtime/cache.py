@@ -23,6 +23,16 @@ def set_cache_limit(nbytes: int) -> None:
     """Set the most bytes that the cache may add to the process's memory. 0 turns it off.
 
     The limit starts at OARLOCK_CACHE_LIMIT, or else at 256 MiB.
+
+    When a host result or a call's scratch memory of 4 MiB or more is freed, the cache keeps its
+    buffer for a later call. When no waiting buffer fits a result, as many bytes of them are first
+    returned to the system. On Linux, waiting buffers beyond the first 32 MiB are marked
+    `MADV_FREE`. They count as resident, but the system takes them back without swapping when memory
+    is short. A `fork` empties the cache.
+
+    A result keeps its own library's memory if it is larger than the limit, if that memory already
+    has its pages, or while PyTorch's profiler is on. PyTorch's results use the cache only in
+    releases 2.8 to 2.16, with the default CPU allocator. An `out` needs no cache.
     """
     expected = f"set_cache_limit: nbytes: expected an integer from 0 to {sys.maxsize}"
     if not isinstance(nbytes, numbers.Integral):

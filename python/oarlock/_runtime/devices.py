@@ -11,7 +11,13 @@ __all__ = ["load_plugin", "synchronize", "to_device"]
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
-    """Add the devices of a shared library written against <oarlock/plugin.h>."""
+    """Add the devices of a shared library written against <oarlock/plugin.h>.
+
+    Without this call, Oarlock looks for plug-ins when a device is first missing, so a program that
+    stays on the host loads none. It takes the files in OARLOCK_PLUGINS first, and then each
+    `liboarlock_device_NAME.so` in the folder `oarlock-plugins` beside the library. A device's name
+    goes to the first plug-in that claims it.
+    """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"load_plugin: path: expected a file's path, got {path!r}")
     _core.load_plugin(os.fsencode(path))
@@ -21,6 +27,9 @@ def to_device(array: ArrayLike, device: str) -> Array:
     """Return a contiguous copy on a device such as "opencl", "cuda:1" or "cpu".
 
     Ops on such arrays run there, and return arrays there. `.numpy()` brings one back.
+
+    Such ops use the device's default stream. Each result and workspace is allocated anew, which on
+    some devices waits for earlier work. `out` avoids the first allocation.
     """
     _check_name("to_device", device)
     return wrap_device_tensor(_core.to_device(array, device))

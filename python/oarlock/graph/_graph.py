@@ -22,7 +22,24 @@ _OPS = _core.ops | _core.glue_ops
 
 
 class Graph:
-    """Named inputs and outputs, constants and ops. `graph.NAME(...)` is `graph.op("NAME", ...)`."""
+    """Named inputs and outputs, constants and ops. `graph.NAME(...)` is `graph.op("NAME", ...)`.
+
+    Shapes, dtypes and options are checked as each node is added, and an array or a number that is
+    passed to an op becomes a constant. Inputs and outputs all have different names. `str(graph)` is
+    a listing. Building, compiling, and reading or writing ONNX take time about in proportion to the
+    nodes.
+
+    Besides the ops of `oarlock`, a graph has these glue ops:
+
+    - `matmul(a, b)`, for `a` of [..., k] and `b` of [k, n], and `transpose(x)` of a matrix.
+    - `add`, `subtract`, `multiply` and `divide`, with NumPy's broadcasting. Both sides have the
+      same float type.
+    - `sum` and `mean`, which take `(x, axis=None, keepdims=False)`. `axis` may be a list.
+      `sum_grad` and `mean_grad` take `(upstream, x)`.
+    - `reshape(x, shape=...)`. One size may be -1, and may come to a multiple of the batch.
+    - `cast(x, dtype=...)`, which truncates to an integer type. On the kernels, a value that does
+      not fit is an error.
+    """
 
     __module__ = "oarlock.graph"
 
@@ -106,6 +123,16 @@ class Graph:
         """Return the gradient of `of` for each value in `wrt`, or for a single one.
 
         `upstream` is the gradient of `of` itself. It is 1 by default, if `of` has one element.
+
+        A value that is used several times gets the sum, and a broadcast input gets its own shape
+        back. All the gradients of one value share one backward pass. Each call checks the nodes
+        between `wrt` and `of`, so one call with a list is the quickest.
+
+        It is an error to ask for a gradient that does not exist: for a value that `of` does not
+        depend on, through an input that the op does not differentiate, such as class weights, or
+        through a `_grad` op. The teacher of `linear_kl_div` passes no gradient on. A value that has
+        the batch in two of its sizes cannot be reshaped, which the gradient of a `matmul` of more
+        than two dimensions needs.
         """
         if isinstance(wrt, Value):
             return self.gradients(of, [wrt], upstream)[0]
@@ -122,7 +149,21 @@ class Graph:
         self._core.output(name, self._id("output: value", value))
 
     def compile(self, device: str | None = None, provider: str | None = None) -> Program:
-        """Fuse, prune and plan for "cpu" (the default), "reference", or "openvino:NAME"."""
+        """Fuse, prune and plan for "cpu" (the default), "reference", or "openvino:NAME".
+
+        Fusion turns `log_softmax` and `nll_loss` into `cross_entropy`. It turns a `matmul`, an
+        optional bias vector, an optional `reshape` and a `cross_entropy` of labels along the last
+        axis into `linear_cross_entropy`. A value is not fused away if it is an output, is used
+        elsewhere or has its gradient asked for. 16-bit logits that are fused away are not rounded.
+        A loss that is differentiated without an `upstream` makes its gradients in its forward pass.
+
+        OpenVINO runs in accuracy mode, and on the CPU in float32, with Oarlock's thread count.
+        float64 is refused, because OpenVINO would compute it in float32. Empty tensors and a batch
+        of 0 are refused, because it can leave their sums unwritten. Its CPU keeps int64 in 32 bits,
+        so an input, a constant, the result of a `cast`, a size or a class number that needs more is
+        refused on every device. An `ignore_index` may be of any size. Labels that are inputs or
+        constants are checked before a run.
+        """
         return Program._of(self._core.compile(device, provider))
 
     def graphviz(self) -> str:
@@ -130,7 +171,18 @@ class Graph:
         return self._core.graphviz()
 
     def to_onnx(self) -> "onnx.ModelProto":
-        """Return a standard ONNX model, for `onnx.save` or any runtime."""
+        """Return a standard ONNX model, for `onnx.save` or any runtime.
+
+        The model has IR version 8 and opset 18. Each node calls a function in the domain
+        `ai.oarlock`, version 1. The function has its op's name, and its inputs and outputs have the
+        names of the op's operands. Options that differ from their defaults are attributes, and a
+        number that float32 cannot hold exactly is a float64 tensor.
+
+        A function's body is the op's lowering for that node's options, dtypes and shapes, and does
+        not read the attributes. Further variants of an op are named `NAME__2`, `NAME__3` and so on.
+        A sum of more than 256 terms, or over the batch, is taken in float64. ONNX Runtime has no
+        float64 `Erf`, which the exact `gelu` needs in that type.
+        """
         from oarlock.graph._onnx.writer import write
 
         return write(self._core)

@@ -16,7 +16,12 @@ _framework_of: Callable[[type], _frameworks.Framework] = functools.cache(_framew
 
 
 class Program:
-    """A compiled graph. Printing it shows the fused and pruned graph. Calls run one at a time."""
+    """A compiled graph. Printing it shows the fused and pruned graph. Calls run one at a time.
+
+    Buffers are planned once, and shared by values whose lifetimes do not overlap. On the cpu, a run
+    allocates only if it needs more than any before it. To run in parallel, compile one program for
+    each thread.
+    """
 
     __module__ = "oarlock.graph"
 
@@ -43,7 +48,8 @@ class Program:
 
         Args:
             inputs: host arrays of the declared dtypes. A number will do for a scalar.
-            out: arrays to write some or all of the outputs into. The rest are allocated.
+            out: arrays to write some or all of the outputs into. The rest are allocated. An output
+                may not overlap an input.
         """
         out = {} if out is None else out
         _check_names("inputs", inputs, self._inputs)

@@ -53,6 +53,9 @@ def sample(
 
     The options apply in this order, as in Transformers. A temperature of 0 is argmax. `seed` is an
     integer or a tensor of one int64, and by default is drawn from PyTorch's generator.
+
+    Without a `seed`, `torch.manual_seed` repeats a run, compiled code and CUDA graphs draw a new
+    one each time, and `vmap` follows its `randomness`.
     """
     check_tensor("sample", "logits", logits)
     if seed is None:

@@ -88,6 +88,22 @@ def linear_cross_entropy(
     `gradient_sampling` allows a faster, unbiased estimate of the gradients, in which probabilities
     below it are sampled; 2**-11 is a good start. The loss stays exact. `seed` is by default drawn
     from PyTorch's generator.
+
+    The time goes into matrix products of the logits' size. A call without gradients takes one. In
+    eager mode, a mean or a sum takes three, because the forward pass makes the gradients too. The
+    backward pass makes the logits again, which is a fourth product, for `reduction="none"`, in
+    compiled code, and for a float16 input, whose loss scale must be applied before the gradient is
+    rounded. A bfloat16 kernel also does so if few tokens' logits fit in `scratch_bytes`. A frozen
+    input or weight saves one product.
+
+    A tensor `logit_scale` multiplies the hidden states and the bias in float32, so nothing waits
+    for the device or breaks a compiled graph. Outside autocast, a 16-bit input is then multiplied
+    as a float32 one is, which is slower on tensor cores and matrix units.
+
+    Autocast never rounds the bias or the logits. On CUDA it casts the hidden states and the weight,
+    since the tensor cores need both in 16 bits. On a CPU with a bfloat16 kernel, bfloat16 autocast
+    rounds them as they are read, from 256 classes on. That makes no copy, and a float32 weight gets
+    its gradient in float32 directly. Any other CPU multiplies in float32.
     """
     soft = isinstance(target, Tensor) and target.is_floating_point()
     if soft and ignore_index is not None:

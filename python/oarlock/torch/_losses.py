@@ -75,7 +75,9 @@ def cross_entropy(  # type: ignore[misc]
         softcap: then replaces each logit z with softcap * tanh(z / softcap).
         z_loss: adds z_loss * logsumexp(z)**2 for each kept row. Its mean is over the kept rows,
             whatever the class weights.
-        divisor: what the mean divides by instead, as a number or a one-element tensor.
+        divisor: what the mean divides by instead, as a number or a one-element tensor. It divides
+            the z-loss too, so with class weights, first scale those so that they average 1 over the
+            whole batch's kept labels.
         return_softmax: return the loss and the probabilities, both differentiable.
         group: `input` holds this rank's classes, in rank order. A DTensor that is sharded on the
             classes needs no `group`. See docs/sharding.md.

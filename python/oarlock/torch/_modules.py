@@ -55,7 +55,10 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
 
 
 class LinearCrossEntropyLoss(nn.Module):
-    """`linear_cross_entropy` as a module, which holds the output layer as `linear`."""
+    """`linear_cross_entropy` as a module, which holds the output layer as `linear`.
+
+    It loads the state dict of PyTorch's module, but is not a subclass of it.
+    """
 
     weight: Tensor | None
 

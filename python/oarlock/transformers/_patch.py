@@ -25,20 +25,52 @@ def patch(
 ) -> Model:
     """Make a language model compute its loss without the logits, and return it.
 
-    Given `labels`, the model then returns None for `logits`, or under `torch.no_grad()` a tensor
-    that is computed when it is read. With `keep_logits` it always returns them, and only their
-    cross-entropy is Oarlock's. Without `labels` the model is stock. `gradient_sampling` is that of
-    `oarlock.torch.linear_cross_entropy`.
+    The model needs an output layer (`get_output_embeddings()`), and must take `labels`. It is
+    changed in place, and becomes an instance of a subclass of its class, with the same name. A
+    PEFT, distributed or compiled wrapper of it is taken too. A second `patch` replaces the first.
 
-    With `generate`, greedy search and sampling use a `PreparedHead` and Oarlock's `sample`. The
-    distribution is the stock one, but a seed gives other draws.
-
-    TRL's trainers then use Oarlock's head too, also for their reference and teacher models.
-
+    The loss stays fused with tied weights, a bias, a resized vocabulary, and a weight that is cast,
+    pruned, parametrised or dequantised before an `F.linear` or a `matmul`. It stays fused through a
+    positive scale, one `tanh` soft cap and an offset for each class, in the model or in a hook. The
+    label shift, `shift_labels`, `num_items_in_batch` and auxiliary losses all work, and so does a
+    custom loss that slices or reshapes the tokens and then takes `F.cross_entropy` against labels.
     If a hook, an adapter or the loss needs the logits, the model computes them and warns once.
 
-    Raises ValueError, and leaves the model unpatched, if it has no language-model head or its loss
-    on a small batch is not the stock model's.
+    Given `labels`, a call with gradients enabled returns None for `logits`, even after `eval()`.
+    `output[1]` and `output["logits"]` then raise a ValueError, `values()` leaves the logits out,
+    and the other fields keep their indices. Under `no_grad` or `inference_mode`, `logits` is a
+    subclass of Tensor that is computed when it is read, and any op on it gives an ordinary tensor.
+    Reading it first after the weights have changed raises the same error. Without `labels` the
+    model is stock.
+
+    The fused loss's gradient does not pass through the logits. So `register_hook` or `retain_grad`
+    on them must come before the loss, and `torch.autograd.grad` with respect to them needs
+    `keep_logits`. Other code may change or free the weight before the loss is reached, as FSDP's
+    hook does. So the head keeps a copy of it until the backward pass, unless the output layer is a
+    plain `nn.Linear` with no forward hook on it or on the modules between it and the model.
+
+    Before it changes the model, `patch` compares the fused loss with PyTorch's on 16 tokens, with
+    the logits amplified so that a wrong scale or cap shows on an untrained model. That takes one
+    forward pass, and leaves the random state, the gradients and the training mode alone. An encoder
+    of sound or images is skipped, and its decoder gets random states. The check is left out for a
+    model that is sharded, offloaded or on `meta`, or that cannot run on token ids alone.
+
+    With `generate`, the head is prepared at the first token, and again with calibration after 32.
+    Each `generate()` call hashes the whole weight, and so follows any change to it. The model
+    computes its own logits, and only the sampler is Oarlock's, on CUDA, under `torch.compile`, and
+    if the output layer is not a plain `nn.Linear`. The same holds if that layer or the model has a
+    hook or a wrapped `forward`, as under FSDP or offloading, and when a 16-bit model samples more
+    than 8 sequences.
+
+    Args:
+        keep_logits: always return the logits, so that only their cross-entropy is Oarlock's.
+        gradient_sampling: as in `oarlock.torch.linear_cross_entropy`.
+        generate: make greedy search and sampling use a `PreparedHead` and Oarlock's `sample`. The
+            distribution is the stock one, but a seed gives other draws.
+
+    Raises:
+        ValueError: if the model has no language-model head, or its fused loss on the small batch is
+            not the stock one. The model is then left unpatched.
     """
     if gradient_sampling is not None:
         _check_sampling(gradient_sampling, keep_logits)

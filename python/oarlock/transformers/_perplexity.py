@@ -64,6 +64,24 @@ def perplexity(
     `bytes`, `documents`, `context` and `stride`. The total is weighted by tokens. The model runs
     where it is and in its own dtype, in evaluation mode, and is left as it was.
 
+    The model may be patched or not, and may have a PEFT adapter. One that can see later tokens,
+    such as BERT, raises a ValueError.
+
+    Each document is a sequence of its own, with the special tokens that the tokenizer adds. Each
+    window scores the tokens that no earlier window held. If the tokenizer adds BOS, every window
+    starts with it, and every token of the text is scored once. BOS counts towards the context, so a
+    longer stride than the context less 1 is shortened. Without BOS, the first token is not scored.
+    If the stride then equals the context, neither is the first token of each window, as in
+    Transformers' own loss. The bytes of an unscored token still count, so short documents then get
+    too few bits per byte.
+
+    A document that is too short for any token to be scored has 0 `tokens` and `bytes`, has None in
+    the first three fields, and does not change the total.
+
+    Memory does not grow with the corpus. The scorer holds the windows of 32 batches, which it sorts
+    by length to save padding. It tokenises overlapping pieces of 65,536 characters and joins them
+    where they agree, which gives the tokens of the whole text.
+
     Args:
         documents: a string, or any iterable of strings, which is read once and not kept.
         context: the tokens in a window. By default the model's limit, at most 2048.

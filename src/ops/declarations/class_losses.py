@@ -18,6 +18,8 @@ def loss(
     ulps: float,
     check: str = "",
     gradient_doc: str = "",
+    notes: str = "",
+    accuracy: str = "",
 ) -> list[Op]:
     """Return a loss and its gradient op. A target that is not of labels has a gradient too."""
     op = Op(
@@ -29,6 +31,8 @@ def loss(
         ulps=ulps,
         check=check,
         positional=("weight",),
+        notes=notes,
+        accuracy=accuracy,
     )
     gradients = [gradient(X)]
     if target.type != "Integer":
@@ -48,6 +52,7 @@ OPS = [
         [IGNORE_INDEX, REDUCTION, DIVISOR],
         ulps=4,
         check="check_nll_loss",
+        notes="No other class of x is read, and the gradient there is always 0.",
     ),
     *loss(
         "multi_margin_loss",
@@ -58,6 +63,9 @@ OPS = [
         [REDUCTION, Integer("p", 1, 1, 64, doc="the power"), Real("margin", 1.0)],
         ulps=12,
         gradient_doc=" A term on the margin adds 0.",
+        notes="""C is the number of classes, and a label outside them is an error. The mean is over
+        the rows, whatever the weights.""",
+        accuracy="Both bounds are relative to the terms.",
     ),
     *loss(
         "multilabel_soft_margin_loss",
@@ -66,6 +74,9 @@ OPS = [
         [Operand("weight", "Broadcast", "Float", "broadcasts to `x`", optional=True)],
         [REDUCTION],
         ulps=12,
+        notes="""The target may have any dtype, and a float one has a gradient. The reduction's mean
+        is over the rows.""",
+        accuracy="The gradient's bound is relative to its terms.",
     ),
 ]
 

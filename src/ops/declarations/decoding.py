@@ -24,6 +24,8 @@ TOP_K = Op(
     enum="decoding::TopK",
     results=2,
     named_tuple="TopK",
+    notes="""-0 equals 0. The op has no gradient op: scatter the upstream gradient to `indices`. On
+    CUDA, a k above 2,048 needs a workspace.""",
 )
 
 SAMPLE_FIELDS = [
@@ -58,6 +60,22 @@ SAMPLE = Op(
     ulps=0,
     check="check_sample",
     enum="decoding::Sample",
+    notes="""The options apply in the order below, and give the distribution of Transformers'
+    warpers of the same names. `top_p` keeps at least one class. Where it cuts through equal logits
+    it keeps the highest classes, as Transformers does when PyTorch's sort is stable. A temperature
+    of 0 overrides the other options, and a positive one counts as at least 2**-126, or 2**-1022 for
+    float64 logits. Classes at +inf share all the probability equally. On CUDA a bad row gives -1,
+    and its error comes later.
+
+    A seed is any integer of 64 bits, signed or not. As an array it lies on the logits' device, and
+    the kernel reads it when it runs. Rows are numbered in row-major order, so a draw depends
+    neither on the layout, the thread count nor the device.
+
+    The class with the highest score wins, where a score is the logit over the temperature plus
+    Gumbel noise. The noise takes 52 bits from Threefry-2x32 with 13 rounds, whose counter is the
+    class. Its key is the row's output of SplitMix64, started from the seed.""",
+    accuracy="""The sums for `top_p` are rounded, so devices may disagree on a class that is within
+    1e-5 of that boundary.""",
 )
 
 FAMILY = Family(
@@ -69,4 +87,6 @@ FAMILY = Family(
     docs/decoding.md is the guide.""",
     [TOP_K, SAMPLE],
     enum_header="decoding.h",
+    notes="""On the cpu, threads share out the rows, and `sample` also splits up to three long ones.
+    On CUDA, one block takes each row, which may have up to 2**30 elements.""",
 )

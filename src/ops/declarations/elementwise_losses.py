@@ -27,6 +27,8 @@ KL_REDUCTIONS = Choices(
     doc="For kl_div alone: the sum, over the first size of x.",
 )
 ON_THE_MARGIN = " It is 0 on the margin."
+CANCELS = "Both bounds are relative to the terms."
+TWO_SUMS = "A mean over weights has twice the bound, because its divisor is a sum too."
 
 
 def loss(
@@ -41,6 +43,8 @@ def loss(
     gradient_doc: str = "",
     options_header: str = "loss_options",
     cpp_options: str = "",
+    notes: str = "",
+    accuracy: str = "",
 ) -> list[Op]:
     """Return a loss and its gradient op. The loss can make its predictions' gradients too."""
     options = Options(name, [reduction, *fields], header=options_header)
@@ -54,6 +58,8 @@ def loss(
         ulps=ulps,
         positional=tuple(input.name for input in inputs if input.optional)[:1],
         cpp_options=cpp_options,
+        notes=notes,
+        accuracy=accuracy,
     )
     further = second + [optional(gradient(TARGET, type="OfTarget"))] * target_has_gradient
     grad_x = replace(gradient(X, in_place=True), optional=bool(further))
@@ -69,6 +75,9 @@ BINARY = [
         Each log is floored at -100. An x or a target outside [0, 1] is an error.""",
         inputs=[*(replace(input, domain="Probability") for input in (X, FLOAT_TARGET)), WEIGHT],
         cpp_options="BinaryCrossEntropyOptions",
+        notes="""The gradient for x is weight * (x - target) / max(x * (1 - x), 1e-12). The target
+        must be of a float type.""",
+        accuracy="The bound of the target's gradient is relative to its terms.",
     ),
     *loss(
         "binary_cross_entropy_with_logits",
@@ -84,6 +93,9 @@ BINARY = [
         ],
         ulps=8,
         options_header="options",
+        notes="""For a float target y, the loss is weight * (pos_weight * y * softplus(-x) + (1 - y)
+        * softplus(x)). `ignore_value` is rounded to the target's type before they are compared.""",
+        accuracy="The gradient's bound is relative to its terms.",
     ),
     *loss(
         "sigmoid_focal_loss",
@@ -104,13 +116,20 @@ BINARY = [
             ),
         ],
         reduction=UNREDUCED,
-        ulps=16,  # its gradient is nearly the cube of a sigmoid
+        ulps=16,  # its gradient is nearly the cube of a sigmoid,
+        notes="""For a target y in [0, 1], 1 - p_t is m = y * sigmoid(-x) + (1 - y) * sigmoid(x),
+        and 0**0 is 1. The class's weight is alpha * y + (1 - alpha) * (1 - y), or 1 for a negative
+        `alpha`. The target's gradient at an infinite x is unspecified.""",
+        accuracy="""The gradient's bound is relative to its terms. Unless `gamma` is 2, the power
+        multiplies both bounds by 1 + gamma * (1 + |log(m)|) / 4.""",
     ),
     *loss(
         "log_loss",
         "-target * log(x + epsilon) - (1 - target) * log(1 - x + epsilon).",
         Real("epsilon", "1e-4", lowest=0, doc="added to each probability before its log is taken"),
         reduction=UNREDUCED,
+        notes="The log of a negative number is NaN.",
+        accuracy=CANCELS,
     ),
 ]
 
@@ -120,6 +139,7 @@ DISTANCE = [
         "weight * (x - target)**2. With a weight, the mean divides by its sum.",
         inputs=[X, TARGET, WEIGHT],
         cpp_options="WeightedLossOptions",
+        accuracy=TWO_SUMS,
     ),
     *loss(
         "l1_loss",
@@ -127,6 +147,7 @@ DISTANCE = [
         inputs=[X, TARGET, WEIGHT],
         gradient_doc=" It is 0 where x equals the target.",
         cpp_options="WeightedLossOptions",
+        accuracy=TWO_SUMS,
     ),
     *loss(
         "smooth_l1_loss",
@@ -149,8 +170,16 @@ MARGIN = [
         ulps=4,
         target_has_gradient=False,
         gradient_doc=ON_THE_MARGIN,
+        notes="Any other target is an error. The target has no gradient.",
+        accuracy=CANCELS,
     ),
-    *loss("soft_margin_loss", "log(1 + exp(-target * x)), for a target of 1 or -1."),
+    *loss(
+        "soft_margin_loss",
+        "log(1 + exp(-target * x)), for a target of 1 or -1.",
+        notes="Any other target y is taken too.",
+        accuracy="""For such a y, where y * x > 0, the rounding of that product multiplies the
+        bounds by 1 + y * x / 4.""",
+    ),
     *loss(
         "hinge_embedding_loss",
         "x where the target is 1, and max(0, margin - x) where it is -1.",
@@ -158,6 +187,9 @@ MARGIN = [
         ulps=4,
         target_has_gradient=False,
         gradient_doc=ON_THE_MARGIN,
+        notes="""Any other target gives the sum of both. The gradient is NaN where the loss is, and
+        the target has no gradient.""",
+        accuracy=CANCELS,
     ),
     *loss(
         "margin_ranking_loss",
@@ -167,6 +199,8 @@ MARGIN = [
         ulps=4,
         second_prediction=OTHER,
         gradient_doc=ON_THE_MARGIN,
+        notes="Any other target is taken too. `other` has a gradient.",
+        accuracy=CANCELS,
     ),
 ]
 
@@ -179,6 +213,9 @@ LIKELIHOOD = [
             "reduction", KL_REDUCTIONS, "mean", doc="batchmean divides the sum by x's first size"
         ),
         ulps=8,
+        notes="""A target of 0 has gradients of 0 too, even where x is -inf. A negative target gives
+        NaN. With `log_target`, the loss is exp(target) * (target - x).""",
+        accuracy=CANCELS,
     ),
     *loss(
         "poisson_nll_loss",
@@ -187,6 +224,9 @@ LIKELIHOOD = [
         Flag("full", doc="add Stirling's approximation of log(target!) for a target above 1"),
         Real("eps", "1e-8", lowest=0, doc="added to a rate before its log is taken"),
         ulps=8,
+        notes="""For a target y > 1, `full` adds y * log(y) - y + log(2 * pi * y) / 2. An x of +inf
+        gives +inf.""",
+        accuracy=CANCELS,
     ),
     *loss(
         "gaussian_nll_loss",
@@ -197,6 +237,8 @@ LIKELIHOOD = [
         ulps=8,
         second_prediction=VAR,
         gradient_doc=" That for `var` has the shape of x too.",
+        notes="The gradient for `var` is that for v, even below `eps`.",
+        accuracy=CANCELS,
     ),
 ]
 
@@ -210,4 +252,16 @@ FAMILY = Family(
     `x`. Gradients are typed as their inputs. A forward op's are for an upstream of 1, and are made
     in the same pass. `loss`, and a gradient op's `grad_x`, may be in place.""",
     [*BINARY, *DISTANCE, *MARGIN, *LIKELIHOOD],
+    notes="""A mean divides by the number of elements, whatever the weights, unless an op says
+    otherwise. The mean of no elements is NaN, and has a gradient of 0. The target may have any
+    dtype, but only a float one has a gradient. A weight has none, so where PyTorch gives it one,
+    `oarlock.torch` multiplies outside the op.
+
+    A weight, an upstream gradient or a target of 0 times an infinity is 0, but times NaN it is NaN.
+    A gradient is NaN only if its own formula reads a NaN. A term that overflows is infinite, even
+    if a later factor would have brought it back into range.
+
+    Where an error bound is relative to the terms, an option such as `margin` or `eps` counts as a
+    term, because it is rounded to the compute type. Within that rounding of a margin, the gradient
+    may be that of either side.""",
 )

@@ -82,6 +82,10 @@ def linear_cross_entropy() -> list[Op]:
         check="check_linear_cross_entropy",
         enum="linear_cross_entropy::Forward",
         cpp_outputs=True,
+        notes="The target holds class labels. The statistics are those of `cross_entropy`.",
+        accuracy="""A confident token's tiny loss keeps its relative accuracy. With statistics from
+        another device or provider, which come from slightly different logits, such a token's 1 - p
+        is accurate only to its logit's error.""",
     )
     doc = "the gradients for `input`, `linear_weight` and, if it is given, `linear_bias`."
     return [op, backward(op, doc, [cross_entropy.UPSTREAM, *op.inputs, SAVED_STATS], GRADIENTS)]
@@ -109,6 +113,11 @@ def token_scores() -> list[Op]:
         results=3,
         named_tuple="TokenScores",
         cpp_outputs=True,
+        notes="""The two float results are differentiable. They are float32 because bfloat16 would
+        be off by up to 0.03 nats at a `logprob` of -10. A token whose softmax is NaN gives NaN, NaN
+        and -1.""",
+        accuracy="""`argmax` is exact, unless other logits are within their errors of the largest.
+        It may then be any of those.""",
     )
     doc = """the gradients of `token_scores`, as `linear_cross_entropy_grad` does.
 
@@ -171,6 +180,15 @@ def token_statistics() -> list[Op]:
         named_tuple="TokenStatistics",
         on_request=5,
         cpp_outputs=True,
+        notes="""All results come from one pass over the logits, and one that is not asked for costs
+        nothing. Every float result is differentiable. `mean_logit` is -inf if a class is masked. An
+        ignored token's `candidates` and `support` may hold anything.
+
+        A class may repeat in `candidates`. `support` lists the classes that a token could have been
+        drawn from, as after top-k or top-p sampling. A repeated class counts once there, and the
+        target always belongs to it. A candidate outside the support gives -inf.""",
+        accuracy="""The ULP of `mean_logit` are those of the mean of |z|. The ULP of
+        `log_sum_sq_probs` are those of three times -log of the largest p.""",
     )
     doc = """the gradients of `token_statistics`, as `linear_cross_entropy_grad` does.
 
@@ -251,6 +269,26 @@ def linear_kl_div() -> list[Op]:
         check="check_linear_kl_div",
         enum="linear_kl_div::Forward",
         cpp_outputs=True,
+        notes="""Each model has its own bias, scale and cap, and the teacher has no gradient. A
+        `beta` between 0 and 1 gives the generalised Jensen-Shannon divergence, which tends to 0 at
+        either end, and not to the two KL divergences. Any `beta` above 0 takes a second sweep over
+        a chunk's logits, but no further matrix product.
+
+        With a top k, the teacher's q is softmax(teacher_logprobs / temperature) over those k
+        entries, while the student's p still spans every class. An entry of -inf has q = 0, and a
+        kept token's index outside the classes is an error. Repeated indices are separate terms if
+        `beta` is 0, and otherwise add up.
+
+        A class that both models mask adds nothing. KL(a, b) is +inf if b masks a class that a does
+        not, however small a is there. So KL(student, teacher) from a top k is infinite unless the
+        student masks the other classes. Such a token has a gradient of 0, while a token with an
+        infinite KL(teacher, student) still has the gradient p - q. The Jensen-Shannon form is
+        always finite.""",
+        accuracy="""The loss's ULP are those of sum(|p - q|), and the errors of log p and log q are
+        carried through each class's term, such as q log(q / p) + p - q. Both shrink as the
+        distributions come together, so the loss is never negative, and is exactly 0 for equal ones.
+        The exception is a top k with a `beta` of 0. Its ULP are those of sum(q * (|log q| + |log
+        p|)), so it may be just below 0.""",
     )
     doc = "the gradients of `linear_kl_div`, as `linear_cross_entropy_grad` does."
     inputs = [cross_entropy.UPSTREAM, *op.inputs, further_upstream(entropy)]
@@ -270,4 +308,41 @@ FAMILY = Family(
     not dense rows of float32 (float64 for a float64 input) adds such a copy.""",
     [*linear_cross_entropy(), *token_scores(), *token_statistics(), *linear_kl_div()],
     enum_header="head.h",
+    notes="""The logits are linear_weight @ input + linear_bias, in the compute type, and a bias of
+    -inf masks a class. Each tensor may have any float type. Weights and biases may lie at any
+    address, as they do in a memory-mapped checkpoint. A token is ignored if it is labelled
+    `ignore_index`, or if its `mask` is false. Its loss and gradient are then exactly 0 whatever it
+    holds, and on the cpu it costs no matrix product.
+
+    Gradients are summed in the compute type and rounded once, and an unwanted one costs no product.
+    A gradient op makes the logits again, so it and a forward call take four products together. On
+    the cpu, up to half of the float32 copy of a 16-bit weight's gradient lies in that gradient's
+    own memory, if it is dense.
+
+    On the cpu, the bits of a token's scores and of its own loss depend neither on the other tokens
+    nor on `scratch_bytes`. The last bits of the weight's and the bias's gradients may depend on
+    `scratch_bytes`. `allow_bfloat16` rounds a teacher's factors too, and changes the type of no
+    logit, sum or result. It does nothing for fewer than 256 classes, or on another device.
+
+    Each op's error bound comes on top of the errors of its matrix products, which are carried
+    through every later step. For terms t and their partial sums s, an element of a product may be
+    off by 2 eps sum(|t|) + eps sum(|s|) / 2. The second part is the worst case of a plain loop. It
+    is about sqrt(n) / 3 * eps sum(|t|) for n terms of mixed signs, and n / 4 * eps sum(|t|) for n
+    equal terms. The bias counts as one more term.
+
+    The logits' gradient is rounded to 16 bits before its products in two cases: on CUDA if the
+    input and the weight have the same 16-bit type, and on a cpu with a bfloat16 kernel from 256
+    classes on. That adds a relative error of 2**-8 in bfloat16 and 2**-11 in float16. float16 is
+    scaled first, so its range costs only 2**-39 of the call's largest such gradient. Losses and
+    scores get no such allowance.
+
+    The cpu does not round the gradient at a token's label. It also adds the sum of a token's
+    rounding errors, times an average of some of the weight's rows, to the input's gradient, so that
+    a part that all rows share still cancels. The bound allows for that sum times the largest
+    element that an unmasked row has in that column. The tests hold these gradients' errors to those
+    of plain PyTorch in bfloat16, or below. A loss that is scaled afterwards rounds its bfloat16
+    gradients twice, which can put their error up to 40% above PyTorch's. `divisor` avoids that.
+
+    A bfloat16 kernel may take a subnormal factor for 0. Where `allow_bfloat16` takes effect, the
+    bounds are those for the rounded factors.""",
 )

@@ -21,6 +21,10 @@ class Op:
     forward: "Op | None" = None  # the op that this one differentiates
     enum: str = ""  # a C++ struct, with its namespace, that numbers the operands for kernels
 
+    # These reach only the Python docstring and the API reference, so editing them rebuilds nothing.
+    notes: str = ""  # the edge cases of the op and of its gradient
+    accuracy: str = ""  # where their errors may exceed `ulps`, as src/conformance/bounds allows
+
     # How the C++ and Python functions look. C takes the operands as they are declared.
     results: int = 1  # how many outputs come without being asked for
     named_tuple: str = ""  # Python returns the results in a tuple of this name
@@ -66,6 +70,8 @@ def gradient_op(
         primary=1,
         forward=forward,
         enum=forward.enum.replace("::Forward", "::Backward"),
+        notes="",
+        accuracy="",
         results=1,
         named_tuple="",
         on_request=0,
@@ -81,3 +87,4 @@ class Family:
     ops: list[Op]
     enum_header: str = ""  # in src/ops, for the `enum` of each op
     c_constants: str = ""  # copied into the C header
+    notes: str = ""  # what holds for all of its ops; as an op's notes, these reach no C header

@@ -52,6 +52,13 @@ SHARD_STATS = Op(
     shape="shard_shape",
     enum="shards::Stats",
     positional=("weight",),
+    notes="""For the logits z and the target weights a of `cross_entropy`, the statistics are
+    max(z), log(sum(exp(z - max))), sum(a) and sum(a * (max - z)). The first two stay apart, so that
+    a confident row and a large offset lose nothing. `scores` adds the entropy, the argmax divided
+    by 2**24, and its remainder, which are both exact in float32.
+
+    An empty shard, or a row of only -inf, has -inf in the first two places. A logit of NaN or +inf
+    makes everything but sum(a) NaN. An ignored row is measured like any other, but has a = 0.""",
 )
 
 MERGE_SHARD_STATS = Op(
@@ -76,6 +83,10 @@ MERGE_SHARD_STATS = Op(
     shape="shard_shape",
     enum="shards::Merge",
     positional=("target",),
+    notes="""Merged statistics have the same form as a shard's, so merging can go in stages. The
+    order of the shards alone decides the bits. For merged statistics s, a row's loss is s[3] + s[2]
+    * s[1] + z_loss * (s[0] + s[1])**2, or 0 if the row is ignored.""",
+    accuracy="A merge may lose a further half ULP for each shard.",
 )
 
 SHARD_BACKWARD = replace(
@@ -98,6 +109,7 @@ SHARD_BACKWARD = replace(
     ],
     outputs=[GRAD_LOGITS],
     primary=1,
+    notes="An ignored row has a gradient of 0.",
     enum="shards::Backward",
 )
 
@@ -129,4 +141,10 @@ FAMILY = Family(
     [SHARD_STATS, MERGE_SHARD_STATS, SHARD_BACKWARD],
     enum_header="shard_operands.h",
     c_constants=C_CONSTANTS,
+    notes="""The caller reduces the rows' losses. For a mean, give each row the upstream gradient 1
+    / divisor. Under class weights, a mean with a `z_loss` has two divisors. To need only one, scale
+    the weights so that those of the kept rows' labels average 1, and divide by the number of those
+    rows.
+
+    For the error bounds, the statistics that an op is given count as exact.""",
 )

@@ -2,6 +2,12 @@
 
 Each function takes the inputs and options of its op. This package is imported on first use, since
 not every PyTorch has torch.distributed.
+
+One all-gather of each token's statistics replaces the usual all-reduces of a maximum and some sums.
+Its traffic grows with the number of ranks R, which is the price of a single round. By the ring
+algorithms, a rank sends 16 (R - 1) bytes of a float32 loss's statistics for each token. It sends
+8 * width * (R - 1) / R bytes of the hidden gradient, as any layer that is split this way must.
+Gathering the logits would send 4 * classes * (R - 1) / R.
 """
 
 from typing import Any

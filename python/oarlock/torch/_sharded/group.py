@@ -2,6 +2,9 @@
 
 A collective of unequal sizes aborts the process, and a rank that raises alone leaves the others
 waiting. So the ranks first swap a record of fixed size. All then know of any fault, and raise.
+
+The record has 56 bytes: an error flag, the token count, the shard's size, the lowest and highest
+label, and checksums of the labels and the options.
 """
 
 import math
