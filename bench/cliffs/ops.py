@@ -50,7 +50,7 @@ def _loss(name: str, *inputs: str, learned: int = 1, reduction: str = "mean") ->
 _PLAIN = (
     *("relu", "relu6", "leaky_relu", "hardtanh", "hardsigmoid", "hardswish", "hardshrink"),
     *("softshrink", "tanh", "sigmoid", "silu", "gelu", "elu", "celu", "selu", "softplus"),
-    *("softsign", "mish", "logsigmoid", "tanhshrink"),
+    *("softsign", "mish", "logsigmoid", "tanhshrink", "rrelu"),
 )
 _ROWS = ("softmax", "log_softmax", "softmin", "logsumexp")
 

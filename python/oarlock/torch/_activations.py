@@ -1,10 +1,12 @@
 """Pointwise activations."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import as_float, has_autocast, is_cuda_autocast
+from oarlock.torch._conventions import as_float, check_tensor, has_autocast, is_cuda_autocast
 from oarlock.torch._operator import Operator
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "rrelu",
     "selu",
     "sigmoid",
     "silu",
@@ -89,6 +92,27 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Return input where it is positive, else negative_slope * input."""
     return _leaky_relu.activate(input, {"negative_slope": negative_slope}, inplace)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1.0 / 8,
+    upper: float = 1.0 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """Return `leaky_relu` with the slope (lower + upper) / 2, or in training with random slopes.
+
+    Training runs PyTorch's op: its time goes to the draws, which a seeded program must keep.
+    """
+    check_tensor("rrelu", "input", input)
+    if not -math.inf < lower <= upper < math.inf:
+        raise ArgumentError(
+            f"rrelu: lower, upper: expected finite numbers in that order, got {lower} and {upper}"
+        )
+    if training:
+        return torch.nn.functional.rrelu(input, lower, upper, True, inplace)
+    return leaky_relu(input, (lower + upper) / 2, inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

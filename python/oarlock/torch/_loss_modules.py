@@ -1,9 +1,11 @@
 """Loss modules that are PyTorch's own in all but `forward`."""
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oarlock.torch import _class_losses as rows
 from oarlock.torch import _elementwise_losses as elements
+from oarlock.torch._fallback import are_ours, is_scripting
 
 __all__ = [
     "GaussianNLLLoss",
@@ -26,51 +28,67 @@ class MSELoss(nn.MSELoss):
     """`mse_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.mse_loss(input, target, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return elements.mse_loss(input, target, reduction=self.reduction)
+        return F.mse_loss(input, target, reduction=self.reduction)
 
 
 class L1Loss(nn.L1Loss):
     """`l1_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.l1_loss(input, target, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return elements.l1_loss(input, target, reduction=self.reduction)
+        return F.l1_loss(input, target, reduction=self.reduction)
 
 
 class SmoothL1Loss(nn.SmoothL1Loss):
     """`smooth_l1_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.smooth_l1_loss(input, target, beta=self.beta, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return elements.smooth_l1_loss(input, target, beta=self.beta, reduction=self.reduction)
+        return F.smooth_l1_loss(input, target, beta=self.beta, reduction=self.reduction)
 
 
 class HuberLoss(nn.HuberLoss):
     """`huber_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.huber_loss(input, target, delta=self.delta, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return elements.huber_loss(input, target, delta=self.delta, reduction=self.reduction)
+        return F.huber_loss(input, target, delta=self.delta, reduction=self.reduction)
 
 
 class SoftMarginLoss(nn.SoftMarginLoss):
     """`soft_margin_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.soft_margin_loss(input, target, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return elements.soft_margin_loss(input, target, reduction=self.reduction)
+        return F.soft_margin_loss(input, target, reduction=self.reduction)
 
 
 class HingeEmbeddingLoss(nn.HingeEmbeddingLoss):
     """`hinge_embedding_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.hinge_embedding_loss(
-            input, target, margin=self.margin, reduction=self.reduction
-        )
+        if not is_scripting() and are_ours([input, target]):
+            return elements.hinge_embedding_loss(
+                input, target, margin=self.margin, reduction=self.reduction
+            )
+        return F.hinge_embedding_loss(input, target, margin=self.margin, reduction=self.reduction)
 
 
 class MarginRankingLoss(nn.MarginRankingLoss):
     """`margin_ranking_loss` as a module."""
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
-        return elements.margin_ranking_loss(
+        if not is_scripting() and are_ours([input1, input2, target]):
+            return elements.margin_ranking_loss(
+                input1, input2, target, margin=self.margin, reduction=self.reduction
+            )
+        return F.margin_ranking_loss(
             input1, input2, target, margin=self.margin, reduction=self.reduction
         )
 
@@ -79,14 +97,27 @@ class KLDivLoss(nn.KLDivLoss):
     """`kl_div` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return elements.kl_div(input, target, log_target=self.log_target, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return elements.kl_div(
+                input, target, log_target=self.log_target, reduction=self.reduction
+            )
+        return F.kl_div(input, target, log_target=self.log_target, reduction=self.reduction)
 
 
 class PoissonNLLLoss(nn.PoissonNLLLoss):
     """`poisson_nll_loss` as a module."""
 
     def forward(self, log_input: Tensor, target: Tensor) -> Tensor:
-        return elements.poisson_nll_loss(
+        if not is_scripting() and are_ours([log_input, target]):
+            return elements.poisson_nll_loss(
+                log_input,
+                target,
+                log_input=self.log_input,
+                full=self.full,
+                eps=self.eps,
+                reduction=self.reduction,
+            )
+        return F.poisson_nll_loss(
             log_input,
             target,
             log_input=self.log_input,
@@ -100,7 +131,11 @@ class GaussianNLLLoss(nn.GaussianNLLLoss):
     """`gaussian_nll_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor, var: Tensor | float) -> Tensor:
-        return elements.gaussian_nll_loss(
+        if not is_scripting() and are_ours([input, target]):
+            return elements.gaussian_nll_loss(
+                input, target, var, full=self.full, eps=self.eps, reduction=self.reduction
+            )
+        return F.gaussian_nll_loss(
             input, target, var, full=self.full, eps=self.eps, reduction=self.reduction
         )
 
@@ -109,23 +144,34 @@ class NLLLoss(nn.NLLLoss):
     """`nll_loss` as a module."""
 
     def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Tensor | float | None = None
+        self, input: Tensor, target: Tensor, divisor: Tensor | float | None = None
     ) -> Tensor:
-        return rows.nll_loss(
-            input,
-            target,
-            weight=self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            divisor=divisor,
-        )
+        weight, ignored, reduction = self.weight, self.ignore_index, self.reduction
+        if not is_scripting() and (divisor is not None or are_ours([input, target])):
+            return rows.nll_loss(
+                input, target, weight, None, ignored, None, reduction, divisor=divisor
+            )
+        if divisor is not None:
+            raise NotImplementedError(
+                "NLLLoss: divisor: TorchScript runs PyTorch's loss, which has none"
+            )
+        return F.nll_loss(input, target, weight, None, ignored, None, reduction)
 
 
 class MultiMarginLoss(nn.MultiMarginLoss):
     """`multi_margin_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return rows.multi_margin_loss(
+        if not is_scripting() and are_ours([input, target]):
+            return rows.multi_margin_loss(
+                input,
+                target,
+                p=self.p,
+                margin=self.margin,
+                weight=self.weight,
+                reduction=self.reduction,
+            )
+        return F.multi_margin_loss(
             input,
             target,
             p=self.p,
@@ -139,6 +185,10 @@ class MultiLabelSoftMarginLoss(nn.MultiLabelSoftMarginLoss):
     """`multilabel_soft_margin_loss` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return rows.multilabel_soft_margin_loss(
+        if not is_scripting() and are_ours([input, target]):
+            return rows.multilabel_soft_margin_loss(
+                input, target, weight=self.weight, reduction=self.reduction
+            )
+        return F.multilabel_soft_margin_loss(
             input, target, weight=self.weight, reduction=self.reduction
         )

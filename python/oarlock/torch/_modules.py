@@ -3,9 +3,14 @@
 import math
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oarlock.torch import _head, _losses
+from oarlock.torch._conventions import is_dtensor
+from oarlock.torch._fallback import are_ours, is_scripting
+from oarlock.torch._operands import needs_gradient
 
 __all__ = [
     "BCELoss",
@@ -38,20 +43,49 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
         self.z_loss = z_loss
 
     def forward(
-        self, input: Tensor, target: Tensor, *, divisor: Tensor | float | None = None
+        self, input: Tensor, target: Tensor, divisor: Tensor | float | None = None
     ) -> Tensor:
-        return _losses.cross_entropy(
+        is_extended = (
+            self.logit_scale != 1
+            or self.softcap is not None
+            or self.z_loss != 0
+            or divisor is not None
+        )
+        if not is_scripting() and (is_extended or self._is_ours(input, target)):
+            return _losses.cross_entropy(
+                input,
+                target,
+                self.weight,
+                ignore_index=self.ignore_index,
+                reduction=self.reduction,
+                label_smoothing=self.label_smoothing,
+                logit_scale=self.logit_scale,
+                softcap=self.softcap,
+                z_loss=self.z_loss,
+                divisor=divisor,
+            )
+        if is_extended:
+            raise NotImplementedError(
+                "CrossEntropyLoss: TorchScript runs PyTorch's loss, which has no logit_scale, "
+                "softcap, z_loss or divisor"
+            )
+        return F.cross_entropy(
             input,
             target,
             self.weight,
             ignore_index=self.ignore_index,
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
-            logit_scale=self.logit_scale,
-            softcap=self.softcap,
-            z_loss=self.z_loss,
-            divisor=divisor,
         )
+
+    @torch.jit.unused
+    def _is_ours(self, input: Tensor, target: Tensor) -> bool:
+        if needs_gradient(self.weight):  # only PyTorch has one for the class weights
+            return False
+        if not is_dtensor(input):
+            return are_ours([input, target])
+        split = [p for p in input.placements if not p.is_replicate()]  # type: ignore[attr-defined]
+        return len(split) == 1 and split[0].is_shard(min(1, input.dim() - 1))
 
 
 class LinearCrossEntropyLoss(nn.Module):
@@ -125,7 +159,11 @@ class BCELoss(nn.BCELoss):
     """`binary_cross_entropy` as a module."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return _losses.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
+        if not is_scripting() and are_ours([input, target]):
+            return _losses.binary_cross_entropy(
+                input, target, self.weight, reduction=self.reduction
+            )
+        return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(nn.BCEWithLogitsLoss):
@@ -145,13 +183,21 @@ class BCEWithLogitsLoss(nn.BCEWithLogitsLoss):
         self.ignore_value = ignore_value
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return _losses.binary_cross_entropy_with_logits(
-            input,
-            target,
-            self.weight,
-            reduction=self.reduction,
-            pos_weight=self.pos_weight,
-            ignore_value=self.ignore_value,
+        if not is_scripting() and (self.ignore_value is not None or are_ours([input, target])):
+            return _losses.binary_cross_entropy_with_logits(
+                input,
+                target,
+                self.weight,
+                reduction=self.reduction,
+                pos_weight=self.pos_weight,
+                ignore_value=self.ignore_value,
+            )
+        if self.ignore_value is not None:
+            raise NotImplementedError(
+                "BCEWithLogitsLoss: ignore_value: TorchScript runs PyTorch's loss, which has none"
+            )
+        return F.binary_cross_entropy_with_logits(
+            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
         )
 
 

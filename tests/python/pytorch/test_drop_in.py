@@ -22,6 +22,7 @@ OUR_OWN |= {
     "sample",
     "PreparedHead",
     "token_statistics",
+    "convert",
 }
 BUILT_IN = {
     "gelu": lambda input, approximate="none": None,
@@ -30,6 +31,14 @@ BUILT_IN = {
     "prelu": lambda input, weight: None,
     "softplus": lambda input, beta=1.0, threshold=20.0: None,
     "softshrink": lambda input, lambd=0.5: None,
+    "celu_": lambda input, alpha=1.0: None,
+    "elu_": lambda input, alpha=1.0: None,
+    "hardtanh_": lambda input, min_val=-1.0, max_val=1.0: None,
+    "leaky_relu_": lambda input, negative_slope=0.01: None,
+    "relu_": lambda input: None,
+    "rrelu_": lambda input, lower=1 / 8, upper=1 / 3, training=False: None,
+    "selu_": lambda input: None,
+    "threshold_": lambda input, threshold, value: None,
 }
 
 

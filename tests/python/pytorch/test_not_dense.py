@@ -50,7 +50,8 @@ def test_every_argument_of_every_function(kind, requires_grad):
             bad = convert(torch.rand(2, 2))
             if requires_grad and kind != "quantized" and argument == first:
                 bad.requires_grad_()
-            message = rf"^{name}: \w+: expected a dense array of numbers, got a {words} tensor$"
+            op = name.rstrip("_")
+            message = rf"^{op}: \w+: expected a dense array of numbers, got a {words} tensor$"
             with pytest.raises(TypeError, match=message):
                 getattr(ot, name)(**given | {argument: bad})
 

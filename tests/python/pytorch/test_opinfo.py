@@ -17,7 +17,7 @@ import oarlock.torch as ot
 FUNCTIONS = [name for name in ot.__all__ if name.islower() and not name.endswith("_")]
 WITHOUT_OPINFO = {
     *("swiglu", "geglu", "hinge_loss", "log_loss", "sigmoid_focal_loss"),
-    *("token_scores", "token_statistics", "linear_kl_div", "top_k", "sample"),
+    *("token_scores", "token_statistics", "linear_kl_div", "top_k", "sample", "convert"),
 }
 MIRRORED = [name for name in FUNCTIONS if name not in WITHOUT_OPINFO]
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
@@ -146,7 +146,8 @@ def test_no_function_with_an_opinfo_is_left_out(opinfos):
 @pytest.mark.parametrize("name", peers.cases(MIRRORED))
 def test_samples(opinfos, name, dtype):
     for info, sample in samples(opinfos[name], dtype):
-        check(getattr(ot, name), info, sample, dtype)
+        if not sample.kwargs.get("training"):  # random slopes, which test_convert.py compares
+            check(getattr(ot, name), info, sample, dtype)
 
 
 def why_taken(name, error):

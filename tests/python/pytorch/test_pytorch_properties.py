@@ -185,6 +185,7 @@ CASES = {
     "tanhshrink": pointwise(),
     "gelu": lambda d: call(d.reals(d.shape()), approximate=d.one_of("none", "tanh")),
     "leaky_relu": pointwise(negative_slope=(-1, 2)),
+    "rrelu": pointwise(lower=(0, 0.5), upper=(0.5, 1)),
     "elu": pointwise(alpha=(-2, 2)),
     "celu": lambda d: call(d.reals(d.shape()), d.one_of(1, -1) * d.eighths(0.5, 2)),
     "softplus": pointwise(beta=(0.125, 4), threshold=(1, 20)),
@@ -249,7 +250,7 @@ def tensor_of(array, values):
 def test_every_function_is_drawn():
     # The head's other two have no counterpart. test_head.py holds them to a formula.
     functions = {name.rstrip("_") for name in ot.__all__ if name.islower()}
-    functions -= {"top_k", "sample"}  # these have test files of their own
+    functions -= {"top_k", "sample", "convert"}  # these have test files of their own
     assert functions - set(CASES) == {"token_scores", "token_statistics", "linear_kl_div"}
     assert len(CASES) == differences.count("Functions drawn against PyTorch")
 
