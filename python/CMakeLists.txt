@@ -12,6 +12,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/fingerprint.cc
   binding/framework.cc
   binding/graph.cc
+  binding/lowering.cc
   binding/memory.cc
   binding/module.cc
   binding/numpy_allocator.cc
@@ -29,7 +30,8 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/torch_storage.cc
   binding/view.cc)
 target_include_directories(_core PRIVATE .)
-set_source_files_properties(binding/graph.cc PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph
+set_source_files_properties(binding/graph.cc binding/lowering.cc
+  PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph
 target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

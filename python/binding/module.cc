@@ -13,6 +13,7 @@
 #include "binding/device_tensor.h"
 #include "binding/dlpack.h"
 #include "binding/graph.h"
+#include "binding/lowering.h"
 #include "binding/prepared_head.h"
 #include "binding/product.h"
 #include "binding/torch_loss.h"
@@ -130,6 +131,7 @@ NB_MODULE(_core, module) {
 
   bind_declarations(module);
   bind_graph(module);
+  bind_lowering(module);
   bind_devices(module);
   bind_device_tensor(module);
   bind_check(module);

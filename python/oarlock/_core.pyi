@@ -252,6 +252,18 @@ def avoid_fresh_pages(array: Any, /) -> Any:
     """Return a dense array that has just been allocated, or one like it on a cached buffer."""
 
 def relabel_as_bfloat16(capsule: object, /) -> None: ...
+def lower_op(
+    op: Op,
+    inputs: list[tuple[str, list[Any]] | None],
+    options: dict[str, Any],
+    outputs: list[str | None],
+    /,
+) -> tuple[list[Any], list[int]]:
+    """Check one call, and return the steps of its lowering and those that are its results.
+
+    An input is a dtype's name and its sizes, with -1 for an open one. An output is a dtype's name.
+    The parameters and results leave out the operands that are None.
+    """
 
 glue_ops: dict[str, Op]  # only the names of each and of its operands
 

@@ -18,14 +18,17 @@ namespace {
 // that divides no fixed size, so any multiple of it in a result must have come from the batch.
 int64_t stand_in_for(const Graph& graph, const Node& node) {
   Shape sizes;
+  int64_t batch = 10007;
   for (const Value input : node.inputs) {
     if (input == kAbsent) continue;
-    sizes.insert(sizes.end(), graph.type(input).shape.begin(), graph.type(input).shape.end());
+    const Shape& shape = graph.type(input).shape;
+    sizes.insert(sizes.end(), shape.begin(), shape.end());
+    // The product of many large placeholders would be more than a tensor may hold.
+    if (std::ranges::count(shape, kBatch) > 2) batch = 31;
   }
   if (node.op->name == "top_k")
     sizes.push_back(std::max<int64_t>(node.options.get<oar_top_k_options>(0).k, 0));
   if (std::ranges::none_of(sizes, [](int64_t size) { return size < 0; })) return 0;
-  int64_t batch = 10007;
   while (std::ranges::any_of(sizes, [&](int64_t size) { return size > 0 && size % batch == 0; })) {
     batch += 2;
   }
