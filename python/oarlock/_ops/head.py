@@ -111,6 +111,22 @@ def linear_cross_entropy(
 
     The target holds class labels. The statistics are those of `cross_entropy`.
 
+    With a `gradient_sampling` of t, a probability p of at least t is kept, and so is the
+    label's. A smaller one becomes t with probability p / t, and otherwise 0. A draw depends only
+    on `seed`, the token's position and the class. Under a soft cap, the whole term is sampled by
+    its size. Ignored tokens and masked classes still get exactly 0, and NaN is never sampled
+    away.
+
+    Some parts stay exact: the bias's gradient, the uniform part of label smoothing, and the
+    weight's gradient for the mean of the hidden states. That lowers the error, and gives a rare
+    token's row a gradient at every step, which matters to Adam. The hidden states' gradient is
+    exact for a row that the weight's rows have in common, which is each column's median over 127
+    evenly spaced classes that the bias does not mask.
+
+    The gradients are wholly exact on any device but the cpu, and where t is below 8 * s /
+    classes, since sparse products would then be no faster. s is the estimated rate of the dense
+    products: 1 in float32, 2 on a bfloat16 kernel, and 16 with AMX.
+
     Error bound: 12 ULP, and 12 ULP for the gradient. A confident token's tiny loss keeps its
     relative accuracy. With statistics from another device or provider, which come from slightly
     different logits, such a token's 1 - p is accurate only to its logit's error.

@@ -1,5 +1,5 @@
 """Graphs of Oarlock's ops: describe a loss head once, get its gradients, and run it on Oarlock's
-kernels, on OpenVINO, or as an ONNX model. docs/graphs.md is the manual.
+kernels, on OpenVINO, or as an ONNX model. docs/graphs.md is the guide.
 """
 
 from oarlock.graph._graph import Graph

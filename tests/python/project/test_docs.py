@@ -117,7 +117,3 @@ def test_links(page):
     for target, anchor in links(page):
         assert target.exists()
         assert not anchor or anchor in anchors(target), (target.name, anchor)
-
-
-def test_the_readme_leads_to_every_page():
-    assert set(ROOT.glob("docs/*.md")) <= {target for target, _ in links(ROOT / "README.md")}

@@ -4,7 +4,6 @@ The right answer is PyTorch's in float64, on the same rounded inputs.
 """
 
 import inspect
-from collections import Counter
 
 import differences
 import peers
@@ -185,6 +184,6 @@ def test_the_docs_give_the_counts_and_every_exception(opinfos):
             "OpInfo error inputs",
         ]
     }
-    rows = differences.table("Case")
-    documented = {row["Case"]: int(row["OpInfo"]) for row in rows if row["OpInfo"].strip()}
-    assert documented == Counter(filter(None, errors))
+    taken = [differences.listed(case, "PyTorch") for case in errors if case]
+    assert set(taken) == set(TAKEN)
+    assert len(taken) == differences.count("Error inputs that Oarlock takes, as listed above")

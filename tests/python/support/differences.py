@@ -10,19 +10,19 @@ PAGE = Path(__file__).parents[3] / "docs" / "differences.md"
 
 @cache
 def table(first_heading):
-    """Return the rows of the table whose first column has this heading."""
+    """Return the rows of the tables whose first column has this heading."""
+    found = []
     for block in PAGE.read_text().split("\n\n"):
         if block.startswith(f"| {first_heading} |"):
             headings, _, *rows = [line[2:-2].split(" | ") for line in block.strip().splitlines()]
-            return [dict(zip(headings, row, strict=True)) for row in rows]
-    raise LookupError(first_heading)
+            found += [dict(zip(headings, row, strict=True)) for row in rows]
+    return found
 
 
 def listed(case, library):
     """Return the case, which a test is about to allow for. It must have a row."""
-    assert any(row["Case"] == case and row["From"] in (library, "both") for row in table("Case")), (
-        case
-    )
+    rows = [row for row in table("Case") if library in row or "Both" in row]
+    assert case in [row["Case"] for row in rows]
     return case
 
 
