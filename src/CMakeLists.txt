@@ -18,6 +18,7 @@ add_library(oarlock_core OBJECT
   layout/overlap.cc
   ops/arguments.cc
   ops/checks.cc
+  ops/ctc_batch.cc
   ops/decoding.cc
   ops/domain.cc
   ops/op.cc

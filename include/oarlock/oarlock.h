@@ -1,4 +1,4 @@
-/* Oarlock's C API. The ops are in activations.h, losses.h, head.h, shards.h and decoding.h.
+/* Oarlock's C API. The ops are in activations.h, losses.h, ctc.h, head.h, shards.h and decoding.h.
  *
  * An op takes a context, its inputs, its outputs and its options, in that order. The caller owns
  * all memory. Arguments marked "optional" may be NULL, and an output that is NULL is not computed.
@@ -15,6 +15,7 @@
 /* NOLINTBEGIN(modernize-*): this header is C. */
 
 #include <oarlock/activations.h>
+#include <oarlock/ctc.h>
 #include <oarlock/decoding.h>
 #include <oarlock/device.h>
 #include <oarlock/head.h>

@@ -7,6 +7,7 @@
 #define OARLOCK_OARLOCK_HPP_
 
 #include <oarlock/activations.hpp>
+#include <oarlock/ctc.hpp>
 #include <oarlock/decoding.hpp>
 #include <oarlock/device.hpp>
 #include <oarlock/head.hpp>

@@ -78,6 +78,12 @@ from oarlock._ops.cross_entropy import (
     cross_entropy_grad,
     cross_entropy_grad_from_softmax,
 )
+from oarlock._ops.ctc import (
+    ctc_loss,
+    ctc_loss_grad,
+    ctc_loss_with_logits,
+    ctc_loss_with_logits_grad,
+)
 from oarlock._ops.decoding import sample, top_k
 from oarlock._ops.elementwise_losses import (
     binary_cross_entropy,
@@ -151,6 +157,10 @@ __all__ = [
     "cross_entropy",
     "cross_entropy_grad",
     "cross_entropy_grad_from_softmax",
+    "ctc_loss",
+    "ctc_loss_grad",
+    "ctc_loss_with_logits",
+    "ctc_loss_with_logits_grad",
     "elu",
     "elu_grad",
     "gaussian_nll_loss",

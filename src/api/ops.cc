@@ -594,6 +594,43 @@ oar_status oar_multilabel_soft_margin_loss_grad(
       context, {upstream, x, target, weight, grad_x, grad_target}, options);
 }
 
+oar_status oar_ctc_loss(const oar_context* context, const oar_tensor* log_probs,
+                        const oar_tensor* targets, const oar_tensor* input_lengths,
+                        const oar_tensor* target_lengths, const oar_tensor* loss,
+                        const oar_tensor* grad_log_probs, const oar_ctc_loss_options* options) {
+  return call<"ctc_loss">(
+      context, {log_probs, targets, input_lengths, target_lengths, loss, grad_log_probs}, options);
+}
+
+oar_status oar_ctc_loss_grad(const oar_context* context, const oar_tensor* upstream,
+                             const oar_tensor* log_probs, const oar_tensor* targets,
+                             const oar_tensor* input_lengths, const oar_tensor* target_lengths,
+                             const oar_tensor* grad_log_probs,
+                             const oar_ctc_loss_options* options) {
+  return call<"ctc_loss_grad">(
+      context, {upstream, log_probs, targets, input_lengths, target_lengths, grad_log_probs},
+      options);
+}
+
+oar_status oar_ctc_loss_with_logits(const oar_context* context, const oar_tensor* logits,
+                                    const oar_tensor* targets, const oar_tensor* input_lengths,
+                                    const oar_tensor* target_lengths, const oar_tensor* loss,
+                                    const oar_tensor* grad_logits,
+                                    const oar_ctc_loss_options* options) {
+  return call<"ctc_loss_with_logits">(
+      context, {logits, targets, input_lengths, target_lengths, loss, grad_logits}, options);
+}
+
+oar_status oar_ctc_loss_with_logits_grad(const oar_context* context, const oar_tensor* upstream,
+                                         const oar_tensor* logits, const oar_tensor* targets,
+                                         const oar_tensor* input_lengths,
+                                         const oar_tensor* target_lengths,
+                                         const oar_tensor* grad_logits,
+                                         const oar_ctc_loss_options* options) {
+  return call<"ctc_loss_with_logits_grad">(
+      context, {upstream, logits, targets, input_lengths, target_lengths, grad_logits}, options);
+}
+
 oar_status oar_linear_cross_entropy(const oar_context* context, const oar_tensor* input,
                                     const oar_tensor* linear_weight, const oar_tensor* target,
                                     const oar_tensor* linear_bias, const oar_tensor* weight,

@@ -4,6 +4,7 @@ add_library(oarlock_conformance STATIC
   bounds/bounds.cc
   bounds/class_loss_bounds.cc
   bounds/cross_entropy_bounds.cc
+  bounds/ctc_bounds.cc
   bounds/decoding_bounds.cc
   bounds/divergence_bounds.cc
   bounds/head_bounds.cc
@@ -14,6 +15,7 @@ add_library(oarlock_conformance STATIC
   bounds/statistics_bounds.cc
   conformance.cc
   inputs/cases.cc
+  inputs/ctc_values.cc
   inputs/draw.cc
   inputs/head_values.cc
   inputs/loss_values.cc

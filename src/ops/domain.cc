@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ops/ctc_batch.h"
 #include "ops/shards.h"
 
 namespace oar {
@@ -106,6 +107,10 @@ void check_values(const OperandDecl& input, const Tensor& tensor) {
 }  // namespace
 
 std::string domain_message(const OperandDecl& input, int64_t classes, int64_t label, double value) {
+  if (input.domain == Domain::kFrameCount || input.domain == Domain::kLabelCount ||
+      input.domain == Domain::kSequenceLabel) {
+    return ctc::bad_value_message(input, classes, label, static_cast<int64_t>(value));
+  }
   if (input.domain == Domain::kLogits) return input.label + (std::isnan(value) ? kNoNan : kNoClass);
   if (!holds_classes(input.domain)) {
     const bool narrow = rounded_to(DType::kF32, value) == value;
@@ -117,6 +122,7 @@ std::string domain_message(const OperandDecl& input, int64_t classes, int64_t la
 }
 
 void check_domains(const Arguments& arguments) {
+  if (ctc::is_ctc_op(arguments.op)) return ctc::check_sequences(arguments);
   for (int i = 0; i < arguments.op.input_count(); ++i) {
     const OperandDecl& input = arguments.op.inputs[i];
     if (!arguments.has(i) || input.domain == Domain::kAny) continue;

@@ -9,6 +9,7 @@ namespace oar {
 void check_domains(const Arguments& arguments);
 
 // The same complaint for a value that a device has met: `label` if it is a class, else `value`.
+// For CTC, `label` may be a length too, `classes` is its limit, and `value` numbers the sequence.
 std::string domain_message(const OperandDecl& input, int64_t classes, int64_t label, double value);
 
 }  // namespace oar

@@ -88,7 +88,8 @@ Extent Signature::extent(int operand) const {
   }
   if (declared != Extent::kLoss) return declared;
   if (reduction() != OAR_REDUCTION_NONE) return Extent::kScalar;
-  return axis ? Extent::kPerRow : Extent::kFull;
+  if (axis) return Extent::kPerRow;
+  return op.shape != nullptr ? Extent::kCustom : Extent::kFull;
 }
 
 std::optional<int> Signature::layout_model(int output) const {

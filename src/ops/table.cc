@@ -344,6 +344,18 @@ OptionsDecl multilabel_soft_margin_loss_options() {
             .choices = {"none", "sum", "mean"}}}};
 }
 
+OptionsDecl ctc_loss_options() {
+  using Struct = oar_ctc_loss_options;
+  return {
+      Struct OAR_CTC_LOSS_OPTIONS_INIT,
+      {{.name = "blank", .kind = Kind::kInteger, .offset = offsetof(Struct, blank), .lowest = 0},
+       {.name = "reduction",
+        .kind = Kind::kChoice,
+        .offset = offsetof(Struct, reduction),
+        .choices = {"none", "sum", "mean"}},
+       {.name = "zero_infinity", .kind = Kind::kFlag, .offset = offsetof(Struct, zero_infinity)}}};
+}
+
 OptionsDecl linear_cross_entropy_options() {
   using Struct = oar_linear_cross_entropy_options;
   return {
@@ -2334,6 +2346,142 @@ OpDecl multilabel_soft_margin_loss_grad_op() {
           .ulps = 12};
 }
 
+OpDecl ctc_loss_op() {
+  return {.name = "ctc_loss",
+          .inputs = {{.name = "log_probs", .type = TypeRule::kFloat, .role = Role::kLogProbs},
+                     {.name = "targets",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kSequenceLabel,
+                      .role = Role::kTargets},
+                     {.name = "input_lengths",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kFrameCount,
+                      .role = Role::kInputLengths},
+                     {.name = "target_lengths",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kLabelCount,
+                      .role = Role::kTargetLengths}},
+          .outputs = {{.name = "loss",
+                       .extent = Extent::kLoss,
+                       .type = TypeRule::kLoss,
+                       .role = Role::kLoss},
+                      {.name = "grad_log_probs",
+                       .optional = true,
+                       .role = Role::kGradLogProbs,
+                       .gradient_of = 0}},
+          .options = ctc_loss_options(),
+          .check = check_ctc_loss,
+          .shape = ctc_loss_shape,
+          .gradient = "ctc_loss_grad",
+          .ulps = 6};
+}
+
+OpDecl ctc_loss_grad_op() {
+  return {.name = "ctc_loss_grad",
+          .inputs = {{.name = "upstream",
+                      .extent = Extent::kLoss,
+                      .type = TypeRule::kFloat,
+                      .role = Role::kUpstream},
+                     {.name = "log_probs", .type = TypeRule::kFloat, .role = Role::kLogProbs},
+                     {.name = "targets",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kSequenceLabel,
+                      .role = Role::kTargets},
+                     {.name = "input_lengths",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kFrameCount,
+                      .role = Role::kInputLengths},
+                     {.name = "target_lengths",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kLabelCount,
+                      .role = Role::kTargetLengths}},
+          .outputs = {{.name = "grad_log_probs", .role = Role::kGradLogProbs, .gradient_of = 1}},
+          .primary = 1,
+          .options = ctc_loss_options(),
+          .check = check_ctc_loss,
+          .shape = ctc_loss_shape,
+          .forward = "ctc_loss",
+          .links = {{Link::kUpstream, 4},
+                    {Link::kSaved, 0},
+                    {Link::kSaved, 1},
+                    {Link::kSaved, 2},
+                    {Link::kSaved, 3},
+                    {Link::kGradient, 0}},
+          .ulps = 6};
+}
+
+OpDecl ctc_loss_with_logits_op() {
+  return {
+      .name = "ctc_loss_with_logits",
+      .inputs = {{.name = "logits", .type = TypeRule::kFloat, .role = Role::kLogits},
+                 {.name = "targets",
+                  .extent = Extent::kCustom,
+                  .type = TypeRule::kInteger,
+                  .domain = Domain::kSequenceLabel,
+                  .role = Role::kTargets},
+                 {.name = "input_lengths",
+                  .extent = Extent::kCustom,
+                  .type = TypeRule::kInteger,
+                  .domain = Domain::kFrameCount,
+                  .role = Role::kInputLengths},
+                 {.name = "target_lengths",
+                  .extent = Extent::kCustom,
+                  .type = TypeRule::kInteger,
+                  .domain = Domain::kLabelCount,
+                  .role = Role::kTargetLengths}},
+      .outputs =
+          {{.name = "loss", .extent = Extent::kLoss, .type = TypeRule::kLoss, .role = Role::kLoss},
+           {.name = "grad_logits", .optional = true, .role = Role::kGradLogits, .gradient_of = 0}},
+      .options = ctc_loss_options(),
+      .check = check_ctc_loss,
+      .shape = ctc_loss_shape,
+      .gradient = "ctc_loss_with_logits_grad",
+      .ulps = 6};
+}
+
+OpDecl ctc_loss_with_logits_grad_op() {
+  return {.name = "ctc_loss_with_logits_grad",
+          .inputs = {{.name = "upstream",
+                      .extent = Extent::kLoss,
+                      .type = TypeRule::kFloat,
+                      .role = Role::kUpstream},
+                     {.name = "logits", .type = TypeRule::kFloat, .role = Role::kLogits},
+                     {.name = "targets",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kSequenceLabel,
+                      .role = Role::kTargets},
+                     {.name = "input_lengths",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kFrameCount,
+                      .role = Role::kInputLengths},
+                     {.name = "target_lengths",
+                      .extent = Extent::kCustom,
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kLabelCount,
+                      .role = Role::kTargetLengths}},
+          .outputs = {{.name = "grad_logits", .role = Role::kGradLogits, .gradient_of = 1}},
+          .primary = 1,
+          .options = ctc_loss_options(),
+          .check = check_ctc_loss,
+          .shape = ctc_loss_shape,
+          .forward = "ctc_loss_with_logits",
+          .links = {{Link::kUpstream, 4},
+                    {Link::kSaved, 0},
+                    {Link::kSaved, 1},
+                    {Link::kSaved, 2},
+                    {Link::kSaved, 3},
+                    {Link::kGradient, 0}},
+          .ulps = 6};
+}
+
 OpDecl linear_cross_entropy_op() {
   return {.name = "linear_cross_entropy",
           .inputs = {{.name = "input", .type = TypeRule::kFloat, .role = Role::kInput},
@@ -3143,6 +3291,10 @@ constexpr std::array kMakers = {relu_op,
                                 multi_margin_loss_grad_op,
                                 multilabel_soft_margin_loss_op,
                                 multilabel_soft_margin_loss_grad_op,
+                                ctc_loss_op,
+                                ctc_loss_grad_op,
+                                ctc_loss_with_logits_op,
+                                ctc_loss_with_logits_grad_op,
                                 linear_cross_entropy_op,
                                 linear_cross_entropy_grad_op,
                                 token_scores_op,

@@ -2,6 +2,8 @@
 
 #include <bitset>
 
+#include "ops/ctc_batch.h"
+
 namespace oar {
 namespace {
 
@@ -42,6 +44,8 @@ bool has_no_effect(const Arguments& arguments) {
 
 bool is_empty(const Arguments& arguments) {
   const Tensor& primary = arguments.primary();
+  // A sequence without frames still has a loss, and lengths to check.
+  if (ctc::is_ctc_op(arguments.op)) return false;
   if (arguments.op.projection < 0) return primary.size() == 0;
   const int64_t tokens = Dims(primary.shape.data(), primary.rank() - 1).product();
   if (tokens == 0 || arguments.classes() == 0) return true;

@@ -26,6 +26,9 @@ struct Named {
 
   int64_t axis() const { return option<int64_t>("axis"); }
   oarlock::Reduction reduction() const { return option<oarlock::Reduction>("reduction"); }
+  oarlock::CtcLossOptions ctc() const {
+    return {option<int64_t>("blank"), reduction(), option<bool>("zero_infinity")};
+  }
   oarlock::GeluOptions gelu() const { return {option<oarlock::GeluForm>("approximate")}; }
   oarlock::SoftmaxOptions softmax(const ConstTensor& mask = {}) const {
     return {.axis = axis(),
@@ -145,6 +148,11 @@ struct Named {
   CALL(name, t("x"), t("target"), t("loss"), {__VA_ARGS__}, t("grad_x")),               \
       CALL(name##_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {__VA_ARGS__}, \
            t("grad_target"))
+#define CTC(name, scores)                                                                          \
+  CALL(name, t(scores), t("targets"), t("input_lengths"), t("target_lengths"), t("loss"), t.ctc(), \
+       t("grad_" scores)),                                                                         \
+      CALL(name##_grad, t("upstream"), t(scores), t("targets"), t("input_lengths"),                \
+           t("target_lengths"), t("grad_" scores), t.ctc())
 #define LOSS_OF_LABELS(name, ...)                                         \
   CALL(name, t("x"), t("target"), t("loss"), {__VA_ARGS__}, t("grad_x")), \
       CALL(name##_grad, t("upstream"), t("x"), t("target"), t("grad_x"), {__VA_ARGS__})
@@ -249,6 +257,8 @@ TEST(CppApi, EachFunctionReachesItsOp) {
            t("grad_input"), t("grad_linear_weight"), t.token_statistics(), t("stats"),
            t("entropy_upstream"), t("mean_logit_upstream"), t("log_sum_sq_probs_upstream"),
            t("candidate_logprobs_upstream"), t("grad_linear_bias")),
+      CTC(ctc_loss, "log_probs"),
+      CTC(ctc_loss_with_logits, "logits"),
       CALL(shard_stats, t("logits"), t("target"), t("stats"), t.shard()),
       CALL(top_k, t("x"), t("values"), t("indices"), {t.option<int64_t>("k"), t.axis()}),
       CALL(sample, t("logits"), t("indices"),
@@ -287,6 +297,7 @@ TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::GeluOptions>("gelu"));
   EXPECT_TRUE(has_defaults_of<oarlock::LeakyReluOptions>("leaky_relu"));
   EXPECT_TRUE(has_defaults_of<oarlock::EluOptions>("elu"));
+  EXPECT_TRUE(has_defaults_of<oarlock::CtcLossOptions>("ctc_loss"));
   EXPECT_TRUE(has_defaults_of<oarlock::TopKOptions>("top_k"));
   EXPECT_TRUE(has_defaults_of<oarlock::SampleOptions>("sample"));
   EXPECT_TRUE(has_defaults_of<oarlock::CeluOptions>("celu"));

@@ -167,6 +167,8 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
                                                 PAIR(nll_loss),
                                                 PAIR(multi_margin_loss),
                                                 PAIR(multilabel_soft_margin_loss),
+                                                PAIR(ctc_loss),
+                                                PAIR(ctc_loss_with_logits),
                                                 PAIR(sigmoid_focal_loss),
                                                 PAIR(log_loss),
                                                 PAIR(linear_cross_entropy),

@@ -159,6 +159,7 @@ void narrow(Arguments& arguments, int batch, int64_t first, int64_t count) {
 TEST_P(Repeatability, AcrossBatches) {
   for_each_case(kSmall, 4, [](const OpDecl& op, DType dtype, Case spec) {
     if (op.projection >= 0) return;           // its weight's gradient is a sum over the batch
+    if (op.name.starts_with("ctc_")) return;  // test_ctc.py splits its batches
     spec.choice = spec.seed % 5 < 3 ? 0 : 3;  // no reduction, and either of two other choices
     if (op.name.starts_with("kl_div")) spec.choice = 0;  // it has a fourth reduction
     if (spec.seed % 3 == 0) spec.values = Values::kEdges;

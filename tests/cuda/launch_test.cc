@@ -150,6 +150,7 @@ TEST_F(CudaLaunch, EveryPointwiseOpIsRightInPackets) {
   uint64_t seed = 0;
   for (const OpDecl& op : all_ops()) {
     if (op.projection >= 0 || (op.has_axis() && !op.halves_axis())) continue;
+    if (op.name.starts_with("ctc_")) continue;
     for (int i = 0; i < 12; ++i, ++seed) {
       expect_right(kNewDevice, op, kFloatTypes[1 + i % 3],
                    {.shape = {12, 48},

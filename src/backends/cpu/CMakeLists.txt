@@ -43,6 +43,7 @@ set(sources
   ops/activations.cc
   ops/class_losses.cc
   ops/cross_entropy.cc
+  ops/ctc.cc
   ops/pointwise_losses.cc
   ops/sample.cc
   ops/shards.cc

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/glue.h"
 #include "backends/cpu/matmul/matmul.h"
+#include "backends/cpu/ops/ctc.h"
 #include "backends/cpu/simd/targets.h"
 #include "base/error.h"
 #include "platform/cpu_features.h"
@@ -30,7 +31,7 @@ std::vector<Provider> runnable_providers() {
     Provider& provider = providers.emplace_back(
         Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
     for (const KernelFamily& family : {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy,
-                                       kClassLosses, kHead, kShards, kTopK, kSample}) {
+                                       kClassLosses, kCtc, kHead, kShards, kTopK, kSample}) {
       family[i](provider.kernels);
     }
   }

@@ -4,6 +4,7 @@ target_sources(oarlock_core PRIVATE
   call.cc
   class_losses.cc
   cross_entropy.cc
+  ctc.cc
   decoding.cc
   distillation.cc
   distribution.cc

@@ -17,6 +17,7 @@ const Definitions& definitions() {
     define_cross_entropy(*list);
     define_pointwise_losses(*list);
     define_class_losses(*list);
+    define_ctc(*list);
     define_head(*list);
     define_shards(*list);
     define_decoding(*list);

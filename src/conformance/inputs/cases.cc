@@ -1,6 +1,7 @@
 #include "conformance/inputs/cases.h"
 
 #include "conformance/inputs/random.h"
+#include "ops/ctc_batch.h"
 
 namespace oar::conformance {
 namespace {
@@ -63,7 +64,27 @@ Shapes head_shapes() {
           .large = {shape({67, 50}, 35), shape({5, 400}, 400)}};
 }
 
+// [frames, batch, classes]. Targets have up to half as many labels as there are frames.
+Shapes ctc_shapes() {
+  return {.tiny = {{{4, 2, 3}}, {{7, 3, 5}}, {{12, 1, 4}}},
+          .small = {{{0, 2, 3}},
+                    {{3, 0, 2}},
+                    {{1, 1, 1}},
+                    {{5, 2, 1}},
+                    {{1, 4, 2}},
+                    {{9, 2, 2}},
+                    {{2, 9, 7}},
+                    {{8, 2, 33}},
+                    {{16, 1, 9}},
+                    {{17, 2, 17}},
+                    {{33, 1, 40}},
+                    {{3, 1, 130}}},
+          .medium = {{{70, 2, 6}}, {{3, 1, 4200}}, {{600, 1, 3}}, {{2, 300, 3}}},
+          .large = {{{100, 3, 30}}, {{2, 2, 16500}}}};
+}
+
 Shapes shapes_for(const OpDecl& op) {
+  if (ctc::is_ctc_op(op)) return ctc_shapes();
   if (op.projection >= 0) return head_shapes();
   Shapes shapes = op.has_axis() ? row_shapes() : elementwise_shapes();
   if (std::ranges::count(op.inputs, Domain::kClassIndex, &OperandDecl::domain) > 0 ||

@@ -1,8 +1,10 @@
 #include "conformance/inputs/draw.h"
 
 #include "base/error.h"
+#include "conformance/inputs/ctc_values.h"
 #include "conformance/inputs/shard_values.h"
 #include "conformance/inputs/values.h"
+#include "ops/ctc_batch.h"
 #include "ops/domain.h"
 #include "ops/shards.h"
 
@@ -317,6 +319,7 @@ class ProblemGenerator {
 }  // namespace
 
 Problem draw_problem(const Registry& registry, const OpDecl& op, DType dtype, const Case& spec) {
+  if (ctc::is_ctc_op(op)) return draw_ctc_problem(op, dtype, spec);
   ProblemGenerator generator(op, dtype, spec);
   for (int i = 0; i < kMostDraws; ++i) {
     if (std::optional<Problem> problem = generator.draw(registry)) return std::move(*problem);

@@ -19,7 +19,7 @@ SHAPES = [(HUGE, 0), (0, HUGE), (2**20, 2**20, 0), (2**20, 0, 2**20), (2,) * 40 
 LOSSES = [
     name
     for name, op in _core.ops.items()
-    if "reduction" in op.defaults and op.gradient and not name.startswith("linear")
+    if "reduction" in op.defaults and op.gradient and not name.startswith(("linear", "ctc"))
 ]
 each_device = pytest.mark.parametrize("device", ["cpu", "reference"])
 

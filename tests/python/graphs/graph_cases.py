@@ -7,7 +7,7 @@ from oarlock import _core
 from oarlock._core import Extent, LinkKind, TypeRule
 from oarlock.graph import Graph
 
-FORWARD_OPS = [name for name, op in _core.ops.items() if op.gradient]
+FORWARD_OPS = [name for name, op in _core.ops.items() if op.gradient and "ctc" not in name]
 BATCH, CLASSES, ENTRIES = 3, 6, 2
 
 # A value other than the default, for the options that a case may change.
