@@ -15,6 +15,7 @@ PARTS = {
     "ops": (("forward", "small", "losses"), ".svg"),
     "pointwise": (("activations", "each-loss"), "-pointwise.svg"),
     "head": (("head", "head-bf16", "few-tokens", "few-classes", "fine-tuning"), "-head.svg"),
+    "ctc": (("ctc",), ""),
     "decoding": (("decoding",), ""),
     "trl": (("trl",), ""),
     "graphs": (("graphs",), "-graphs.svg"),

@@ -52,12 +52,14 @@ from oarlock.paddle._class_losses import (
     nll_loss,
     softmax_with_cross_entropy,
 )
+from oarlock.paddle._ctc import ctc_loss, ctc_loss_with_logits
 from oarlock.paddle._decoding import sample, top_k
 from oarlock.paddle._head import linear_cross_entropy, linear_kl_div, token_scores, token_statistics
 from oarlock.paddle._layers import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
+    CTCLoss,
     GaussianNLLLoss,
     HingeEmbeddingLoss,
     KLDivLoss,
@@ -94,6 +96,7 @@ from oarlock.paddle._softmax import log_softmax, logsumexp, softmax, softmax_, s
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
@@ -111,6 +114,8 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "celu",
     "cross_entropy",
+    "ctc_loss",
+    "ctc_loss_with_logits",
     "elu",
     "elu_",
     "gaussian_nll_loss",

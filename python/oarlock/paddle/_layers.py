@@ -2,12 +2,13 @@
 
 from paddle import Tensor, nn
 
-from oarlock.paddle import _class_losses, _losses
+from oarlock.paddle import _class_losses, _ctc, _losses
 from oarlock.paddle._function import accepting
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
@@ -56,6 +57,21 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
             self.use_softmax,
             self.label_smoothing,
         )
+
+
+class CTCLoss(nn.CTCLoss):
+    """`ctc_loss` as a layer."""
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        labels: Tensor,
+        input_lengths: Tensor,
+        label_lengths: Tensor,
+        norm_by_times: bool = False,
+    ) -> Tensor:
+        inputs = (log_probs, labels, input_lengths, label_lengths)
+        return _ctc.ctc_loss(*inputs, self.blank, self.reduction, norm_by_times, self.zero_infinity)
 
 
 class GaussianNLLLoss(nn.GaussianNLLLoss):

@@ -68,6 +68,7 @@ from oarlock.torch._activations import (
 )
 from oarlock.torch._class_losses import multi_margin_loss, multilabel_soft_margin_loss, nll_loss
 from oarlock.torch._convert import convert
+from oarlock.torch._ctc import ctc_loss, ctc_loss_with_logits
 from oarlock.torch._decoding import sample, top_k
 from oarlock.torch._elementwise_losses import (
     gaussian_nll_loss,
@@ -96,6 +97,7 @@ from oarlock.torch._in_place import (
     threshold_,
 )
 from oarlock.torch._loss_modules import (
+    CTCLoss,
     GaussianNLLLoss,
     HingeEmbeddingLoss,
     HuberLoss,
@@ -134,6 +136,7 @@ __all__ = [
     "SELU",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
     "Hardshrink",
@@ -180,6 +183,8 @@ __all__ = [
     "celu_",
     "convert",
     "cross_entropy",
+    "ctc_loss",
+    "ctc_loss_with_logits",
     "elu",
     "elu_",
     "gaussian_nll_loss",

@@ -4,10 +4,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oarlock.torch import _class_losses as rows
+from oarlock.torch import _ctc
 from oarlock.torch import _elementwise_losses as elements
 from oarlock.torch._fallback import are_ours, is_scripting
 
 __all__ = [
+    "CTCLoss",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
     "HuberLoss",
@@ -137,6 +139,22 @@ class GaussianNLLLoss(nn.GaussianNLLLoss):
             )
         return F.gaussian_nll_loss(
             input, target, var, full=self.full, eps=self.eps, reduction=self.reduction
+        )
+
+
+class CTCLoss(nn.CTCLoss):
+    """`ctc_loss` as a module."""
+
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor
+    ) -> Tensor:
+        blank, reduction, zero_infinity = self.blank, self.reduction, self.zero_infinity
+        if not is_scripting() and are_ours([log_probs, targets]):
+            return _ctc.ctc_loss(
+                log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity
+            )
+        return F.ctc_loss(
+            log_probs, targets, input_lengths, target_lengths, blank, reduction, zero_infinity
         )
 
 

@@ -19,6 +19,7 @@ import oarlock.torch as ot
 OUR_OWN = {
     "geglu",
     "softmin",
+    "ctc_loss_with_logits",
     "hinge_loss",
     "linear_cross_entropy",
     "token_scores",
@@ -113,6 +114,13 @@ def layer_cases():
             {"weight": weight, "ignore_index": 1, "use_softmax": False},
             x,
             classes,
+        ),
+        "CTCLoss": (
+            {"blank": 1},
+            x[:, None],
+            paddle.to_tensor([[0, 2]], "int32"),
+            labels([4]),
+            labels([2]),
         ),
         "GaussianNLLLoss": ({"full": True, "epsilon": 0.25}, x, y, z),
         "HingeEmbeddingLoss": ({"margin": 0.5}, x, signs),

@@ -320,6 +320,7 @@ def test_every_function_is_drawn():
     # The head's other two have no counterpart. test_paddle.py holds them to `oarlock.torch`.
     functions = {name for name in op.__all__ if name.islower()}
     functions -= {"top_k", "sample"}  # these have test files of their own
+    functions -= {"ctc_loss", "ctc_loss_with_logits"}
     assert functions - set(CASES) == {"token_scores", "token_statistics", "linear_kl_div"}
     assert len(CASES) == differences.count("Functions drawn against Paddle")
 

@@ -56,6 +56,20 @@ def top_two(rows, dtype):
     return torch.randint(6, (rows, 5, 2))
 
 
+def spellings(rows, dtype):
+    return torch.randint(1, 3, (5, 1))
+
+
+def ctc(function, **options):
+    """The rows are the frames. Of five sequences, the first has no label."""
+
+    def call(x, targets):
+        counts = torch.arange(5, device=x.device).clamp(max=1)
+        return function(x, targets, counts + (x.shape[0] - 1), counts, **options)
+
+    return call
+
+
 def teacher(*shape):
     return lambda rows, dtype: torch.randn([rows if n < 0 else n for n in shape], dtype=dtype)
 
@@ -149,6 +163,8 @@ CALLS = {
     "nll": (ot.nll_loss, [logits, labels, weights(5)]),
     "multi margin": (lambda x, y: ot.multi_margin_loss(x[..., 0], y[:, 1], p=2), [logits, labels]),
     "multilabel": (ot.multilabel_soft_margin_loss, [logits, probabilities, weights(3)]),
+    "ctc": (ctc(ot.ctc_loss, reduction="none"), [logits, spellings]),
+    "ctc with logits": (ctc(ot.ctc_loss_with_logits), [logits, spellings]),
     "head": (head_loss, [*HEAD, weights(6)]),
     "head per token": (partial(head_loss, reduction="none"), [*HEAD, weights(6)]),
     "token_scores": (scores, HEAD),

@@ -8,7 +8,7 @@ import pickle
 import pytest
 import torch
 from calls import results_and_gradients
-from torch import nn
+from torch import Tensor, nn
 from torch.jit._script import script  # public until TorchScript was withdrawn
 from torch.nn.utils import parametrize
 from torch.testing import assert_close
@@ -39,9 +39,18 @@ OPTIONS = {
 }
 
 
+def normalise(
+    module: nn.Module, inputs: tuple[Tensor, Tensor, Tensor, Tensor]
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return inputs[0].log_softmax(2), inputs[1], inputs[2], inputs[3]
+
+
 def stock(name, **options):
     options |= OPTIONS.get(name, {}) | ({"reduction": "sum"} if name.endswith("Loss") else {})
-    return getattr(nn, name)(**options).double().eval()
+    module = getattr(nn, name)(**options).double().eval()
+    if name == "CTCLoss":  # PyTorch's gradient is right only once it has passed a softmax
+        module.register_forward_pre_hook(normalise)
+    return module
 
 
 def inputs_of(name):
@@ -52,6 +61,9 @@ def inputs_of(name):
         return torch.rand(4, 3, dtype=torch.float64)
 
     labels, signs = torch.tensor([0, 2, 1, 2]), torch.randn(4, 3).sign().double()
+    if name == "CTCLoss":
+        lengths = torch.tensor([4, 3, 4]), torch.tensor([2, 1, 0])
+        return reals(4, 3, 3), torch.tensor([1, 1, 2]), *lengths
     if name in ACTIVATIONS:
         return [reals(4, 3, 2)]
     return {

@@ -23,6 +23,7 @@ OUR_OWN |= {
     "PreparedHead",
     "token_statistics",
     "convert",
+    "ctc_loss_with_logits",
 }
 BUILT_IN = {
     "gelu": lambda input, approximate="none": None,

@@ -16,6 +16,7 @@ import oarlock.torch as ot
 FUNCTIONS = [name for name in ot.__all__ if name.islower() and not name.endswith("_")]
 WITHOUT_OPINFO = {
     *("swiglu", "geglu", "hinge_loss", "log_loss", "sigmoid_focal_loss"),
+    "ctc_loss_with_logits",
     *("token_scores", "token_statistics", "linear_kl_div", "top_k", "sample", "convert"),
 }
 MIRRORED = [name for name in FUNCTIONS if name not in WITHOUT_OPINFO]
@@ -113,6 +114,11 @@ def exact_results(name, info, sample):
         plain = info.op(*leaves, **sample.kwargs | {"full": False})
         (without,) = torch.autograd.grad(plain, leaves[1], upstream)
         gradients = gradients[0], torch.where(leaves[1] == 0, without, gradients[1])
+    if name == "ctc_loss":  # PyTorch adds exp(log_probs) to the true gradient
+        log_probs, counts = leaves[0].detach(), sample.args[2]
+        in_mean = 1 / (len(counts) * torch.as_tensor(counts).double())
+        scale = upstream * (in_mean if sample.kwargs["reduction"] == "mean" else 1)
+        gradients = (gradients[0] - log_probs.exp() * scale.reshape(-1, 1),)
     return exact.detach(), upstream, differences.corrected(name, gradients)
 
 

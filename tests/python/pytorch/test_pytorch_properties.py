@@ -251,6 +251,7 @@ def test_every_function_is_drawn():
     # The head's other two have no counterpart. test_head.py holds them to a formula.
     functions = {name.rstrip("_") for name in ot.__all__ if name.islower()}
     functions -= {"top_k", "sample", "convert"}  # these have test files of their own
+    functions -= {"ctc_loss", "ctc_loss_with_logits"}
     assert functions - set(CASES) == {"token_scores", "token_statistics", "linear_kl_div"}
     assert len(CASES) == differences.count("Functions drawn against PyTorch")
 
