@@ -21,6 +21,8 @@ def test(full: bool) -> dict[str, bool]:
     """Returns whether each part passed."""
     if platform.machine() == "x86_64":
         system.offer("qemu-x86_64", "qemu-user")  # stands in for a processor without AVX2
+    if full:
+        system.offer("espeak-ng", "espeak-ng")  # speaks to a real CTC model
     system.offer("pkg-config", "pkgconf")
     venv.install(venv.ENGINES)
     build.build()

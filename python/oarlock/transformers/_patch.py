@@ -9,6 +9,7 @@ from torch import nn
 import oarlock.torch
 from oarlock._errors import ArgumentError, UnsupportedError
 from oarlock.transformers import _self_check
+from oarlock.transformers._ctc import is_ctc_model
 from oarlock.transformers._install import install, uninstall
 from oarlock.transformers._models import pretrained
 from oarlock.transformers._step import Settings
@@ -34,6 +35,9 @@ def patch(
     positive scale, one `tanh` soft cap and an offset for each class, in the model or in a hook. The
     label shift, `shift_labels`, `num_items_in_batch` and auxiliary losses all work, and so does a
     custom loss that slices or reshapes the tokens and then takes `F.cross_entropy` against labels.
+    A speech model whose name ends in `ForCTC` gets Oarlock's CTC loss instead, and always returns
+    its logits.
+
     If a hook, an adapter or the loss needs the logits, the model computes them and warns once.
 
     Given `labels`, a call with gradients enabled returns None for `logits`, even after `eval()`.
@@ -75,9 +79,12 @@ def patch(
     if gradient_sampling is not None:
         _check_sampling(gradient_sampling, keep_logits)
     inner = pretrained("patch", model)
-    head = inner.get_output_embeddings()
     takes_labels = "labels" in inspect.signature(type(inner).forward).parameters
-    if head is None or not takes_labels:
+    if takes_labels and is_ctc_model(inner):
+        _check_ctc_options(gradient_sampling, generate)
+        install(inner, Settings(True, None, False))
+        return model
+    if inner.get_output_embeddings() is None or not takes_labels:
         raise UnsupportedError(
             "patch: model: expected one that has a language-model head and takes labels, got "
             f"{type(inner).__name__}"
@@ -98,6 +105,15 @@ def unpatch(model: Model) -> Model:
     """Undo `patch`, if the model is patched, and return it."""
     uninstall(pretrained("unpatch", model))
     return model
+
+
+def _check_ctc_options(gradient_sampling: float | None, generate: bool) -> None:
+    if gradient_sampling is not None:
+        raise ArgumentError(
+            f"patch: gradient_sampling: expected None for a CTC model, got {gradient_sampling}"
+        )
+    if generate:
+        raise ArgumentError(f"patch: generate: expected False for a CTC model, got {generate}")
 
 
 def _check_sampling(gradient_sampling: float, keep_logits: bool) -> None:

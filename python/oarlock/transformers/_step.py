@@ -10,6 +10,7 @@ from torch._dynamo.eval_frame import skip_code
 from torch.overrides import TorchFunctionMode
 
 import oarlock.torch
+from oarlock.transformers._ctc import OurCtcLoss, is_ctc_model
 from oarlock.transformers._fusion import Fusing, active_fusings, classes_of, saved_tensor_hooks
 from oarlock.transformers._output import without_logits
 
@@ -27,6 +28,9 @@ class Settings:
 def run_with_labels(
     model: Any, settings: Settings, forward: Callable[..., Any], arguments: Any, options: Any
 ) -> Any:
+    if is_ctc_model(model):
+        with OurCtcLoss():
+            return forward(*arguments, **options)
     if any(fusing.model is model for fusing in active_fusings()):  # we are around `forward` twice
         return forward(*arguments, **options)
     # A compiled evaluation has to return real logits, as it cannot know whether they are read.
