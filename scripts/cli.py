@@ -6,6 +6,7 @@
   ./dev test VARIANT   the C++ tests under another compiler, processor or sanitizer: docs/testing.md
   ./dev lint [--fix]   generated files, formatting, clang-tidy, ruff and mypy
   ./dev generate       writes the API from the ops' declarations: docs/architecture.md
+  ./dev docs           builds the manual and the API reference as a site, in build/site
   ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
   ./dev gpu [FOLDER]   on a GPU: build, check, test and time the CUDA back end, offline
   ./dev python ARGS    Python, with this checkout's build importable
@@ -20,6 +21,7 @@ import sys
 from typing import NoReturn
 
 from scripts import build, venv
+from scripts.docs import docs
 from scripts.generate import generate
 from scripts.gpu import gpu
 from scripts.lint import lint
@@ -52,6 +54,8 @@ def _dispatch(arguments: list[str]) -> int:
         case ["generate"]:
             generate(write=True)
             return 0
+        case ["docs"]:
+            return 0 if docs() else 1
         case ["bench", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)

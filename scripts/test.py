@@ -26,7 +26,7 @@ def test(full: bool) -> dict[str, bool]:
     system.offer("pkg-config", "pkgconf")
     venv.install(venv.ENGINES)
     build.build()
-    venv.install([*venv.FRAMEWORKS, *venv.TESTERS, *venv.TRL])
+    venv.install([*venv.FRAMEWORKS, *venv.TESTERS, *venv.TRL, *venv.DOCS])
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
 

@@ -28,6 +28,8 @@ TRL = ("trl", "datasets") if sys.version_info >= (3, 11) else ()
 # The runtimes that graphs can run on. Install these before a build, which looks for OpenVINO.
 ENGINES = ("onnx", "onnxruntime", "openvino")
 PEERS = (*ENGINES, "matplotlib", "tabulate")
+# mkdocstrings formats the signatures of the API reference with ruff.
+DOCS = ("mkdocs", "mkdocs-material", "mkdocstrings-python", "ruff")
 LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy", "types-tabulate", "types-webencodings")
 
 

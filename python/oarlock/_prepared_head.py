@@ -96,7 +96,12 @@ class PreparedHead:
 
     @property
     def stats(self) -> Stats:
-        """The copy's size, and how much reading it has saved."""
+        """The copy's size, and how much reading it has saved.
+
+        Its fields are the copy's `bytes`, the `tokens` that the head has been given, the
+        `screened_tokens` for which it did not read the whole weight, and the `rescored_rows` of the
+        weight that it read for those.
+        """
         return Stats(*(self._head or self._current()).stats())
 
     def __getstate__(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def cross_entropy(
     The mean divides by the weights of the kept rows' labels, or for probabilities by the number
     of rows. It divides the z-loss term by the number of kept rows.
 
-    docs/ops.md gives the formula. Scaling all class weights does not change the strength of the
+    The formula is in docs/ops.md. Scaling all class weights does not change the strength of the
     z-loss. A `divisor` replaces both of the mean's divisors. If a divisor is 0, as in the mean
     of no rows, that term is NaN or infinite and has a gradient of 0.
 

@@ -54,7 +54,7 @@ FORWARD = Op(
     enum="cross_entropy::Forward",
     positional=("weight",),
     cpp_outputs=True,
-    notes="""docs/ops.md gives the formula. Scaling all class weights does not change the strength
+    notes="""The formula is in docs/ops.md. Scaling all class weights does not change the strength
     of the z-loss. A `divisor` replaces both of the mean's divisors. If a divisor is 0, as in the
     mean of no rows, that term is NaN or infinite and has a gradient of 0.
 

@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 
 import oarlock
-from oarlock import _command
+from oarlock import _arguments
 
 ROOT = Path(__file__).parents[3]
 LISTED = ROOT / "tests" / "python" / "public_names.txt"
@@ -64,7 +64,7 @@ def python_names(module=oarlock):
 
 
 def flags(command="oarlock", parser=None):
-    for action in (parser or _command._parser())._actions:
+    for action in (parser or _arguments.parser(""))._actions:
         if isinstance(action, argparse._SubParsersAction):
             for name, inner in action.choices.items():
                 yield from flags(f"{command} {name}", inner)
