@@ -54,7 +54,7 @@ def _add_perplexity_arguments(parser: argparse.ArgumentParser) -> None:
         "--stride": "tokens from one window to the next; default: half the context",
     }.items():
         add(flag, metavar="N", type=int, help=meaning)
-    add("--encoding", metavar="NAME", help="default: UTF-8, or UTF-16 with a BOM")
+    add("--encoding", metavar="NAME", help="such as cp1252; default: UTF-8, or UTF-16 with a BOM")
     add("--format", choices=["text", "jsonl"], help="default: by each file's name and first lines")
     add("--field", metavar="NAME", help="of a JSON Lines record; default: text")
     add("--device", metavar="NAME", default="cpu", help="as PyTorch names it; default: cpu")
