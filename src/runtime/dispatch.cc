@@ -154,31 +154,32 @@ size_t Launch::workspace_bytes() const {
   return used == 0 ? 0 : used + kWorkspaceAlignment - 1;
 }
 
-void Launch::run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const {
+void Launch::run(const oar_executor* executor, void* stream, void* workspace, size_t bytes,
+                 uint64_t flags) const {
   const oar_executor threads = import_executor(executor);
   const size_t needed = workspace_bytes();
   std::byte* scratch =
       needed == 0 ? nullptr : import_workspace(arguments_, workspace, bytes, needed);
   if (kernel_->external != nullptr) device().report_fault();
   if (has_no_effect(arguments_)) return;
-  if (packing_bytes_ == 0) return run_kernel(arguments_, loop_, threads, stream, scratch);
+  if (packing_bytes_ == 0) return run_kernel(arguments_, loop_, threads, stream, scratch, flags);
 
   const Arguments packed = packed_arguments(arguments_, scratch);
   Loop loop = loop_;
   for (int i = 0; i < packed.op.operand_count(); ++i) loop.operands[i].data = packed[i].data;
   pack_inputs(device(), stream, arguments_, packed);
-  run_kernel(packed, loop, threads, stream, scratch);
+  run_kernel(packed, loop, threads, stream, scratch, flags);
   unpack_outputs(device(), stream, packed, arguments_);
 }
 
 void Launch::run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
-                        void* stream, std::byte* workspace) const {
+                        void* stream, std::byte* workspace, uint64_t flags) const {
   const Loop* planned = kernel_->shape == LoopShape::kStrided ? nullptr : &loop;
   Driver* driver = table_.backend().driver.get();
   const oar_status status =
       kernel_->external != nullptr
           ? PluginCall(*driver, *kernel_->external, arguments, planned)
-                .run(executor, stream, workspace, packing_bytes_, kernel_bytes_)
+                .run(executor, stream, workspace, packing_bytes_, kernel_bytes_, flags)
           : kernel_->run({arguments,
                           planned,
                           executor,
@@ -204,7 +205,7 @@ void dispatch(const Registry& registry, const OpDecl& op, const oar_context* con
     if (where.workspace_query != nullptr) {
       *where.workspace_query = launch.workspace_bytes();
     } else {
-      launch.run(where.executor, where.stream, where.workspace, where.workspace_bytes);
+      launch.run(where.executor, where.stream, where.workspace, where.workspace_bytes, where.flags);
     }
   } catch (const Error& error) {
     fail(error.status(), op.name, ": ", error.what());

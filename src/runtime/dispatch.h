@@ -31,15 +31,17 @@ class Launch {
     }
   }
 
-  // A null `executor` means our own pool. `workspace` is in the tensors' memory.
-  void run(const oar_executor* executor, void* stream, void* workspace, size_t bytes) const;
+  // A null `executor` means our own pool. `workspace` is in the tensors' memory. `flags` are
+  // those of oar_context.
+  void run(const oar_executor* executor, void* stream, void* workspace, size_t bytes,
+           uint64_t flags = 0) const;
 
  private:
   // Returns why no kernel takes these arguments, or nothing.
   std::string choose_kernel(const Arguments& arguments);
   Device device() const;
   void run_kernel(const Arguments& arguments, const Loop& loop, const oar_executor& executor,
-                  void* stream, std::byte* workspace) const;
+                  void* stream, std::byte* workspace, uint64_t flags) const;
 
   // Only an empty call constructs this. GCC would zero a std::optional's 17 KB in every call.
   union {

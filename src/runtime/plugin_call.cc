@@ -88,13 +88,14 @@ size_t PluginCall::workspace_bytes() const {
 }
 
 oar_status PluginCall::run(const oar_executor& executor, void* stream, std::byte* workspace,
-                           size_t offset, size_t bytes) {
+                           size_t offset, size_t bytes, uint64_t flags) {
   const bool is_handle = !has_addresses(tensors_[call_.primary].device);
   call_.stream = stream;
   call_.workspace = is_handle ? workspace : workspace + offset;
   call_.workspace_offset = is_handle ? offset : 0;
   call_.workspace_bytes = bytes;
   call_.executor = &executor;
+  call_.flags = flags;
   return kernel_.run(driver_.self(), &call_);
 }
 

@@ -28,7 +28,7 @@ class PluginCall {
   size_t workspace_bytes() const;
   // The kernel gets `bytes` of the workspace, from `offset` on.
   oar_status run(const oar_executor& executor, void* stream, std::byte* workspace, size_t offset,
-                 size_t bytes);
+                 size_t bytes, uint64_t flags);
 
  private:
   Driver& driver_;

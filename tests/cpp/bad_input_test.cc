@@ -195,7 +195,7 @@ TEST_P(BadInput, StructSize) {
                   "options.struct_size: expected 72, got " + std::to_string(size));
   }
   context.struct_size = 0;
-  expect_from_c(OAR_INVALID_ARGUMENT, "context.struct_size: expected 64, got 0");
+  expect_from_c(OAR_INVALID_ARGUMENT, "context.struct_size: expected 72, got 0");
 }
 
 TEST(StructSize, AnEarlierReleasesStructGetsDefaultsForTheRest) {

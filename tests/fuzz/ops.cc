@@ -154,7 +154,8 @@ class Call {
       context_.provider = choices_.rarely() ? choices_.pick({"", "avx2", "neon"}) : "baseline";
     }
     if (choices_.rarely()) context_.struct_size = choices_.integer();
-    must_fail_ |= context_.struct_size != sizeof context_;
+    must_fail_ |= context_.struct_size != sizeof context_ &&
+                  context_.struct_size != offsetof(oar_context, flags);
   }
 
   void choose_workspace(int64_t needed) {

@@ -40,6 +40,27 @@ TEST(Loader, NamesTheFileAndWhatIsWrongWithIt) {
   EXPECT_EQ(oar_load_plugin(nullptr), OAR_INVALID_ARGUMENT);
 }
 
+TEST(Loader, PassesOnTheContextsFlags) {
+  static uint64_t seen = 0;
+  MockTables tables;
+  tables.device.memory_type = OAR_DEVICE_CPU;
+  tables.device.streams = nullptr;
+  tables.kernels[0].run = [](void*, const oar_plugin_call* call) {
+    seen = call->flags;
+    return OAR_OK;
+  };
+  const Registry registry(import_plugin(tables.plugin));
+  float value = -1;
+  const oar_tensor x = oar_host_tensor(&value, OAR_F32, 0, nullptr);
+  oar_context context = OAR_CONTEXT_INIT;
+  context.flags = OAR_ALLOW_TF32;
+  dispatch(registry, find_op("relu"), &context, std::array{&x, &x}, nullptr);
+  EXPECT_EQ(seen, OAR_ALLOW_TF32);
+  context.struct_size = offsetof(oar_context, flags);  // of a program from before the field
+  dispatch(registry, find_op("relu"), &context, std::array{&x, &x}, nullptr);
+  EXPECT_EQ(seen, 0);
+}
+
 // For a small call, this pretends that elu's `alpha` came with 1.1.
 TEST(Loader, NeverGivesAPluginAnOptionThatIsNewerThanIt) {
   OpDecl elu = find_op("elu");
