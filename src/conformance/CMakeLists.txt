@@ -13,6 +13,7 @@ add_library(oarlock_conformance STATIC
   bounds/shard_bounds.cc
   bounds/softmax_bounds.cc
   bounds/statistics_bounds.cc
+  bounds/vendor_bounds.cc
   conformance.cc
   inputs/cases.cc
   inputs/ctc_values.cc

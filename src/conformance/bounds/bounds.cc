@@ -24,6 +24,11 @@ Rules all_rules() {
   return rules;
 }
 
+const Rules& own_rules() {
+  static const Rules rules = all_rules();
+  return rules;
+}
+
 // The most by which the error of flushing a value to 0 can grow, as that value is multiplied by
 // each other input and then summed.
 double flush_gain(const Arguments& arguments) {
@@ -55,6 +60,16 @@ double Format::ulp(double value) const {
 
 Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed,
                bool flushes_factors)
+    : Bounds(own_rules(), exact, dtype, narrowed, flushes_factors) {}
+
+Bounds Bounds::of_vendor(const Problem& exact, DType dtype) {
+  Rules rules;
+  add_vendor_rules(rules);
+  return {rules, exact, dtype, size_of(dtype) == 2 ? std::optional(dtype) : std::nullopt, false};
+}
+
+Bounds::Bounds(const Rules& rules, const Problem& exact, DType dtype, std::optional<DType> narrowed,
+               bool flushes_factors)
     : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
   // The bounds start as NaN, which means that the op's declared bound applies. Integer outputs have
   // no NaN, so a rule must bound each of their elements.
@@ -63,7 +78,6 @@ Bounds::Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed,
   }
   const Arguments arguments = exact.bind();
   flush_gain_ = flush_gain(arguments);
-  static const Rules rules = all_rules();
   if (const auto rule = rules.find(exact.op.name); rule != rules.end()) {
     rule->second({reference::Call(arguments), reference::Call(conditioned_.bind()), compute_,
                   narrowed, flushes_factors});

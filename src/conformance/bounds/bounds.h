@@ -56,6 +56,8 @@ void add_ctc_rules(Rules& rules);
 void add_head_rules(Rules& rules);
 void add_shard_rules(Rules& rules);
 void add_decoding_rules(Rules& rules);
+// These replace the others for a provider that calls a vendor's library.
+void add_vendor_rules(Rules& rules);
 
 // The 16-bit type, if any, to which this device rounds the gradient of the head's logits in this
 // call. Only this and `flushes_factors` depend on the device.
@@ -71,11 +73,16 @@ class Bounds {
   // primary operand has in the call under test.
   Bounds(const Problem& exact, DType dtype, std::optional<DType> narrowed = {},
          bool flushes_factors = false);
+  // The same for a provider that calls a vendor's library, whose accuracy is not ours to choose.
+  static Bounds of_vendor(const Problem& exact, DType dtype);
 
   // The error of `got` divided by its bound. The error of rounding to `stored` is not counted.
   double error_ratio(int output, int64_t i, double got, DType stored) const;
 
  private:
+  Bounds(const Rules& rules, const Problem& exact, DType dtype, std::optional<DType> narrowed,
+         bool flushes_factors);
+
   const Problem& exact_;
   Problem conditioned_;
   Format compute_;

@@ -24,6 +24,15 @@ bool has_bfloat16_kernel(const Target& target) {
   return !table.provider().matmul->bfloat16_kernel().empty();
 }
 
+Bounds bounds_for(const Target& target, const Problem& problem, const Problem& exact) {
+  const DType dtype = problem.operands[problem.op.primary]->dtype();
+  if (target.provider != nullptr && std::string_view(target.provider) == "cudnn") {
+    return Bounds::of_vendor(exact, dtype);
+  }
+  const bool in_bfloat16 = has_bfloat16_product(problem) && has_bfloat16_kernel(target);
+  return {exact, dtype, narrowed_gradient(target.device, problem, in_bfloat16), in_bfloat16};
+}
+
 // Runs the call, and checks everything but the outputs' values: its status, its inputs and the
 // guard zones.
 Verdict run_guarded(const Target& target, const Problem& problem, oar_status expected) {
@@ -76,9 +85,7 @@ Verdict judge(const Target& target, const Problem& problem) {
   const OpDecl& op = problem.op;
   const Problem exact = problem.widened();
   exact.run_reference(target.registry);
-  const bool in_bfloat16 = has_bfloat16_product(problem) && has_bfloat16_kernel(target);
-  const Bounds bounds(exact, problem.operands[op.primary]->dtype(),
-                      narrowed_gradient(target.device, problem, in_bfloat16), in_bfloat16);
+  const Bounds bounds = bounds_for(target, problem, exact);
 
   Verdict verdict = run_guarded(target, problem, OAR_OK);
   if (!verdict.failure.empty()) return verdict;
