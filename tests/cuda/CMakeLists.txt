@@ -22,6 +22,7 @@ target_link_libraries(oarlock_emulator PUBLIC oarlock::plugin)
 add_library(oarlock_emulator_stand_ins OBJECT
   emulator/cublas.cc
   emulator/cudnn.cc
+  emulator/driver.cc
   emulator/sanitizer_hooks.cc
   emulator/vendor.cc)
 target_link_libraries(oarlock_emulator_stand_ins PRIVATE oarlock_emulator)
@@ -58,6 +59,16 @@ add_test(NAME cuda_head_storage
 set_tests_properties(cuda_head_storage PROPERTIES
   ENVIRONMENT OARLOCK_PLUGINS=$<TARGET_FILE:oarlock_device_cuda_emulated>)
 
+add_executable(oarlock_cuda_machine_tests cudnn_test.cc machine_test.cc tf32_test.cc)
+target_include_directories(oarlock_cuda_machine_tests PRIVATE emulator/include)
+target_compile_definitions(oarlock_cuda_machine_tests PRIVATE
+  OAR_EMULATED_PLUGIN="$<TARGET_FILE:oarlock_device_cuda_emulated>")
+target_compile_options(oarlock_cuda_machine_tests PRIVATE -O0)
+target_link_libraries(oarlock_cuda_machine_tests PRIVATE
+  oarlock_conformance oarlock_core GTest::gtest_main ${CMAKE_DL_LIBS})
+add_dependencies(oarlock_cuda_machine_tests oarlock_device_cuda_emulated)
+add_test(NAME cuda_machines COMMAND oarlock_cuda_machine_tests --gtest_brief=1)
+
 if(TARGET oarlock_device_cuda)
   find_package(CUDAToolkit QUIET)
 endif()
@@ -66,8 +77,21 @@ if(TARGET CUDA::cublas)
     ${PROJECT_SOURCE_DIR}/src/backends/cuda/vendor/library.cc)
   target_include_directories(oarlock_vendor_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(oarlock_vendor_tests PRIVATE -O0 -Wno-unknown-pragmas)
+  # The libraries are found but not linked, so that a test can load another version first.
+  target_include_directories(oarlock_vendor_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(oarlock_vendor_tests PROPERTIES BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR})
   target_link_libraries(oarlock_vendor_tests PRIVATE
-    oarlock::plugin CUDA::cublas GTest::gtest_main ${CMAKE_DL_LIBS})
+    oarlock::plugin GTest::gtest_main ${CMAKE_DL_LIBS})
+  # An empty library with the name of the cuBLAS that this toolkit lacks.
+  file(CONFIGURE OUTPUT other_cublas.c CONTENT "int not_cublas;\n")
+  add_library(oarlock_other_cublas SHARED ${CMAKE_CURRENT_BINARY_DIR}/other_cublas.c)
+  set_target_properties(oarlock_other_cublas PROPERTIES OUTPUT_NAME cublas SOVERSION 12)
+  if(CUDAToolkit_VERSION_MAJOR EQUAL 12)
+    set_target_properties(oarlock_other_cublas PROPERTIES SOVERSION 13)
+  endif()
+  target_compile_definitions(oarlock_vendor_tests PRIVATE
+    OAR_OTHER_CUBLAS="$<TARGET_FILE:oarlock_other_cublas>")
+  add_dependencies(oarlock_vendor_tests oarlock_other_cublas)
   add_test(NAME cuda_vendor COMMAND oarlock_vendor_tests --gtest_brief=1)
 endif()
 

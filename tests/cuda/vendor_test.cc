@@ -1,5 +1,6 @@
 // Our declarations of cuBLAS and cuDNN against NVIDIA's own headers and libraries. It needs no GPU.
 #include <cublas_v2.h>
+#include <cuda.h>
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
@@ -9,6 +10,7 @@
 #include "backends/cuda/runtime/runtime.h"
 #include "backends/cuda/vendor/cublas.h"
 #include "backends/cuda/vendor/cudnn.h"
+#include "backends/cuda/vendor/driver.h"
 #if __has_include(<cudnn.h>)
 #include <cudnn.h>
 #endif
@@ -45,6 +47,7 @@ TEST(Vendor, CublasIsDeclaredAsInItsHeader) {
   SAME_VALUE(kR16BF, CUDA_R_16BF);
   SAME_VALUE(kCompute32F, CUBLAS_COMPUTE_32F);
   SAME_VALUE(kCompute64F, CUBLAS_COMPUTE_64F);
+  SAME_VALUE(kCompute32FFastTf32, CUBLAS_COMPUTE_32F_FAST_TF32);
   SAME_VALUE(kDefaultAlgorithm, CUBLAS_GEMM_DEFAULT);
   const Api api;
   SAME_FUNCTION(api.describe, cublasGetStatusString);
@@ -62,6 +65,38 @@ TEST(Vendor, CublasIsDeclaredAsInItsHeader) {
                                decltype(convention(static_cast<Gemm>(cublasGemmEx)))>);
   EXPECT_STREQ(api.gemm.name, "cublasGemmEx");
   EXPECT_NE(api.describe.call(kAllocFailed), nullptr);
+}
+
+// The other version here has no functions, so the complaint shows that it was chosen.
+TEST(VendorDeathTest, TakesTheCublasThatTheProcessHas) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // a new process, which has loaded neither
+  const auto load_after_the_other = [] {
+    if (dlopen(OAR_OTHER_CUBLAS, RTLD_LAZY) == nullptr) std::_Exit(1);
+    try {
+      const cublas::Api api;
+    } catch (const Error& error) {
+      std::fputs(error.what(), stderr);
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(load_after_the_other(), testing::ExitedWithCode(0),
+              "tests/cuda/libcublas.so.1[23]: undefined symbol");
+}
+
+TEST(Vendor, FallsBackOnAnotherVersion) {
+  EXPECT_STREQ(choose_library({"liboarlock-absent.so", "libanl.so.1"}), "libanl.so.1");
+  EXPECT_STREQ(choose_library({"liboarlock-absent.so", "liboarlock-other.so"}),
+               "liboarlock-absent.so");
+}
+
+// Without a driver there is no library to load.
+TEST(Vendor, TheDriverIsDeclaredAsInItsHeader) {
+  using driver::Api;
+  SAME_VALUE(driver::kSuccess, CUDA_SUCCESS);
+  static_assert(std::is_same_v<decltype(convention(std::declval<Api>().get_context.call)),
+                               decltype(convention(cuCtxGetCurrent))>);
+  static_assert(std::is_same_v<decltype(convention(std::declval<Api>().set_context.call)),
+                               decltype(convention(cuCtxSetCurrent))>);
 }
 
 #if __has_include(<cudnn.h>)

@@ -14,9 +14,17 @@ if(NOT nvcc_version MATCHES "release (1[2-9]|[2-9][0-9])\\.")
   return()
 endif()
 
-# The newest also goes in as PTX, for later GPUs. One with clusters needs code for 90 or later.
+# The PTX for sm_90 serves any other GPU from that one on. No kernel uses a later feature, so the
+# developer's build saves the time of the last two.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
+  set(architectures 80-real 90)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known_to_nvcc)
+  foreach(later 100 120)
+    if(NOT OARLOCK_DEVELOPER_FLAGS AND known_to_nvcc MATCHES "sm_${later}")
+      list(APPEND architectures ${later}-real)
+    endif()
+  endforeach()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "CUDA architectures")
 endif()
 if(NOT CMAKE_CUDA_COMPILER_LAUNCHER)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
@@ -27,12 +35,29 @@ set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows it from 3.25.2
 
 include(sources.cmake)
-add_library(oarlock_device_cuda MODULE ${OARLOCK_CUDA_SOURCES} vendor/library.cc)
+add_library(oarlock_device_cuda MODULE ${OARLOCK_CUDA_SOURCES}
+  runtime/built_code.cc vendor/library.cc)
 oarlock_place_plugin(oarlock_device_cuda)
 target_link_libraries(oarlock_device_cuda PRIVATE oarlock::plugin ${CMAKE_DL_LIBS})
 target_include_directories(oarlock_device_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(oarlock_device_cuda SYSTEM PRIVATE
   ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+# The plug-in is told what code it holds, so that it can say which GPUs it cannot run on.
+set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+if(architectures MATCHES "^(native|all|all-major)$")
+  string(MAKE_C_IDENTIFIER ${architectures} keyword)
+  string(TOUPPER ${keyword} keyword)
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES_${keyword}})
+endif()
+function(define_architectures macro left_out)
+  list(FILTER architectures EXCLUDE REGEX "${left_out}|^[^0-9]")
+  list(TRANSFORM architectures REPLACE "[^0-9].*" "")
+  list(JOIN architectures "," numbers)
+  set_property(SOURCE runtime/built_code.cc APPEND PROPERTY COMPILE_DEFINITIONS ${macro}=${numbers})
+endfunction()
+define_architectures(OAR_CUDA_MACHINE_CODE -virtual)
+define_architectures(OAR_CUDA_PTX -real)
 
 # With a runtime of its own, hidden from PyTorch's, it loads where no toolkit is installed.
 set_target_properties(oarlock_device_cuda PROPERTIES

@@ -31,6 +31,12 @@ Kernels own_kernels() {
   return kernels;
 }
 
+const char* chip_name(void* /*self*/, int32_t id) {
+  const char* name = nullptr;
+  guarded([&] { name = describe_device(id); });
+  return name;
+}
+
 struct Tables {
   Kernels own = own_kernels();
   std::vector<oar_plugin_provider> providers = {own.provider("oarlock"), cudnn_provider()};
@@ -46,7 +52,7 @@ struct Tables {
       .providers = providers.data(),
       .provider_count = providers.size(),
       .take_fault = take_fault,
-      .chip_name = nullptr};
+      .chip_name = chip_name};
   oar_plugin plugin = {sizeof(oar_plugin), OAR_PLUGIN_ABI_MAJOR, OAR_PLUGIN_ABI_MINOR, &device, 1};
 };
 

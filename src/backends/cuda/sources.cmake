@@ -27,6 +27,7 @@ set(OARLOCK_CUDA_SOURCES
   rows/tiling.cu
   runtime/call.cc
   runtime/copy.cu
+  runtime/empty_kernel.cu
   runtime/fault.cu
   runtime/memory.cc
   runtime/runtime.cc

@@ -1,5 +1,6 @@
 #include "backends/cuda/vendor/cublas.h"
 
+#include <bit>
 #include <cmath>
 
 #include "product_counts.h"
@@ -67,15 +68,44 @@ double factor(Handle handle, const void* address, DType dtype) {
                               : *static_cast<const float*>(address);
 }
 
+// TF32 has the range of float32, and 10 bits after the point.
+double rounded_to_tf32(double value) {
+  if (!std::isfinite(value)) return value;
+  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+  return std::bit_cast<float>((bits + 0x1000U) & ~0x1FFFU);
+}
+
 template <class T>
-void multiply(int m, int n, int k, T alpha, const Operand& a, const Operand& b, T beta,
-              Operand& c) {
+T plain_sum(const Operand& a, const Operand& b, int i, int j, int k) {
+  T sum = 0;
+  for (int l = 0; l < k; ++l) sum += static_cast<T>(a.at(i, l)) * static_cast<T>(b.at(l, j));
+  return sum;
+}
+
+// Tensor cores add several exact products to the sum at a time, and then round towards 0.
+template <bool kInTf32>
+float tensor_core_sum(const Operand& a, const Operand& b, int i, int j, int k) {
+  constexpr int kTermsAtATime = 4;
+  const auto factor = [](double value) { return kInTf32 ? rounded_to_tf32(value) : value; };
+  float sum = 0;
+  for (int first = 0; first < k; first += kTermsAtATime) {
+    double exact = sum;
+    for (int l = first; l < k && l < first + kTermsAtATime; ++l) {
+      exact += factor(a.at(i, l)) * factor(b.at(l, j));
+    }
+    sum = static_cast<float>(exact);
+    if (std::isfinite(sum) && std::abs(sum) > std::abs(exact)) sum = std::nextafter(sum, 0.0F);
+  }
+  return sum;
+}
+
+template <class T>
+void multiply(T (*sum)(const Operand&, const Operand&, int, int, int), int m, int n, int k,
+              double alpha, const Operand& a, const Operand& b, double beta, Operand& c) {
   for (int j = 0; j < n; ++j) {
     for (int i = 0; i < m; ++i) {
-      T sum = 0;
-      for (int l = 0; l < k; ++l) sum += static_cast<T>(a.at(i, l)) * static_cast<T>(b.at(l, j));
-      const T earlier = beta == 0 ? 0 : beta * static_cast<T>(c.at(i, j));
-      c.elements.set(c.index(i, j), alpha * sum + earlier);
+      const T earlier = beta == 0 ? 0 : static_cast<T>(beta) * static_cast<T>(c.at(i, j));
+      c.elements.set(c.index(i, j), static_cast<T>(alpha) * sum(a, b, i, j, k) + earlier);
     }
   }
   c.elements.write_back();
@@ -89,7 +119,8 @@ Status gemm(Handle handle, Operation op_a, Operation op_b, int m, int n, int k, 
     require(handle->device == current_device(), "the handle is another device's");
     require(algorithm == kDefaultAlgorithm, "no such algorithm");
     const bool wide = compute == kCompute64F;
-    require(a_type == b_type && wide == (a_type == kR64F) &&
+    const bool in_tf32 = compute == kCompute32FFastTf32;
+    require(a_type == b_type && wide == (a_type == kR64F) && (!in_tf32 || a_type == kR32F) &&
                 (c_type == a_type || (!wide && c_type == kR32F)),
             "the manual's table has no such combination of types");
     require(size_of(dtype_of(c_type)) > 2 || handle->math == kDisallowReducedPrecisionReduction,
@@ -109,10 +140,13 @@ Status gemm(Handle handle, Operation op_a, Operation op_b, int m, int n, int k, 
     ++oar_emulated_products.calls;
     oar_emulated_products.accumulations += of_earlier != 0 ? 1 : 0;
     oar_emulated_products.terms += int64_t{m} * n * k;
-    oar_emulated_products.narrow_terms += size_of(dtype_of(a_type)) == 2 ? int64_t{m} * n * k : 0;
-    if (wide) return multiply<double>(m, n, k, of_product, left, right, of_earlier, out);
-    multiply(m, n, k, static_cast<float>(of_product), left, right, static_cast<float>(of_earlier),
-             out);
+    const bool narrow = size_of(dtype_of(a_type)) == 2;
+    oar_emulated_products.narrow_terms += narrow ? int64_t{m} * n * k : 0;
+    oar_emulated_products.tf32_terms += in_tf32 ? int64_t{m} * n * k : 0;
+    if (wide) return multiply(plain_sum<double>, m, n, k, of_product, left, right, of_earlier, out);
+    auto* sum = narrow ? tensor_core_sum<false> : plain_sum<float>;
+    if (in_tf32) sum = tensor_core_sum<true>;
+    multiply(sum, m, n, k, of_product, left, right, of_earlier, out);
   });
 }
 

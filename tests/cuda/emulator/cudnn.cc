@@ -1,6 +1,8 @@
 #include "backends/cuda/vendor/cudnn.h"
 
 #include <cmath>
+#include <limits>
+#include <numbers>
 
 #include "vendor.h"
 
@@ -45,11 +47,16 @@ void for_each_pixel(Descriptor tensor, Mode mode, const Visit& visit) {
 }
 
 // The factors are floats for both of the types here.
-void blend(const void* alpha, double value, const void* beta, Elements& out, size_t index) {
+void blend(const void* alpha, float value, const void* beta, Elements& out, size_t index) {
   const float of_earlier = *static_cast<const float*>(beta);
-  const double earlier = of_earlier == 0 ? 0 : of_earlier * out.get(index);
+  const float earlier = of_earlier == 0 ? 0 : of_earlier * static_cast<float>(out.get(index));
   out.set(index, *static_cast<const float*>(alpha) * value + earlier);
 }
+
+float at(const Elements& elements, size_t index) { return static_cast<float>(elements.get(index)); }
+
+// As CUDA's __expf, which rounds its argument times log2(e).
+float fast_exp(float x) { return approximate_exp2(x * std::numbers::log2e_v<float>); }
 
 Status forward(Handle handle, Algorithm algorithm, Mode mode, const void* alpha,
                Descriptor x_tensor, const void* x_data, const void* beta, Descriptor y_tensor,
@@ -60,14 +67,14 @@ Status forward(Handle handle, Algorithm algorithm, Mode mode, const void* alpha,
     Elements y = elements_of(handle, y_tensor, y_data);
     require(!y.overlaps(x), "the manual does not allow this in place");
     for_each_pixel(x_tensor, mode, [&](const std::vector<size_t>& row) {
-      size_t top = row[0];
-      for (const size_t i : row) top = x.get(i) > x.get(top) ? i : top;
-      const auto gap = [&](size_t i) { return x.get(i) - x.get(top); };
-      double rest = 0;
-      for (const size_t i : row) rest += i == top ? gap(i) : std::exp(gap(i));
+      float top = -std::numeric_limits<float>::max();
+      for (const size_t i : row) top = std::fmax(top, at(x, i));
+      float sum = 0;
+      for (const size_t i : row) sum += fast_exp(at(x, i) - top);
+      const float logsumexp = top + std::log(sum);
       for (const size_t i : row) {
-        const double log_p = gap(i) - std::log1p(rest);
-        blend(alpha, algorithm == kLog ? log_p : std::exp(log_p), beta, y, i);
+        const float p = fast_exp(at(x, i) - top) * (1 / sum);
+        blend(alpha, algorithm == kLog ? at(x, i) - logsumexp : p, beta, y, i);
       }
     });
     y.write_back();
@@ -86,10 +93,10 @@ Status backward(Handle handle, Algorithm algorithm, Mode mode, const void* alpha
             "only dy may be overwritten");
     const bool log = algorithm == kLog;
     for_each_pixel(y_tensor, mode, [&](const std::vector<size_t>& row) {
-      double sum = 0;
-      for (const size_t i : row) sum += log ? dy.get(i) : dy.get(i) * y.get(i);
+      float sum = 0;
+      for (const size_t i : row) sum += log ? at(dy, i) : at(dy, i) * at(y, i);
       for (const size_t i : row) {
-        blend(alpha, log ? dy.get(i) - std::exp(y.get(i)) * sum : y.get(i) * (dy.get(i) - sum),
+        blend(alpha, log ? at(dy, i) - fast_exp(at(y, i)) * sum : at(y, i) * (at(dy, i) - sum),
               beta, dx, i);
       }
     });

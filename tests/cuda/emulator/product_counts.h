@@ -7,7 +7,8 @@ struct ProductCounts {
   int64_t calls;
   int64_t accumulations;  // calls that add to their result
   int64_t terms;
-  int64_t narrow_terms;  // those that tensor cores would take
+  int64_t narrow_terms;  // those that tensor cores would take in 16 bits
+  int64_t tf32_terms;    // and in TF32
 };
 
 extern "C" __attribute__((visibility("default"))) ProductCounts oar_emulated_products;

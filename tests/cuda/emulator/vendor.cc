@@ -61,7 +61,13 @@ bool Elements::overlaps(const Elements& other) const {
 
 }  // namespace emulator
 
+const char* oar::cuda::choose_library(std::initializer_list<const char*> files) {
+  return *files.begin();
+}
+
 void* oar::cuda::find_symbol(const char* file, const char* name) {
-  const bool is_blas = std::string_view(file).starts_with("libcublas.");
-  return (is_blas ? emulator::cublas_symbols() : emulator::cudnn_symbols()).at(name);
+  const std::string_view library = file;
+  if (library.starts_with("libcublas.")) return emulator::cublas_symbols().at(name);
+  if (library.starts_with("libcudnn.")) return emulator::cudnn_symbols().at(name);
+  return emulator::driver_symbols().at(name);
 }

@@ -1,5 +1,5 @@
-// Stand-ins for cuBLAS and cuDNN. They compute plainly, and refuse whatever NVIDIA's manuals do not
-// promise to take. They say nothing about the real libraries' accuracy.
+// Stand-ins for cuBLAS, cuDNN and the driver. They refuse whatever NVIDIA's manuals do not promise
+// to take, and compute with no more care than the real libraries are likely to.
 #pragma once
 
 #include <map>
@@ -15,6 +15,7 @@ using Symbols = std::map<std::string, void*>;
 
 Symbols cublas_symbols();
 Symbols cudnn_symbols();
+Symbols driver_symbols();
 
 void require(bool condition, const char* rule);
 

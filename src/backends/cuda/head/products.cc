@@ -28,7 +28,7 @@ cublas::Handle new_handle() {
   const SetupScope setup;
   cublas::Handle handle = nullptr;
   checked(api().create, &handle);
-  // Without this, cuBLAS may add the parts of a split sum in 16 bits. TF32 is off by default.
+  // Without this, cuBLAS may add the parts of a split sum in 16 bits.
   checked(api().set_math_mode, handle, cublas::kDisallowReducedPrecisionReduction);
   return handle;
 }
@@ -64,7 +64,8 @@ bool suits_cublas(const Matrix& matrix) {
   return matrix.is_aligned() && Operand(matrix).leading != 0;
 }
 
-Products::Products(const Call& call, void* workspace, size_t bytes) {
+Products::Products(const Call& call, void* workspace, size_t bytes)
+    : allows_tf32_((call.raw.flags & OAR_ALLOW_TF32) != 0) {
   static std::array<Shared, kMaxDevices> devices;
   Shared& shared = devices.at(call.raw.device_id);
   lock_ = std::unique_lock(shared.mutex);
@@ -73,6 +74,11 @@ Products::Products(const Call& call, void* workspace, size_t bytes) {
   // The stream must be set first, because setting it resets the workspace to cuBLAS's own.
   checked(api().set_stream, handle_, call.stream());
   checked(api().set_workspace, handle_, workspace, bytes);
+}
+
+cublas::ComputeType Products::compute_type(DType factors) const {
+  if (factors == DType::kF64) return cublas::kCompute64F;
+  return allows_tf32_ && factors == DType::kF32 ? cublas::kCompute32FFastTf32 : cublas::kCompute32F;
 }
 
 void Products::multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool adds,
@@ -96,8 +102,7 @@ void Products::multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool 
   checked(api().gemm, handle_, left.operation, right.operation, static_cast<int>(c.columns),
           static_cast<int>(c.rows), static_cast<int>(a.columns), alpha, b.data, type_of(b),
           left.leading, a.data, type_of(a), right.leading, beta, c.data, type_of(c),
-          leading_dimension(c), wide ? cublas::kCompute64F : cublas::kCompute32F,
-          cublas::kDefaultAlgorithm);
+          leading_dimension(c), compute_type(a.dtype), cublas::kDefaultAlgorithm);
 }
 
 }  // namespace oar::cuda::head

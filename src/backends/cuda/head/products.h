@@ -25,11 +25,15 @@ class Products {
   Products(const Call& call, void* workspace, size_t bytes);
 
   // Sets c to a b, or adds that to it. The sums are in float32, or float64 for float64. a and b
-  // have one dtype, and c has that or the sums'. None is empty.
+  // have one dtype, and c has that or the sums'. None is empty. If the call allows it, float32
+  // factors are rounded to TF32.
   void multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool adds,
                 const Factors* factors = nullptr) const;
 
  private:
+  cublas::ComputeType compute_type(DType factors) const;
+
+  bool allows_tf32_;
   cublas::Handle handle_;
   std::unique_lock<std::mutex> lock_;
 };

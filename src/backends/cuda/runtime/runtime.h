@@ -8,6 +8,8 @@
 
 #include "backends/cuda/runtime/platform.cuh"
 
+struct CUctx_st;
+
 namespace oar::cuda {
 
 struct Error : std::runtime_error {
@@ -35,18 +37,22 @@ oar_status guarded(Body body) noexcept {
 }
 
 struct DeviceInfo {
-  int capability;    // 90 for sm_90
-  int shared_bytes;  // the most that a block may ask for
-  bool has_clusters;
+  int capability;     // 90 for sm_90
+  int shared_bytes;   // the most that a block may ask for
+  bool has_clusters;  // both the GPU and the code that it has loaded
 };
 
 inline constexpr int kMaxDevices = 64;
 
-// Starts the driver, but makes no context. Returns how many devices there are, or throws Error.
+// Starts the driver, but makes no context. Returns how many devices there are, or throws Error if
+// none of them can run this build's code.
 int open_devices();
+// The GPU's model, followed by the reason if it cannot run this build's code. It makes no context.
+const char* describe_device(int id);
+// The first call for a device may make its context, to ask which code it has loaded.
 const DeviceInfo& device_info(int id);
 
-// Makes a device current for a scope, and restores the caller's afterwards.
+// Makes a device current for a scope, and restores the caller's context afterwards.
 class DeviceGuard {
  public:
   explicit DeviceGuard(int id);
@@ -55,7 +61,8 @@ class DeviceGuard {
   DeviceGuard& operator=(const DeviceGuard&) = delete;
 
  private:
-  int previous_ = -1;  // -1: it was current already
+  bool switched_ = false;
+  CUctx_st* previous_ = nullptr;  // null if the thread had no context
 };
 
 // Relaxes this thread's stream capture mode, so that one-time set-up, such as making a cuBLAS

@@ -1,5 +1,5 @@
-// The part of CUDA that the back end uses, for an ordinary C++ compiler. Kernels run when they are
-// launched, a block or a cluster at a time, with a fibre for each thread.
+// The part of CUDA that the back end uses, for an ordinary C++ compiler. Kernels run a block or a
+// cluster at a time, with a fibre for each thread.
 #pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
@@ -24,6 +24,7 @@ enum cudaError_t {
   cudaErrorMemoryAllocation,
   cudaErrorInsufficientDriver,
   cudaErrorNoDevice,
+  cudaErrorNoKernelImageForDevice,
   cudaErrorLaunchFailure
 };
 enum cudaDeviceAttr {
@@ -55,6 +56,14 @@ struct dim3 {
   unsigned x;
 };
 
+struct cudaDeviceProp {
+  char name[256];
+};
+
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
 struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;
   struct {
@@ -78,6 +87,8 @@ cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* id);
 cudaError_t cudaSetDevice(int id);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int id);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int id);
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel);
 cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaMalloc(void** address, size_t bytes);
 cudaError_t cudaFree(void* address);
@@ -100,7 +111,8 @@ namespace emulator {
 struct Kernel {
   const void* function;
   void (*run_thread)(const void* arguments);
-  const void* arguments;
+  const void* arguments;  // they may be copied as bytes
+  size_t argument_bytes;
 };
 
 cudaError_t allow_shared_bytes(const void* function, int bytes);
@@ -123,10 +135,11 @@ template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "too many bytes of parameters");
-  const auto thread = [&] { kernel(arguments...); };
+  const auto thread = [=] { kernel(arguments...); };
   return emulator::launch(
       *config, {reinterpret_cast<const void*>(kernel),
-                [](const void* body) { (*static_cast<decltype(&thread)>(body))(); }, &thread});
+                [](const void* body) { (*static_cast<decltype(&thread)>(body))(); }, &thread,
+                sizeof thread});
 }
 
 // ---- The device's side ----
