@@ -107,10 +107,10 @@ class Operands {
   }
 
  private:
-  void check_stream(int operand) const {
+  void check_stream(int operand) {
     const View& view = views_[operand];
     // Dispatch has a better message for host memory.
-    if (is_host_memory(view.tensor()->device) || placement_.shares_stream_with(view)) return;
+    if (is_host_memory(view.tensor()->device) || placement_.admit(view)) return;
     fail(OAR_INVALID_ARGUMENT, op_.operand(operand).label,
          ": expected an array on the stream that ", op_.inputs[op_.primary].label,
          " is on, got one of another library and stream; convert it with from_dlpack");
@@ -139,16 +139,31 @@ class Operands {
   std::optional<View> workspace_;
 };
 
+// The setting is read at each call, as the library's own matrix products do. So it also holds in a
+// backward pass and in compiled code.
+uint64_t flags_for(const OpDecl& op, const Framework& library) {
+  const bool asks = op.projection >= 0 && library.allows_tf32.is_valid();
+  return asks && nb::bool_(library.allows_tf32()) ? OAR_ALLOW_TF32 : 0;
+}
+
 void launch(const Registry::Table& table, const Arguments& arguments, Operands& operands) {
   const Launch launch(table, arguments);
   const size_t bytes = launch.workspace_bytes();
   const std::optional<oar_executor>& borrowed = operands.framework().executor;
   const oar_executor* executor = borrowed ? &*borrowed : nullptr;
-  if (!operands.placement().on_host()) {
+  if (const Placement& placement = operands.placement(); !placement.on_host()) {
     void* workspace = operands.allocate_workspace(bytes);
+    const uint64_t flags = flags_for(arguments.op, operands.framework());
     // Whatever the size: a driver may compile, or wait for room in its queue.
     const nb::gil_scoped_release released;
-    return launch.run(executor, operands.placement().stream(), workspace, bytes);
+    placement.start();
+    try {
+      launch.run(executor, placement.stream(), workspace, bytes, flags);
+    } catch (const Error&) {
+      placement.finish();  // some kernels may have been queued
+      throw;
+    }
+    return placement.finish();
   }
   std::unique_ptr<Interrupter> watch;
   if (arguments.op.projection >= 0 &&

@@ -109,7 +109,9 @@ Framework describe(nb::handle type) {
                          .remake_with_numpy = field("remake_with_numpy"),
                          .mark_written = field("mark_written"),
                          .current_stream = field("current_stream"),
+                         .allows_tf32 = field("allows_tf32"),
                          .constant = field("constant"),
+                         .on_default_stream = nb::cast<bool>(source.attr("on_default_stream")),
                          .prefers_buffer = nb::cast<bool>(source.attr("prefers_buffer")),
                          .exchange_table = dlpack::find_exchange_table(type),
                          .executor = std::nullopt};

@@ -27,7 +27,9 @@ struct Framework {
   nanobind::object remake_with_numpy;
   nanobind::object mark_written;
   nanobind::object current_stream;
+  nanobind::object allows_tf32;
   nanobind::object constant;
+  bool on_default_stream = false;
   bool prefers_buffer = false;
   const dlpack::ExchangeTable* exchange_table = nullptr;
   std::optional<oar_executor> executor;

@@ -58,9 +58,26 @@ void Placement::move_to(const Registry::Table& table) {
   stream_ = primary_.current_stream();
 }
 
-bool Placement::shares_stream_with(const View& view) const {
-  return view.framework().library == primary_.framework().library ||
-         view.current_stream() == stream_;
+bool Placement::admit(const View& view) {
+  const Framework& library = view.framework();
+  if (library.current_stream.is_valid() && library.library == primary_.framework().library) {
+    return true;
+  }
+  if (view.tells_its_stream()) return view.current_stream() == stream_;
+  // Such a library, as CuPy and JAX are, may overwrite or reuse the array's memory from a stream
+  // that we know nothing of, as soon as the call returns.
+  must_wait_ = must_wait_ || !library.on_default_stream;
+  return stream_ == nullptr || our_device() != nullptr;
+}
+
+// Our own arrays belong to the default stream, whichever one the call runs on.
+void Placement::start() const {
+  if (const Device* device = our_device()) device->wait_for_stream(stream_, nullptr);
+}
+
+void Placement::finish() const {
+  if (device_ && must_wait_) return device_->synchronize(stream_);
+  if (const Device* device = our_device()) device->wait_for_stream(nullptr, stream_);
 }
 
 const Device* Placement::our_device() const {

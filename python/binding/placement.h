@@ -20,7 +20,14 @@ class Placement {
 
   bool on_host() const { return !device_; }
   void* stream() const { return stream_; }
-  bool shares_stream_with(const View& view) const;
+  // Prepares for the use of an array on the device. Returns false if its library's work cannot be
+  // ordered with ours.
+  bool admit(const View& view);
+
+  // Call these just before and after queuing the call's work, even if that fails. They order it
+  // with the work of the arrays' libraries, and need no GIL.
+  void start() const;
+  void finish() const;
 
   // `strides` are those that keep the memory order of `model`, an array of the primary's library.
   nanobind::object new_array(const View& model, DType dtype, const Dims& shape,
@@ -35,6 +42,7 @@ class Placement {
   const View& primary_;
   std::optional<Device> device_;
   void* stream_ = nullptr;
+  bool must_wait_ = false;
 };
 
 }  // namespace oar::python

@@ -121,6 +121,12 @@ void* View::current_stream() const {
   return stream;
 }
 
+bool View::tells_its_stream() const {
+  const dlpack::ExchangeTable* table = framework_->exchange_table;
+  return framework_->current_stream.is_valid() ||
+         (table != nullptr && table->current_stream != nullptr);
+}
+
 void View::read_number(bool as_integer) {
   if (as_integer ? !nb::try_cast(object_, number_.integer) : !nb::try_cast(object_, number_.real)) {
     fail(OAR_INVALID_ARGUMENT, "expected a number that fits in 64 bits, got a larger one");

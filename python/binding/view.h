@@ -38,6 +38,8 @@ class View {
   const Framework& framework() const { return *framework_; }
   // The one that the array's library is now queuing its work on; null for the default one.
   void* current_stream() const;
+  // If not, the library has only made the array ready for the default stream, as DLPack asks.
+  bool tells_its_stream() const;
 
  private:
   void read_number(bool as_integer);

@@ -46,6 +46,11 @@ class Framework:
     mark_written: Callable[[Any], None] | None = None
     # The stream that the library is using for this array's device, as a number.
     current_stream: Callable[[Any], int] | None = None
+    # Whether the library's arrays are only ever used on the device's default stream. A call waits
+    # for its kernels if it has an array whose stream is known in neither way.
+    on_default_stream: bool = False
+    # Whether the library is now set to make its float32 matrix products on CUDA in TF32.
+    allows_tf32: Callable[[], bool] | None = None
     # Takes an input, a number and a dtype's name, and makes a 0-d array on that input's device.
     # Without it, `allocate` serves host memory only, and a device's results are our own arrays.
     constant: Callable[[Any, float, str], Any] | None = None
@@ -67,7 +72,12 @@ def framework_of(kind: type) -> Framework:
         return _pytorch(sys.modules["torch"], kind)
     if _is_subclass(kind, "paddle", "Tensor"):
         return _paddle(sys.modules["paddle"])
-    return Framework("other", _new_array, remake_with_numpy=_array.empty_like)
+    return Framework(
+        "other",
+        _new_array,
+        remake_with_numpy=_array.empty_like,
+        on_default_stream=kind is _array.Array,
+    )
 
 
 def _is_subclass(kind: type, module: str, name: str) -> bool:
@@ -107,6 +117,15 @@ def why_not_dense(torch: Any, tensor: Any) -> str | None:
     else:
         return None
     return f"expected a dense array of numbers, got a {kind} tensor"
+
+
+def torch_allows_tf32(torch: Any) -> bool:
+    """Return whether PyTorch is now set to make float32 matrix products on CUDA in TF32."""
+    matmul = torch.backends.cuda.matmul
+    # From 2.9 on, `fp32_precision` reflects every way to set this, and `allow_tf32` raises an error
+    # once a newer way has been used.
+    precision = getattr(matmul, "fp32_precision", None)
+    return bool(matmul.allow_tf32 if precision is None else precision == "tf32")
 
 
 def _pytorch(torch: Any, kind: Any) -> Framework:
@@ -169,6 +188,7 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
         to_capsule=torch.utils.dlpack.to_dlpack,
         mark_written=torch.autograd.graph.increment_version,
         current_stream=current_stream,
+        allows_tf32=lambda: torch_allows_tf32(torch),
         constant=lambda like, value, dtype: like.new_full((), value, dtype=dtypes[dtype]),
         threads=_pytorchs_threads(torch),
     )
@@ -256,5 +276,7 @@ def _paddle(paddle: Any) -> Framework:
         check_output=check,
         mark_written=lambda tensor: tensor._bump_inplace_version(),
         current_stream=current_stream,
+        # Only Paddle's builds for GPUs have this flag.
+        allows_tf32=lambda: bool(paddle.base.core.globals().get("FLAGS_cublas_allow_tf32", False)),
         constant=lambda like, value, dtype: ops.full([], value, dtypes[dtype], like.place),
     )

@@ -11,11 +11,13 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from oarlock._errors import UnsupportedError
+from oarlock._frameworks import torch_allows_tf32
 from oarlock.transformers._formula import Formula, is_plain
 from oarlock.transformers._fusion import Fusing, classes_of
 from oarlock.transformers._models import evaluating
 
 _SPREAD = 16.0  # of the logits: enough for the usual soft caps, 15 to 50, to move the loss
+_TF32_EPSILON = 2.0**-10
 
 
 def check(model: Any) -> None:
@@ -65,6 +67,10 @@ def _compare(
         )
 
 
+def _may_use_tf32(hidden: Tensor) -> bool:
+    return hidden.is_cuda and hidden.dtype != torch.float64 and torch_allows_tf32(torch)
+
+
 class _Trial(Fusing):
     """Collects the losses that would be fused, each with its logits."""
 
@@ -83,6 +89,9 @@ class _Trial(Fusing):
         exact = F.linear(hidden.double(), rows.double())
         error = (F.linear(hidden, rows) - exact).abs().max() / exact.abs().max()
         self.rounding = max(self.rounding, 2 * error.item())
+        # cuBLAS may take TF32 for our product, although it has not for that small one.
+        if _may_use_tf32(hidden):
+            self.rounding = max(self.rounding, 2 * _TF32_EPSILON)
         return super()._multiply(replace(formula, hidden=hidden))
 
     def _cross_entropy(self, logits: Any, formula: Formula, arguments: Any, options: Any) -> Tensor:

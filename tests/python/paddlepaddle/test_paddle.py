@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import oarlock
 import oarlock.paddle as op
 import oarlock.torch as ot
+from oarlock._frameworks import framework_of
 
 OUR_OWN = {
     "geglu",
@@ -364,3 +365,11 @@ def test_the_digits_example_learns_as_stock_paddle_does():
     (accuracy, loss), (their_accuracy, their_loss) = train(op), train(F)
     assert accuracy == their_accuracy > 0.95
     assert loss == pytest.approx(their_loss, rel=1e-3)
+
+
+def test_the_head_on_cuda_is_told_paddles_tf32_setting(monkeypatch):
+    """Only Paddle's builds for GPUs have the flag."""
+    allows_tf32 = framework_of(paddle.Tensor).allows_tf32
+    assert not allows_tf32()
+    monkeypatch.setattr(paddle.base.core, "globals", lambda: {"FLAGS_cublas_allow_tf32": True})
+    assert allows_tf32()

@@ -5,6 +5,8 @@ The expected values come from the `reference` device, as that build has no `cpu`
 """
 
 import inspect
+import subprocess
+import sys
 from contextlib import contextmanager
 from functools import partial
 
@@ -255,6 +257,56 @@ def test_a_gpu_that_is_not_the_current_one(name):
     function, inputs = CALLS[name][0], moved(arguments(name, F32), "cuda:1")
     assert_near(results_and_gradients(function, inputs), exact(function, inputs), F32)
     assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_the_other_gpu_gets_no_context():
+    program = """
+import numpy, oarlock, torch
+oarlock.relu(oarlock.to_device(numpy.ones(3), "cuda:1")).numpy()
+print([torch._C._cuda_hasPrimaryContext(i) for i in range(2)])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[False, True]\n"
+
+
+@pytest.fixture
+def tf32_restored():
+    yield
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_the_head_follows_the_tf32_setting(compiled, tf32_restored):
+    """The shapes suit the tensor cores, since cuBLAS is free to do without TF32."""
+
+    def model(x, w, labels):
+        return ot.linear_cross_entropy(x, w, labels, reduction="none")
+
+    floats = [torch.randn(256, 128), torch.randn(512, 128) / 8]
+    inputs = moved([*(t.requires_grad_() for t in floats), torch.randint(512, (256,))])
+    expected = results_and_gradients(
+        lambda x, w, labels: F.cross_entropy(x @ w.T, labels, reduction="none"),
+        moved(inputs, dtype=F64),
+    )
+    function = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
+    has_tf32 = HAS_GPU and torch.cuda.get_device_capability() >= (8, 0)
+    for allowed in (True, False):
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        for got, exactly in zip(results_and_gradients(function, inputs), expected, strict=True):
+            error = ((got - exactly).norm() / exactly.norm()).item()
+            assert 1e-5 < error < 2e-3 if allowed and has_tf32 else error < 2e-6
+
+
+def test_a_float32_model_is_patched_under_tf32(tf32_restored):
+    models = pytest.importorskip("language_models")
+    from oarlock.transformers import patch
+
+    model = models.tiny().to(DEVICE)
+    tokens = torch.randint(models.VOCABULARY, (2, 9), device=DEVICE)
+    expected = model(tokens, labels=tokens).loss
+    torch.backends.cuda.matmul.allow_tf32 = True
+    patch(model)
+    assert_near([model(tokens, labels=tokens).loss], [expected], F16)
 
 
 @pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
