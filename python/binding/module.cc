@@ -114,8 +114,9 @@ void bind_check(nb::module_& module) {
       .def_ro("failures", &OpReport::failures);
   module.def(
       "check",
-      [](const std::string& device, const std::string& provider, const std::string& op) {
-        return conformance::check(builtin_registry(), {device, provider, op});
+      [](const std::string& device, const std::string& provider, const std::string& op,
+         int one_in) {
+        return conformance::check(builtin_registry(), {device, provider, op, one_in});
       },
       nb::call_guard<nb::gil_scoped_release>());
 }

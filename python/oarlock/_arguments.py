@@ -38,7 +38,12 @@ def parser(version: str) -> argparse.ArgumentParser:
     check.description = _ABOUT_CHECK
     check.add_argument("--device", metavar="NAME", default="cpu", help="default: cpu")
     check.add_argument("--provider", metavar="NAME", help="default: each of the device's")
-    check.add_argument("--op", metavar="NAME", help="default: every op")
+    check.add_argument(
+        "--op", metavar="NAME", action="append", help="may be repeated; default: every op"
+    )
+    check.add_argument(
+        "--one-in", metavar="N", type=int, default=1, help="run one case in N, to save time"
+    )
     score = commands.add_parser("perplexity", help="a causal language model's perplexity on texts")
     score.description = _ABOUT_PERPLEXITY
     _add_perplexity_arguments(score)

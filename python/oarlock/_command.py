@@ -12,6 +12,7 @@ from oarlock import _arguments, _core
 
 _SHORT_NAMES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 _FAILURES_SHOWN = 5
+_SPARSEST_SAMPLE = 100  # every op has at least twice as many cases in each dtype
 _OP_WIDTH = max(map(len, _core.ops)) + 2
 
 
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif arguments.command == "perplexity":
             status = _perplexity(arguments)
         else:
-            status = _check(arguments.device, arguments.provider, arguments.op)
+            status = _check(arguments.device, arguments.provider, arguments.op, arguments.one_in)
         sys.stdout.flush()
     except ValueError as error:
         print(f"oarlock {arguments.command}: {error}", file=sys.stderr)
@@ -92,7 +93,11 @@ def _dtypes(device: _core.Device, op: _core.Op) -> str:
     return " ".join(_SHORT_NAMES[dtype] for dtype in device.dtypes(op)) or "-"
 
 
-def _check(device_name: str, provider_name: str | None, op_name: str | None) -> int:
+def _check(
+    device_name: str, provider_name: str | None, op_names: list[str] | None, one_in: int
+) -> int:
+    if not 1 <= one_in <= _SPARSEST_SAMPLE:
+        raise ValueError(f"--one-in: expected 1 to {_SPARSEST_SAMPLE}, got {one_in}")
     devices = {device.name: device for device in _core.devices()}
     if "OARLOCK_PLUGINS" in devices:  # stands for a plug-in that did not load
         raise ValueError(f"OARLOCK_PLUGINS: {devices['OARLOCK_PLUGINS'].unavailable}")
@@ -100,7 +105,7 @@ def _check(device_name: str, provider_name: str | None, op_name: str | None) -> 
     if device.unavailable:
         raise ValueError(f"{device.name} is unavailable: {device.unavailable}")
     providers = _select("--provider", provider_name, device.providers)
-    ops = _select("--op", op_name, _core.ops)
+    ops = [op for name in op_names or [None] for op in _select("--op", name, _core.ops)]
     _load_amx_kernel()
 
     reports: list[_core.Report] = []
@@ -111,8 +116,8 @@ def _check(device_name: str, provider_name: str | None, op_name: str | None) -> 
             continue
         lacking = 0
         for op in ops:
-            found = _core.check(device_name, provider, op)
-            if op_name is None and not any(report.supported for report in found):
+            found = _core.check(device_name, provider, op, one_in)
+            if op_names is None and not any(report.supported for report in found):
                 lacking += 1
             else:
                 _print_op(op, found)

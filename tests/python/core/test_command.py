@@ -81,3 +81,16 @@ def test_unknown_name(capsys, flag, name):
     output = capsys.readouterr()
     assert output.out == ""
     assert re.fullmatch(rf"oarlock check: {flag}: expected one of .*; got '{name}'\n", output.err)
+
+
+def test_check_takes_several_ops_and_a_sample_of_their_cases(capsys):
+    def counts(*flags):
+        assert main(["check", "--device=reference", "--op=relu", "--op=hardtanh", *flags]) == 0
+        found = re.findall(r"(\w+) +ok .*? ([\d,]+) cases", capsys.readouterr().out)
+        return {op: int(count.replace(",", "")) for op, count in found}
+
+    few, more = counts("--one-in=100"), counts("--one-in=25")
+    assert list(few) == ["relu", "hardtanh"]
+    assert 0 < 3 * few["relu"] < more["relu"]
+    assert main(["check", "--one-in=0"]) == 2
+    assert capsys.readouterr().err == "oarlock check: --one-in: expected 1 to 100, got 0\n"
