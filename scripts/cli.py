@@ -8,7 +8,7 @@
   ./dev generate       writes the API from the ops' declarations: docs/architecture.md
   ./dev docs           builds the manual and the API reference as a site, in build/site
   ./dev bench [ARGS]   speed beside the peers; see ./dev bench --help
-  ./dev gpu [FOLDER]   on a GPU: build, check, test and time the CUDA back end, offline
+  ./dev gpu [ARGS]     on a GPU, offline: build, check and time CUDA; see ./dev gpu --help
   ./dev python ARGS    Python, with this checkout's build importable
 
 Missing system packages come from apt. The rest goes into a virtual environment under
@@ -62,8 +62,8 @@ def _dispatch(arguments: list[str]) -> int:
             venv.install([*venv.FRAMEWORKS, *venv.PEERS, *venv.TRL])
             os.chdir(ROOT)
             _become_python(["-m", "bench", *rest])
-        case ["gpu", *rest] if len(rest) < 2 and not "".join(rest).startswith("-"):
-            return gpu(*rest)
+        case ["gpu", *rest]:
+            return gpu(rest)
         case ["python", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", plugins=True)
