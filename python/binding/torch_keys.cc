@@ -24,8 +24,9 @@ std::optional<uint64_t> TorchKeys::locate(nb::handle tensor) {
 
   const void* implementation = PyLong_AsVoidPtr(nb::object(tensor.attr("_cdata")).ptr());
   if (implementation == nullptr) throw nb::python_error();
-  const auto pointer = find_word(tensor.ptr(), Py_TYPE(tensor.ptr())->tp_basicsize / 8,
-                                 reinterpret_cast<uintptr_t>(implementation));
+  const auto bytes = nb::cast<size_t>(tensor.type().attr("__basicsize__"));
+  const auto pointer =
+      find_word(tensor.ptr(), bytes / 8, reinterpret_cast<uintptr_t>(implementation));
   const auto place = pointer ? find_word(implementation, kMostWordsOfATensor, keys) : std::nullopt;
   if (!pointer || !place) return std::nullopt;
   is_located_ = true;

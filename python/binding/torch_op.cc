@@ -239,8 +239,6 @@ void bind_torch_op(nb::module_& module) {
       .def("forward", &TorchOp::forward)
       .def("backward", &TorchOp::backward)
       .def("gradients", &TorchOp::gradients);
-  module.def("as_method",
-             [](nb::handle callable) { return nb::steal(PyInstanceMethod_New(callable.ptr())); });
 }
 
 }  // namespace oar::python

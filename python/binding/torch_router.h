@@ -20,7 +20,7 @@ class Name {
     return checked(PyObject_GetAttr(object.ptr(), text_));
   }
   nanobind::object call(nanobind::handle object) const {
-    return checked(PyObject_CallMethodNoArgs(object.ptr(), text_));
+    return checked(PyObject_CallMethodObjArgs(object.ptr(), text_, nullptr));
   }
   void set(nanobind::handle object, nanobind::handle value) const {
     if (PyObject_SetAttr(object.ptr(), text_, value.ptr()) != 0) throw nanobind::python_error();

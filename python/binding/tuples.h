@@ -14,13 +14,13 @@ nanobind::tuple tuple_of(size_t size, const Item& item) {
   const auto count = static_cast<int>(size);
   auto tuple = nanobind::steal<nanobind::tuple>(PyTuple_New(count));
   if (!tuple.is_valid()) throw nanobind::python_error();
-  for (int i = 0; i < count; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, Py_NewRef(item(i).ptr()));
+  for (int i = 0; i < count; ++i) NB_TUPLE_SET_ITEM(tuple.ptr(), i, Py_NewRef(item(i).ptr()));
   return tuple;
 }
 
 // Unchecked, and without a reference of its own.
 inline nanobind::handle item_of(const nanobind::tuple& tuple, size_t place) {
-  return PyTuple_GET_ITEM(tuple.ptr(), place);
+  return NB_TUPLE_GET_ITEM(tuple.ptr(), static_cast<Py_ssize_t>(place));
 }
 
 inline nanobind::tuple first_items(const nanobind::tuple& tuple, size_t count) {

@@ -184,9 +184,6 @@ class TorchLoss(TorchOp):
 def early_gradient_pays(input: Any, /) -> bool:
     """For an input of any loss but the head's."""
 
-def as_method(function: Callable[..., Any], /) -> Any:
-    """Return a class attribute that passes the instance to any callable, as a function does."""
-
 class Device:
     name: str
     description: str

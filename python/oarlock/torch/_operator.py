@@ -9,6 +9,8 @@ The extension's `TorchOp` chooses, and takes the first two routes itself.
 """
 
 from collections.abc import Callable
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -129,8 +131,8 @@ def applier(
     methods = {"forward": staticmethod(forward), "backward": staticmethod(in_python)}
     title = "Oarlock" + name.title().replace("_", "")
     function: Any = type(title, (torch.autograd.Function,), methods)
-    # Spares each backward pass the search for this function.
-    function._backward_cls.apply = _core.as_method(backward)
+    # Spares each backward pass the search for this function, and binds it without Python code.
+    function._backward_cls.apply = property(partial(MethodType, backward))
     function._backward_cls.options = {}  # `TorchOp.forward` stores only those that are not empty
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
