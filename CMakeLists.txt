@@ -32,6 +32,7 @@ if(OARLOCK_DEVELOPER_FLAGS AND "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VE
   add_compile_options(-Werror)
 endif()
 
+include(cmake/this_machine.cmake)
 include(cmake/plugins.cmake)
 add_subdirectory(src)
 add_subdirectory(plugins/openvino)
@@ -41,6 +42,9 @@ endif()
 
 if(OARLOCK_PYTHON)
   add_subdirectory(python)
+endif()
+if(NOT OARLOCK_DEVELOPER_FLAGS)
+  include(cmake/compile_time.cmake)
 endif()
 if(OARLOCK_DEVELOPER)
   enable_testing()

@@ -1,10 +1,20 @@
-"""`./dev lint`: generated files, formatting, clang-tidy, ruff and mypy."""
+"""`./dev lint`: generated files, formatting, clang-tidy, ruff, mypy and actionlint."""
 
-from scripts import build, tidy, venv
+from scripts import build, system, tidy, venv
 from scripts.generate import generate
-from scripts.shell import CACHE, ROOT, passes, say
+from scripts.shell import CACHE, ROOT, DevError, passes, say
 
-CPP_FOLDERS = ("include", "src", "python", "tests", "examples", "bench", "tools", "plugins")
+CPP_FOLDERS = (
+    "include",
+    "src",
+    "python",
+    "tests",
+    "examples",
+    "bench",
+    "tools",
+    "plugins",
+    "cmake",
+)
 CPP_SUFFIXES = (".h", ".hpp", ".inc", ".c", ".cc", ".cl", ".cu", ".cuh")
 
 
@@ -28,6 +38,11 @@ def lint(fix: bool) -> dict[str, bool]:
         "ruff check": ["ruff", "check", "--quiet", *(["--fix"] if fix else [])],
         "mypy": ["mypy", "--no-error-summary", f"--cache-dir={CACHE / 'mypy'}"],
     }
+    try:
+        actionlint = str(system.from_conda_forge("actionlint") / "bin" / "actionlint")
+        checks["actionlint"] = [actionlint, *map(str, ROOT.glob(".github/workflows/*.yml"))]
+    except DevError as error:
+        say(f"the workflows are not checked: {error}")
     env = venv.environment()
     del env["PYTHONPATH"]  # mypy checks the sources, not the build's links to them
     for name, command in checks.items():

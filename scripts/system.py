@@ -1,10 +1,11 @@
-"""System packages, through apt."""
+"""System packages, through apt, and those that Debian lacks, from conda-forge."""
 
 import os
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
-from scripts.shell import DevError, run, say
+from scripts.shell import CACHE, DevError, locked, run, say
 
 
 def install(packages: Sequence[str]) -> None:
@@ -29,6 +30,20 @@ def install(packages: Sequence[str]) -> None:
     except DevError:
         say("some package lists are out of date; trying with those at hand")
     run([*apt, "-o", "DPkg::Lock::Timeout=120", "install", "--no-install-recommends", *packages])
+
+
+def from_conda_forge(package: str) -> Path:
+    """Returns a prefix that has the package, which is installed there once."""
+    prefix = CACHE / package
+    with locked(CACHE / f"{package}.lock"):
+        if any(prefix.glob(f"conda-meta/{package}-*.json")):
+            return prefix
+        conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        if conda is None:
+            raise DevError(f"conda-forge's {package} needs micromamba, mamba or conda")
+        channel = ["--override-channels", "-c", "conda-forge"]
+        run([conda, "create", "--quiet", "--yes", "--prefix", prefix, *channel, package])
+    return prefix
 
 
 def offer(program: str, package: str) -> bool:

@@ -101,7 +101,7 @@ std::vector<Backend> discover_plugins(Registry& registry) {
                       "NVIDIA GPUs",
                       kCudaMemory,
                       {},
-                      "this Oarlock was built without it; build it where nvcc is on the PATH"});
+                      "this Oarlock was built without it; build it with nvcc and OARLOCK_CUDA=ON"});
   }
   if (!companions.contains("opencl")) {
     absent.push_back({"opencl",

@@ -6,18 +6,7 @@ if(NOT OARLOCK_CPU)
   return()
 endif()
 
-find_package(hwy 1.0.3 CONFIG QUIET GLOBAL)
-if(NOT hwy_FOUND)
-  # CMake wraps no line that is indented.
-  message(FATAL_ERROR
-    "Building Oarlock needs Highway 1.0.3 or later. Install it with one of:\n"
-    "  sudo apt-get install libhwy-dev\n"
-    "  sudo dnf install highway-devel\n"
-    "  conda install -c conda-forge libhwy\n"
-    "If it is in a prefix of its own, name that in CMAKE_PREFIX_PATH. To do without the cpu back end:\n"
-    "  cmake -DOARLOCK_CPU=OFF ...\n"
-    "  pip install -C cmake.define.OARLOCK_CPU=OFF ...\n")
-endif()
+include(${PROJECT_SOURCE_DIR}/cmake/highway.cmake)
 
 set(sources
   backend.cc
@@ -73,3 +62,5 @@ endif()
 # Highway's headers are enough, so nothing needs its library to link or to run.
 target_include_directories(oarlock_core SYSTEM PRIVATE
   $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+oarlock_cpu_target_definitions(definitions)
+target_compile_definitions(oarlock_core PUBLIC ${definitions})

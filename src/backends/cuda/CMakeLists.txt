@@ -1,5 +1,4 @@
 # The CUDA back end: a plug-in, built where nvcc 12 or later is found.
-option(OARLOCK_CUDA "Build the CUDA back end, if nvcc is found" ON)
 if(NOT OARLOCK_CUDA)
   return()
 endif()

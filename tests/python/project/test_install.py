@@ -14,6 +14,7 @@ from installing import (
     NO_PLUGINS,
     PROVIDERS,
     ROOT,
+    configured,
     copy_sources,
     exports,
     needs,
@@ -93,7 +94,26 @@ def test_the_modules_export_their_entry_points_alone():
             assert exports(plugin) in ({"oar_plugin_entry"}, {"oar_openvino"}), plugin.name
 
 
-def test_a_missing_highway_is_explained(tmp_path):
-    without = "-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON"
-    output = run("cmake", "-S", ROOT, "-B", tmp_path, "-GNinja", without, fails=True)
+def configure_without_highway(folder, *options, **how):
+    without = ["-DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON", *WITHOUT_PLUGINS]
+    return run("cmake", "-S", ROOT, "-B", folder / "build", *CACHED, *without, *options, **how)
+
+
+def test_a_fetched_highway_serves_the_kernels(tmp_path):
+    """A copy of the installed headers stands in for the unpacked release."""
+    package = Path(configured("hwy_DIR"))
+    installed = next(f for f in package.parents if (f / "include" / "hwy").is_dir())
+    shutil.copytree(installed / "include" / "hwy", tmp_path / "copy" / "hwy")
+    configure_without_highway(tmp_path, f"-DFETCHCONTENT_SOURCE_DIR_HIGHWAY={tmp_path / 'copy'}")
+    target = "src/CMakeFiles/oarlock_core.dir/backends/cpu/backend.cc.o"
+    run("ninja", "-C", tmp_path / "build", target)
+    headers = run("ninja", "-C", tmp_path / "build", "-t", "deps", target)
+    assert "copy/hwy/detect_targets.h" in headers
+
+
+def test_another_archive_than_the_pinned_highway_is_refused(tmp_path):
+    (tmp_path / "other.tar.gz").write_text("other")
+    other = f"-DOARLOCK_HIGHWAY_ARCHIVE={tmp_path / 'other.tar.gz'}"
+    output = configure_without_highway(tmp_path, other, fails=True)
+    assert "SHA256" in output
     assert "sudo apt-get install libhwy-dev" in output

@@ -30,7 +30,6 @@ import oarlock
 pytestmark = pytest.mark.full
 
 CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
-WITHOUT_PLUGINS = [f"-Ccmake.define.{name}={value}" for name, value in NO_PLUGINS.items()]
 PROGRAM = """
 import json, sys, numpy, oarlock
 loss = oarlock.cross_entropy(numpy.float32([[0, 1, 2]]), numpy.array([2]))
@@ -43,6 +42,10 @@ print(json.dumps({
     "unavailable": {name: device.unavailable for name, device in devices.items()},
 }))
 """
+
+
+def defined(variables):
+    return [f"-Ccmake.define.{name}={value}" for name, value in variables.items()]
 
 
 class Environment:
@@ -62,7 +65,7 @@ class Environment:
     def pip(self, *arguments, **options):
         return self.run("pip", "--disable-pip-version-check", *arguments, **options)
 
-    def check(self, **variables):
+    def check(self, providers=PROVIDERS, **variables):
         """Runs a cross-entropy, and returns why each device is unavailable."""
         installed = {item["name"] for item in json.loads(self.pip("list", "--format=json"))}
         assert installed - {"pip", "setuptools"} == {"numpy", "oarlock", "webencodings"}
@@ -70,7 +73,7 @@ class Environment:
         assert self.run("oarlock", "info", **variables).startswith(f"Oarlock {oarlock.__version__}")
         report = json.loads(self.run("python", "-c", PROGRAM, **variables))
         assert report["file"].startswith(str(self.folder / "venv"))
-        assert (report["loss"], report["providers"]) == (LOSS, PROVIDERS)
+        assert (report["loss"], report["providers"]) == (LOSS, providers)
         return report["unavailable"]
 
 
@@ -93,7 +96,9 @@ def sdist(builder):
 def wheel(builder, sdist):
     """With the plug-ins of the developer's build, made portable as docs/install.md shows."""
     openvino = configured("OpenVINO_DIR")
-    builder.pip("wheel", "--no-deps", f"-Ccmake.define.OpenVINO_DIR={openvino}", sdist)
+    settings = {"OpenVINO_DIR": openvino, "OARLOCK_CPU_TARGETS": "all", "OARLOCK_CUDA": "ON"}
+    settings["CMAKE_CUDA_ARCHITECTURES"] = configured("CMAKE_CUDA_ARCHITECTURES")
+    builder.pip("wheel", "--no-deps", *defined(settings), sdist)
     (local,) = builder.folder.glob("oarlock-*.whl")
     outside = ["--exclude=libOpenCL.so.*", "--exclude=libopenvino.so.*"]
     builder.run("auditwheel", "repair", *outside, local, PATH=builder.bin)
@@ -149,9 +154,7 @@ def test_the_sdist(sdist, tmp_path):
     assert folders == {"cmake", "include", "plugins", "python", "src"}
 
     user = Environment(tmp_path)
-    without = "-Ccmake.define.CMAKE_DISABLE_FIND_PACKAGE_hwy=ON"
-    assert "sudo apt-get install libhwy-dev" in user.pip("install", without, sdist, fails=True)
-    user.pip("install", *WITHOUT_PLUGINS, sdist)
+    user.pip("install", *defined(NO_PLUGINS | {"OARLOCK_CPU_TARGETS": "all"}), sdist)
     assert "built without it" in user.check()["cuda"]
 
 
@@ -162,6 +165,9 @@ def test_a_git_url(tmp_path):
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
         run("git", *identity, *command, cwd=source)
     user = Environment(tmp_path)
-    user.pip("install", *WITHOUT_PLUGINS, f"git+{source.as_uri()}")
+    # With none of the developer's settings, so that this is the build that a user gets.
+    run(user.bin / "pip", "install", f"git+{source.as_uri()}", cwd=tmp_path)
     shutil.rmtree(source)
-    user.check()
+    native = [name for name in PROVIDERS if name != "baseline" or "avx2" not in PROVIDERS]
+    unavailable = user.check(native)
+    assert shutil.which("nvidia-smi") or "built without it" in unavailable["cuda"]

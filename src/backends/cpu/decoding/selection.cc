@@ -6,7 +6,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include <bit>
 #include <functional>
 #include <limits>
@@ -323,3 +323,4 @@ template class Selection<double>;
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif

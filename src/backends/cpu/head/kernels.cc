@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/head/differentiate-inl.h"
 #include "backends/cpu/head/measure-inl.h"
 #include "backends/cpu/head/objective.h"
@@ -62,7 +62,7 @@ void add_head(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kHead = OAR_FOR_EACH_TARGET(add_head);

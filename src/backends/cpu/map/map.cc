@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 // After foreach_target.h.
 #include <hwy/cache_control.h>
 
@@ -345,3 +345,4 @@ std::optional<double> run_map(const KernelCall& call, const Sources& sources,
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif

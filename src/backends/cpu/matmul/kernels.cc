@@ -5,7 +5,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/matmul/amx-inl.h"
 #include "backends/cpu/matmul/bfloat16_dot-inl.h"
 #include "backends/cpu/matmul/fma-inl.h"
@@ -30,7 +30,7 @@ const matmul::Kernels& matmul_kernels() {
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 decltype(matmul::kKernels) matmul::kKernels = OAR_FOR_EACH_TARGET(matmul_kernels);

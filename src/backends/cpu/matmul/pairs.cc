@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/matmul/copy-inl.h"
 #include "backends/cpu/matmul/pairs-inl.h"
 #include "backends/cpu/simd/convert-inl.h"
@@ -172,3 +172,4 @@ void read_bfloat16(const MatrixView& from, uint16_t* to, int64_t to_stride) {
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif

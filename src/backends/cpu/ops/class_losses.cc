@@ -6,7 +6,7 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 #include <oarlock/losses.h>
-
+#if OAR_BUILDS_TARGET
 #include <atomic>
 #include <cmath>
 
@@ -394,7 +394,7 @@ void add_class_losses(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kClassLosses = OAR_FOR_EACH_TARGET(add_class_losses);

@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/rows/cross_entropy_rows-inl.h"
 #include "ops/cross_entropy.h"
 
@@ -174,7 +174,7 @@ void add_cross_entropy(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kCrossEntropy = OAR_FOR_EACH_TARGET(add_cross_entropy);

@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/map/loss_loops-inl.h"
 #include "backends/cpu/reduction.h"
 
@@ -167,7 +167,7 @@ void add_pointwise_losses(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kPointwiseLosses = OAR_FOR_EACH_TARGET(add_pointwise_losses);

@@ -6,7 +6,7 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 #include <oarlock/decoding_options.h>
-
+#if OAR_BUILDS_TARGET
 #include <bit>
 #include <optional>
 
@@ -167,7 +167,7 @@ void add_sample(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kSample = OAR_FOR_EACH_TARGET(add_sample);

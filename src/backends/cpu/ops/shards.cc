@@ -6,7 +6,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/rows/cross_entropy_rows-inl.h"
 #include "backends/cpu/rows/shard_merge.h"
 #include "ops/domain.h"
@@ -146,7 +146,7 @@ void add_shards(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kShards = OAR_FOR_EACH_TARGET(add_shards);

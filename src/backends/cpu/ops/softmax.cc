@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/rows/dense_softmax-inl.h"
 #include "backends/cpu/rows/dense_softmax_grad-inl.h"
 #include "backends/cpu/rows/logits-inl.h"
@@ -397,7 +397,7 @@ void add_softmax(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kSoftmax = OAR_FOR_EACH_TARGET(add_softmax);

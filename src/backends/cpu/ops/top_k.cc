@@ -5,7 +5,7 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 #include <oarlock/decoding_options.h>
-
+#if OAR_BUILDS_TARGET
 #include <cstring>
 
 #include "backends/cpu/decoding/selection-inl.h"
@@ -148,7 +148,7 @@ void add_top_k(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kTopK = OAR_FOR_EACH_TARGET(add_top_k);

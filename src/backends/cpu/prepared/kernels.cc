@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/decoding/noise-inl.h"
 #include "backends/cpu/matmul/kernels-inl.h"
 #include "backends/cpu/prepared/codes-inl.h"
@@ -79,7 +79,7 @@ const prepared::Kernels& prepared_kernels() {
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 decltype(prepared::kKernels) prepared::kKernels = OAR_FOR_EACH_TARGET(prepared_kernels);

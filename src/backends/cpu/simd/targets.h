@@ -59,7 +59,7 @@ using KernelFamily = std::array<void (*)(std::vector<Kernel>&), kTargets.size()>
 #define OAR_FOR_EACH_TARGET(function)                                                    \
   {                                                                                      \
     HWY_CHOOSE_AVX3(function), HWY_CHOOSE_AVX2(function), OAR_HWY_CHOOSE_NEON(function), \
-        &HWY_STATIC_DISPATCH(function)                                                   \
+        OAR_CHOOSE_BASELINE(function)                                                    \
   }
 
 extern const KernelFamily kActivations;
@@ -73,3 +73,13 @@ extern const KernelFamily kTopK;
 extern const KernelFamily kSample;
 
 }  // namespace oar::cpu
+
+// A build for one machine leaves out the baseline kernels if that machine has AVX2. Highway always
+// compiles a file for the baseline, so each file puts its vector code under `#if OAR_BUILDS_TARGET`.
+#ifdef OAR_WITHOUT_BASELINE
+#define OAR_BUILDS_TARGET (HWY_TARGET & (HWY_AVX3 | HWY_AVX2))
+#define OAR_CHOOSE_BASELINE(function) nullptr
+#else
+#define OAR_BUILDS_TARGET 1
+#define OAR_CHOOSE_BASELINE(function) &HWY_STATIC_DISPATCH(function)
+#endif

@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/simd/convert-inl.h"
 #include "backends/cpu/simd/copy-inl.h"
 #include "backends/cpu/simd/transfer-inl.h"
@@ -213,3 +213,4 @@ template void read_indexed(const Grid&, const int64_t*, int, double*);
 
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+#endif
