@@ -1,6 +1,6 @@
-"""Fine-tunes a language model, stock and with Oarlock's head. Run it with `./dev demo`.
+"""Fine-tunes a language model and generates text, stock and patched. Run it with `./dev demo`.
 
-The whole change is one line: `oarlock.transformers.patch(model)`.
+The whole change is one line: `oarlock.transformers.patch(model, generate=True)`.
 """
 
 import copy
@@ -8,6 +8,7 @@ import ctypes
 import re
 import statistics
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,12 +32,14 @@ MODEL = "distilbert/distilgpt2"
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 TEXT = " ".join(" ".join(topics[name] for name in ("objects", *sorted(topics))).split())
 STEPS, BATCH, LENGTH = 4, 4, 256
-ROUNDS = 5
+PROMPT_TOKENS, NEW_TOKENS = 12, 48
+ROUNDS = 4
 # How far Oarlock may be from float64, and from PyTorch, whose own sums over a vocabulary drift.
 EXACT_TOLERANCE, PYTORCH_TOLERANCE = 1e-5, 1e-3
 MODEL_TOLERANCE = 1e-3  # for every gradient of a float32 model
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+Decode = Callable[[list[int]], Any]
 
 
 @dataclass
@@ -90,8 +93,8 @@ def download_model() -> str:
     return str(hub.snapshot_download(MODEL, allow_patterns=MODEL_FILES))
 
 
-def load() -> tuple[str, nn.Module, list[int]]:
-    """A model's name, the model, and the text as its tokens."""
+def load() -> tuple[str, nn.Module, list[int], Decode]:
+    """A model's name, the model, the text as its tokens, and how to turn tokens into text."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -103,10 +106,17 @@ def load() -> tuple[str, nn.Module, list[int]]:
         vocabulary = {word: index for index, word in enumerate(dict.fromkeys(words))}
         config = transformers.GPT2Config(vocab_size=len(vocabulary), n_embd=64, n_layer=2, n_head=2)
         torch.manual_seed(0)
-        return "a small GPT-2", transformers.GPT2LMHeadModel(config), [vocabulary[w] for w in words]
-    tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXT)["input_ids"]
+        names = list(vocabulary)
+        return (
+            "a small GPT-2",
+            transformers.GPT2LMHeadModel(config),
+            [vocabulary[word] for word in words],
+            lambda tokens: " ".join(names[token] for token in tokens),
+        )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     # Copied out of its memory-mapped file, so that neither side is slowed by that.
-    return MODEL, copy.deepcopy(transformers.AutoModelForCausalLM.from_pretrained(folder)), tokens
+    model = copy.deepcopy(transformers.AutoModelForCausalLM.from_pretrained(folder))
+    return MODEL, model, tokenizer(TEXT)["input_ids"], tokenizer.decode
 
 
 def instruction_set() -> str:
@@ -145,7 +155,7 @@ def compare_losses(model: nn.Module, batch: Tensor) -> bool:
     with torch.no_grad():
         logits = model.eval()(batch).logits[:, :-1].flatten(0, 1)
     labels = batch[:, 1:].flatten()
-    print(f"\n1. cross_entropy and its gradient, on {len(logits)} x {logits.shape[1]} logits")
+    print(f"\n3. cross_entropy and its gradient, on {len(logits)} x {logits.shape[1]} logits")
     functions: list[Loss] = [F.cross_entropy, oarlock.torch.cross_entropy]
     costs = [Cost(), Cost()]
     for _ in range(ROUNDS):
@@ -172,7 +182,7 @@ def exact_first_step(model: Any, batch: Tensor) -> Answer:
 
 
 def compare_fine_tuning(stock: nn.Module, batches: Tensor) -> bool:
-    print(f"\n2. Fine-tuning every weight with AdamW, on {BATCH} x {LENGTH} tokens a step")
+    print(f"\n1. Fine-tuning every weight with AdamW, on {BATCH} x {LENGTH} tokens a step")
     patched = oarlock.transformers.patch(copy.deepcopy(stock))
     models = [stock.train(), patched.train()]
     exact = exact_first_step(stock, batches[0])
@@ -203,12 +213,42 @@ def compare_fine_tuning(stock: nn.Module, batches: Tensor) -> bool:
     return agree("Patched and float64", first[1], exact, MODEL_TOLERANCE)
 
 
+def compare_decoding(stock: Any, prompt: Tensor, decode: Decode) -> bool:
+    print(f"\n2. Generating {NEW_TOKENS} tokens with the fine-tuned model")
+    models = [stock.eval(), oarlock.transformers.patch(copy.deepcopy(stock), generate=True)]
+    length = {"max_new_tokens": NEW_TOKENS, "eos_token_id": [], "pad_token_id": 0}
+    searches: dict[str, dict[str, Any]] = {
+        "Greedy": {"do_sample": False},
+        "Sampling with top_p=0.9": {"do_sample": True, "top_p": 0.9},
+    }
+    tokens: dict[str, list[list[int]]] = {}
+    row("", "Stock", "Patched")
+    for name, search in searches.items():
+        costs = [Cost(), Cost()]
+        for seed in range(ROUNDS):
+            tokens[name] = []
+            for model, cost in zip(models, costs, strict=True):
+                torch.manual_seed(seed)
+                with cost.measure():
+                    tokens[name].append(model.generate(prompt, **length, **search)[0].tolist())
+        row(name, *(cost.time() for cost in costs))
+    (theirs, ours), (_, sampled) = tokens.values()
+    print("  The patched model sampled:")
+    print(textwrap.indent(textwrap.fill(decode(sampled), 92), " " * 4))
+    print(f"  The greedy tokens {'agree' if ours == theirs else 'DISAGREE'}.", flush=True)
+    return ours == theirs
+
+
 def main() -> int:
-    name, model, tokens = load()
+    name, model, tokens, decode = load()
     batches = torch.tensor(tokens[: STEPS * BATCH * LENGTH]).view(STEPS, BATCH, LENGTH)
     print(f"Model: {name}, in float32, on Python's own manual")
     print(f"Instruction set: {instruction_set()}, on {torch.get_num_threads()} threads", flush=True)
-    results = [compare_losses(model, batches[0]), compare_fine_tuning(model, batches)]
+    results = [
+        compare_fine_tuning(model, batches),
+        compare_decoding(model, batches[0, :1, :PROMPT_TOKENS], decode),
+        compare_losses(model, batches[0]),
+    ]
     return 0 if all(results) else 1
 
 

@@ -21,7 +21,7 @@ def demo(monkeypatch, tmp_path):
     module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, "demo", module)
     spec.loader.exec_module(module)
-    for name, size in {"ROUNDS": 2, "STEPS": 2, "LENGTH": 16}.items():
+    for name, size in {"ROUNDS": 2, "STEPS": 2, "LENGTH": 16, "NEW_TOKENS": 3}.items():
         monkeypatch.setattr(module, name, size)
     return module
 
@@ -34,6 +34,7 @@ def test_without_the_model_it_says_so_and_still_compares(demo, capsys):
         "Instruction set",
         "Peak memory",
         "Patched and float64 agree",
+        "The greedy tokens agree",
     ):
         assert text in output
 
@@ -58,3 +59,16 @@ def test_a_wrong_answer_fails_the_demo(demo, op, spoil, monkeypatch, capsys):
     monkeypatch.setattr(demo.oarlock.torch, op, wrong)
     assert demo.main() == 1
     assert "DISAGREE" in capsys.readouterr().out
+
+
+def test_other_greedy_tokens_fail_the_demo(demo, monkeypatch, capsys):
+    right = demo.oarlock.transformers.patch
+
+    def wrong(model, generate=False):
+        if generate:
+            model.transformer.ln_f.weight.data.neg_()
+        return right(model, generate=generate)
+
+    monkeypatch.setattr(demo.oarlock.transformers, "patch", wrong)
+    assert demo.main() == 1
+    assert "The greedy tokens DISAGREE" in capsys.readouterr().out
