@@ -1,6 +1,6 @@
 """Runs Oarlock from this checkout. Each command sets up what it needs, once.
 
-  ./dev demo           fine-tunes a language model, stock beside patched
+  ./dev demo           fine-tunes a language model and generates, stock beside patched
   ./dev test [--full]  the tests; --full adds the slow, exhaustive ones
   ./dev test oldest    the front ends' tests, on the oldest PyTorch, Transformers and Paddle
   ./dev test VARIANT   the C++ tests under another compiler, processor or sanitizer: docs/testing.md
@@ -59,7 +59,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["bench", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)
-            venv.install([*venv.FRAMEWORKS, *venv.PEERS, *venv.TRL])
+            venv.install([*venv.FRAMEWORKS, *venv.PEERS, *venv.TRL, *venv.CUT_CROSS_ENTROPY])
             os.chdir(ROOT)
             _become_python(["-m", "bench", *rest])
         case ["gpu", *rest]:

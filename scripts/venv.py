@@ -30,6 +30,8 @@ ENGINES = ("onnx", "onnxruntime", "openvino")
 PEERS = (*ENGINES, "matplotlib", "tabulate")
 # mkdocstrings formats the signatures of the API reference with ruff.
 DOCS = ("mkdocs", "mkdocs-material", "mkdocstrings-python", "ruff")
+# A fused head that the benchmarks compare with. It imports Triton, which only Linux has.
+CUT_CROSS_ENTROPY = ("cut-cross-entropy",)
 LINTERS = ("clang-format", "clang-tidy", "ruff", "mypy", "types-tabulate", "types-webencodings")
 
 

@@ -19,7 +19,7 @@ from bench.cliffs.cases import DTYPES, PASSES, SHAPES, Case, choose
 from bench.cliffs.layouts import LAYOUTS
 from bench.cliffs.measure import PeerError, Times, Trial
 from bench.cliffs.ops import FAMILIES, OPS
-from bench.harness import machine, report, timing
+from bench.harness import machine, report, runner, timing
 
 # Every case gets a few rounds. One that looks slow is timed again at the end, for longer, so that a
 # moment of noise cannot put it on the list.
@@ -100,6 +100,13 @@ def run(cases: Sequence[Case]) -> tuple[Results, list[str]]:
     for why, count in refused.items():
         print(f"- PyTorch fails in {count} of the cases, which are left out. {why}")
     return dict(sorted(results.items(), key=lambda item: item[1].ratio)), wrong
+
+
+def run_apart(threads: int) -> tuple[Results, list[str]]:
+    """Run the usual cases in a process of their own, where PyTorch has its default allocator."""
+    with runner.SmallPages() as worker:
+        worker.submit(torch.set_num_threads, threads).result()
+        return worker.submit(run, chosen_cases(parse_arguments([]))).result()
 
 
 def case_lines(results: Results) -> list[list[str]]:

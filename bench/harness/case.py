@@ -18,6 +18,10 @@ CHUNKED = "chunked"
 WIDENED = "widened"
 PRODUCTS = "products"
 FULL = "full f32"
+ALONE = "one thread"
+STOCK = "the stock model"
+# These are no peers: they do only a part of the work, or are Oarlock on another problem.
+FLOORS = (COPY, BYTES, PRODUCTS, FULL, ALONE)
 
 # Does the work once and returns its results. A floor, such as the copy, returns none.
 Call = Callable[[], Sequence[Tensor]]

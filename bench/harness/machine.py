@@ -12,6 +12,7 @@ from oarlock import _core
 
 PACKAGES = {
     "PyTorch": "torch",
+    "Transformers": "transformers",
     "ONNX Runtime": "onnxruntime",
     "OpenVINO": "openvino",
     "Paddle": "paddlepaddle",
@@ -39,8 +40,9 @@ def describe(with_peers: bool) -> list[str]:
     processor = _find(r"model name\s*: (.*)", "/proc/cpuinfo") or platform.machine()
     pages = _find(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled") or "none"
     lines = [
-        f"{processor}, {torch.get_num_threads()} threads, transparent huge pages: {pages}",
-        f"Oarlock at commit {commit()} on {instruction_set()}, Python {platform.python_version()}",
+        f"{processor}, {torch.get_num_threads()} threads, with the {instruction_set()} kernels",
+        f"Oarlock at commit {commit()}, Python {platform.python_version()}, "
+        f"transparent huge pages: {pages}",
     ]
     if with_peers:
         versions = ", ".join(f"{name} {version(package)}" for name, package in PACKAGES.items())

@@ -10,7 +10,6 @@ from tabulate import tabulate
 from bench.harness.case import Case, Result, Suite, Verdict, small_pages
 
 Rows = Sequence[tuple[Case, Result]]
-RECORD = "./dev bench --record"
 END = "<!-- End of the recorded part. -->"
 
 
@@ -47,23 +46,14 @@ def section(suite: Suite, rows: Rows) -> str:
     return "\n\n".join(parts)
 
 
-def begin(part: str, command: str = RECORD) -> str:
-    return f"<!-- Written by {command} {part}, up to the next comment. -->"
+def begin(part: str) -> str:
+    return f"<!-- Written by ./dev bench --record, up to the next comment: {part} -->"
 
 
-def page_for(instruction_set: str, docs: Path) -> Path:
-    """The targets were set on AVX2. Other instruction sets' results must not replace those."""
-    return docs / f"performance{'' if instruction_set == 'avx2' else f'-{instruction_set}'}.md"
-
-
-def rewrite(page: Path, part: str, recorded: str, command: str = RECORD) -> None:
-    """A part that the page lacks goes at its end."""
-    text = page.read_text() if page.exists() else "# Performance\n"
-    if begin(part, command) not in text:
-        text += f"\n{begin(part, command)}\n{END}\n"
-    before, rest = text.split(begin(part, command))
+def rewrite(page: Path, part: str, recorded: str) -> None:
+    before, rest = page.read_text().split(begin(part))
     _, after = rest.split(END, 1)
-    page.write_text(f"{before}{begin(part, command)}\n\n{recorded}\n\n{END}{after}")
+    page.write_text(f"{before}{begin(part)}\n\n{recorded}\n\n{END}{after}")
 
 
 def _times(suite: Suite, rows: Rows) -> str:
@@ -78,7 +68,7 @@ def _times(suite: Suite, rows: Rows) -> str:
             [
                 case.name,
                 *(
-                    _digits(result.seconds[c] * scale) if c in result.seconds else ""
+                    digits(result.seconds[c] * scale) if c in result.seconds else ""
                     for c in columns
                 ),
                 ", ".join(verdict.measured for verdict in judged),
@@ -93,7 +83,7 @@ def _mebibytes(count: int | None) -> str:
     return "" if count is None else f"{count / 2**20:.1f}"
 
 
-def _digits(value: float) -> str:
+def digits(value: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
 

@@ -100,7 +100,14 @@ class SmallPages(ProcessPoolExecutor):
 
 
 def run_case(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -> Result:
-    """Without a worker, times Oarlock alone."""
+    """Without a worker, times Oarlock alone. A disturbed case gets a second try."""
+    result = _run_once(suite, case, rounds, worker)
+    if result.disturbed and not result.disagreements:
+        return _run_once(suite, case, rounds, worker)
+    return result
+
+
+def _run_once(suite: Suite, case: Case, rounds: int, worker: SmallPages | None) -> Result:
     here = contest_for(case, suite.columns if worker else [OURS])
     there = worker if set(suite.allocating) & set(case.speed.than) else None
     turns = [(column, partial(here.take_turn, column, way)) for column, way in here.entries()]

@@ -13,7 +13,6 @@ import oarlock.transformers
 from bench.sampling import text
 
 STEPS, BATCH, LENGTH = 150, 4, 128
-STEPS_PER_SCORE = 30
 HELD_OUT_PIECES = 32
 LEARNING_RATE = 5e-5
 
@@ -24,7 +23,7 @@ class Run:
 
     threshold: float | None
     order: int
-    held_out: list[float]  # the loss at step 0, then every STEPS_PER_SCORE steps
+    held_out: tuple[float, float]  # the loss before training, and after it
     unseen_labels: int
     unseen_loss: float  # at the end, over the held-out labels that are unseen
     unseen_movement: float  # the mean distance that an unseen token's row has moved
@@ -42,16 +41,14 @@ def train(threshold: float | None, order: int) -> Run:
 
     oarlock.transformers.patch(model, gradient_sampling=threshold)
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
-    losses = _token_losses(model, held_out)
-    curve = [float(losses.mean())]
+    before = float(_token_losses(model, held_out).mean())
     for step, batch in enumerate(itertools.islice(_batches(training, order), STEPS), start=1):
         torch.manual_seed(order * STEPS + step)
         model.train()(batch, labels=batch, use_cache=False).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        if step % STEPS_PER_SCORE == 0:
-            losses = _token_losses(model, held_out)
-            curve.append(float(losses.mean()))
+    losses = _token_losses(model, held_out)
+    curve = before, float(losses.mean())
     rare = losses[unseen[held_out[:, 1:]]]
     movement = (weight.detach() - start)[unseen].norm(dim=1).mean()
     return Run(threshold, order, curve, len(rare), float(rare.mean()), float(movement))

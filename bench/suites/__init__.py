@@ -1,7 +1,8 @@
-"""One module per table. A new table is a module and an entry here and in `__main__.PARTS`."""
+"""One module per table. A new table needs an entry here, and one in `page.CHARTS`."""
 
 from bench.suites import (
     activations,
+    beside_libraries,
     beside_paddle,
     beside_trl,
     ctc,
@@ -28,13 +29,17 @@ SUITES = {
         activations.SUITE,
         each_loss.SUITE,
         ctc.SUITE,
+        beside_libraries.SUITE,
         head.SUITE,
+        head.LONG,
         head_bfloat16.SUITE,
         head_few.FEW_TOKENS,
         head_few.FEW_CLASSES,
         fine_tuning.SUITE,
         decoding.SUITE,
+        decoding.GENERATE,
         beside_trl.SUITE,
+        beside_trl.STEPS,
         graphs.SUITE,
         opencl.SUITE,
         beside_paddle.SUITE,

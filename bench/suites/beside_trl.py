@@ -17,9 +17,8 @@ TRL = "TRL"
 ROWS, LENGTH, PROMPT = 4, 256, 64  # of a trainer's batch
 
 
-def _as_sft_calls_it(head: Callable[..., Any]) -> Callable[..., Tensor]:
+def as_trl_calls_it(head: Callable[..., Any], outputs: tuple[str, ...]) -> Callable[..., Tensor]:
     chunk = importlib.import_module("trl.trainer.utils")._CHUNKED_LOGPROB_CHUNK_SIZE
-    outputs = ("log_probs", "entropy", "is_top1")
 
     def loss(hidden: Tensor, weight: Tensor, labels: Tensor, reduction: str) -> Tensor:
         results = head(hidden, weight, None, labels, 1.0, chunk, None, 1.0, outputs, None, None)
@@ -37,7 +36,8 @@ def _head(tokens: int, width: int, classes: int, dtype: torch.dtype) -> Problem:
     from oarlock.transformers._trl_head import log_probs  # the other suites need no Transformers
 
     theirs = importlib.import_module("trl.kernels").ChunkedLogProbFunction.apply
-    losses = {OURS: _as_sft_calls_it(log_probs), TRL: _as_sft_calls_it(theirs)}
+    of_sft = ("log_probs", "entropy", "is_top1")
+    losses = {OURS: as_trl_calls_it(log_probs, of_sft), TRL: as_trl_calls_it(theirs, of_sft)}
     # A first call maps code and starts threads, which is neither its time nor its scratch.
     small = Batch(torch.randn(64, 64), torch.randn(1024, 64), torch.randint(1024, (64,)))
     for loss in losses.values():
@@ -131,22 +131,26 @@ def suite(tokens: int, width: int, classes: int) -> Suite:
             long_rounds=3,
             once=[TRL],  # without bfloat16 instructions, PyTorch's products are very slow
         ),
-        *(
-            Case(
-                f"{kind}Trainer step",
-                partial(_step, kind),
-                Faster(1, [TRL]),
-                Tolerance(relative=1e-3, of_largest=0),
-                long_rounds=3,
-            )
-            for kind in ("SFT", "DPO")
-        ),
     ]
-    title = (
-        f"Beside TRL: the head at {tokens:,} x {width} x {classes:,}, and a step of distilgpt2 on "
-        f"{ROWS} x {LENGTH} tokens"
-    )
+    title = f"The head as SFTTrainer calls it: {tokens:,} x {width} x {classes:,}"
     return Suite("trl", title, [OURS, TRL], cases, package="trl", note=_versions)
 
 
 SUITE = suite(2048, 768, 50257)
+STEPS = Suite(
+    "trl-steps",
+    f"A step of TRL's trainers: distilgpt2 in float32, on {ROWS} x {LENGTH} tokens",
+    [OURS, TRL],
+    [
+        Case(
+            f"{kind}Trainer step",
+            partial(_step, kind),
+            Faster(1, [TRL]),
+            Tolerance(relative=1e-3, of_largest=0),
+            long_rounds=3,
+        )
+        for kind in ("SFT", "DPO")
+    ],
+    package="trl",
+    note=_versions,
+)

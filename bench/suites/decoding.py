@@ -13,7 +13,7 @@ from torch import Tensor
 
 import oarlock.torch
 import oarlock.transformers
-from bench.harness.case import EAGER, OURS, Case, Faster, Problem, Suite, Tolerance
+from bench.harness.case import EAGER, OURS, STOCK, Case, Faster, Problem, Suite, Tolerance
 
 CLASSES, WIDTH = 151_936, 896
 K = 50
@@ -75,12 +75,15 @@ def _generate(name: str, dtype: torch.dtype, **options: Any) -> Problem:
 
     for model in (stock, patched):
         run(model)  # the first call prepares and calibrates the head
-    return Problem({OURS: lambda: [partial(run, patched)], EAGER: lambda: [partial(run, stock)]})
+    ours, theirs = partial(run, patched), partial(run, stock)
+    return Problem({OURS: lambda: [ours], STOCK: lambda: [theirs]}, expected=theirs)
 
 
 def _cases() -> list[Case]:
-    def case(name: str, make: Callable[[], Problem], times: float, **others: Any) -> Case:
-        return Case(name, make, Faster(times, [EAGER]), others.pop("tolerance", EXACT), **others)
+    def case(
+        name: str, make: Callable[[], Problem], times: float, tolerance: Tolerance = EXACT
+    ) -> Case:
+        return Case(name, make, Faster(times, [EAGER]), tolerance)
 
     cases = [
         case("sample, 151,936 classes", partial(_sampler, 3, temperature=0.8), 10),
@@ -93,6 +96,11 @@ def _cases() -> list[Case]:
         for tokens, counted, target in ((1, "1 token", times), (4, "4 tokens", 1)):
             name = f"prepared head, top 50 of 151,936 x 896, {counted}, {label}"
             cases.append(case(name, partial(_top_k, dtype, tokens), target, tolerance=close))
+    return cases
+
+
+def _generate_cases() -> list[Case]:
+    cases = []
     searches: dict[str, dict[str, Any]] = {
         "greedy": {"do_sample": False},
         "top_p=0.9": {"do_sample": True, "top_k": 0, "top_p": 0.9},
@@ -101,9 +109,13 @@ def _cases() -> list[Case]:
     for (model, name), (search, options) in itertools.product(MODELS.items(), searches.items()):
         target = 1.4 if model == "distilgpt2" and options["do_sample"] else 1
         make = partial(_generate, name, torch.float32, **options)
-        label = f"generate {NEW_TOKENS} tokens, {model}, {search}"
-        cases.append(case(label, make, target, long_rounds=3))
+        cases.append(
+            Case(f"{model}, {search}", make, Faster(target, [STOCK]), EXACT, long_rounds=3)
+        )
     return cases
 
 
-SUITE = Suite("decoding", "Decoding, beside PyTorch and Transformers", [OURS, EAGER], _cases())
+SUITE = Suite("decoding", "Choosing one token", [OURS, EAGER], _cases())
+GENERATE = Suite(
+    "generate", f"`generate()` of {NEW_TOKENS} tokens, in float32", [OURS, STOCK], _generate_cases()
+)

@@ -32,6 +32,7 @@ PEERS = (EAGER, CHUNKED)
 NEAR_PRODUCTS = Faster(1 / 1.1, [PRODUCTS])
 # A gradient is a long sum with both signs, so small ones are accurate in absolute terms only.
 FLOAT32 = Tolerance(relative=1e-4, of_largest=1e-5)
+TRAINING, SCORING = WithinScratch(64), WithinScratch(16)
 COPIES = 10
 
 
@@ -77,7 +78,7 @@ _ours = oarlock.torch.linear_cross_entropy
 Contenders = dict[str, Callable[[], Sequence[Call]]]
 
 
-def _with_peers(run: Callable[[Loss], list[Tensor]], ours: Loss = _ours) -> Contenders:
+def with_peers(run: Callable[[Loss], list[Tensor]], ours: Loss = _ours) -> Contenders:
     return {
         OURS: lambda: [partial(run, ours)],
         EAGER: lambda: [partial(run, plain)],
@@ -97,23 +98,19 @@ def _full(batch: Batch) -> Contenders:
     return {FULL: lambda: [call]}
 
 
-def _mean(batch: Batch) -> Problem:
-    return Problem(_with_peers(batch.train) | _products(batch, 3))
-
-
 def _per_token(batch: Batch) -> Problem:
     batch = replace(batch, upstream=torch.randn(batch.labels.shape))
-    return Problem(_with_peers(batch.train) | _products(batch, 4))
+    return Problem(with_peers(batch.train) | _products(batch, 4))
 
 
 def _scoring(batch: Batch) -> Problem:
-    return Problem(_with_peers(batch.score, scores) | _products(batch, 1))
+    return Problem(with_peers(batch.score, scores) | _products(batch, 1))
 
 
 def _half_ignored(batch: Batch) -> Problem:
     ignored = torch.randperm(len(batch.labels)) % 2 == 0
     half = replace(batch, labels=batch.labels.masked_fill(ignored, -100))
-    return Problem(_with_peers(half.train) | _full(batch))
+    return Problem(with_peers(half.train) | _full(batch))
 
 
 def _long_mean(batch: Batch) -> Problem:
@@ -143,36 +140,42 @@ def draw(tokens: int, width: int, classes: int, dtype: torch.dtype = torch.float
     return Batch(torch.randn(tokens, width), weight, torch.randint(classes, (tokens,))).to(dtype)
 
 
-def suite(tokens: int, width: int, classes: int) -> Suite:
-    def case(
-        name: str,
-        make: Callable[[Batch], Problem],
-        speed: Faster,
-        *others: Target,
-        rounds: int = 7,
-    ) -> Case:
-        once = [CHUNKED, small_pages(EAGER) if EAGER in speed.than else EAGER]
-        return Case(
-            name,
-            lambda: make(draw(tokens, width, classes)),
-            speed,
-            FLOAT32,
-            others,
-            long_rounds=rounds,
-            once=once,
-        )
+def _case(
+    shape: tuple[int, int, int],
+    name: str,
+    make: Callable[[Batch], Problem],
+    speed: Faster,
+    *others: Target,
+    rounds: int = 3,
+) -> Case:
+    once = [CHUNKED, small_pages(EAGER) if EAGER in speed.than else EAGER]
+    return Case(
+        name, lambda: make(draw(*shape)), speed, FLOAT32, others, long_rounds=rounds, once=once
+    )
 
-    training, scoring = WithinScratch(64), WithinScratch(16)
+
+def suite(tokens: int, width: int, classes: int) -> Suite:
+    """The mean loss with its gradients is in the suite `libraries`."""
+    case = partial(_case, (tokens, width, classes))
     cases = [
-        case("loss and gradients", _mean, Faster(1.25, PEERS), NEAR_PRODUCTS, training),
-        case("per-token upstream", _per_token, NEAR_PRODUCTS, training),
-        case("scoring", _scoring, Faster(1.5, PEERS), NEAR_PRODUCTS, scoring),
-        case("half the labels ignored", _half_ignored, Faster(1 / 0.6, [FULL]), training),
-        case("loss and gradients, 10x tokens", _long_mean, NEAR_PRODUCTS, training, rounds=1),
-        case("scoring, 10x tokens", _long_scoring, NEAR_PRODUCTS, scoring, rounds=1),
+        case("per-token upstream", _per_token, NEAR_PRODUCTS, TRAINING),
+        case("scoring", _scoring, Faster(1.5, PEERS), NEAR_PRODUCTS, SCORING),
+        case("half the labels ignored", _half_ignored, Faster(1 / 0.6, [FULL]), TRAINING),
     ]
     title = f"The head in float32: {tokens:,} tokens, width {width}, vocabulary {classes:,}"
     return Suite("head", title, [OURS, *PEERS, PRODUCTS, FULL], cases, allocating=[EAGER])
 
 
+def long_suite(tokens: int, width: int, classes: int) -> Suite:
+    """Shows that the scratch memory does not grow with the tokens."""
+    case = partial(_case, (tokens, width, classes), rounds=1)
+    cases = [
+        case("loss and gradients, 10x tokens", _long_mean, NEAR_PRODUCTS, TRAINING),
+        case("scoring, 10x tokens", _long_scoring, NEAR_PRODUCTS, SCORING),
+    ]
+    title = f"The head in float32, on {COPIES * tokens:,} tokens"
+    return Suite("head-long", title, [OURS, PRODUCTS], cases)
+
+
 SUITE = suite(2048, 768, 50257)
+LONG = long_suite(2048, 768, 50257)

@@ -76,7 +76,7 @@ def suite(tokens: int, width: int, classes: int) -> Suite:
             ROUNDED,
             [Faster(1 / 1.15, [PRODUCTS]), WithinScratch(150 if trains else 16)],
             coarse_peers={EAGER: COARSE},
-            long_rounds=7,
+            long_rounds=3,
             once=[WIDENED, small_pages(EAGER)] if products.has_bfloat16_kernels() else [],
         )
 

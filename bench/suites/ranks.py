@@ -14,10 +14,9 @@ from torch import Tensor
 
 import oarlock.torch
 from bench.harness import torchrun
-from bench.harness.case import OURS, Call
+from bench.harness.case import ALONE, OURS, Call
 
 LOSS_PARALLEL = "loss_parallel"
-ALONE = "one thread"
 RANKS = 2
 
 

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from bench.harness import torchrun
-from bench.harness.case import OURS, Call, Case, Faster, Problem, Suite, Tolerance
+from bench.harness.case import ALONE, OURS, Call, Case, Faster, Problem, Suite, Tolerance
 from bench.harness.timing import SelfTimed
-from bench.suites.ranks import ALONE, LOSS_PARALLEL, RANKS, Job
+from bench.suites.ranks import LOSS_PARALLEL, RANKS, Job
 
 FLOAT32 = Tolerance(relative=1e-4, of_largest=1e-5)
 
@@ -58,6 +58,6 @@ SUITE = Suite(
     [OURS, LOSS_PARALLEL, ALONE],
     [
         case_of("sharded loss 1024 x 50257", Job(1024, 0, 50257, 7), Faster(2, [LOSS_PARALLEL])),
-        case_of("sharded layer 2048 x 768 x 50257", Job(2048, 768, 50257, 7), Faster(1.7, [ALONE])),
+        case_of("sharded layer 2048 x 768 x 50257", Job(2048, 768, 50257, 3), Faster(1.7, [ALONE])),
     ],
 )

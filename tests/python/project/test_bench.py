@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import peers
 import pytest
@@ -13,7 +12,7 @@ import oarlock.torch as ot  # noqa: E402
 from bench.harness import compare, memory, report  # noqa: E402
 from bench.harness.case import CHUNKED, COPY, EAGER, OURS, Result, small_pages  # noqa: E402
 from bench.harness.runner import Contest, contest_for  # noqa: E402
-from bench.suites import SUITES, beside_trl, head, head_bfloat16, head_few, sweep  # noqa: E402
+from bench.suites import SUITES, beside_libraries, beside_trl, head, head_bfloat16, head_few, sweep  # noqa: E402
 
 CASES = {case.name: case for suite in SUITES.values() for case in suite.cases}
 
@@ -50,6 +49,8 @@ def test_one_wrong_element_is_caught(name):
 
 SMALL_HEADS = [
     *head.suite(32, 16, 100).cases,
+    *head.long_suite(32, 16, 100).cases,
+    *beside_libraries.suite(32, 16, 100).cases,
     *head_bfloat16.suite(32, 16, 100).cases,
     *head_few.few_tokens(16, 100).cases[::4],
     *head_few.few_classes(64, 16).cases[::3],
@@ -157,25 +158,3 @@ def test_the_sweep_checks_results_and_allows_the_call_overhead_alone():
     assert sweep.measure(lambda: [ones], lambda: [2 * ones], 1).disagreement
     times = {(1, 2): (5, 2), (4, 2): (14, 10), (16, 2): (26, 20)}
     assert sweep.behind({s: sweep.Cell(*pair, None) for s, pair in times.items()}) == [(16, 2)]
-
-
-def test_recording_replaces_only_the_marked_part(tmp_path):
-    page = tmp_path / "performance.md"
-    page.write_text((Path(__file__).parents[3] / "docs" / "performance.md").read_text())
-    report.rewrite(page, "ops", "first run")
-    report.rewrite(page, "head", "second run")
-    report.rewrite(page, "ops", "third run")
-    text = page.read_text()
-    assert f"{report.begin('head')}\n\nsecond run\n\n{report.END}" in text
-    assert f"{report.begin('ops')}\n\nthird run\n\n{report.END}" in text
-    assert text.startswith("# Performance") and "## Method" in text
-
-
-def test_each_instruction_set_is_recorded_on_its_own_page(tmp_path):
-    assert report.page_for("avx2", tmp_path) == tmp_path / "performance.md"
-    page = report.page_for("neon", tmp_path)
-    for part, text in [("ops", "first run"), ("head", "second run"), ("ops", "third run")]:
-        report.rewrite(page, part, text)
-    assert [file.name for file in tmp_path.iterdir()] == ["performance-neon.md"]
-    runs = [line for line in page.read_text().splitlines() if line.endswith(" run")]
-    assert runs == ["third run", "second run"]

@@ -1,0 +1,153 @@
+"""Writes one whole run into docs/performance.md, its charts, and the README."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.cliffs import command as cliffs
+from bench.harness import chart, report
+from bench.harness.case import CHUNKED, COMPILED, EAGER, OURS
+from bench.harness.standing import Standing, standings, times
+from bench.suites import SUITES, beside_libraries, beside_trl
+
+# The parts of the page that are a chart and its tables, and the suites that each one shows.
+CHARTS = {
+    "jobs": ("fine-tuning", "trl-steps", "generate"),
+    "head": ("head", "head-bf16", "trl", "few-tokens", "few-classes"),
+    "decoding": ("decoding",),
+    "losses": ("losses", "ctc", "each-loss"),
+    "activations": ("forward", "activations", "small"),
+    "elsewhere": ("paddle", "graphs", "sharding"),
+}
+SHOWN = ("libraries", *(name for names in CHARTS.values() for name in names))
+
+# The README's rows: a suite, the start of a case's name, and how the README describes that case.
+HEADLINES = [
+    ("fine-tuning", "float32", "A fine-tuning step of SmolLM2-135M", "float32"),
+    ("fine-tuning", "bfloat16", "The same model, in bfloat16", "bfloat16"),
+    ("trl-steps", "SFTTrainer", "A step of TRL's `SFTTrainer` on distilgpt2", "float32"),
+    ("generate", "distilgpt2, top_p", "`generate()` on distilgpt2, with `top_p`", "float32"),
+    ("generate", "SmolLM2, greedy", "`generate()` on SmolLM2-135M, greedy", "float32"),
+    ("libraries", "head", "`linear_cross_entropy` and its gradients", "float32"),
+    ("losses", "cross_entropy 1024 x 50257, bf16", "`cross_entropy` and its gradient", "bfloat16"),
+]
+
+# Each column of the `libraries` suite: the call that is timed, and what it can run on.
+_LIBRARIES = {
+    OURS: ("Oarlock", "`linear_cross_entropy`"),
+    EAGER: ("PyTorch", "`cross_entropy` of `linear`"),
+    COMPILED: ("PyTorch", "the same, under `torch.compile`"),
+    CHUNKED: ("PyTorch", "`linear_cross_entropy`, in chunks"),
+    beside_libraries.CUT: ("Cut Cross-Entropy", "its `torch_compile` form; its kernel needs a GPU"),
+    beside_trl.TRL: ("TRL", "`ChunkedLogProbFunction`"),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    setting: Sequence[str]  # the machine first
+    suites: Mapping[str, report.Rows]
+    sampling: str  # the table of sampled gradients
+    cliffs: cliffs.Results
+
+
+def write(run: Run, root: Path) -> None:
+    page = root / "docs" / "performance.md"
+    parts = {
+        "setting": "\n".join(f"- {line}" for line in run.setting),
+        "libraries": _libraries(run.suites["libraries"]),
+        "sampling": run.sampling,
+        "slower": _slower(run),
+    }
+    for part, names in CHARTS.items():
+        groups = {SUITES[name].title: standings(run.suites[name]) for name in names}
+        picture = f"charts/{part}.svg"
+        (page.parent / picture).parent.mkdir(exist_ok=True)
+        chart.draw(groups, page.parent / picture)
+        tables = "\n\n".join(f"**{title}**\n\n{_table(rows)}" for title, rows in groups.items())
+        if part != "jobs":
+            summary = "<summary>Each case's times</summary>"
+            tables = f"<details markdown>\n{summary}\n\n{tables}\n\n</details>"
+        parts[part] = f"![The fastest peer's time over Oarlock's, by case]({picture})\n\n{tables}"
+    for part, text in parts.items():
+        report.rewrite(page, part, text)
+    report.rewrite(root / "README.md", "headlines", _headlines(run))
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{report.digits(seconds * scale)} {unit}"
+
+
+def _mebibytes(count: int) -> str:
+    return f"{count / 2**20:,.0f}"
+
+
+def _memory(row: Standing) -> str:
+    if row.our_bytes is None or row.peer_bytes is None:
+        return ""
+    return f"{_mebibytes(row.our_bytes)} against {_mebibytes(row.peer_bytes)}"
+
+
+def _table(rows: Sequence[Standing]) -> str:
+    lines = [["Case", "Speed-up", "Oarlock", "Peer", "The fastest peer", "Memory in MiB"]]
+    for row in rows:
+        durations = map(_duration, (row.our_seconds, row.peer_seconds))
+        lines.append([row.case, times(row.ratio), *durations, row.peer, _memory(row)])
+    has_memory = any(map(_memory, rows))
+    return report.table([line if has_memory else line[:-1] for line in lines], numbers=3)
+
+
+def _libraries(rows: report.Rows) -> str:
+    ((_, result),) = rows
+    lines = [["Library", "Time", "Over Oarlock's", "Memory in MiB", "The call"]]
+    for column, (library, call) in _LIBRARIES.items():
+        seconds, memory = result.seconds[column], _mebibytes(result.scratch_bytes[column])
+        ratio = times(seconds / result.seconds[OURS])
+        lines.append([library, _duration(seconds), ratio, memory, call])
+    lines.append(["Liger", "", "", "", "does not run on a CPU: its kernel needs a GPU"])
+    return report.table(lines, numbers=3)
+
+
+def _all_standings(run: Run) -> list[Standing]:
+    rows = (row for name in SHOWN for row in standings(run.suites[name]))
+    return sorted(rows, key=lambda row: row.ratio)
+
+
+def _slower(run: Run) -> str:
+    rows = _all_standings(run)
+    slower = [row for row in rows if row.ratio < 1]
+    text = f"A peer is faster in {len(slower)} of the {len(rows)} cases above."
+    if slower:
+        text += f"\n\n{_table(slower)}"
+    return f"{text}\n\n{_cliffs(run.cliffs)}"
+
+
+def _cliffs(results: cliffs.Results) -> str:
+    ratios = [found.ratio for found in results.values()]
+    worst = min(results, key=lambda case: results[case].ratio)
+    return (
+        f"Over {len(ratios):,} combinations of op, dtype, layout and shape, the median speed-up on "
+        f"eager PyTorch is {times(statistics.median(ratios))}. Oarlock is slower in "
+        f"{sum(ratio < 1 for ratio in ratios)} of them, and under {cliffs.CLIFF}x in "
+        f"{sum(ratio < cliffs.CLIFF for ratio in ratios)}. The worst is {times(min(ratios))}, for "
+        f"`{worst.op}` in {worst.dtype}."
+    )
+
+
+def _headlines(run: Run) -> str:
+    def line(label: str, dtype: str, row: Standing) -> list[str]:
+        return [label, times(row.ratio), dtype, _memory(row)]
+
+    def extreme(label: str, row: Standing) -> list[str]:
+        is_narrow = any(name in row.case for name in ("bf16", "bfloat16"))
+        return line(f"{label}: {row.case}", "bfloat16" if is_narrow else "float32", row)
+
+    lines = [["Case", "Speed-up", "Dtype", "Memory in MiB"]]
+    for suite, start, label, dtype in HEADLINES:
+        row = next(row for row in standings(run.suites[suite]) if row.case.startswith(start))
+        lines.append(line(label, dtype, row))
+    weakest, *_, best = _all_standings(run)
+    lines += [extreme("The best case", best), extreme("The weakest case", weakest)]
+    return f"{report.table(lines, numbers=1)}\n\nMeasured on: {run.setting[0]}."
