@@ -75,7 +75,7 @@ extern const KernelFamily kSample;
 }  // namespace oar::cpu
 
 // A build for one machine leaves out the baseline kernels if that machine has AVX2. Highway always
-// compiles a file for the baseline, so each file puts its vector code under `#if OAR_BUILDS_TARGET`.
+// compiles a file for the baseline, so the vector code stands under `#if OAR_BUILDS_TARGET`.
 #ifdef OAR_WITHOUT_BASELINE
 #define OAR_BUILDS_TARGET (HWY_TARGET & (HWY_AVX3 | HWY_AVX2))
 #define OAR_CHOOSE_BASELINE(function) nullptr
