@@ -4,7 +4,7 @@
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include <atomic>
 
 #include "backends/cpu/ctc/sequence-inl.h"
@@ -168,7 +168,7 @@ void add_ctc(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kCtc = OAR_FOR_EACH_TARGET(add_ctc);
