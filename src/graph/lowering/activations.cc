@@ -23,8 +23,10 @@ Activation clamped(const Expr& x, double low, double high) {
 
 // gain * x for x > 0, and otherwise depth * (exp(rate * x) - 1).
 Activation exponential(const Expr& x, double gain, double depth, double rate) {
+  // The second derivative jumps at 0. This select makes it 0 there, as PyTorch's is.
+  const Expr exponent = select(equal(x, 0), 0, x * rate);
   return {select(x > 0, times(gain, x), depth * expm1(x * rate)),
-          select(x > 0, gain, depth * rate * exp(x * rate))};
+          select(x > 0, gain, depth * rate * exp(exponent))};
 }
 
 Activation shrunk(const Expr& x, double lambd, double bias) {
@@ -65,7 +67,8 @@ Activation scaled_softplus(const Expr& x, const Call& call) {
 
 Activation softsign(const Expr& x, const Call& /*call*/) {
   const Expr a = at_most(abs(x), 0x1p60);  // beyond 2^60, a / (a + 1) rounds to 1
-  return {sign(x) * (a / (a + 1)), 1 / ((abs(x) + 1) * (abs(x) + 1))};
+  const Expr size = sign(x) * x;           // as abs(x), but with PyTorch's slope of 0 at 0
+  return {sign(x) * (a / (a + 1)), 1 / ((size + 1) * (size + 1))};
 }
 
 // With e = exp(x), tanh(softplus(x)) is n / (n + 2), where n = e (e + 2).
@@ -110,6 +113,13 @@ Activation threshold(const Expr& x, const Call& call) {
 // Where a piecewise linear function is flat, its gradient is 0 whatever the upstream.
 Expr through_flat(const Expr& upstream, const Expr& slope) {
   return select(equal(slope, 0), 0, upstream * slope);
+}
+
+// The same for a curve. Its slope may be 0 at a single point, where the gradient still has a
+// derivative. So the product is replaced only where it is NaN.
+Expr through_curve(const Expr& upstream, const Expr& slope) {
+  const Expr product = upstream * slope;
+  return select(equal(product, product), product, through_flat(upstream, slope));
 }
 
 void define(Rules& rules, const std::string& name, Formula formula,
@@ -197,7 +207,7 @@ void add_activation_rules(Rules& rules) {
   define(rules, "relu6", relu6, through_flat);
   define(rules, "hardtanh", hardtanh, through_flat);
   define(rules, "hardsigmoid", hardsigmoid, through_flat);
-  define(rules, "hardswish", hardswish, through_flat);
+  define(rules, "hardswish", hardswish, through_curve);
   define(rules, "hardshrink", hardshrink, through_flat);
   define(rules, "softshrink", softshrink, through_flat);
   define(rules, "threshold", threshold, through_flat);

@@ -33,9 +33,14 @@ Expr Call::get_or(std::string_view input, double absent) const {
   return has(input) ? get(input) : absent;
 }
 
-void Call::set(std::string_view output, const Expr& value) {
+bool Call::wants(std::string_view output) const {
   const int i = node_.op->find_operand(output);
-  if (i < node_.op->input_count() || node_.operand(i) == kAbsent) return;
+  return i >= node_.op->input_count() && node_.operand(i) != kAbsent;
+}
+
+void Call::set(std::string_view output, const Expr& value) {
+  if (!wants(output)) return;
+  const int i = node_.op->find_operand(output);
   const Type& type = graph_.type(node_.operand(i));
   Expr result = value.is_number() ? primary().builder().typed(value, dtype_) : value;
   if (result.shape() != type.shape) {

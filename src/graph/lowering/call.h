@@ -23,6 +23,7 @@ class Call {
   Expr get_or(std::string_view input, double absent) const;
   Expr primary() const { return get(node_.op->inputs[node_.op->primary].name); }
 
+  bool wants(std::string_view output) const;
   // Does nothing for an output that is not wanted, or that the op lacks.
   void set(std::string_view output, const Expr& value);
 

@@ -6,7 +6,7 @@ namespace {
 
 // In these three, r is log(p / q). This one is p - q.
 Expr probability_gap(const Expr& p, const Expr& q, const Expr& r) {
-  return select(r > 0, -p, q) * expm1(-abs(r));
+  return select(r < 0, q, -p) * expm1(-abs(r));
 }
 
 // q log(q / p) + p - q.
@@ -36,8 +36,11 @@ Divergence divergence(double beta, const Rows& rows, const Expr& z, const Expr& 
   const Distribution teacher(rows, teacher_z);
   const Expr& p = student.p;
   const Expr& q = teacher.p;
-  const Expr r = (select(equal(z, teacher_z), 0, z - teacher_z) - (student.max - teacher.max)) -
-                 (student.log_sum - teacher.log_sum);
+  // A class that both sides mask has a difference of 0. Equal finite logits are still subtracted,
+  // so that the second derivative is right for a student that matches its teacher.
+  const Expr raw = z - teacher_z;
+  const Expr difference = select(equal(raw, raw), raw, select(equal(z, teacher_z), 0, raw));
+  const Expr r = (difference - (student.max - teacher.max)) - (student.log_sum - teacher.log_sum);
   if (beta == 0) return {rows.sum(kl_term(p, q, r)), probability_gap(p, q, r)};
   if (beta == 1) {
     const Expr losses = rows.sum(kl_term(q, p, -r));

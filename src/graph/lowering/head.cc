@@ -32,7 +32,9 @@ class Linear {
   void set_gradients(const Expr& of_logits) const {
     const Expr gradient = kept_(of_logits);
     call_.set("grad_input", kept_(matmul(gradient, call_.get("linear_weight"))));
-    call_.set("grad_linear_weight", matmul(transpose(as_matrix(gradient)), as_matrix(input_)));
+    if (call_.wants("grad_linear_weight")) {  // it alone needs a known width and number of classes
+      call_.set("grad_linear_weight", matmul(transpose(as_matrix(gradient)), as_matrix(input_)));
+    }
     call_.set("grad_linear_bias", sum(gradient, axes_from(0, gradient.rank() - 1), false));
   }
 
