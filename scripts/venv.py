@@ -21,8 +21,12 @@ OLDEST_CONSTRAINTS = ROOT / "scripts" / "constraints-oldest.txt"
 DEMO = ("numpy", "webencodings", "torch", "transformers")
 FRAMEWORKS = (*DEMO, "paddlepaddle")
 # Trainer needs accelerate, peft makes LoRA models, and PyTorch's own samples need expecttest.
-# The benchmarks, which the tests also run, print their tables with tabulate.
-TESTERS = ("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn", "tabulate")
+# The benchmarks, which the tests also run, print their tables with tabulate. torch.onnx.export
+# needs onnxscript, and its files run on onnxruntime.
+TESTERS = (
+    *("pytest", "accelerate", "peft", "expecttest", "hypothesis", "scikit-learn", "tabulate"),
+    *("onnxscript", "onnxruntime"),
+)
 # The release of TRL that is tested has dropped Python 3.10. There its tests are skipped.
 TRL = ("trl", "datasets") if sys.version_info >= (3, 11) else ()
 # The runtimes that graphs can run on. Install these before a build, which looks for OpenVINO.

@@ -51,7 +51,11 @@ TorchOp::TorchOp(const TorchFrontEnd& front_end, nb::handle declared, const OpDe
       contiguous_(contiguous),
       planned_(relabelled, contiguous),
       gradient_(gradient) {
-  if (gradient == nullptr) return;
+  if (gradient == nullptr) {  // `differentiate` works from all the inputs
+    for (int i = 0; i < op_.input_count(); ++i) saved_.push_back(i);
+    saved_inputs_ = bit(op_.input_count()) - 1;
+    return;
+  }
   links_ = gradient->op_.links;
   constants_ = bit(op_.input_count()) - 1;
   for (const auto [kind, operand] : links_) {
@@ -176,9 +180,7 @@ nb::tuple TorchOp::with_first_upstream(nb::handle ctx, const nb::tuple& upstream
 nb::tuple TorchOp::gradients(const nb::tuple& saved, const nb::tuple& upstreams,
                              const nb::dict& options, const nb::tuple& needed) const {
   if (gradient_ == nullptr) {
-    PyErr_Format(PyExc_NotImplementedError, "%s: second derivatives are not supported",
-                 op_.name.c_str());
-    throw nb::python_error();
+    return nb::cast<nb::tuple>(differentiate(saved, upstreams, options, needed));
   }
   if (nb::handle(upstreams[0]).is_none()) {
     return tuple_of(needed.size(), [](int) { return nb::none(); });
@@ -228,6 +230,7 @@ void bind_torch_op(nb::module_& module) {
            nb::keep_alive<1, 4>(), nb::keep_alive<1, 6>())
       .def_rw("apply", &TorchOp::apply)
       .def_rw("check_constants", &TorchOp::check_constants)
+      .def_rw("differentiate", &TorchOp::differentiate)
       .def_rw("run_early", &TorchOp::run_early)
       .def_rw("run_watched", &TorchOp::run_watched)
       .def(

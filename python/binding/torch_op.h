@@ -51,6 +51,7 @@ class TorchOp {
 
   nanobind::object apply = nanobind::none();
   nanobind::object check_constants = nanobind::none();
+  nanobind::object differentiate = nanobind::none();
   nanobind::object run_early = nanobind::none();
   nanobind::object run_watched = nanobind::none();
 

@@ -147,6 +147,8 @@ class TorchOp:
     apply: Callable[..., _Tensors]
     # Takes the inputs, and raises since one that has no gradient needs it.
     check_constants: Callable[[_Tensors], None]
+    # Stands in for `gradients` where the op has no gradient op, as a gradient op has none.
+    differentiate: Callable[[_Tensors, _Tensors, _Options, _Wanted], _Tensors]
     # These two take the arguments of `run`. The first, if set, is tried when a gradient is needed.
     run_early: Callable[[_Tensors, _Options, _Wanted, bool], _Tensors | None]
     run_watched: Callable[[_Tensors, _Options, _Wanted, bool], _Tensors]

@@ -9,11 +9,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from oarlock._core import Op, OptionKind, TorchOp
-from oarlock.torch import _fake
+from oarlock.torch import _fake, _onnx
+from oarlock.torch._derivatives import Derivatives
 from oarlock.torch._direct import Options, Tensors, Wanted, only, run_directly
 from oarlock.torch._gradient import Gradient
+from oarlock.torch._primitives import Described
 
 _LIBRARY: Any = torch.library.Library("oarlock", "DEF")  # type: ignore[no-untyped-call]
 _SCHEMA_TYPES = {
@@ -24,6 +27,7 @@ _SCHEMA_TYPES = {
     OptionKind.REAL: "float",
     OptionKind.OPTIONAL_REAL: "float?",
 }
+CUSTOM_OPS: dict[str, "CustomOp"] = {}
 
 
 def _schema_type(option: Any) -> str:
@@ -36,6 +40,8 @@ class CustomOp:
         self._op = op
         self._eager = eager
         self._gradient = gradient
+        self._derivatives = Derivatives(op, gradient.links, eager)
+        eager.differentiate = self._derivatives.gradients
         self._defaults = op.defaults
         # In a schema, an option cannot share its name with an input.
         input_names = [operand.name for operand in op.inputs]
@@ -47,6 +53,10 @@ class CustomOp:
         torch.library.register_fake(name, self._fake, lib=_LIBRARY)
         torch.library.register_autograd(name, _backward, setup_context=self._setup, lib=_LIBRARY)
         self._overload = getattr(torch.ops.oarlock, op.name).default
+        torch.library.register_torch_dispatch(
+            name, FunctionalTensorMode, self._functionalize, lib=_LIBRARY
+        )
+        CUSTOM_OPS[op.name] = self
 
     def run(self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool) -> Tensors:
         keywords = {key: options.get(o, self._defaults[o]) for o, key in self._keywords.items()}
@@ -63,12 +73,23 @@ class CustomOp:
 
     def save(
         self, ctx: Any, inputs: Tensors, outputs: Tensors, options: Options, wanted: Wanted
-    ) -> None:
-        self._gradient.save(ctx, inputs, only(wanted, outputs), options)
+    ) -> Tensors:
+        saved = self._gradient.save(ctx, inputs, only(wanted, outputs), options)
         live = [a and b for a, b in zip(wanted, self._gradient.differentiable, strict=True)]
         ctx.live = tuple(live)
-        ctx.op_name, ctx.eager = self._op.name, self._eager
-        ctx.mark_non_differentiable(*[o for o, keep in zip(outputs, live, strict=True) if not keep])
+        ctx.eager = self._eager
+        return saved
+
+    def tangents(self, ctx: Any, tangents: Tensors) -> Tensors:
+        """Every float output needs one, since vmap loses the mark of a non-differentiable one."""
+        self._gradient.check_tangents(tangents)
+        floats = [o if o.dtype.is_floating_point else None for o in ctx.outputs]
+        live = tuple(o if is_live else None for o, is_live in zip(floats, ctx.live, strict=True))
+        found = self._derivatives.tangents(ctx.saved_tensors, tangents, ctx.options, live)
+        return tuple(
+            o.zeros() if tangent is None and o is not None else tangent
+            for tangent, o in zip(found, floats, strict=True)
+        )
 
     def _schema(self) -> str:
         op = self._op
@@ -87,10 +108,24 @@ class CustomOp:
         outputs = _fake.new_outputs(self._op, inputs, self._options(keywords), tuple(wanted), wide)
         return self._filled(outputs, inputs)
 
+    def _functionalize(self, mode: Any, op: Any, types: Any, inputs: Any, keywords: Any) -> Any:
+        """The ONNX exporter traces an exported program again in this mode, to decompose it.
+
+        A decomposition in PyTorch's global table would reach fake tensors and Inductor as well.
+        """
+        if not _onnx.is_exporting():
+            return mode.__torch_dispatch__(op, types, inputs, keywords)
+        wanted, wide = tuple(keywords["wanted"]), keywords["wide"]
+        with mode:
+            outputs = _onnx.exported(self._op, inputs, self._options(keywords), wanted, wide)
+            return self._filled(outputs, inputs)
+
     def _setup(self, ctx: Any, inputs: Any, keyword_only_inputs: Options, output: Any) -> None:
         outputs = (output,) if isinstance(output, Tensor) else tuple(output)
         options, wanted = self._options(keyword_only_inputs), keyword_only_inputs["wanted"]
         self.save(ctx, tuple(inputs), outputs, options, tuple(wanted))
+        dead = [o for o, is_live in zip(outputs, ctx.live, strict=True) if not is_live]
+        ctx.mark_non_differentiable(*dead)
 
     def _options(self, keywords: Options) -> Options:
         return {o: keywords[key] for o, key in self._keywords.items()}
@@ -126,7 +161,10 @@ class _Transformed(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         call = inputs[-1]
-        call.custom_op.save(ctx, inputs[:-1], output, call.options, call.wanted)
+        saved = call.custom_op.save(ctx, inputs[:-1], output, call.options, call.wanted)
+        ctx.save_for_forward(*saved)
+        ctx.custom_op = call.custom_op
+        ctx.outputs = [Described(o.dtype, o.shape, o.device) for o in output]
 
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
@@ -134,4 +172,4 @@ class _Transformed(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise NotImplementedError(f"{ctx.op_name}: forward-mode autograd is not supported")
+        return ctx.custom_op.tangents(ctx, tangents[:-1])

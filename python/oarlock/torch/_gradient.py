@@ -10,11 +10,12 @@ from oarlock.torch._saved import saveable
 
 
 class Gradient:
-    """A gradient op has no gradient op itself, and its backward pass raises."""
+    """A gradient op has no gradient op itself. It saves its inputs, for `Derivatives`."""
 
     def __init__(self, op: Op) -> None:
         self.links = links = Links(op)
         self.name = op.name
+        self._has_gradient_op = bool(op.gradient)
         self.saves_primary = links.saves_primary
         self.differentiable = [not op.gradient or linked for linked in links.has_upstream]
         self._constants = links.constants if op.gradient else []
@@ -28,9 +29,21 @@ class Gradient:
                     "op has none for it, got one that requires grad"
                 )
 
-    def save(self, ctx: Any, inputs: Tensors, outputs: Tensors, options: Options) -> None:
+    def check_tangents(self, tangents: Tensors) -> None:
+        for i, name in self._constants:
+            if tangents[i] is not None:
+                raise ArgumentError(
+                    f"{self.name}: {name}: expected a tensor without a tangent, since this op has "
+                    "no derivative for it, got a dual tensor"
+                )
+
+    def save(self, ctx: Any, inputs: Tensors, outputs: Tensors, options: Options) -> Tensors:
         """Prepare `TorchOp.backward` for a call that `TorchOp.forward` did not make."""
-        ctx.save_for_backward(*saveable(self.links.pick_saved(inputs + outputs)))
+        saved = saveable(
+            self.links.pick_saved(inputs + outputs) if self._has_gradient_op else inputs
+        )
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
         ctx.options = options
         ctx.first_shape = None if outputs[0] is None else outputs[0].shape
+        return saved

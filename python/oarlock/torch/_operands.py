@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from oarlock._errors import ArgumentError
@@ -77,7 +78,10 @@ def warn(message: str, stacklevel: int = 3) -> None:
 
 
 def needs_gradient(weight: Tensor | None) -> bool:
-    return isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
+    """In forward mode any tensor may have a tangent, and nested transforms hide which do."""
+    return isinstance(weight, Tensor) and (
+        (weight.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
+    )
 
 
 def has_summed_gradient(tensor: Tensor, shape: Sequence[int]) -> bool:

@@ -15,11 +15,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active
+from torch._C import _are_functorch_transforms_active, _is_tracing
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from oarlock import _core
+from oarlock.torch import _onnx
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._custom_op import CustomOp
 from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted, only, run_directly
@@ -65,7 +66,8 @@ class Operator:
             return result
         inputs = (input,)
         self.check_types(inputs)
-        saved = self._gradient.saves_primary and _needs_gradient(inputs)
+        # Under nested transforms, a tensor does not show that an outer one needs its gradient.
+        saved = self._gradient.saves_primary and is_grad_enabled()
         if is_unwatched(inputs):
             if not _needs_gradient(inputs):
                 run_directly(self._op, inputs, options, (True,), False, input)
@@ -77,6 +79,7 @@ class Operator:
                 else:
                     self._eager.record_in_place(inputs, options)
                 return input
+        saved = saved or forward_ad._current_level >= 0  # and then the tangent is saved
         return input.copy_(self.run((input.clone() if saved else input,), options)[0])
 
     def _forward_in_place(
@@ -92,20 +95,26 @@ class Operator:
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
     ) -> Tensors:
         self.check_types(inputs)
+        if not is_dynamo_compiling() and _is_tracing() and _onnx.is_exporting():  # by TorchScript
+            return _onnx.exported(self._op, inputs, options, wanted, wide)
         computed = wanted
         if _needs_gradient(inputs):
             self._gradient.check_constants(inputs)
             computed = self._gradient.links.with_saved(wanted)
-        has_duals = forward_ad._current_level >= 0
-        if is_compiling():
-            if has_duals:
-                raise NotImplementedError(f"{self._name}: forward-mode autograd is not supported")
-            if is_dynamo_compiling() and _needs_gradient(inputs):
-                from oarlock.torch import _compiled_inference
+        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+            if not is_dynamo_compiling():
+                return only(
+                    wanted, self._custom_op.run_transformed(inputs, options, computed, wide)
+                )
+            from oarlock.torch import _compiled_transforms
 
-                inputs = _compiled_inference.saveable(inputs, self._is_weight)
-        elif has_duals or _are_functorch_transforms_active():
-            return only(wanted, self._custom_op.run_transformed(inputs, options, computed, wide))
+            return only(
+                wanted, _compiled_transforms.run(self._name, inputs, options, computed, wide)
+            )
+        if is_dynamo_compiling() and _needs_gradient(inputs):
+            from oarlock.torch import _compiled_inference
+
+            inputs = _compiled_inference.saveable(inputs, self._is_weight)
         return only(wanted, self._custom_op.run(inputs, options, computed, wide))
 
     def check_types(self, inputs: Tensors) -> None:

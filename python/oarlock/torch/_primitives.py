@@ -21,6 +21,10 @@ class Described(NamedTuple):
 
     dtype: torch.dtype
     shape: torch.Size
+    device: torch.device
+
+    def zeros(self) -> Tensor:
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
 
 
 def type_of(tensor: Tensor | Described) -> Type:

@@ -268,6 +268,11 @@ def a_second_backward_pass_repeats_the_first():
     assert_close(torch.autograd.grad(loss, leaves, retain_graph=True), first, rtol=0, atol=0)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         torch.autograd.grad(loss, leaves, create_graph=True)
+    with (
+        torch.autograd.forward_ad.dual_level(),
+        pytest.raises(NotImplementedError, match=r"linear_cross_entropy: .* forward mode"),
+    ):
+        ot.linear_cross_entropy(*leaves, labels, group=dist.group.WORLD)
 
 
 def large_head(tokens, dtype=torch.float32):

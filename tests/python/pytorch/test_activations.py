@@ -111,13 +111,6 @@ def test_in_place_refuses_a_leaf_and_leaves_it_whole():
     assert torch.equal(x, before)
 
 
-def test_a_second_derivative_after_an_in_place_call_raises():
-    x = leaf(5)
-    (gradient,) = torch.autograd.grad(ot.mish(2 * x, inplace=True).sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        gradient.sum().backward()
-
-
 @each_unary
 def test_the_result_may_be_overwritten(call):
     name, *options = call

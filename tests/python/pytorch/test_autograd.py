@@ -6,7 +6,6 @@ import weakref
 import pytest
 import torch
 from calls import CALLS, arguments, as_list, each_call, results_and_gradients
-from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -55,28 +54,6 @@ def test_without_grad(name, mode):
         results = as_list(function(*inputs))
     assert not any(result.requires_grad for result in results)
     assert_close(results, as_list(function(*inputs)), rtol=0, atol=0)
-
-
-@each_call
-def test_second_derivatives_raise(name):
-    inputs = arguments(name)
-    result = as_list(CALLS[name][0](*inputs))[0]
-    (gradient,) = torch.autograd.grad(result.sum(), inputs[0], create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        (gradient.square().sum() + inputs[0].sum()).backward()
-
-
-@each_call
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
-def test_forward_mode_raises(name):
-    function = CALLS[name][0]
-    x, *rest = (tensor.detach() for tensor in arguments(name))
-    with forward_ad.dual_level():
-        assert as_list(function(x, *rest))[0].isfinite().all()
-        with pytest.raises(NotImplementedError, match="forward-mode"):
-            function(forward_ad.make_dual(x, torch.ones_like(x)), *rest)
-    with pytest.raises(NotImplementedError, match="forward-mode"):
-        torch.func.jvp(lambda x: function(x, *rest), (x,), (torch.ones_like(x),))
 
 
 @each_call

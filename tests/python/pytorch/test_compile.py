@@ -85,12 +85,18 @@ def test_in_place_on_an_input_of_the_graph(function):
     assert_close(x, expected)
 
 
-def test_forward_mode_raises_when_compiled():
-    def tangent(x):
-        return torch.func.jvp(ot.tanh, (x,), (torch.ones_like(x),))[1]
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_forward_mode_and_second_derivatives_of_torch_func():
+    def derivatives(module, x, labels):
+        def loss(x):
+            return module.cross_entropy(module.silu(x), labels)
 
-    with pytest.raises(NotImplementedError, match="forward-mode"):
-        torch.compile(tangent, backend="aot_eager")(torch.randn(3))
+        penalty = torch.func.grad(lambda x: torch.func.grad(loss)(x).square().sum())
+        return penalty(x), torch.func.jvp(torch.func.grad_and_value(loss), (x,), (x.cos(),))[1]
+
+    inputs = (torch.randn(3, 4), torch.arange(3))
+    compiled = torch.compile(derivatives, backend="aot_eager", fullgraph=True)
+    assert_close(compiled(ot, *inputs), derivatives(torch.nn.functional, *inputs))
 
 
 @each_call

@@ -21,12 +21,14 @@ from oarlock.torch._shardable import narrowed
 from oarlock.torch._sharded import head, loss
 from oarlock.torch._sharded.dtensor import Placement
 from oarlock.torch._sharded.group import sharing_failure
+from oarlock.torch._sharded.rows import refuse_forward_mode
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def cross_entropy(
     inputs: tuple[Any, ...], options: Options, return_softmax: bool, group: Any
 ) -> tuple[Tensor, Tensor | None]:
+    refuse_forward_mode("cross_entropy")
     logits, target, weight, divisor = inputs
     where = Placement("cross_entropy", "input", logits, options["axis"], group)
     whole = (where.whole(weight), where.whole(divisor))
@@ -55,6 +57,7 @@ def token_scores(inputs: tuple[Any, ...], options: Options, group: Any) -> list[
 def _local_head(
     name: str, inputs: tuple[Any, ...], group: Any
 ) -> tuple[Placement, tuple[Any, ...]]:
+    refuse_forward_mode(name)
     input, linear_weight, target, linear_bias, *rest = inputs
     where = Placement(name, "linear_weight", linear_weight, 0, group)
     return where, (

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from oarlock import _core
-from oarlock._errors import ArgumentError
+from oarlock._errors import ArgumentError, UnsupportedError
 from oarlock.torch._direct import Options, run_directly
 from oarlock.torch._operands import needs_gradient
 from oarlock.torch._saved import saveable
@@ -148,7 +149,17 @@ def check_shape(op: str, name: str, tensor: Tensor, expected: torch.Size, input:
 
 def refuse_second_derivative(op: str) -> None:
     if torch.is_grad_enabled():
-        raise NotImplementedError(f"{op}: second derivatives are not supported")
+        raise UnsupportedError(
+            f"{op}: expected create_graph=False, since there are no second derivatives for sharded "
+            "classes, got True"
+        )
+
+
+def refuse_forward_mode(op: str) -> None:
+    if forward_ad._current_level >= 0:
+        raise UnsupportedError(
+            f"{op}: expected reverse-mode autograd for sharded classes, got a call in forward mode"
+        )
 
 
 def _kept_weight(labels: Tensor, weight: Tensor | None, options: Options) -> Tensor:
