@@ -7,9 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch._dynamo.eval_frame import skip_code
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 import oarlock.torch
+from oarlock.transformers import _traced
 from oarlock.transformers._ctc import OurCtcLoss, is_ctc_model
 from oarlock.transformers._fusion import Fusing, active_fusings, classes_of, saved_tensor_hooks
 from oarlock.transformers._output import without_logits
@@ -33,8 +35,7 @@ def run_with_labels(
             return forward(*arguments, **options)
     if any(fusing.model is model for fusing in active_fusings()):  # we are around `forward` twice
         return forward(*arguments, **options)
-    # A compiled evaluation has to return real logits, as it cannot know whether they are read.
-    if settings.keep_logits or (torch.compiler.is_compiling() and not torch.is_grad_enabled()):
+    if settings.keep_logits or _must_return_logits():
         with _OurCrossEntropy():
             return forward(*arguments, **options)
     fusing = Fusing(model, settings.gradient_sampling)
@@ -49,6 +50,16 @@ def run_with_labels(
 # Python, and `Fusing` then knows that it needs lazy tensors.
 for _function in (run_with_labels, Fusing.__init__, Fusing.run):
     skip_code(_function.__code__)
+
+
+def _must_return_logits() -> bool:
+    """An exported model or a compiled evaluation cannot know whether its logits will be read.
+
+    Forward mode needs them all for the tangent of the loss, so fusing would save nothing.
+    """
+    if _traced.is_exporting() or forward_ad._current_level >= 0:
+        return True
+    return bool(torch.compiler.is_compiling()) and not torch.is_grad_enabled()
 
 
 def _warn_if_computed(fusing: Fusing, settings: Settings) -> None:

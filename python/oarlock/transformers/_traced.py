@@ -17,6 +17,12 @@ def must_be_one_graph() -> bool:
     return bool(InstructionTranslator.current_tx().one_graph)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting() -> bool:
+    """If Dynamo 2.8 traced this, it would say yes for torch.compile too."""
+    return torch.compiler.is_exporting() or torch._C._is_tracing()
+
+
 def other_use(tensors: list[Tensor]) -> str:
     """The name of an op that takes one of these tensors and makes none of them, or else "".
 
