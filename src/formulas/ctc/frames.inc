@@ -39,6 +39,10 @@ OAR_FORMULA double sequence_loss(double loss_terms, double mantissa, double expo
   return loss_terms - (exponent * kLn2 + std::log(mantissa));
 }
 
+// A softmax's gradient sums to 0. Kernels use that for the entry of a class that is likelier than
+// this, where subtracting its occupancy would cancel.
+inline constexpr double kLikelyProbability = 0.75;
+
 // What becomes of a sequence, once its loss is known.
 struct Outcome {
   double loss;

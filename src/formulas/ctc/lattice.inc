@@ -18,14 +18,17 @@ struct Scaled {
   static OAR_FORMULA Scaled zero() { return {V(0), V(-kInfinity)}; }
   static OAR_FORMULA Scaled one() { return {V(1), V(0)}; }
 
-  // The value over 2^origin, for a finite origin that is no lower than the exponent. It is 0 where
+  // 2^(exponent - origin), for a finite origin that is no lower than the exponent. It is 0 where
   // that would be below the range of a double.
-  OAR_FORMULA V relative_to(V origin) const {
+  OAR_FORMULA V power_over(V origin) const {
     // A sum this large has no fraction bits, so its low bits are the exponent field.
     constexpr double kShifter = 0x1p52 + kExponentBias<V>;
     const V field = at_least(exponent - origin, V(-kExponentBias<V>)) + kShifter;
-    return mantissa * shift_bits_left<kFractionBits<V>>(field);
+    return shift_bits_left<kFractionBits<V>>(field);
   }
+
+  // The value over 2^origin.
+  OAR_FORMULA V relative_to(V origin) const { return mantissa * power_over(origin); }
 
   // The same value, with a mantissa near 1.
   OAR_FORMULA Scaled normalised() const {
@@ -46,14 +49,14 @@ OAR_FORMULA V finite_origin(V highest) {
 }
 
 template <class V>
-OAR_FORMULA Scaled<V> operator+(Scaled<V> a, Scaled<V> b) {
+OAR_FORMULA Scaled<V> operator+(const Scaled<V>& a, const Scaled<V>& b) {
   const V highest = at_least(a.exponent, b.exponent);
   const V origin = finite_origin(highest);
-  return {a.relative_to(origin) + b.relative_to(origin), highest};
+  return {mul_add(a.mantissa, a.power_over(origin), b.relative_to(origin)), highest};
 }
 
 template <class V>
-OAR_FORMULA Scaled<V> operator*(Scaled<V> a, Scaled<V> b) {
+OAR_FORMULA Scaled<V> operator*(const Scaled<V>& a, const Scaled<V>& b) {
   return {a.mantissa * b.mantissa, a.exponent + b.exponent};
 }
 
@@ -76,10 +79,11 @@ struct BlankAndLabel {
 // the blank's other side. A path may skip the blank unless the two labels are the same class.
 // "Follows" is in the direction of the sweep, so this serves alpha and beta alike.
 template <class V, class Condition>
-OAR_FORMULA BlankAndLabel<V> arrivals(Scaled<V> behind, Scaled<V> blank, Scaled<V> label,
-                                      Condition is_repeat) {
-  const Scaled<V> at_blank = blank + behind;
-  const Scaled<V> entering = {select(is_repeat, blank.mantissa, at_blank.mantissa),
-                              select(is_repeat, blank.exponent, at_blank.exponent)};
+OAR_FORMULA BlankAndLabel<V> arrivals(const Scaled<V>& behind, const Scaled<V>& blank,
+                                      const Scaled<V>& label, Condition is_repeat) {
+  // GCC would keep these two on the stack if they were const.
+  Scaled<V> at_blank = blank + behind;
+  Scaled<V> entering = {select(is_repeat, blank.mantissa, at_blank.mantissa),
+                        select(is_repeat, blank.exponent, at_blank.exponent)};
   return {at_blank, label + entering};
 }

@@ -37,7 +37,7 @@ class CtcSequence {
         scores_(batch.scores, sequence.number),
         sizes_(scratch_sizes(batch, labels_)),
         scratch_(arena, sizes_),
-        steps_(labels_, scratch_.repeats),
+        steps_(frames_, labels_, scratch_.repeats),
         others_(others) {
     if (batch.gradient != nullptr) gradient_ = {*batch.gradient, sequence.number};
     has_enough_frames_ = labels_ <= frames_ && labels_ + read_labels(sequence) <= frames_;
@@ -122,15 +122,19 @@ class CtcSequence {
     const ctc::ScaledArray labels = scratch_.label_emissions[entry];
     store(Weights::zero(), labels, -kLanes);
     store(Weights::zero(), labels, steps_.width() - kLanes);
-    for (int64_t i = 0; i < labels_; ++i) {
-      labels.mantissas[i] = classes.mantissas[scratch_.places[i]];
-      labels.exponents[i] = classes.exponents[scratch_.places[i]];
+    const auto [begin, end] = steps_.band(frame);
+    const int32_t* places = scratch_.places;
+    for (int64_t i = std::max<int64_t>(begin - 1, 0), last = std::min(end, labels_); i < last;
+         ++i) {
+      labels.mantissas[i] = classes.mantissas[places[i]];
+      labels.exponents[i] = classes.exponents[places[i]];
     }
     scratch_.offsets[entry] = offset;
   }
 
   Emissions emissions(int64_t entry) const {
-    return {broadcast(scratch_.class_emissions[entry], 0), scratch_.label_emissions[entry]};
+    const ctc::ScaledArray classes = scratch_.class_emissions[entry];
+    return {classes.mantissas[0], classes.exponents[0], scratch_.label_emissions[entry]};
   }
 
   // For a frame whose emissions are in this entry. It leaves them in `per_class` as plain numbers.
@@ -191,11 +195,12 @@ class CtcSequence {
     double* weights = scratch_.class_emissions[entry].mantissas;  // which are no longer needed
     std::fill_n(weights, count, 0);
     weights[0] = blanks;
-    for (int64_t i = 0; i < labels_; ++i) weights[scratch_.places[i]] += labels[i];
+    const auto [begin, end] = steps_.band(frame);
+    for (int64_t i = begin, last = std::min(end - 1, labels_); i < last; ++i) {
+      weights[scratch_.places[i]] += labels[i];
+    }
     const double to_occupancy = 1 / sum_of(weights, static_cast<int>(count));
 
-    // A softmax's gradient sums to 0. That gives the entry of a class with a probability near 1,
-    // where subtracting its occupancy would cancel.
     double* slopes = scratch_.per_class;
     int64_t likeliest = -1;
     double other_slopes = frame_stats.other_probability;
@@ -203,7 +208,7 @@ class CtcSequence {
       const double probability = slopes[u] * frame_stats.to_probability;
       const double slope = probability - weights[u] * to_occupancy;
       slopes[u] = slope * upstream_;
-      if (probability > 0.75) {
+      if (probability > kLikelyProbability) {
         likeliest = u;
       } else {
         other_slopes += slope;
