@@ -25,6 +25,7 @@ Kernels own_kernels() {
   add_softmax(kernels);
   add_cross_entropy(kernels);
   add_class_losses(kernels);
+  add_ctc(kernels);
   add_shards(kernels);
   add_top_k(kernels);
   add_sample(kernels);

@@ -1,5 +1,8 @@
 # What both the real back end and the emulated one, in tests/cuda, are made of.
 set(OARLOCK_CUDA_SOURCES
+  ctc/frames.cu
+  ctc/lattice.cu
+  ctc/sequences.cu
   head/differentiate.cu
   head/divergence.cu
   head/head.cc
@@ -15,6 +18,7 @@ set(OARLOCK_CUDA_SOURCES
   ops/activations.cu
   ops/class_losses.cu
   ops/cross_entropy.cu
+  ops/ctc.cu
   ops/elementwise_losses.cu
   ops/prelu_grad.cu
   ops/sample.cu

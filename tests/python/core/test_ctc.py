@@ -8,11 +8,15 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from decoding_devices import DEVICES, HOSTS, each_device, each_host
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock
+from oarlock import _core
 
+HOSTS = ["cpu", "reference"]
+DEVICES = [d.name for d in _core.devices() if not d.unavailable and d.dtypes(_core.ops["ctc_loss"])]
+each_device = pytest.mark.parametrize("device", DEVICES)
+each_host = pytest.mark.parametrize("device", HOSTS)
 OPS = ["ctc_loss", "ctc_loss_with_logits"]
 each_op = pytest.mark.parametrize("op", OPS)
 each_kernel = pytest.mark.parametrize("device", [d for d in DEVICES if d != "reference"])
@@ -36,8 +40,9 @@ def solve(op, device, x, labels, upstream=1.0, **options):
 
 
 def by_every_path(op, x, labels, blank=0):
-    """The definition, with 400 digits."""
-    with localcontext(prec=400):
+    """The definition, with 100 digits."""
+    with localcontext() as context:
+        context.prec = 100
         weights = [[Decimal(float(score)).exp() for score in row] for row in x]
         if op == "ctc_loss_with_logits":
             weights = [[weight / sum(row) for weight in row] for row in weights]
@@ -125,6 +130,19 @@ def test_thousands_of_frames(device, spread):
     loss, gradient = solve("ctc_loss_with_logits", device, x, labels)
     assert loss == pytest.approx(expected.item(), rel=1e-7)
     assert_allclose(gradient, wide.grad, rtol=0, atol=2e-7)
+
+
+@pytest.mark.full
+@each_kernel
+@pytest.mark.parametrize("lead", [0, 40])
+def test_more_labels_than_a_gpu_block_has_threads(device, lead):
+    labels = (1 + np.arange(520) % 3).tolist()
+    x = noise(530, 5)
+    x[range(530), labels + [0] * 10] += lead
+    loss, gradient = solve("ctc_loss_with_logits", device, x, labels)
+    expected, slopes = solve("ctc_loss_with_logits", "reference", x, labels)
+    assert loss == pytest.approx(expected, rel=2e-6, abs=0)
+    assert_allclose(gradient, slopes, rtol=0, atol=2e-6 * abs(slopes).max())
 
 
 @each_device

@@ -12,6 +12,7 @@ void add_elementwise_losses(Kernels& kernels);
 void add_softmax(Kernels& kernels);
 void add_cross_entropy(Kernels& kernels);
 void add_class_losses(Kernels& kernels);
+void add_ctc(Kernels& kernels);
 void add_shards(Kernels& kernels);
 void add_top_k(Kernels& kernels);
 void add_sample(Kernels& kernels);
