@@ -75,9 +75,9 @@ class CellTable {
   ScaledTable table_;
 };
 
-// A segment's frame takes up to twice the memory of a checkpoint, so this length takes the least.
+// A segment's frame takes up to 1.5 times the memory of a checkpoint, so this length needs least.
 inline int64_t segment_length(int64_t frames) {
-  return static_cast<int64_t>(std::sqrt(static_cast<double>(frames) / 2)) + 1;
+  return static_cast<int64_t>(std::sqrt(static_cast<double>(frames) / 1.5)) + 1;
 }
 
 struct ScratchSizes {
@@ -99,7 +99,7 @@ struct Scratch {
         segment(arena, sizes.segment, sizes.labels),
         offsets(arena.take<double>(std::max<int64_t>(sizes.segment, 1))),
         class_emissions(arena, std::max<int64_t>(sizes.segment, 1), sizes.own_classes),
-        label_emissions(arena, std::max<int64_t>(sizes.segment, 1), sizes.labels + 1) {}
+        label_emissions(arena, 1, sizes.labels + 1) {}
 
   int64_t* own_classes;  // the blank, and then the distinct labels in rising order
   int32_t* places;       // of each label in `own_classes`
@@ -107,11 +107,12 @@ struct Scratch {
   double* per_class;     // a number for each own class
   CellTable sweeping;    // the frame that a sweep has reached
   CellTable checkpoints;
-  // These four have an entry for each frame of a segment.
+  // These three have an entry for each frame of a segment.
   CellTable segment;
   double* offsets;
   ScaledTable class_emissions;
-  ScaledTable label_emissions;
+
+  ScaledTable label_emissions;  // of one frame
 };
 
 }  // namespace oar::cpu::ctc

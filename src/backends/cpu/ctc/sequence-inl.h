@@ -103,7 +103,7 @@ class CtcSequence {
     for (int64_t t = begin; t < end; ++t) others_[t] = softmax.run(t, std::min(t + 1, end - 1));
   }
 
-  // Computes a frame's emissions into this entry of their tables.
+  // Computes the emissions of a frame's own classes into this entry of their table.
   void emit(int64_t frame, int64_t entry) const {
     const int64_t count = std::ssize(own_);
     double* scores = scratch_.per_class;
@@ -118,23 +118,23 @@ class CtcSequence {
     for (int64_t u = 0; u < count; u += kLanes) {
       store(scaled_exp(Doubles::load(scores + u) - offset), classes, u);
     }
-
-    const ctc::ScaledArray labels = scratch_.label_emissions[entry];
-    store(Weights::zero(), labels, -kLanes);
-    store(Weights::zero(), labels, steps_.width() - kLanes);
-    const auto [begin, end] = steps_.band(frame);
-    const int32_t* places = scratch_.places;
-    for (int64_t i = std::max<int64_t>(begin - 1, 0), last = std::min(end, labels_); i < last;
-         ++i) {
-      labels.mantissas[i] = classes.mantissas[places[i]];
-      labels.exponents[i] = classes.exponents[places[i]];
-    }
     scratch_.offsets[entry] = offset;
   }
 
-  Emissions emissions(int64_t entry) const {
+  // Spreads the emissions in this entry over the frame's labels.
+  Emissions emissions(int64_t frame, int64_t entry) const {
     const ctc::ScaledArray classes = scratch_.class_emissions[entry];
-    return {classes.mantissas[0], classes.exponents[0], scratch_.label_emissions[entry]};
+    const ctc::ScaledArray labels = scratch_.label_emissions[0];
+    store(Weights::zero(), labels, -kLanes);
+    store(Weights::zero(), labels, steps_.width() - kLanes);
+    const auto [begin, end] = steps_.band(frame);
+    const int64_t last = std::min(end, labels_);
+    const int32_t* places = scratch_.places;
+    for (int64_t i = std::max<int64_t>(begin - 1, 0); i < last; ++i) {
+      labels.mantissas[i] = classes.mantissas[places[i]];
+      labels.exponents[i] = classes.exponents[places[i]];
+    }
+    return {classes.mantissas[0], classes.exponents[0], labels};
   }
 
   // For a frame whose emissions are in this entry. It leaves them in `per_class` as plain numbers.
@@ -161,7 +161,7 @@ class CtcSequence {
       }
       emit(t, 0);
       loss_terms += stats(t, 0).loss_term;
-      steps_.forward(t, alpha, emissions(0), alpha);
+      steps_.forward(t, alpha, emissions(t, 0), alpha);
     }
     const Weights total = steps_.total(alpha);
     return sequence_loss(loss_terms.value(), hn::GetLane(total.mantissa.raw),
@@ -177,11 +177,11 @@ class CtcSequence {
       for (int64_t i = 0; i < count; ++i) {
         emit(first + i, i);
         steps_.forward(first + i, i == 0 ? scratch_.checkpoints[segment] : scratch_.segment[i - 1],
-                       emissions(i), scratch_.segment[i]);
+                       emissions(first + i, i), scratch_.segment[i]);
       }
       for (int64_t i = count - 1; i >= 0; --i) {
         const ctc::Cells cells = scratch_.segment[i];
-        const double blanks = steps_.backward(first + i, beta, emissions(i), cells);
+        const double blanks = steps_.backward(first + i, beta, emissions(first + i, i), cells);
         write_own_gradient(first + i, i, blanks, cells.labels.mantissas);
       }
     }
