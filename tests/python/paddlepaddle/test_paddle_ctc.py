@@ -1,14 +1,13 @@
 """`oarlock.paddle`'s CTC against Paddle's, which takes logits."""
 
+import differences
 import numpy as np
+import paddle
+import paddle.nn.functional as F
 import pytest
+from numpy.testing import assert_allclose
 
-paddle = pytest.importorskip("paddle")
-
-import paddle.nn.functional as F  # noqa: E402
-from numpy.testing import assert_allclose  # noqa: E402
-
-import oarlock.paddle as op  # noqa: E402
+import oarlock.paddle as op
 
 LOGITS = 3 * np.random.default_rng(0).standard_normal((7, 2, 4))
 
@@ -32,6 +31,7 @@ def test_values_and_gradients(ours, reduction, norm_by_times):
 
 
 def test_too_few_frames():
+    differences.listed("`ctc_loss` of a sequence with too few frames", "Paddle")
     expected = run(F.ctc_loss, frames=(3, 5), reduction="none")
     assert expected[0][0] == 0
     assert run(op.ctc_loss, frames=(3, 5), reduction="none")[0][0] == np.inf
@@ -42,6 +42,7 @@ def test_too_few_frames():
 
 @pytest.mark.parametrize("norm_by_times", [False, True])
 def test_the_mean_with_an_empty_target(norm_by_times):
+    differences.listed("Mean of `ctc_loss` with an empty target", "Paddle")
     losses, _ = run(F.ctc_loss, counts=(3, 0), reduction="none")
     mean, _ = run(op.ctc_loss, counts=(3, 0), norm_by_times=norm_by_times)
     assert mean == pytest.approx((losses[0] / 3 + losses[1]) / 2)

@@ -115,6 +115,7 @@ def exact_results(name, info, sample):
         (without,) = torch.autograd.grad(plain, leaves[1], upstream)
         gradients = gradients[0], torch.where(leaves[1] == 0, without, gradients[1])
     if name == "ctc_loss":  # PyTorch adds exp(log_probs) to the true gradient
+        differences.listed("Gradient of `ctc_loss`", "PyTorch")
         log_probs, counts = leaves[0].detach(), sample.args[2]
         in_mean = 1 / (len(counts) * torch.as_tensor(counts).double())
         scale = upstream * (in_mean if sample.kwargs["reduction"] == "mean" else 1)
