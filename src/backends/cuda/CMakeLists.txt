@@ -43,11 +43,10 @@ target_include_directories(oarlock_device_cuda SYSTEM PRIVATE
   ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
 # The plug-in is told what code it holds, so that it can say which GPUs it cannot run on.
+# It is told nothing for `all` and `all-major`, whose meaning only nvcc knows.
 set(architectures ${CMAKE_CUDA_ARCHITECTURES})
-if(architectures MATCHES "^(native|all|all-major)$")
-  string(MAKE_C_IDENTIFIER ${architectures} keyword)
-  string(TOUPPER ${keyword} keyword)
-  set(architectures ${CMAKE_CUDA_ARCHITECTURES_${keyword}})
+if(architectures STREQUAL "native")
+  set(architectures ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
 endif()
 function(define_architectures macro left_out)
   list(FILTER architectures EXCLUDE REGEX "${left_out}|^[^0-9]")
