@@ -105,7 +105,7 @@ def _check(
     if device.unavailable:
         raise ValueError(f"{device.name} is unavailable: {device.unavailable}")
     providers = _select("--provider", provider_name, device.providers)
-    ops = [op for name in op_names or [None] for op in _select("--op", name, _core.ops)]
+    ops = [op for name in op_names or _core.ops for op in _select("--op", name, _core.ops)]
     _load_amx_kernel()
 
     reports: list[_core.Report] = []
