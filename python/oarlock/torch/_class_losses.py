@@ -5,6 +5,7 @@ from torch import Tensor
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import as_float, legacy_reduction
 from oarlock.torch._early import EarlyOperator
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._losses import BINARY_CROSS_ENTROPY_WITH_LOGITS, run_loss
 from oarlock.torch._operands import aligned, needs_gradient, reduced, rounded
 
@@ -30,6 +31,8 @@ def nll_loss(
 
     `divisor` is what the mean divides by instead, as a number or a one-element tensor.
     """
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(nll_loss, locals())
     divisor_tensor = divisor if divisor is not None and isinstance(divisor, Tensor) else None
     inputs = (input, target, weight, divisor_tensor)
     batched = isinstance(input, Tensor) and input.dim() >= 2
@@ -59,6 +62,8 @@ def multi_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return the other classes' sum of max(0, margin - input[label] + input)**p, over C."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(multi_margin_loss, locals())
     name = "multi_margin_loss"
     reduction = legacy_reduction(size_average, reduce, reduction)
     _multi_margin_loss.check_types((input, target, weight))
@@ -89,6 +94,8 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return the mean of `binary_cross_entropy_with_logits` over the last dimension."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(multilabel_soft_margin_loss, locals())
     name = "multilabel_soft_margin_loss"
     reduction = legacy_reduction(size_average, reduce, reduction)
     given = [input, target] if weight is None else [input, target, weight]

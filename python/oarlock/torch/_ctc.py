@@ -8,6 +8,7 @@ from torch import Tensor
 from oarlock._errors import ArgumentError, ArgumentTypeError
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._early import EarlyOperator
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._losses import run_loss
 
 __all__ = ["ctc_loss", "ctc_loss_with_logits"]
@@ -38,6 +39,8 @@ def ctc_loss(
     The gradient is the true one for any input. PyTorch's adds exp(log_probs) to it, which makes no
     difference once it has gone back through a `log_softmax`.
     """
+    if isinstance(log_probs, Proxy) or isinstance(targets, Proxy):
+        return recorded(ctc_loss, locals())
     inputs = _inputs("ctc_loss", "log_probs", log_probs, targets, input_lengths, target_lengths)
     options = {"blank": blank, "reduction": reduction, "zero_infinity": zero_infinity}
     loss = run_loss(_ctc_loss, inputs, options)
@@ -57,6 +60,8 @@ def ctc_loss_with_logits(
 
     It is faster than the two steps, and the tiny loss of a confident prediction keeps its digits.
     """
+    if isinstance(logits, Proxy) or isinstance(targets, Proxy):
+        return recorded(ctc_loss_with_logits, locals())
     name = "ctc_loss_with_logits"
     inputs = _inputs(name, "logits", logits, targets, input_lengths, target_lengths)
     options = {"blank": blank, "reduction": reduction, "zero_infinity": zero_infinity}

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._direct import Options
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._operator import Operator, applier, is_unwatched
 
 __all__ = ["sample", "top_k"]
@@ -28,6 +29,8 @@ def top_k(input: Tensor, k: int, dim: int = -1) -> TopK:
     As in `torch.topk`, the values are differentiable and NaN counts as the largest. Ties take the
     lowest index.
     """
+    if isinstance(input, Proxy):
+        return recorded(top_k, locals())
     options = {"k": k, "axis": dim}
     if not is_unwatched((input,)):
         # A gather gives compilers and transforms every kind of derivative.
@@ -57,6 +60,8 @@ def sample(
     Without a `seed`, `torch.manual_seed` repeats a run, compiled code and CUDA graphs draw a new
     one each time, and `vmap` follows its `randomness`.
     """
+    if isinstance(logits, Proxy):
+        return recorded(sample, locals())
     check_tensor("sample", "logits", logits)
     if seed is None:
         is_argmax = isinstance(temperature, (int, float)) and temperature == 0

@@ -7,6 +7,7 @@ from oarlock._errors import ArgumentError, RangeError
 from oarlock.torch._conventions import legacy_reduction
 from oarlock.torch._direct import Options
 from oarlock.torch._early import EarlyOperator
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._layout import Steps, laid_out
 from oarlock.torch._losses import run_loss
 from oarlock.torch._operands import (
@@ -55,6 +56,8 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return the squared error. With a weight, the mean divides by its sum."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(mse_loss, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
     return _distance("mse_loss", input, target, weight, options)
 
@@ -68,6 +71,8 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return the absolute error. With a weight, the mean divides by its sum."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(l1_loss, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
     return _distance("l1_loss", input, target, weight, options)
 
@@ -81,6 +86,8 @@ def smooth_l1_loss(
     beta: float = 1.0,
 ) -> Tensor:
     """Return d**2 / (2 * beta) for an absolute error d below `beta`, and else d - beta / 2."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(smooth_l1_loss, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction), "beta": beta}
     return _distance("smooth_l1_loss", input, target, None, options)
 
@@ -93,6 +100,8 @@ def huber_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return `delta` times `smooth_l1_loss` with that beta."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(huber_loss, locals())
     return _distance("huber_loss", input, target, weight, {"reduction": reduction, "delta": delta})
 
 
@@ -104,6 +113,8 @@ def soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return log(1 + exp(-target * input)), for a target of 1 or -1 that broadcasts to input."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(soft_margin_loss, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
     inputs = aligned("soft_margin_loss", input=input, target=target)
     if inputs[0].shape != input.shape:
@@ -123,6 +134,8 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return the input where the target is 1, and max(0, margin - input) where it is -1."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(hinge_embedding_loss, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction), "margin": margin}
     _OPERATORS["hinge_embedding_loss"].check_types((input, target))
     # The target is only compared, so it has neither a gradient nor a say in the type.
@@ -143,6 +156,8 @@ def margin_ranking_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return max(0, margin - target * (input1 - input2)), for a target of 1 or -1."""
+    if isinstance(input1, Proxy) or isinstance(input2, Proxy) or isinstance(target, Proxy):
+        return recorded(margin_ranking_loss, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction), "margin": margin}
     inputs = aligned("margin_ranking_loss", input1=input1, input2=input2, target=target)
     if not input1.dim() == input2.dim() == target.dim():
@@ -163,6 +178,8 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """Return target * (log(target) - input), for an input of log-probabilities."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(kl_div, locals())
     if reduction == "mean" and size_average is None and reduce is None:
         warn("kl_div: reduction 'mean' divides by every size; the KL divergence is 'batchmean'")
     reduction = legacy_reduction(size_average, reduce, reduction)
@@ -185,6 +202,8 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return the negative log-likelihood of counts, for the log of a rate or for a rate."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(poisson_nll_loss, locals())
     reduction = legacy_reduction(size_average, reduce, reduction)
     options = {"reduction": reduction, "log_input": bool(log_input), "full": bool(full), "eps": eps}
     inputs = aligned("poisson_nll_loss", input=input, target=target)
@@ -204,6 +223,8 @@ def gaussian_nll_loss(
 
     `var` is a number, or has the input's shape, but may lack the last size or have one size of 1.
     """
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(gaussian_nll_loss, locals())
     name = "gaussian_nll_loss"
     if isinstance(var, (int, float)):
         if var < 0:
@@ -225,6 +246,8 @@ def sigmoid_focal_loss(
     inputs: Tensor, targets: Tensor, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
 ) -> Tensor:
     """Return the focal loss of logits, as torchvision's does. A negative alpha weighs nothing."""
+    if isinstance(inputs, Proxy) or isinstance(targets, Proxy):
+        return recorded(sigmoid_focal_loss, locals())
     tensors = [*promoted("sigmoid_focal_loss", input=inputs, target=targets), None]
     options = {"reduction": reduction, "alpha": alpha, "gamma": gamma}
     return laid_out(_run("sigmoid_focal_loss", tensors, options), (inputs, targets), (1,))
@@ -232,6 +255,8 @@ def sigmoid_focal_loss(
 
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
     """Return -label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon), unreduced."""
+    if isinstance(input, Proxy) or isinstance(label, Proxy):
+        return recorded(log_loss, locals())
     inputs = promoted("log_loss", input=input, target=label)
     return _run("log_loss", inputs, {"reduction": "none", "epsilon": epsilon})
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from oarlock._errors import ArgumentError
 from oarlock.torch._conventions import check_tensor, on_one_device
 from oarlock.torch._direct import Options
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._layout import is_row_major, laid_out, memory_order, unpermuted
 from oarlock.torch._operands import has_summed_gradient, paired, widened
 from oarlock.torch._operator import Operator, are_alike
@@ -19,6 +20,8 @@ _geglu = Operator("geglu")
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half of input along a dimension, times the sigmoid of the second half."""
+    if isinstance(input, Proxy):
+        return recorded(glu, locals())
     _glu.check_types((input,))
     if input.is_contiguous() or is_row_major(input) or not _can_halve(input, dim):
         return _glu.activate(input, {"axis": dim})
@@ -30,11 +33,15 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     """Return silu(gate) * up. Shapes broadcast and dtypes are promoted as in that product."""
+    if isinstance(gate, Proxy) or isinstance(up, Proxy):
+        return recorded(swiglu, locals())
     return _gated("swiglu", _swiglu, gate, up, {})
 
 
 def geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
     """Return gelu(gate) * up. Shapes broadcast and dtypes are promoted as in that product."""
+    if isinstance(gate, Proxy) or isinstance(up, Proxy):
+        return recorded(geglu, locals())
     return _gated("geglu", _geglu, gate, up, {"approximate": approximate})
 
 

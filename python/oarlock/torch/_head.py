@@ -15,6 +15,7 @@ from oarlock.torch._conventions import (
 )
 from oarlock.torch._direct import Options
 from oarlock.torch._early import Distillation
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._logit_scale import with_scale
 from oarlock.torch._operator import Operator
 from oarlock.torch._shardable import (
@@ -105,6 +106,8 @@ def linear_cross_entropy(
     rounds them as they are read, from 256 classes on. That makes no copy, and a float32 weight gets
     its gradient in float32 directly. Any other CPU multiplies in float32.
     """
+    if isinstance(input, Proxy) or isinstance(linear_weight, Proxy) or isinstance(target, Proxy):
+        return recorded(linear_cross_entropy, locals())
     soft = isinstance(target, Tensor) and target.is_floating_point()
     if soft and ignore_index is not None:
         raise ArgumentError(
@@ -187,6 +190,8 @@ def token_scores(
     The arguments are those of `linear_cross_entropy`. The first two results are differentiable, and
     float32 for a 16-bit input. An ignored token gives 0, 0 and -1, and ties take the lowest class.
     """
+    if isinstance(input, Proxy) or isinstance(linear_weight, Proxy) or isinstance(target, Proxy):
+        return recorded(token_scores, locals())
     options = {
         "ignore_index": ignore_index,
         "logit_scale": logit_scale,
@@ -239,6 +244,8 @@ def token_statistics(
         return_mean_logit: also return the mean of the logits, after the scale and the cap.
         return_log_sum_sq_probs: also return log(sum(p**2)).
     """
+    if isinstance(input, Proxy) or isinstance(linear_weight, Proxy) or isinstance(target, Proxy):
+        return recorded(token_statistics, locals())
     _refuse_shards("token_statistics", linear_weight=linear_weight)
     input, linear_bias, scale = with_scale(
         "token_statistics", "logit_scale", logit_scale, input, linear_bias
@@ -296,6 +303,8 @@ def linear_kl_div(
         return_entropy: return the loss and the student's entropy, which is for each token whatever
             the reduction, and differentiable.
     """
+    if isinstance(input, Proxy) or isinstance(linear_weight, Proxy):
+        return recorded(linear_kl_div, locals())
     name = "linear_kl_div"
     _refuse_shards(name, linear_weight=linear_weight, teacher_weight=teacher_weight)
     teacher_input, teacher_weight, teacher_logprobs, teacher_bias, teacher_scale = [

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from oarlock.torch._conventions import as_float, is_autocast, is_dtensor, legacy_reduction
 from oarlock.torch._early import EarlyOperator
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._layout import laid_out
 from oarlock.torch._shardable import CROSS_ENTROPY
 
@@ -82,6 +83,8 @@ def cross_entropy(  # type: ignore[misc]
         group: `input` holds this rank's classes, in rank order. A DTensor that is sharded on the
             classes needs no `group`. See docs/sharding.md.
     """
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(cross_entropy, locals())
     unbatched = isinstance(input, Tensor) and input.dim() < 2
     if unbatched and isinstance(target, Tensor) and not target.is_floating_point():
         target = target.squeeze(0)  # PyTorch takes the one label as [1] too
@@ -117,6 +120,8 @@ def binary_cross_entropy(
     reduction: str = "mean",
 ) -> Tensor:
     """Return the binary cross-entropy of probabilities against a target of the same shape."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(binary_cross_entropy, locals())
     options = {"reduction": legacy_reduction(size_average, reduce, reduction)}
     return run_loss(_binary_cross_entropy, (input, target, as_float(weight, input)), options)
 
@@ -136,6 +141,8 @@ def binary_cross_entropy_with_logits(
 
     An element whose target equals `ignore_value` has no loss and is left out of the mean.
     """
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(binary_cross_entropy_with_logits, locals())
     inputs = (input, target, as_float(weight, input), as_float(pos_weight, input))
     reduction = legacy_reduction(size_average, reduce, reduction)
     options = {"reduction": reduction, "ignore_value": ignore_value}
@@ -145,6 +152,8 @@ def binary_cross_entropy_with_logits(
 
 def hinge_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """Return max(0, 1 - (2 * target - 1) * input), for a target of 0 or 1 in any dtype."""
+    if isinstance(input, Proxy) or isinstance(target, Proxy):
+        return recorded(hinge_loss, locals())
     return run_loss(_hinge_loss, (input, target), {"reduction": reduction})
 
 

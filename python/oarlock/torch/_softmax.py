@@ -14,6 +14,7 @@ from oarlock.torch._conventions import (
     is_cuda_autocast,
     on_one_device,
 )
+from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._operands import has_summed_gradient, needs_gradient, paired, widened
 from oarlock.torch._operator import Operator
 
@@ -40,6 +41,8 @@ def softmax(
     `mask` broadcasts to the input. A boolean one keeps where it is True; a float one is added, and
     has a gradient. `masked_rows`, "nan" or "zero", is the result for a row of only -inf.
     """
+    if isinstance(input, Proxy):
+        return recorded(softmax, locals())
     if dim is None:
         dim = implicit_dim("softmax", input, _stacklevel)
     if dtype is None:
@@ -57,6 +60,8 @@ def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """Return softmax(-input) along a dimension."""
+    if isinstance(input, Proxy):
+        return recorded(softmin, locals())
     if dim is None:
         dim = implicit_dim("softmin", input, _stacklevel)
     if dtype is None:
@@ -71,6 +76,8 @@ def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """Return input - logsumexp(input) along a dimension."""
+    if isinstance(input, Proxy):
+        return recorded(log_softmax, locals())
     if dim is None:
         dim = implicit_dim("log_softmax", input, _stacklevel)
     if dtype is None:
@@ -83,6 +90,8 @@ def log_softmax(
 
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
     """Return log(sum(exp(input))) over one dimension or several, as `torch.logsumexp` does."""
+    if isinstance(input, Proxy):
+        return recorded(logsumexp, locals())
     if not isinstance(dim, (tuple, list)) or not isinstance(input, Tensor):
         options, wide = {"axis": dim, "keepdims": keepdim}, is_cuda_autocast(input)
         result: Tensor = _logsumexp.run((as_float(input),), options, (True,), wide)[0]
