@@ -86,6 +86,10 @@ def _unsqueeze(step: Step, x: Tensor) -> Tensor:
     return x
 
 
+def _broadcast(_: Step, x: Tensor, like: Tensor) -> Any:
+    return torch.broadcast_tensors(x, like)[0]  # type: ignore[no-untyped-call]
+
+
 def _gather(step: Step, x: Tensor, positions: Tensor) -> Tensor:
     (axis,) = step.integers
     if _is_empty(x, axis):
@@ -125,7 +129,7 @@ PRIMITIVES: Primitives = {
     "transpose": lambda _, x: x.transpose(0, 1),
     "reshape": lambda step, x: x.reshape(step.integers),
     "unsqueeze": _unsqueeze,
-    "broadcast": lambda _, x, like: torch.broadcast_tensors(x, like)[0],
+    "broadcast": _broadcast,
     "expand": lambda step, x: x.expand(step.shape),
     "indices": lambda step, x: torch.arange(x.shape[step.integers[0]], device=x.device),
     "gather": _gather,
