@@ -17,7 +17,14 @@ from oarlock.transformers._fusion import saved_tensor_hooks
 
 
 def is_ctc_model(model: nn.Module) -> bool:
-    return any(kind.__name__.endswith("ForCTC") for kind in type(model).__mro__)
+    found: bool = _is_ctc_class(type(model))
+    return found
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_ctc_class(kind: type) -> bool:
+    """Dynamo 2.8 cannot trace this search, so it just runs it as it compiles."""
+    return any(base.__name__.endswith("ForCTC") for base in kind.__mro__)
 
 
 class OurCtcLoss(TorchFunctionMode):
