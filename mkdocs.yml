@@ -79,6 +79,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false  # scripts/docs/docstrings.py names them
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -17,3 +17,9 @@ class PlainDocstrings(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
         if obj.docstring:
             obj.docstring.value = OWN_TITLE.sub(r"Args: \1", markdown(obj.docstring.value))
+
+    def on_class_instance(self, *, cls: griffe.Class, **_: Any) -> None:
+        """Names the base in full, since it often has the class's own name."""
+        for base in cls.bases:
+            if cls.docstring and isinstance(base, griffe.Expr):
+                cls.docstring.value += f"\n\nIt is a subclass of `{base.canonical_path}`."

@@ -33,4 +33,4 @@ def _prose(text: str) -> str:
 
 def _link_to_page(path: re.Match[str]) -> str:
     title = (ROOT / path[0]).read_text().partition("\n")[0].removeprefix("# ")
-    return f"[{title}](../{path[1]})"
+    return f"[“{title}”](../{path[1]})"

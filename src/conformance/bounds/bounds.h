@@ -1,4 +1,4 @@
-// How far each element of a result may be from the exact value. docs/accuracy.md gives the rules.
+// How far each element of a result may be from the exact value. The declarations give the rules.
 #pragma once
 
 #include <map>
@@ -41,7 +41,7 @@ struct Analysis {
   }
 };
 
-// Marks an element whose value docs/ops.md leaves unspecified. Any value passes.
+// Marks an element whose value the op's declaration leaves unspecified. Any value passes.
 inline constexpr Real kUnspecified = -1;
 
 using Rules = std::map<std::string_view, void (*)(const Analysis&)>;

@@ -1,4 +1,4 @@
-// The ops on shards of the classes. docs/sharding.md defines the terms.
+// The ops on shards of the classes. <oarlock/shards.h> defines the terms.
 #include <oarlock/shards.h>
 
 #include "graph/lowering/cross_entropy.h"

@@ -94,7 +94,7 @@ def differentiate(function, given, **extra):
 
 
 def rounding_allowances(op, given):
-    """What docs/accuracy.md allows the input's and the weight's gradients on a bfloat16 kernel."""
+    """What the head's notes allow the input's and the weight's gradients on a bfloat16 kernel."""
     if not rounds_to_bfloat16(ADAPTER, given["input"], given["linear_weight"], {}):
         return []
     exact = cast(given, torch.float64)

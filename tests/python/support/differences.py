@@ -21,7 +21,7 @@ def table(first_heading):
 
 def listed(case, library):
     """Return the case, which a test is about to allow for. It must have a row."""
-    rows = [row for row in table("Case") if library in row or "Both" in row]
+    rows = [row for row in table("Case") if library in row or "The frameworks" in row]
     assert case in [row["Case"] for row in rows]
     return case
 

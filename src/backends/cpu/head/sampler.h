@@ -1,5 +1,5 @@
 // The sampled backward pass of linear_cross_entropy, in place of the two dense products.
-// docs/sampling.md gives the estimator.
+// The notes of that op in src/ops/declarations/head.py give the estimator.
 #pragma once
 
 #include "backends/cpu/head/scratch.h"

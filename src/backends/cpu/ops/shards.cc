@@ -1,4 +1,4 @@
-// One shard's statistics, and its gradient from the merged ones. docs/sharding.md defines the
+// One shard's statistics, and its gradient from the merged ones. <oarlock/shards.h> defines the
 // terms.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/ops/shards.cc"

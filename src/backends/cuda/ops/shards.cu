@@ -1,4 +1,4 @@
-// One shard's statistics, their merge, and the shard's gradient. docs/sharding.md defines the
+// One shard's statistics, their merge, and the shard's gradient. <oarlock/shards.h> defines the
 // terms.
 //
 // A team of threads takes each row straight from memory. The statistics read it twice, the second
