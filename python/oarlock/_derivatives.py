@@ -111,7 +111,7 @@ class _Builder:
         return range(len(step.inputs))
 
     def _tests_for_nan(self, select: Step) -> bool:
-        """A select on x == x only repairs or marks a NaN. The function is its first branch."""
+        """A select on x == x only repairs or marks a value. The function is its first branch."""
         condition = self.steps[select.inputs[0]]
         return condition.primitive == "equal" and condition.inputs[0] == condition.inputs[1]
 

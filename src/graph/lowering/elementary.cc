@@ -20,6 +20,13 @@ Expr series(const Expr& x, int terms, Coefficient coefficient) {
 
 Expr keeping_nan(const Expr& x, const Expr& value) { return select(equal(x, x), value, x); }
 
+// oarlock/_derivatives.py differentiates only the first branch of a select on x == x. For a NaN,
+// the second branch is always the one that is taken.
+Expr with_slope_of(const Expr& model, const Expr& value) {
+  const Expr nan = value.builder().typed(kNaN, value.dtype());
+  return select(equal(nan, nan), model, value);
+}
+
 Expr times(const Expr& a, const Expr& b) {
   const Expr product = a * b;
   const auto is_plain = [](const Expr& x) { return x.is_number() && std::isnormal(x.number()); };

@@ -13,6 +13,9 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // `value`, or NaN where x is.
 Expr keeping_nan(const Expr& x, const Expr& value);
+// `value`, but with the derivatives of `model`. It is for a clamp that only guards a division, and
+// for a formula whose own derivative would cancel.
+Expr with_slope_of(const Expr& model, const Expr& value);
 // A product in which 0 times an infinity is 0.
 Expr times(const Expr& a, const Expr& b);
 // upstream / divisor, or 0 for a divisor of 0.

@@ -31,12 +31,20 @@ Term logistic(const Expr& x, const Expr& y, const Expr& pos_weight) {
 // Returns NaN if x is below 0 or above 1, and otherwise 0. Adding it marks an invalid input.
 Expr outside_unit(const Expr& x) { return select(x * (1 - x) < 0, kNaN, 0, x.dtype()); }
 
+// A floor that the derivatives ignore, as PyTorch's do.
+Expr guarded(const Expr& divisor, double floor) {
+  return with_slope_of(divisor, at_least(divisor, floor));
+}
+
 Term binary_cross_entropy(const Expr& x, const Expr& y, const Call& /*call*/) {
   const Expr poison = outside_unit(x) + outside_unit(y);
   const Expr log_x = at_least(log(x), -100);
   const Expr log_rest = at_least(log1p(-x), -100);
-  return {poison - (y * log_x + (1 - y) * log_rest),
-          poison + (x - y) / at_least(x * (1 - x), 1e-12), poison + log_rest - log_x};
+  // One quotient is accurate where x is near y, but its derivative cancels near 0 and 1.
+  constexpr double kFloor = 1e-12;
+  const Expr slope = with_slope_of((1 - y) / guarded(1 - x, kFloor) - y / guarded(x, kFloor),
+                                   (x - y) / at_least(x * (1 - x), kFloor));
+  return {poison - (y * log_x + (1 - y) * log_rest), poison + slope, poison + log_rest - log_x};
 }
 
 Term sigmoid_focal_loss(const Expr& x, const Expr& y, const Call& call) {
@@ -141,7 +149,7 @@ Term poisson_nll_loss(const Expr& x, const Expr& y, const Call& call) {
 
 Term gaussian_nll_loss(const Expr& x, const Expr& y, const Call& call) {
   const Expr var = call.get("var");
-  const Expr v = select(var < 0, kNaN, at_least(var, call.real("eps")));
+  const Expr v = select(var < 0, kNaN, guarded(var, call.real("eps")));
   const Expr slope = (x - y) / v;
   const double constant = call.integer("full") != 0 ? std::log(kTwoPi) : 0;
   return {(log(v) + constant + (x - y) * slope) * 0.5, slope, -slope,
