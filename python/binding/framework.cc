@@ -100,6 +100,7 @@ Framework describe(nb::handle type) {
                          .check_output = field("check_output"),
                          .check_dense = field("check_dense"),
                          .to_capsule = field("to_capsule"),
+                         .after_exchange = field("after_exchange"),
                          .allocate = field("allocate"),
                          .empty_strided = field("empty_strided"),
                          .empty_row_major = field("empty_row_major"),

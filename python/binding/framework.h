@@ -18,6 +18,7 @@ struct Framework {
   nanobind::object check_output;
   nanobind::object check_dense;
   nanobind::object to_capsule;
+  nanobind::object after_exchange;
   nanobind::object allocate;
   nanobind::object empty_strided;
   nanobind::object empty_row_major;

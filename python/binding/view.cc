@@ -138,6 +138,7 @@ void View::read_array() {
   try {
     if (const dlpack::ExchangeTable* table = framework_->exchange_table) {
       if (table->export_view(object_.ptr(), &tensor_) != 0) throw nb::python_error();
+      if (framework_->after_exchange.is_valid()) framework_->after_exchange();
     } else if (!framework_->prefers_buffer && nb::hasattr(object_, "__dlpack__")) {
       read_capsule();
     } else if (PyObject_CheckBuffer(object_.ptr()) != 0) {

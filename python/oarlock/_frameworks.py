@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -43,6 +44,8 @@ class Framework:
     check_dense: Callable[[Any], None] | None = None
     # Makes an array's DLPack capsule, in place of `__dlpack__`, if its type has no exchange table.
     to_capsule: Callable[[Any], object] | None = None
+    # Called after each reading of an array through that table.
+    after_exchange: Callable[[], object] | None = None
     mark_written: Callable[[Any], None] | None = None
     # The stream that the library is using for this array's device, as a number.
     current_stream: Callable[[Any], int] | None = None
@@ -274,6 +277,11 @@ def _paddle(paddle: Any) -> Framework:
         remake_with_numpy=remake_with_numpy,
         check_input=check,
         check_output=check,
+        # Paddle's exchange table changes this flag. Until its next op, Paddle would then not record
+        # some of its own gradients under create_graph=True, and give wrong higher derivatives.
+        after_exchange=partial(
+            paddle.base.core.globals().__setitem__, "FLAGS_tensor_operants_mode", "eager"
+        ),
         mark_written=lambda tensor: tensor._bump_inplace_version(),
         current_stream=current_stream,
         # Only Paddle's builds for GPUs have this flag.
