@@ -8,6 +8,7 @@ set(sources
   lowering/activations.cc
   lowering/call.cc
   lowering/cross_entropy.cc
+  lowering/ctc.cc
   lowering/divergence.cc
   lowering/elementary.cc
   lowering/elementwise_losses.cc

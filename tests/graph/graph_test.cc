@@ -47,7 +47,6 @@ std::string error_of(const Body& body) {
 
 TEST(Graph, EveryOpButThoseOfDecodingHasALoweringRule) {
   for (const oar::OpDecl& op : oar::all_ops()) {
-    if (op.name.starts_with("ctc_")) continue;
     const bool decodes = op.name == "top_k" || op.name == "sample";
     EXPECT_NE(oar::graph::lowering::has_rule(op.name), decodes) << op.name;
   }

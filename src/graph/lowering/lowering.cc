@@ -13,6 +13,7 @@ const Rules& rules() {
     add_softmax_rules(*list);
     add_class_loss_rules(*list);
     add_elementwise_loss_rules(*list);
+    add_ctc_rules(*list);
     add_head_rules(*list);
     add_shard_rules(*list);
     return list;

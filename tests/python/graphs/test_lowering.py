@@ -54,7 +54,7 @@ def test_those_cases_lower_every_op():
     graphs = [*(graph_of(op)[0] for op in FORWARD_OPS), graph_of_shards()[0]]
     functions = (function for graph in graphs for function in graph.to_onnx().functions)
     lowered = {re.sub(r"__\d+$", "", function.name) for function in functions}
-    assert {name for name in _core.ops if "ctc" not in name} - lowered == {"top_k", "sample"}
+    assert set(_core.ops) - lowered == {"top_k", "sample"}
 
 
 def cross_entropy(run, logits, target, **options):

@@ -7,7 +7,7 @@ from oarlock import _core
 from oarlock._core import Extent, LinkKind, TypeRule
 from oarlock.graph import Graph
 
-FORWARD_OPS = [name for name, op in _core.ops.items() if op.gradient and "ctc" not in name]
+FORWARD_OPS = [name for name, op in _core.ops.items() if op.gradient]
 BATCH, CLASSES, ENTRIES = 3, 6, 2
 
 # A value other than the default, for the options that a case may change.
@@ -18,7 +18,7 @@ OPTIONS = {
     "logit_scale": 0.7, "margin": 0.3, "masked_rows": "zero", "max_val": 0.8, "min_val": -0.4,
     "negative_slope": 0.3, "p": 2, "scale": -0.5, "softcap": 2.0, "temperature": 2.0,
     "teacher_logit_scale": 1.2, "teacher_softcap": 3.0, "threshold": 0.5,
-    "value": -3.0, "z_loss": 0.1,
+    "value": -3.0, "z_loss": 0.1, "blank": 5, "zero_infinity": True,
 }  # fmt: skip
 PROBABILITIES = ("binary_cross_entropy", "log_loss")
 SPECIAL = [np.nan, np.inf, -np.inf, 0, 1, -1, 3, -3, 6, 0.5, 1e-6, -1e-4, 18, -18, -6, 200, -200]
@@ -80,6 +80,8 @@ class Case:
     def _draw(self, operand):
         """Return its shape, what draws its values, and its dtype."""
         shape, name = self.shape, operand.name
+        if operand.extent == Extent.CUSTOM:
+            return self._sequences(name)
         rows = [size for d, size in enumerate(shape) if d != self.axis]
         is_label = operand.type == TypeRule.INTEGER or (
             operand.extent == Extent.TARGET and not self.soft
@@ -101,6 +103,17 @@ class Case:
         if operand.type == TypeRule.BOOL or (name == "mask" and not self.soft):
             return shape, lambda size: self.rng.random(size) < 0.7, "bool"
         return shape, self._values_for(name), self.dtype
+
+    def _sequences(self, name):
+        """For CTC. The first repeats a label, the second has none, and the third may not fit."""
+        frames, batch, _ = self.shape
+        values = {
+            "targets": [1, 1, 4, 2, 3] if self.soft else [[1, 1, 4], [-1, 0, 9], [2, 3, 5]],
+            "input_lengths": [frames, frames // 2, min(frames, 1 if self.special else 3)],
+            "target_lengths": [3, 0, 2],
+        }[name]
+        shape = [batch] if name != "targets" else [5] if self.soft else [batch, 3]
+        return shape, lambda _: values, "int32" if self.soft else "int64"
 
     def _values_for(self, name):
         op, rng = self.op.name, self.rng
@@ -149,6 +162,13 @@ def graph_of(op, dtype="float32", every_case=True):
     def case(label):
         return Case(graph, inputs, op, label, dtype, rng)
 
+    if op.startswith("ctc"):
+        case("every option").add([7, None, 6], reduction="none", **OPTIONS)
+        if every_case:
+            case("defaults").add([4, None, 6])
+            case("concatenated").add([5, BATCH, 6], soft=True, reduction="sum")
+            case("special values").add([4, BATCH, 6], special=True, reduction="none")
+        return graph, inputs
     case("every option").add([None, 4, 6], 1, optional=True, reduction="none", **OPTIONS)
     if not every_case:
         return graph, inputs
