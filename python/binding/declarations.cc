@@ -130,7 +130,9 @@ void bind_declarations(nb::module_& module) {
       .def_prop_ro("options", [](const OpDecl& op) { return op.options.fields(); })
       .def_prop_ro("defaults", defaults_of)
       .def_prop_ro("links", links_of)
+      .def_ro("label", &OpDecl::label)
       .def("relabelled", relabelled)
+      .def("check", check_call)
       .def("describe_outputs", describe_outputs)
       .def("run", run_op, nb::arg("inputs"), nb::arg("options"), nb::arg("wanted"), nb::arg("wide"),
            nb::arg("out").none(), nb::arg("device").none(), nb::arg("provider").none(),

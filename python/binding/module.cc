@@ -83,6 +83,7 @@ void bind_devices(nb::module_& module) {
   nb::class_<Backend>(module, "Device")
       .def_ro("name", &Backend::device)
       .def_ro("description", &Backend::description)
+      .def_ro("memory_type", &Backend::memory)
       .def_prop_ro("unavailable", [](Self self) { return why_unavailable(self); })
       .def_prop_ro("device_names",
                    [](Self self) {

@@ -6,6 +6,7 @@
 #include "binding/naming.h"
 #include "binding/options.h"
 #include "binding/tuples.h"
+#include "ops/arguments.h"
 
 namespace nb = nanobind;
 
@@ -63,6 +64,28 @@ DType new_output_dtype(const Signature& call, int output, bool wide) {
 std::optional<int> new_output_model(const Signature& call, int output, bool contiguous) {
   const bool is_gradient = !call.op.forward.empty() || call.op.operand(output).gradient_of >= 0;
   return contiguous && !is_gradient ? std::nullopt : call.layout_model(output);
+}
+
+void check_call(const OpDecl& op, const nb::list& inputs, const nb::dict& options) {
+  naming_op(op, [&] {
+    const OptionValues values = read_options(op.options, options);
+    Signature call(op, values.bytes.data());
+    describe_inputs(inputs, call);
+    static const double kNeverRead = 0;
+    std::array<Dims, kMaxOperands> shapes;
+    std::array<oar_tensor, kMaxOperands> tensors = {};
+    std::array<const oar_tensor*, kMaxOperands> given = {};
+    for (int i = 0; i < op.input_count(); ++i) {
+      if (!call.has(i)) continue;
+      for (const nb::handle size : sizes_of(inputs, i))
+        shapes[i].push_back(nb::cast<int64_t>(size));
+      const nb::object name = inputs[i][0];
+      const DType dtype = dtype_of(op.inputs[i], nb::cast<std::string_view>(name));
+      tensors[i] = oar_host_tensor(&kNeverRead, to_dlpack(dtype), call.rank(i), shapes[i].data());
+      given[i] = &tensors[i];
+    }
+    const Arguments checked(op, std::span(given).first(op.inputs.size()), values.bytes.data());
+  });
 }
 
 nb::object describe_outputs(const OpDecl& op, const nb::list& inputs, const nb::dict& options,

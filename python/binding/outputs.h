@@ -13,7 +13,8 @@ DType new_output_dtype(const Signature& call, int output, bool wide);
 // its input's order, which lets autograd take it without a copy.
 std::optional<int> new_output_model(const Signature& call, int output, bool contiguous);
 
-// `Op.describe_outputs`, which oarlock/_core.pyi explains.
+// `Op.check` and `Op.describe_outputs`, which oarlock/_core.pyi explains.
+void check_call(const OpDecl& op, const nanobind::list& inputs, const nanobind::dict& options);
 nanobind::object describe_outputs(const OpDecl& op, const nanobind::list& inputs,
                                   const nanobind::dict& options, const nanobind::tuple& wanted,
                                   bool wide, bool contiguous);

@@ -28,6 +28,8 @@ class Adapter:
     run: Callable[[Op, Tensors, Options, Wanted, bool], Tensors]
     needs_gradient: Callable[[Tensor], bool]
     is_on_host: Callable[[Tensor], bool]
+    # Whether ops on its device are made of the framework's own. See oarlock/_foreign.
+    lacks_kernels: Callable[[Tensor], bool]
     nbytes: Callable[[Tensor], int]
     strides: Callable[[Tensor], Sequence[int]]
     # Takes a tensor on the device that is meant, a shape and a dtype.

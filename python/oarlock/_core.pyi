@@ -70,6 +70,7 @@ class Link:
 
 class Op:
     name: str
+    label: str  # its name in errors
     inputs: list[Operand]
     outputs: list[Operand]
     primary: int
@@ -84,6 +85,8 @@ class Op:
         `label` stands for the op's name, and is left out if it is empty. `labels` has the name to
         show for any operand or option. Calls still take options by their declared names.
         """
+    def check(self, inputs: list[tuple[str, Any] | None], options: dict[str, Any], /) -> None:
+        """Raise what `run` would for inputs of these dtypes and sizes, whatever their values."""
     def describe_outputs(
         self,
         inputs: list[tuple[str, list[Any]] | None],
@@ -189,6 +192,7 @@ def early_gradient_pays(input: Any, /) -> bool:
 class Device:
     name: str
     description: str
+    memory_type: int  # the DLPack device type of its tensors
     unavailable: str  # why it cannot run, if so
     device_names: list[str]  # what each is, where a plug-in says
     providers: list[str]  # the default first

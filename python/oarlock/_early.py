@@ -86,7 +86,7 @@ class EarlyLoss:
         return _times(self._adapter, gradients, upstream, owned) if abs(scale) < 1 else None
 
     def _pays(self, tensor: Tensor) -> bool:
-        return _core.early_gradient_pays(tensor)
+        return self._adapter.is_on_host(tensor) and _core.early_gradient_pays(tensor)
 
 
 class EarlyHead(EarlyLoss):
@@ -162,6 +162,8 @@ class EarlyHead(EarlyLoss):
         if waiting < _few_tokens.LEAST_BYTES or not self._objective.fits(inputs, options, computed):
             return None
         input: Tensor = inputs[0]
+        if self._adapter.lacks_kernels(input):  # `_few_tokens` needs float64
+            return None
         tokens = math.prod(input.shape[:-1])
         wanted = self._wanted(computed)
         return _few_tokens.kept_type(self._adapter, tokens, input, inputs[1], wanted, waiting)

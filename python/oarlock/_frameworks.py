@@ -173,6 +173,8 @@ def _pytorch(torch: Any, kind: Any) -> Framework:
     def current_stream(tensor: Any) -> int:
         if tensor.is_cuda:
             return int(torch._C._cuda_getCurrentRawStream(tensor.get_device()))
+        if hasattr(torch.Stream, "native_handle"):  # a plug-in's device
+            return int(torch.accelerator.current_stream(tensor.device).native_handle)
         raise TypeError(f"expected a tensor on the CPU or on CUDA, got one on {tensor.device}")
 
     return Framework(
@@ -266,6 +268,8 @@ def _paddle(paddle: Any) -> Framework:
     def current_stream(tensor: Any) -> int:
         if tensor.place.is_gpu_place():
             return int(paddle.device.current_stream(tensor.place).stream_base.cuda_stream)
+        if tensor.place.is_xpu_place():  # a plug-in's device
+            return int(paddle.device.current_stream(tensor.place).stream_base.xpu_stream)
         raise TypeError(f"expected a tensor on the CPU or on CUDA, got one on {tensor.place}")
 
     return Framework(

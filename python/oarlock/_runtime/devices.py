@@ -1,5 +1,6 @@
 """Plug-ins, and device memory for callers without a framework."""
 
+import functools
 import os
 
 from oarlock import _core
@@ -21,6 +22,13 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"load_plugin: path: expected a file's path, got {path!r}")
     _core.load_plugin(os.fsencode(path))
+    has_back_end.cache_clear()
+
+
+@functools.cache
+def has_back_end(memory_type: int) -> bool:
+    """Tell whether a device that can run takes memory of this DLPack device type."""
+    return any(d.memory_type == memory_type and not d.unavailable for d in _core.devices())
 
 
 def to_device(array: ArrayLike, device: str) -> Array:

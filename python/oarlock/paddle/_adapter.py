@@ -1,16 +1,14 @@
 """Paddle, for the code that it shares with PyTorch."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import paddle
 from paddle import Tensor, _C_ops
-from paddle.base import core
 
 from oarlock import _core
 from oarlock._adapter import Adapter, Options, Tensors, Wanted
-from oarlock.paddle._conventions import cast, needs_gradient, size_of, widened
+from oarlock.paddle import _foreign
+from oarlock.paddle._conventions import cast, needs_gradient, size_of, widened, without_amp
 
 
 def relabelled(op: _core.Op, **labels: str) -> _core.Op:
@@ -35,6 +33,8 @@ def run(
     out: Tensor | None = None,
 ) -> tuple[Any, ...]:
     op = _RELABELLED.get(op, op)
+    if _foreign.lacks_kernels(inputs[op.primary]):
+        return _foreign.run(op, inputs, options, wanted, wide, out)
     return op.run(inputs, options, wanted, wide, out, None, None, True, True)
 
 
@@ -60,16 +60,6 @@ def _take_rows(matrix: Tensor, indices: Tensor) -> Tensor:
     return _C_ops.index_select(matrix.T, indices, 1).T
 
 
-@contextmanager
-def _without_amp() -> Iterator[None]:
-    amp = core._get_amp_attrs()
-    level, amp._amp_level = amp._amp_level, core.AmpLevel.O0
-    try:
-        yield
-    finally:
-        amp._amp_level = level
-
-
 ADAPTER = Adapter(
     bfloat16=paddle.bfloat16,
     float16=paddle.float16,
@@ -79,6 +69,7 @@ ADAPTER = Adapter(
     run=run,
     needs_gradient=needs_gradient,
     is_on_host=lambda tensor: tensor.place.is_cpu_place(),
+    lacks_kernels=_foreign.lacks_kernels,
     nbytes=lambda tensor: size_of(tensor) * tensor.element_size(),
     strides=lambda tensor: tensor.strides,
     empty=lambda like, shape, dtype: _core.avoid_fresh_pages(
@@ -94,5 +85,5 @@ ADAPTER = Adapter(
     add_rows=lambda matrix, indices, rows: _C_ops.index_add_(matrix, indices, rows, 0),
     scale=_scale,
     multiply=_multiply,
-    without_autocast=_without_amp,
+    without_autocast=without_amp,
 )

@@ -1,7 +1,8 @@
 """Paddle's rules for dtypes, axes and reductions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,16 @@ def integers_as_float(x: Tensor) -> Tensor:
 
 def is_amp() -> bool:
     return int(core._get_amp_attrs()._amp_level) != _NO_AMP
+
+
+@contextmanager
+def without_amp() -> Iterator[None]:
+    amp = core._get_amp_attrs()
+    level, amp._amp_level = amp._amp_level, core.AmpLevel.O0
+    try:
+        yield
+    finally:
+        amp._amp_level = level
 
 
 def amp_widens_loss(input: Tensor | None) -> bool:
@@ -133,5 +144,12 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     """Paddle's `out` takes on the result's shape and history."""
     if out is None:
         return result
-    _C_ops.assign_out_(result, out)
+    if result.stop_gradient or (out.is_leaf and not out.stop_gradient):  # which Paddle refuses
+        _C_ops.assign_out_(result, out)
+        return out
+    # A recorded assignment has no second derivative, so `out` becomes the result in its own memory.
+    with paddle.no_grad():
+        _C_ops.assign_out_(result, out)
+    out._share_underline_tensor_to(result)
+    out.reconstruct_from_(result, True)
     return out

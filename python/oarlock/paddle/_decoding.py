@@ -60,7 +60,10 @@ def sample(
     """
     if seed is None:
         is_argmax = isinstance(temperature, (int, float)) and temperature == 0
-        seed = 0 if is_argmax else _draw_seed()
+        # Kunlun lacks the integer ops that make noise from a seed, and reading a new seed would
+        # wait for the device. So without our kernels the noise itself comes from the generator.
+        if is_argmax or not ADAPTER.lacks_kernels(logits):
+            seed = 0 if is_argmax else _draw_seed()
     seed_tensor = seed if isinstance(seed, Tensor) else None
     options = {
         "temperature": temperature,

@@ -9,6 +9,7 @@ from paddle import Tensor, _C_ops
 from oarlock import _core
 from oarlock._early import EarlyLoss
 from oarlock._links import Links
+from oarlock.paddle import _foreign
 from oarlock.paddle._adapter import ADAPTER, relabelled
 from oarlock.paddle._adapter import run as _run
 from oarlock.paddle._conventions import cast, needs_gradient, widened
@@ -42,6 +43,8 @@ class Operator:
         for tensor in inputs:
             if tensor is not None and not tensor.stop_gradient:
                 return self.run(inputs, options, (True,), wide)[0]
+        if _foreign.lacks_kernels(inputs[0]):
+            return self.run(inputs, options, (True,), wide)[0]
         # As `run` would, in two Python calls less.
         return self.op.run(inputs, options, (True,), wide, None, None, None, True, True)[0]
 

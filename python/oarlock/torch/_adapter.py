@@ -8,6 +8,7 @@ from torch import Tensor
 
 from oarlock._adapter import Adapter
 from oarlock._core import avoid_fresh_pages
+from oarlock.torch import _foreign
 from oarlock.torch._conventions import HALF_TYPES
 from oarlock.torch._direct import run_directly
 
@@ -42,6 +43,7 @@ ADAPTER = Adapter(
     run=run_directly,
     needs_gradient=attrgetter("requires_grad"),
     is_on_host=attrgetter("is_cpu"),
+    lacks_kernels=_foreign.lacks_kernels,
     nbytes=attrgetter("nbytes"),
     strides=Tensor.stride,
     empty=lambda like, shape, dtype: avoid_fresh_pages(like.new_empty(shape, dtype=dtype)),

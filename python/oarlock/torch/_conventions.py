@@ -43,10 +43,11 @@ def is_autocast(input: object) -> bool:
 
 def has_autocast(input: Tensor) -> bool:
     """Tell whether autocast is on for this tensor's device."""
-    # Looking up the device takes longer than a small kernel.
-    if not is_dynamo_compiling() and not _is_any_autocast_enabled():
+    # Looking up the device takes longer than a small kernel. The quick test leaves out mps.
+    if not is_dynamo_compiling() and not _is_any_autocast_enabled() and not input.is_mps:
         return False
-    return not input.is_meta and torch.is_autocast_enabled(input.device.type)
+    device = input.device.type
+    return not input.is_meta and torch.is_autocast_enabled(device)
 
 
 def is_dtensor(value: object) -> bool:
@@ -55,8 +56,8 @@ def is_dtensor(value: object) -> bool:
 
 
 def is_cuda_autocast(input: Tensor) -> bool:
-    """There PyTorch also makes the softmax family float32."""
-    return isinstance(input, Tensor) and input.is_cuda and is_autocast(input)
+    """On every device but the CPU, PyTorch's autocast also makes the softmax family float32."""
+    return isinstance(input, Tensor) and not input.is_cpu and is_autocast(input)
 
 
 def as_factor(value: _T) -> _T:
@@ -78,12 +79,17 @@ def allows_bfloat16(input: Tensor) -> bool:
 
 
 def on_one_device(values: Sequence[_T]) -> list[_T]:
-    """Beside a CUDA tensor, a 0-d CPU tensor is a number. A fill, unlike a copy, does not wait."""
+    """Beside a device's tensor, a 0-d CPU tensor is a number. A fill, unlike a copy, does not wait.
+
+    Some devices lack float64, so the number keeps that type only where it is known to exist.
+    """
     result = list(values)
-    models = [value for value in values if isinstance(value, Tensor) and value.is_cuda]
+    models = [v for v in values if isinstance(v, Tensor) and not v.is_cpu and not v.is_meta]
     for i, value in enumerate(values if models else []):
         if isinstance(value, Tensor) and value.is_cpu and value.dim() == 0:
-            result[i] = models[0].new_empty((), dtype=value.dtype).fill_(value)
+            has_float64 = models[0].is_cuda or torch.float64 in [model.dtype for model in models]
+            number = value.float() if value.dtype == torch.float64 and not has_float64 else value
+            result[i] = models[0].new_empty((), dtype=number.dtype).fill_(number)
     return result
 
 

@@ -84,7 +84,10 @@ def sample(
 
 def draw_seed(device: torch.device) -> Tensor:
     """The seed stays a tensor, so a compiled graph or a CUDA graph draws a new one at each run."""
-    return torch.randint(2**62, (), device=device)
+    if device.type in ("cpu", "cuda"):
+        return torch.randint(2**62, (), device=device)
+    halves = torch.randint(2**31 - 1, (2,), device=device)  # mps draws integers in 32 bits
+    return halves[0] * 2**31 + halves[1]
 
 
 def _forward(ctx: Any, input: Tensor, options: Options) -> tuple[Tensor, Tensor]:

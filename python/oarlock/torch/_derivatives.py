@@ -15,7 +15,8 @@ from oarlock._derivatives import pull_back, push_forward, transposed
 from oarlock._errors import UnsupportedError
 from oarlock._links import Links
 from oarlock._lowered import Program, lower
-from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted
+from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._labels import RELABELLED
 from oarlock.torch._primitives import Described, run_program, types_of
 
 

@@ -1,22 +1,18 @@
-"""The call into the extension, which PyTorch does not see."""
+"""The call of a kernel, or of what stands in for one. Autograd does not see it."""
 
 from typing import Any
 
 from torch import Tensor
 
-from oarlock._core import Op, ops
+from oarlock._core import Op
+from oarlock.torch import _foreign
 from oarlock.torch._conventions import on_one_device
+from oarlock.torch._labels import RELABELLED
 from oarlock.torch._layout import CONTIGUOUS_OPS
 
 Tensors = tuple[Tensor | None, ...]
 Options = dict[str, Any]
 Wanted = tuple[bool, ...]  # for each of an op's outputs
-
-_LABELS = {"x": "input", "logits": "input", "axis": "dim", "keepdims": "keepdim"}
-# For each op, a copy whose errors have PyTorch's names for the arguments.
-RELABELLED = {op: op.relabelled(name, _LABELS) for name, op in ops.items()}
-RELABELLED[ops["sample"]] = ops["sample"].relabelled("sample", {"axis": "dim"})
-RELABELLED[ops["ctc_loss_with_logits"]] = ops["ctc_loss_with_logits"]
 
 
 def run_directly(
@@ -29,9 +25,12 @@ def run_directly(
     vetted: bool = True,
 ) -> tuple[Any, ...]:
     """As `Op.run`, with PyTorch's names for the arguments in its errors."""
-    if getattr(inputs[op.primary], "is_cuda", False):
-        inputs = tuple(on_one_device(inputs))
-    contiguous = op in CONTIGUOUS_OPS
+    primary, contiguous = inputs[op.primary], op in CONTIGUOUS_OPS
+    if isinstance(primary, Tensor):
+        if not primary.is_cpu:
+            inputs = tuple(on_one_device(inputs))
+        if _foreign.lacks_kernels(primary):
+            return _foreign.run(RELABELLED[op], inputs, options, wanted, wide, out, contiguous)
     return RELABELLED[op].run(inputs, options, wanted, wide, out, None, None, vetted, contiguous)
 
 

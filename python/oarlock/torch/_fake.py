@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from oarlock._core import Op
-from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted
+from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._labels import RELABELLED
 from oarlock.torch._layout import CONTIGUOUS_OPS
 
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from oarlock._core import Extent, Op
 from oarlock._errors import ArgumentError, UnsupportedError
 from oarlock._lowered import OPEN, Program, Type, lower
-from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted
+from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._labels import RELABELLED
 from oarlock.torch._primitives import run_lowered, run_program
 
 

@@ -23,8 +23,9 @@ from oarlock import _core
 from oarlock.torch import _onnx
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._custom_op import CustomOp
-from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted, only, run_directly
+from oarlock.torch._direct import Options, Tensors, Wanted, only, run_directly
 from oarlock.torch._gradient import Gradient
+from oarlock.torch._labels import RELABELLED
 from oarlock.torch._layout import CONTIGUOUS_OPS
 from oarlock.torch._saved import saveable
 

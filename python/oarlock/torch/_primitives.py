@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from oarlock._adapter import Options, Tensors, Wanted
 from oarlock._core import Op
 from oarlock._lowered import Primitives, Program, Step, Type, evaluate, lower
-from oarlock.torch._direct import RELABELLED, Options, Tensors, Wanted
+from oarlock.torch._labels import RELABELLED
 
 
 class Described(NamedTuple):

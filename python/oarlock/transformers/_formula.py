@@ -90,12 +90,12 @@ def of_product(name: str, arguments: Any, options: dict[str, Any]) -> Formula | 
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether our kernels can read it: it is not sharded, quantised, sparse or elsewhere."""
+    """Whether our ops can read it: it is not sharded, quantised, sparse or without data."""
     return (
         type(tensor) in (Tensor, nn.Parameter)
         and tensor.layout == torch.strided
         and not tensor.is_nested
-        and tensor.device.type in ("cpu", "cuda")
+        and not tensor.is_meta
     )
 
 

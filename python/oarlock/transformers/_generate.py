@@ -108,7 +108,9 @@ class _Chooser:
         if self.options is None:
             return scores
         tokens = oarlock.torch.sample(scores, **options)
-        return torch.zeros_like(scores).scatter_(-1, tokens[:, None], 1)
+        # Not a scatter: on a device, a row with NaN gives the token -1.
+        classes = torch.arange(scores.shape[-1], device=scores.device)
+        return (classes == tokens[:, None]).to(scores.dtype)
 
     def _needed_logits(self, scores: Deferred, input_ids: Tensor, options: Any) -> Tensor:
         formula = scores.value.formula

@@ -54,8 +54,8 @@ def _small_batch(model: Any) -> dict[str, Any]:
 def _compare(
     model: str, formula: Formula, logits: Tensor, rounding: float, arguments: Any, options: Any
 ) -> None:
-    wide = {k: v.double() if k == "weight" and v is not None else v for k, v in options.items()}
-    expected = F.cross_entropy(logits.double(), *arguments, **wide).sum().item()
+    wide = {name: _exact(value) for name, value in options.items()}
+    expected = F.cross_entropy(_exact(logits), *map(_exact, arguments), **wide).sum().item()
     got = formula.cross_entropy(None, *arguments, **options).sum().item()
     # Rounding moves a loss in proportion to the logits, however near 0 the loss itself is.
     count = 1 if options["reduction"] == "mean" else len(logits)
@@ -69,6 +69,13 @@ def _compare(
 
 def _may_use_tf32(hidden: Tensor) -> bool:
     return hidden.is_cuda and hidden.dtype != torch.float64 and torch_allows_tf32(torch)
+
+
+def _exact(value: Any) -> Any:
+    """Move a tensor to the CPU, since its own device may lack float64."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.cpu().double() if value.is_floating_point() else value.cpu()
 
 
 class _Trial(Fusing):
@@ -86,8 +93,8 @@ class _Trial(Fusing):
         hidden = gain * formula.hidden
         # PyTorch may have been told to make float32 products in TF32 or bfloat16.
         rows = formula.weight[:256]
-        exact = F.linear(hidden.double(), rows.double())
-        error = (F.linear(hidden, rows) - exact).abs().max() / exact.abs().max()
+        exact = F.linear(_exact(hidden), _exact(rows))
+        error = (_exact(F.linear(hidden, rows)) - exact).abs().max() / exact.abs().max()
         self.rounding = max(self.rounding, 2 * error.item())
         # cuBLAS may take TF32 for our product, although it has not for that small one.
         if _may_use_tf32(hidden):

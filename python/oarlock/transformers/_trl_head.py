@@ -128,7 +128,7 @@ def _check_fit(hidden: Tensor, weight: Tensor, bias: Tensor | None, *factors: fl
     if hasattr(weight, "ds_status"):
         raise UnfitError("ZeRO-3 frees the output layer's weight before the backward pass")
     if not can_be_fused(Formula(hidden, weight, bias)):
-        raise UnfitError("the output layer is not made of ordinary CPU or CUDA tensors")
+        raise UnfitError("the output layer is not made of ordinary tensors")
     for factor in factors:
         if factor is not None and not is_positive(factor):
             raise UnfitError(f"a temperature, a logit scale or a soft cap is {factor}")
