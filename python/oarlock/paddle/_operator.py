@@ -1,6 +1,7 @@
 """Runs any declared op on Paddle's tensors, with autograd."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -9,13 +10,16 @@ from paddle import Tensor, _C_ops
 from oarlock import _core
 from oarlock._early import EarlyLoss
 from oarlock._links import Links
+from oarlock._lowered import lower
 from oarlock.paddle import _foreign
 from oarlock.paddle._adapter import ADAPTER, relabelled
 from oarlock.paddle._adapter import run as _run
-from oarlock.paddle._conventions import cast, needs_gradient, widened
+from oarlock.paddle._conventions import cast, deliver, needs_gradient, widened
+from oarlock.paddle._derivative import fitted, record_program
 from oarlock.paddle._function import require
-from oarlock.paddle._saved import Held, Packed, Tensors, has_hooks
-from oarlock.paddle._tape import record
+from oarlock.paddle._primitives import types_of
+from oarlock.paddle._saved import Held, Packed, Tensors, has_hooks, save
+from oarlock.paddle._tape import Recorder, Reviver, record
 
 Options = dict[str, Any]
 Wanted = tuple[bool, ...]  # for each of an op's outputs
@@ -68,7 +72,7 @@ class Operator:
         else:
             computed = wanted if links.needs_no_stats(inputs) else links.with_saved(wanted)
             outputs = backward.forward(inputs, computed, wide)
-        results = record(op.name, sources, [outputs[i] for i in places], backward, backward.hooked)
+        results = record(sources, [outputs[i] for i in places], backward, backward.hooked)
         for place, result in zip(places, results, strict=True):
             outputs[place] = result
         return outputs
@@ -79,8 +83,7 @@ class Operator:
             _run(self.op, (x, *self._no_inputs[1:]), options, (True,), False, x)
             return x
         require(not x.is_leaf, "x", "a tensor that can be overwritten", "a leaf with a gradient")
-        _C_ops.assign_out_(self((x.clone() if self.links.saves_primary else x,), options), x)
-        return x
+        return deliver(self((x.clone() if self.links.saves_primary else x,), options), x)
 
 
 class _Backward:
@@ -119,17 +122,59 @@ class _Backward:
         self._made = None if self.hooked else outputs[1:]
         return [outputs[0], *[None] * (len(computed) - 1)]
 
-    def __call__(self, upstreams: Sequence[Tensor | None]) -> list[Tensor]:
+    def __call__(self, upstreams: Sequence[Tensor | None]) -> tuple[list[Tensor], Recorder]:
         saved = self._saved.unpack()
         if self._early is None:
             gradients = self._compute(saved, upstreams)
         else:
             gradients = self._from_early(*self._early, saved, upstreams[0])
         present = [gradient for gradient in gradients if gradient is not None]
-        return [_fit(gradient, *form) for gradient, form in zip(present, self._forms, strict=True)]
+        present = [_fit(each, *form) for each, form in zip(present, self._forms, strict=True)]
+        return present, partial(self._recorded, saved, present)
+
+    def _recorded(
+        self,
+        saved: Tensors,
+        gradients: list[Tensor],
+        revive: Reviver,
+        upstreams: Sequence[Tensor | None],
+    ) -> list[Tensor]:
+        """Return the gradients as results of the gradient op, for a second derivative."""
+        operator, links, count = self._operator, self._operator.links, len(self._needed)
+        # The next pass comes through this call again, and `recompute` unpacks a tensor only once.
+        self._saved = Held(operator.op.name, saved)
+        operands: list[Any] = [None] * (count + len(links.has_upstream))
+        places = range(count) if self._early else links.pick_saved(range(len(operands)))
+        for i, tensor in zip(places, saved, strict=False):
+            operands[i] = tensor
+        # An input that was not saved only needs its shape here, which its gradient has too.
+        sources = []
+        for place, i in enumerate(compress(range(count), self._needed)):
+            operands[i] = revive(place, gradients[place] if operands[i] is None else operands[i])
+            sources.append(operands[i])
+        # A saved output, such as tanh's, depends on the inputs through this same backward pass.
+        for place in self._places:
+            if (output := operands[count + place]) is not None:
+                backward = partial(self._from_one_output, place)
+                (operands[count + place],) = record(sources, [output], backward, has_hooks())
+        inputs = self._gradient_inputs(links.pick_saved(operands), upstreams)
+        wanted = links.pick_wanted(self._needed)
+        program = lower(operator.gradient_op, types_of(inputs), self._options, wanted)
+        results = compress(links.pick_gradients((*program.results, None)), self._needed)
+        program = fitted(program, tuple(results), types_of(gradients))
+        return record_program(operator.op.name, program, inputs, gradients)
+
+    def _from_one_output(
+        self, place: int, upstreams: Sequence[Tensor | None]
+    ) -> tuple[list[Tensor], Recorder]:
+        def spread(given: Sequence[Tensor | None]) -> list[Tensor | None]:
+            return [given[0] if other == place else None for other in self._places]
+
+        gradients, recorder = self(spread(upstreams))
+        return gradients, lambda revive, given: recorder(revive, spread(given))
 
     def _save(self, tensors: Tensors) -> Held | Packed:
-        return Packed(tensors) if self.hooked else Held(self._operator.op.name, tensors)
+        return save(self._operator.op.name, tensors, self.hooked)
 
     def _from_early(
         self,
@@ -153,15 +198,19 @@ class _Backward:
 
     def _compute(self, saved: Tensors, upstreams: Sequence[Tensor | None]) -> Tensors:
         operator, links = self._operator, self._operator.links
+        inputs = self._gradient_inputs(saved, upstreams)
+        outputs = _run(operator.gradient_op, inputs, self._options, links.pick_wanted(self._needed))
+        return links.pick_gradients((*outputs, None))
+
+    def _gradient_inputs(self, saved: Tensors, upstreams: Sequence[Tensor | None]) -> Tensors:
+        links = self._operator.links
         by_output: list[Tensor | None] = [None] * len(links.has_upstream)
         for place, upstream in zip(self._places, upstreams, strict=True):
             by_output[place] = upstream
         if by_output[0] is None:
             other = next(upstream for upstream in upstreams if upstream is not None)
             by_output[0] = _C_ops.full(self._first[0], 0.0, self._first[1], other.place)
-        inputs = links.pick_inputs((*saved, *by_output))
-        outputs = _run(operator.gradient_op, inputs, self._options, links.pick_wanted(self._needed))
-        return links.pick_gradients((*outputs, None))
+        return links.pick_inputs((*saved, *by_output))
 
 
 def _fit(gradient: Tensor, shape: list[int], dtype: Any) -> Tensor:

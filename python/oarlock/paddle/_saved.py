@@ -69,6 +69,10 @@ class Packed:
         return tuple(tensors)
 
 
+def save(op: str, tensors: Tensors, hooked: bool) -> Held | Packed:
+    return Packed(tensors) if hooked else Held(op, tensors)
+
+
 def _memory_order(tensor: Tensor) -> list[int]:
     axes = list(range(tensor.ndim))
     return axes if tensor.is_contiguous() else sorted(axes, key=lambda axis: -tensor.strides[axis])

@@ -10,6 +10,9 @@ The hook on each outlet collects an output's upstream gradient, the hook on the 
 backward function, and the hook on each inlet replaces the number's gradient with the input's real
 one. The first and the last arrow are views, which copy nothing in either direction. For a
 single float32 output, the square is the outlet too.
+
+Under `create_graph=True` the gradients must depend on the inputs in their turn. For that the hooks
+keep each input's "history": a view of it whose memory has been let go.
 """
 
 import weakref
@@ -21,28 +24,32 @@ import numpy as np
 from paddle import Tensor, _C_ops, float32
 from paddle.base import core
 
-from oarlock.paddle._adapter import ADAPTER
-from oarlock.paddle._conventions import is_amp
-from oarlock.paddle._saved import has_hooks
+from oarlock.paddle._conventions import is_amp, without_amp
 
-Backward = Callable[[Sequence[Tensor | None]], Sequence[Tensor]]
+# Takes an input's place and a value of its shape and dtype. It returns that value as a tensor whose
+# gradient goes to the input.
+Reviver = Callable[[int, Any], Tensor]
+# Takes that function and the upstream gradients, and puts a backward pass's gradients on the tape.
+Recorder = Callable[[Reviver, Sequence[Tensor | None]], Sequence[Tensor]]
+Backward = Callable[[Sequence[Tensor | None]], tuple[Sequence[Tensor], Recorder]]
 
 _CPU = core.CPUPlace()
+_PLACEHOLDER = Tensor(value=np.zeros((), np.float32), place=_CPU)
 
 
 def record(
-    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, hooked: bool
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, hooked: bool
 ) -> list[Tensor]:
     """Return views of the outputs that depend on the inputs, all of which need a gradient.
 
     `backward` takes a gradient or None for each output. It returns one for each input, in that
-    input's shape and dtype. `hooked` says that saved-tensor hooks are on.
+    input's shape and dtype, and their `Recorder`. `hooked` says that saved-tensor hooks are on.
     """
     if is_amp():  # it could cast even a view
-        with ADAPTER.without_autocast():
-            return record(name, inputs, outputs, backward, hooked)
+        with without_amp():
+            return record(inputs, outputs, backward, hooked)
     number = _C_ops.full([], 0.0, float32, inputs[0].place)
-    hooks = _Hooks(name, _tie(backward, number, hooked), len(outputs))
+    hooks = _Hooks(_tie(backward, number, hooked), list(map(_history_of, inputs)), len(outputs))
     inlets = [_inlet(t, number, partial(hooks.at_inlet, i)) for i, t in enumerate(inputs)]
     total = reduce(_C_ops.add, inlets)
     number._share_underline_tensor_to(total)
@@ -80,6 +87,12 @@ def _view(tensor: Tensor) -> Tensor:
     return _C_ops.transpose(tensor, list(range(tensor.ndim)))
 
 
+def _history_of(input: Tensor) -> Tensor:
+    history = _view(input)
+    _PLACEHOLDER._share_underline_tensor_to(history)
+    return history
+
+
 class _Memory(np.ndarray[Any, Any]):
     backward: Backward
 
@@ -108,11 +121,14 @@ def _tie(backward: Backward, number: Tensor, hooked: bool) -> Callable[[], Any]:
 class _Hooks:
     """The gradient hooks of one recorded call, in the order in which a backward pass runs them."""
 
-    def __init__(self, name: str, backward: Callable[[], Backward], outputs: int) -> None:
-        self._name = name
+    def __init__(
+        self, backward: Callable[[], Backward], histories: list[Tensor], outputs: int
+    ) -> None:
         self._backward = backward
+        self._histories = histories
         self._upstreams: list[Tensor | None] = [None] * outputs
-        self._pending: dict[int, tuple[Tensor, list[Tensor | None]]] = {}
+        self._pending: dict[int, Tensor] = {}
+        self._unrecorded: tuple[Recorder, list[Tensor | None]] | None = None
 
     def at_outlet(self, place: int, upstream: Tensor) -> Tensor:
         self._upstreams[place] = upstream
@@ -120,8 +136,9 @@ class _Hooks:
 
     def at_square(self, _: Tensor) -> None:
         upstreams, self._upstreams = self._upstreams, [None] * len(self._upstreams)
-        gradients = self._backward()([None if u is None else u.detach() for u in upstreams])
-        self._pending = {place: (gradient, upstreams) for place, gradient in enumerate(gradients)}
+        detached = [None if upstream is None else upstream.detach() for upstream in upstreams]
+        gradients, recorder = self._backward()(detached)
+        self._pending, self._unrecorded = dict(enumerate(gradients)), (recorder, upstreams)
 
     def at_only_outlet(self, upstream: Tensor) -> Tensor:
         number = self.at_outlet(0, upstream)
@@ -129,14 +146,17 @@ class _Hooks:
         return number
 
     def at_inlet(self, place: int, number: Tensor) -> Tensor:
-        gradient, upstreams = self._pending.pop(place)
-        if number.is_leaf:
-            return gradient
-        # Under create_graph=True, the number's gradient depends on the inputs. Record the real
-        # gradient as depending on it, so that a second derivative raises an error.
-        sources = [number, *(u for u in upstreams if u is not None and not u.stop_gradient)]
-        return record(self._name, sources, [gradient], partial(_refuse, self._name), has_hooks())[0]
+        unrecorded, self._unrecorded = self._unrecorded, None
+        # Nothing else tells a hook of create_graph=True: the number's gradient is then no leaf.
+        if unrecorded is not None and not number.is_leaf:
+            recorder, upstreams = unrecorded
+            with without_amp():
+                self._pending = dict(enumerate(recorder(self._revive, upstreams)))
+        return self._pending.pop(place)
 
-
-def _refuse(name: str, _: object) -> Sequence[Tensor]:
-    raise NotImplementedError(f"{name}: second derivatives are not supported")
+    def _revive(self, place: int, value: Tensor) -> Tensor:
+        history = self._histories[place]
+        value._share_underline_tensor_to(history)
+        revived = _view(history)
+        _PLACEHOLDER._share_underline_tensor_to(history)
+        return revived

@@ -63,19 +63,6 @@ def test_a_retained_graph_can_be_used_again(call):
 
 
 @each_call
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_second_derivatives_raise(call, dtype):
-    x, scale = logits(dtype), paddle.to_tensor(2.0, dtype, stop_gradient=False)
-    y = call(op, x) * scale
-    (gradient,) = paddle.grad(y, x, create_graph=True)
-    assert_allclose(gradient.numpy(), 2 * paddle.grad(call(F, x), x)[0], atol=1e-5)
-    # Paddle turns any exception of a backward pass into an OSError.
-    for source in (x, scale):
-        with pytest.raises(OSError, match="second derivatives are not supported"):
-            paddle.grad(gradient, source, retain_graph=True)
-
-
-@each_call
 @pytest.mark.parametrize("dtype", ["float32", *HALF_TYPES])
 def test_each_dtype_is_kept(call, dtype):
     x, exact = logits(dtype), logits()
