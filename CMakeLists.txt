@@ -5,7 +5,12 @@ string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
 list(JOIN version_parts "." version)
 project(oarlock VERSION ${version} LANGUAGES C CXX)
 
-option(BUILD_SHARED_LIBS "Build liboarlock as a shared library" ON)
+# In a project that includes Oarlock, a cached default would make its other libraries shared too.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build liboarlock as a shared library" ON)
+elseif(NOT DEFINED BUILD_SHARED_LIBS)
+  set(BUILD_SHARED_LIBS ON)
+endif()
 option(OARLOCK_CPU "Build the cpu back end, which needs Highway" ON)
 option(OARLOCK_OPENCL "Build the OpenCL plug-in, if OpenCL is found" ON)
 option(OARLOCK_PYTHON "Build the Python module" OFF)

@@ -9,7 +9,8 @@ set(standard_headers
 list(TRANSFORM standard_headers REPLACE ".+" "<\\0>")
 
 function(oarlock_precompile target)
-  if(TARGET ${target})
+  # Clang refuses a header that was precompiled at another level of optimisation than the file.
+  if(TARGET ${target} AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT WIN32)
     target_precompile_headers(${target} PRIVATE ${ARGN} ${standard_headers})
   endif()
 endfunction()

@@ -2,8 +2,10 @@
 set(OARLOCK_HIGHWAY_ARCHIVE https://github.com/google/highway/archive/refs/tags/1.3.0.tar.gz
   CACHE STRING "The URL or path of Highway 1.3.0, for a machine where Highway is not installed")
 
-find_package(hwy 1.0.3 CONFIG QUIET GLOBAL)
-if(hwy_FOUND)
+if(NOT TARGET hwy::hwy)  # a project that includes Oarlock may have its own
+  find_package(hwy 1.0.3 CONFIG QUIET GLOBAL)
+endif()
+if(TARGET hwy::hwy)
   return()
 endif()
 
@@ -15,9 +17,13 @@ message(NOTICE
   "  sudo apt-get install libhwy-dev\n"
   "  sudo dnf install highway-devel\n"
   "  conda install -c conda-forge libhwy")
+set(archive ${OARLOCK_HIGHWAY_ARCHIVE})
+if(NOT archive MATCHES "://")
+  cmake_path(ABSOLUTE_PATH archive BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
 include(FetchContent)
 FetchContent_Declare(highway
-  URL ${OARLOCK_HIGHWAY_ARCHIVE}
+  URL ${archive}
   URL_HASH SHA256=07b3c1ba2c1096878a85a31a5b9b3757427af963b1141ca904db2f9f4afe0bc2
   SOURCE_SUBDIR hwy)  # which has no CMakeLists.txt, so none of Highway's targets are added
 FetchContent_MakeAvailable(highway)

@@ -2,7 +2,7 @@
 
 from scripts import build, system, tidy, venv
 from scripts.generate import generate
-from scripts.shell import CACHE, ROOT, DevError, passes, say
+from scripts.shell import CACHE, ROOT, passes, say
 
 CPP_FOLDERS = (
     "include",
@@ -38,11 +38,11 @@ def lint(fix: bool) -> dict[str, bool]:
         "ruff check": ["ruff", "check", "--quiet", *(["--fix"] if fix else [])],
         "mypy": ["mypy", "--no-error-summary", f"--cache-dir={CACHE / 'mypy'}"],
     }
-    try:
+    if system.conda() is None:
+        say("the workflows are not checked: actionlint needs micromamba, mamba or conda")
+    else:
         actionlint = str(system.from_conda_forge("actionlint") / "bin" / "actionlint")
         checks["actionlint"] = [actionlint, *map(str, ROOT.glob(".github/workflows/*.yml"))]
-    except DevError as error:
-        say(f"the workflows are not checked: {error}")
     env = venv.environment()
     del env["PYTHONPATH"]  # mypy checks the sources, not the build's links to them
     for name, command in checks.items():

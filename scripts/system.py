@@ -32,17 +32,20 @@ def install(packages: Sequence[str]) -> None:
     run([*apt, "-o", "DPkg::Lock::Timeout=120", "install", "--no-install-recommends", *packages])
 
 
+def conda() -> str | None:
+    return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+
+
 def from_conda_forge(package: str) -> Path:
     """Returns a prefix that has the package, which is installed there once."""
     prefix = CACHE / package
     with locked(CACHE / f"{package}.lock"):
         if any(prefix.glob(f"conda-meta/{package}-*.json")):
             return prefix
-        conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-        if conda is None:
+        if (program := conda()) is None:
             raise DevError(f"conda-forge's {package} needs micromamba, mamba or conda")
         channel = ["--override-channels", "-c", "conda-forge"]
-        run([conda, "create", "--quiet", "--yes", "--prefix", prefix, *channel, package])
+        run([program, "create", "--quiet", "--yes", "--prefix", prefix, *channel, package])
     return prefix
 
 

@@ -19,16 +19,14 @@ int64_t targets_above_baseline() {
   return (features.avx512 ? HWY_AVX3 : 0) | (features.avx2 ? HWY_AVX2 : 0) | OAR_HWY_NEON;
 }
 
-// Whether this entry of kTargets was built, and suits the processor.
-bool can_run(size_t target) {
-  return matmul::kKernels[target] != nullptr &&
-         ((targets_above_baseline() | HWY_STATIC_TARGET) & kTargets[target].highway_bit) != 0;
+bool can_run(const Target& target) {
+  return ((targets_above_baseline() | HWY_STATIC_TARGET) & HWY_TARGETS & target.highway_bit) != 0;
 }
 
 std::vector<Provider> runnable_providers() {
   std::vector<Provider> providers;
   for (size_t i = 0; i < kTargets.size(); ++i) {
-    if (!can_run(i)) continue;
+    if (!can_run(kTargets[i])) continue;
     const matmul::Kernels& products = matmul::kKernels[i]();
     Provider& provider = providers.emplace_back(
         Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
@@ -64,7 +62,7 @@ void check_requested_format(Backend& cpu) {
   if (wanted.empty()) return;
   std::vector<std::string> names;
   for (size_t i = 0; i < kTargets.size(); ++i) {
-    if (!can_run(i)) continue;
+    if (!can_run(kTargets[i])) continue;
     for (const matmul::Format& format : matmul::kKernels[i]().formats) {
       if (format.name == wanted) return;
       if (std::ranges::count(names, format.name) == 0) names.emplace_back(format.name);
@@ -77,14 +75,17 @@ void check_requested_format(Backend& cpu) {
 }  // namespace
 
 Backend backend() {
-  Backend cpu = {"cpu", "vector kernels, one provider for each instruction set", OAR_DEVICE_CPU,
-                 runnable_providers()};
-  if (cpu.providers.empty()) {
+  Backend cpu = {
+      "cpu", "vector kernels, one provider for each instruction set", OAR_DEVICE_CPU, {}};
+#ifdef OAR_AVX2_BASELINE
+  if (!detect_cpu_features().avx2) {
     cpu.unavailable =
         "this Oarlock was built on a machine with AVX2, which this processor lacks; build it here, "
         "or with OARLOCK_CPU_TARGETS=all";
     return cpu;
   }
+#endif
+  cpu.providers = runnable_providers();
   apply_environment(cpu);
   check_requested_format(cpu);
   return cpu;

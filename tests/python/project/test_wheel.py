@@ -65,7 +65,7 @@ class Environment:
     def pip(self, *arguments, **options):
         return self.run("pip", "--disable-pip-version-check", *arguments, **options)
 
-    def check(self, providers=PROVIDERS, **variables):
+    def check(self, **variables):
         """Runs a cross-entropy, and returns why each device is unavailable."""
         installed = {item["name"] for item in json.loads(self.pip("list", "--format=json"))}
         assert installed - {"pip", "setuptools"} == {"numpy", "oarlock", "webencodings"}
@@ -73,7 +73,7 @@ class Environment:
         assert self.run("oarlock", "info", **variables).startswith(f"Oarlock {oarlock.__version__}")
         report = json.loads(self.run("python", "-c", PROGRAM, **variables))
         assert report["file"].startswith(str(self.folder / "venv"))
-        assert (report["loss"], report["providers"]) == (LOSS, providers)
+        assert (report["loss"], report["providers"]) == (LOSS, PROVIDERS)
         return report["unavailable"]
 
 
@@ -96,8 +96,9 @@ def sdist(builder):
 def wheel(builder, sdist):
     """With the plug-ins of the developer's build, made portable as docs/install.md shows."""
     openvino = configured("OpenVINO_DIR")
-    settings = {"OpenVINO_DIR": openvino, "OARLOCK_CPU_TARGETS": "all", "OARLOCK_CUDA": "ON"}
-    settings["CMAKE_CUDA_ARCHITECTURES"] = configured("CMAKE_CUDA_ARCHITECTURES")
+    settings = {"OpenVINO_DIR": openvino, "OARLOCK_CPU_TARGETS": "all"}
+    if any(BUILD.glob("oarlock-plugins/*_cuda.so")):
+        settings["CMAKE_CUDA_ARCHITECTURES"] = configured("CMAKE_CUDA_ARCHITECTURES")
     builder.pip("wheel", "--no-deps", *defined(settings), sdist)
     (local,) = builder.folder.glob("oarlock-*.whl")
     outside = ["--exclude=libOpenCL.so.*", "--exclude=libopenvino.so.*"]
@@ -168,6 +169,5 @@ def test_a_git_url(tmp_path):
     # With none of the developer's settings, so that this is the build that a user gets.
     run(user.bin / "pip", "install", f"git+{source.as_uri()}", cwd=tmp_path)
     shutil.rmtree(source)
-    native = [name for name in PROVIDERS if name != "baseline" or "avx2" not in PROVIDERS]
-    unavailable = user.check(native)
+    unavailable = user.check()
     assert shutil.which("nvidia-smi") or "built without it" in unavailable["cuda"]

@@ -74,11 +74,11 @@ extern const KernelFamily kSample;
 
 }  // namespace oar::cpu
 
-// A build for one machine leaves out the baseline kernels if that machine has AVX2. Highway always
-// compiles a file for the baseline, so the vector code stands under `#if OAR_BUILDS_TARGET`.
-#ifdef OAR_WITHOUT_BASELINE
-#define OAR_BUILDS_TARGET (HWY_TARGET & (HWY_AVX3 | HWY_AVX2))
-#define OAR_CHOOSE_BASELINE(function) nullptr
+// In a build for one machine that has AVX2, the baseline provider shares the AVX2 kernels. Highway
+// still compiles each file for its own baseline, which `#if OAR_BUILDS_TARGET` then skips.
+#if defined(OAR_AVX2_BASELINE) && !(HWY_STATIC_TARGET & (HWY_AVX3 | HWY_AVX2))
+#define OAR_BUILDS_TARGET (HWY_TARGET != HWY_STATIC_TARGET)
+#define OAR_CHOOSE_BASELINE(function) HWY_CHOOSE_AVX2(function)
 #else
 #define OAR_BUILDS_TARGET 1
 #define OAR_CHOOSE_BASELINE(function) &HWY_STATIC_DISPATCH(function)
