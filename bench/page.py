@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.cliffs import command as cliffs
@@ -24,8 +24,8 @@ SHOWN = ("libraries", *(name for names in CHARTS.values() for name in names))
 
 # The README's rows: a suite, the start of a case's name, and how the README describes that case.
 HEADLINES = [
-    ("fine-tuning", "float32", "A fine-tuning step of SmolLM2-135M", "float32"),
-    ("fine-tuning", "bfloat16", "The same model, in bfloat16", "bfloat16"),
+    ("fine-tuning", "float32", "Fine-tuning SmolLM2-135M", "float32"),
+    ("fine-tuning", "bfloat16", "Fine-tuning SmolLM2-135M", "bfloat16"),
     ("trl-steps", "SFTTrainer", "A step of TRL's `SFTTrainer` on distilgpt2", "float32"),
     ("generate", "distilgpt2, top_p", "`generate()` on distilgpt2, with `top_p`", "float32"),
     ("generate", "SmolLM2, greedy", "`generate()` on SmolLM2-135M, greedy", "float32"),
@@ -33,7 +33,13 @@ HEADLINES = [
     ("losses", "cross_entropy 1024 x 50257, bf16", "`cross_entropy` and its gradient", "bfloat16"),
 ]
 
-# Each column of the `libraries` suite: the call that is timed, and what it can run on.
+_SUBJECTS = {
+    **dict.fromkeys(("head", "head-bf16", "few-tokens", "few-classes"), "head, "),
+    "fine-tuning": "fine-tuning, ",
+    "generate": "generate, ",
+}
+
+# Each column of the `libraries` suite: the library, and the call that is timed.
 _LIBRARIES = {
     OURS: ("Oarlock", "`linear_cross_entropy`"),
     EAGER: ("PyTorch", "`cross_entropy` of `linear`"),
@@ -111,7 +117,12 @@ def _libraries(rows: report.Rows) -> str:
 
 
 def _all_standings(run: Run) -> list[Standing]:
-    rows = (row for name in SHOWN for row in standings(run.suites[name]))
+    """Away from its suite's title, a case's name may need the op in front."""
+    rows = (
+        replace(row, case=_SUBJECTS.get(name, "") + row.case)
+        for name in SHOWN
+        for row in standings(run.suites[name])
+    )
     return sorted(rows, key=lambda row: row.ratio)
 
 
@@ -138,16 +149,22 @@ def _cliffs(results: cliffs.Results) -> str:
 
 def _headlines(run: Run) -> str:
     def line(label: str, dtype: str, row: Standing) -> list[str]:
-        return [label, times(row.ratio), dtype, _memory(row)]
+        return [label, times(row.ratio), dtype, row.peer, _memory(row)]
 
     def extreme(label: str, row: Standing) -> list[str]:
         is_narrow = any(name in row.case for name in ("bf16", "bfloat16"))
         return line(f"{label}: {row.case}", "bfloat16" if is_narrow else "float32", row)
 
-    lines = [["Case", "Speed-up", "Dtype", "Memory in MiB"]]
+    lines = [["Case", "Speed-up", "Dtype", "The fastest peer", "Memory in MiB"]]
     for suite, start, label, dtype in HEADLINES:
         row = next(row for row in standings(run.suites[suite]) if row.case.startswith(start))
-        lines.append(line(label, dtype, row))
+        size = f", a step of {row.case.partition(', ')[2]}" if suite == "fine-tuning" else ""
+        lines.append(line(label + size, dtype, row))
     weakest, *_, best = _all_standings(run)
     lines += [extreme("The best case", best), extreme("The weakest case", weakest)]
-    return f"{report.table(lines, numbers=1)}\n\nMeasured on: {run.setting[0]}."
+    ratios = [found.ratio for found in run.cliffs.values()]
+    return (
+        f"{report.table(lines, numbers=1)}\n\nMeasured on: {run.setting[0]}. Over {len(ratios):,} "
+        f"further combinations of op, dtype, layout and shape, the median speed-up on PyTorch is "
+        f"{times(statistics.median(ratios))} and the worst is {times(min(ratios))}."
+    )

@@ -219,7 +219,7 @@ def compare_decoding(stock: Any, prompt: Tensor, decode: Decode) -> bool:
     length = {"max_new_tokens": NEW_TOKENS, "eos_token_id": [], "pad_token_id": 0}
     searches: dict[str, dict[str, Any]] = {
         "Greedy": {"do_sample": False},
-        "Sampling with top_p=0.9": {"do_sample": True, "top_p": 0.9},
+        "top_k=50, top_p=0.9": {"do_sample": True, "top_k": 50, "top_p": 0.9},
     }
     tokens: dict[str, list[list[int]]] = {}
     row("", "Stock", "Patched")
@@ -233,6 +233,9 @@ def compare_decoding(stock: Any, prompt: Tensor, decode: Decode) -> bool:
                     tokens[name].append(model.generate(prompt, **length, **search)[0].tolist())
         row(name, *(cost.time() for cost in costs))
     (theirs, ours), (_, sampled) = tokens.values()
+    print(
+        "  The times leave out the first call, which prepares a compact copy of the output layer."
+    )
     print("  The patched model sampled:")
     print(textwrap.indent(textwrap.fill(decode(sampled), 92), " " * 4))
     print(f"  The greedy tokens {'agree' if ours == theirs else 'DISAGREE'}.", flush=True)
