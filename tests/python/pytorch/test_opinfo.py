@@ -9,6 +9,7 @@ import differences
 import peers
 import pytest
 import torch
+from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import oarlock.torch as ot
@@ -154,6 +155,35 @@ def test_samples(opinfos, name, dtype):
     for info, sample in samples(opinfos[name], dtype):
         if not sample.kwargs.get("training"):  # random slopes, which test_convert.py compares
             check(getattr(ot, name), info, sample, dtype)
+
+
+def check_derivatives(name, info, sample):
+    """PyTorch's checks against finite differences: second order, forward mode, and both."""
+    function = getattr(ot, name)
+    given = dict(enumerate((sample.input, *sample.args))) | sample.kwargs
+    leaves = {k: v for k, v in given.items() if isinstance(v, torch.Tensor) and v.requires_grad}
+
+    def call(*tensors):
+        values = given | dict(zip(leaves, tensors, strict=True))
+        positional = [values.pop(i) for i in range(1 + len(sample.args))]
+        # PyTorch's wrapper seeds the random functions.
+        return info.gradcheck_wrapper(function, *positional, **values)
+
+    inputs = [leaf.detach().requires_grad_() for leaf in leaves.values()]
+    settings = {"fast_mode": True, "check_batched_grad": True}
+    assert gradcheck(
+        call, inputs, check_forward_ad=True, check_batched_forward_grad=True, **settings
+    )
+    assert gradgradcheck(call, inputs, check_fwd_over_rev=True, **settings)
+
+
+@pytest.mark.parametrize("every", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", peers.cases(MIRRORED))
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_second_order_and_forward_mode(opinfos, name, every):
+    found = list(samples(opinfos[name], torch.float64))
+    for info, sample in found if every else [found[len(found) // 2]]:
+        check_derivatives(name, info, sample)
 
 
 def why_taken(name, error):
