@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bench.cliffs.layouts import LAYOUTS, Arrange, Shape, contiguous
-from bench.cliffs.ops import LABELS, OPS, SLOPES, VALUES, Function
+from bench.cliffs.ops import LABEL_LISTS, LABELS, OPS, ROW_SIGNS, SLOPES, VALUES, Function
 from bench.harness.case import Call
 
 DTYPES = ("float32", "bfloat16", "float16", "float64")
@@ -62,6 +62,12 @@ def _draw(values: str, dtype: torch.dtype, number: int, arrange: Arrange, shape:
     if values == LABELS:
         generator = torch.Generator().manual_seed(number)
         return torch.randint(shape[1], (shape[0], *shape[2:]), generator=generator)
+    if values == ROW_SIGNS:
+        return _draw("signs", dtype, number, contiguous, shape[:1])
+    if values == LABEL_LISTS:
+        lists = torch.randint(shape[1], shape, generator=torch.Generator().manual_seed(number))
+        lists[:, 3:] = -1
+        return lists
     if values == SLOPES:
         return _draw("probabilities", dtype, number, contiguous, shape[1:2])
     # No layout spans more than twice the elements.

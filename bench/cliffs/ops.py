@@ -24,6 +24,8 @@ VALUES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 # These inputs have shapes of their own: a class for each row, and a slope for each channel.
 LABELS, SLOPES = "labels", "slopes"
+# So do a sign for each row, and lists of up to three labels.
+ROW_SIGNS, LABEL_LISTS = "row signs", "label lists"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ def _pair(name: str, **options: object) -> tuple[Function, Function]:
 
 def _loss(name: str, *inputs: str, learned: int = 1, reduction: str = "mean") -> dict[str, Op]:
     return {name: Op(*_pair(name), inputs, learned, reduction)}
+
+
+def _of_matrices(name: str, *inputs: str, learned: int = 1) -> dict[str, Op]:
+    return {name: Op(*_pair(name), inputs, learned, "mean", True, lambda shape: len(shape) == 2)}
 
 
 _PLAIN = (
@@ -95,10 +101,17 @@ CLASS_LOSSES = {
     ),
     **_loss("multilabel_soft_margin_loss", "reals", "bits"),
 }
+RANKING_LOSSES = {
+    **_of_matrices("cosine_embedding_loss", "reals", "reals", ROW_SIGNS, learned=2),
+    **_of_matrices("multilabel_margin_loss", "reals", LABEL_LISTS),
+    **_loss("triplet_margin_loss", "reals", "reals", "reals", learned=3),
+    **_loss("triplet_margin_with_distance_loss", "reals", "reals", "reals", learned=3),
+}
 FAMILIES = {
     "activations": ACTIVATIONS,
     "elementwise-losses": ELEMENTWISE_LOSSES,
     "rows": ROW_OPS,
     "class-losses": CLASS_LOSSES,
+    "ranking-losses": RANKING_LOSSES,
 }
 OPS = {name: op for family in FAMILIES.values() for name, op in family.items()}

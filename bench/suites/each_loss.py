@@ -67,6 +67,17 @@ def _labels() -> Tensor:
     return torch.randint(CLASSES, (ROWS,))
 
 
+def _row_signs() -> Tensor:
+    return torch.randint(2, (ROWS,)).mul_(2).sub_(1)
+
+
+def _label_lists() -> Tensor:
+    """Each row has one to eight labels."""
+    return torch.randint(CLASSES, SHAPE).where(
+        torch.arange(CLASSES) <= torch.randint(8, (ROWS, 1)), -1
+    )
+
+
 def _learned(make: Make) -> Make:
     return lambda: make().requires_grad_()
 
@@ -107,6 +118,7 @@ def _problem(
 
     def floor() -> list[Call]:
         read = [tensor.detach() for tensor in inputs if reads and tensor.shape == SHAPE]
+        read = [tensor for tensor in read if tensor.is_floating_point()]  # lists end early
         read += [] if upstream is None else [upstream]
         return native.moves(read, [torch.empty(SHAPE) for _ in range(len(learned) + unreduced)])
 
@@ -175,6 +187,16 @@ SUITE = Suite(
         _case("nll_loss", _log_probabilities, _labels, reads=False),
         _case("multi_margin_loss", _reals, _labels),
         _case("multilabel_soft_margin_loss", _reals, _bits),
+        _case("cosine_embedding_loss", _reals, _learned(_reals), _row_signs),
+        _case("triplet_margin_loss", _reals, _learned(_reals), _learned(_reals)),
+        _case(
+            "triplet_margin_with_distance_loss",
+            _reals,
+            _learned(_reals),
+            _learned(_reals),
+            swap=True,
+        ),
+        _case("multilabel_margin_loss", _reals, _label_lists),
     ],
     allocating=[OURS, *PEERS],
 )

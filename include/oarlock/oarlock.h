@@ -1,4 +1,4 @@
-/* Oarlock's C API. The ops are in activations.h, losses.h, ctc.h, head.h, shards.h and decoding.h.
+/* Oarlock's C API. The ops are in the headers that this one includes.
  *
  * An op takes a context, its inputs, its outputs and its options, in that order. The caller owns
  * all memory. Arguments marked "optional" may be NULL, and an output that is NULL is not computed.
@@ -21,6 +21,7 @@
 #include <oarlock/head.h>
 #include <oarlock/losses.h>
 #include <oarlock/options.h>
+#include <oarlock/ranking_losses.h>
 #include <oarlock/shards.h>
 #include <oarlock/types.h>
 

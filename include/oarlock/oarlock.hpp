@@ -13,6 +13,7 @@
 #include <oarlock/head.hpp>
 #include <oarlock/losses.hpp>
 #include <oarlock/options.hpp>
+#include <oarlock/ranking_losses.hpp>
 #include <oarlock/shards.hpp>
 #include <oarlock/types.hpp>
 

@@ -127,6 +127,14 @@ from oarlock._ops.head import (
     token_statistics,
     token_statistics_grad,
 )
+from oarlock._ops.ranking_losses import (
+    cosine_embedding_loss,
+    cosine_embedding_loss_grad,
+    multilabel_margin_loss,
+    multilabel_margin_loss_grad,
+    triplet_margin_loss,
+    triplet_margin_loss_grad,
+)
 from oarlock._ops.shards import merge_shard_stats, shard_backward, shard_stats
 from oarlock._ops.softmax import (
     log_softmax,
@@ -154,6 +162,8 @@ __all__ = [
     "celu",
     "celu_grad",
     "clear_cache",
+    "cosine_embedding_loss",
+    "cosine_embedding_loss_grad",
     "cross_entropy",
     "cross_entropy_grad",
     "cross_entropy_grad_from_softmax",
@@ -216,6 +226,8 @@ __all__ = [
     "mse_loss_grad",
     "multi_margin_loss",
     "multi_margin_loss_grad",
+    "multilabel_margin_loss",
+    "multilabel_margin_loss_grad",
     "multilabel_soft_margin_loss",
     "multilabel_soft_margin_loss_grad",
     "nll_loss",
@@ -270,6 +282,8 @@ __all__ = [
     "token_statistics",
     "token_statistics_grad",
     "top_k",
+    "triplet_margin_loss",
+    "triplet_margin_loss_grad",
 ]
 
 __version__: str = _core.version

@@ -631,6 +631,59 @@ oar_status oar_ctc_loss_with_logits_grad(const oar_context* context, const oar_t
       context, {upstream, logits, targets, input_lengths, target_lengths, grad_logits}, options);
 }
 
+oar_status oar_cosine_embedding_loss(const oar_context* context, const oar_tensor* x,
+                                     const oar_tensor* other, const oar_tensor* target,
+                                     const oar_tensor* loss, const oar_tensor* grad_x,
+                                     const oar_tensor* grad_other,
+                                     const oar_cosine_embedding_loss_options* options) {
+  return call<"cosine_embedding_loss">(context, {x, other, target, loss, grad_x, grad_other},
+                                       options);
+}
+
+oar_status oar_cosine_embedding_loss_grad(const oar_context* context, const oar_tensor* upstream,
+                                          const oar_tensor* x, const oar_tensor* other,
+                                          const oar_tensor* target, const oar_tensor* grad_x,
+                                          const oar_tensor* grad_other,
+                                          const oar_cosine_embedding_loss_options* options) {
+  return call<"cosine_embedding_loss_grad">(
+      context, {upstream, x, other, target, grad_x, grad_other}, options);
+}
+
+oar_status oar_triplet_margin_loss(const oar_context* context, const oar_tensor* anchor,
+                                   const oar_tensor* positive, const oar_tensor* negative,
+                                   const oar_tensor* loss, const oar_tensor* grad_anchor,
+                                   const oar_tensor* grad_positive, const oar_tensor* grad_negative,
+                                   const oar_triplet_margin_loss_options* options) {
+  return call<"triplet_margin_loss">(
+      context, {anchor, positive, negative, loss, grad_anchor, grad_positive, grad_negative},
+      options);
+}
+
+oar_status oar_triplet_margin_loss_grad(const oar_context* context, const oar_tensor* upstream,
+                                        const oar_tensor* anchor, const oar_tensor* positive,
+                                        const oar_tensor* negative, const oar_tensor* grad_anchor,
+                                        const oar_tensor* grad_positive,
+                                        const oar_tensor* grad_negative,
+                                        const oar_triplet_margin_loss_options* options) {
+  return call<"triplet_margin_loss_grad">(
+      context, {upstream, anchor, positive, negative, grad_anchor, grad_positive, grad_negative},
+      options);
+}
+
+oar_status oar_multilabel_margin_loss(const oar_context* context, const oar_tensor* x,
+                                      const oar_tensor* target, const oar_tensor* loss,
+                                      const oar_tensor* grad_x,
+                                      const oar_multilabel_margin_loss_options* options) {
+  return call<"multilabel_margin_loss">(context, {x, target, loss, grad_x}, options);
+}
+
+oar_status oar_multilabel_margin_loss_grad(const oar_context* context, const oar_tensor* upstream,
+                                           const oar_tensor* x, const oar_tensor* target,
+                                           const oar_tensor* grad_x,
+                                           const oar_multilabel_margin_loss_options* options) {
+  return call<"multilabel_margin_loss_grad">(context, {upstream, x, target, grad_x}, options);
+}
+
 oar_status oar_linear_cross_entropy(const oar_context* context, const oar_tensor* input,
                                     const oar_tensor* linear_weight, const oar_tensor* target,
                                     const oar_tensor* linear_bias, const oar_tensor* weight,

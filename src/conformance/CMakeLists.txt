@@ -10,6 +10,7 @@ add_library(oarlock_conformance STATIC
   bounds/head_bounds.cc
   bounds/loss_bounds.cc
   bounds/pointwise_bounds.cc
+  bounds/ranking_loss_bounds.cc
   bounds/shard_bounds.cc
   bounds/softmax_bounds.cc
   bounds/statistics_bounds.cc
@@ -20,6 +21,7 @@ add_library(oarlock_conformance STATIC
   inputs/draw.cc
   inputs/head_values.cc
   inputs/loss_values.cc
+  inputs/ranking_values.cc
   inputs/shard_values.cc
   inputs/values.cc
   runner/buffer.cc

@@ -15,6 +15,7 @@ set(sources
   lowering/head.cc
   lowering/lowering.cc
   lowering/primitives.cc
+  lowering/ranking_losses.cc
   lowering/shards.cc
   lowering/softmax.cc
   narrowing.cc

@@ -2,6 +2,7 @@
 // its gradient op shares. The ops' shape functions are here too.
 #include <oarlock/oarlock.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -159,6 +160,13 @@ void shape_of_token_statistics(const Signature& call, int operand, SymbolicShape
   for (int d = 0; d < last; ++d) shape.push_back(SymbolicSize::of(call.op.primary, d));
   shape.push_back(call.has(candidates) ? SymbolicSize::of(candidates, last)
                                        : SymbolicSize::fixed(0));
+}
+
+void check_vector_loss(const Arguments& arguments) {
+  const Dims& shape = arguments.primary().shape;
+  if (arguments.classes() > 0 || std::ranges::count(shape, 0) > 1) return;
+  fail(OAR_INVALID_ARGUMENT, arguments.op.inputs[arguments.op.primary].label,
+       ": expected vectors of one element or more, got shape ", shape);
 }
 
 void check_shard(const Arguments& arguments) {

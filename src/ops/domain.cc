@@ -51,6 +51,33 @@ void check_indices(const Arguments& arguments, const OperandDecl& input, const T
   }
 }
 
+// The first element of each row along the axis.
+Tensor row_starts(const Tensor& tensor, int axis) {
+  Tensor rows = {tensor.data, tensor.device, tensor.dtype, {}, {}};
+  for (int d = 0; d < tensor.rank(); ++d) {
+    if (d == axis) continue;
+    rows.shape.push_back(tensor.shape[d]);
+    rows.strides.push_back(tensor.strides[d]);
+  }
+  return rows;
+}
+
+void check_class_lists(const Arguments& arguments, const OperandDecl& input, const Tensor& lists) {
+  const int64_t classes = arguments.classes();
+  const int axis = arguments.axis.value_or(0);
+  const int64_t step = lists.rank() > 0 ? lists.strides[axis] * size_of(lists.dtype) : 0;
+  const Tensor rows = row_starts(lists, axis);
+  for (int64_t row = 0; classes > 0 && row < rows.size(); ++row) {
+    for (int64_t k = 0; k < classes; ++k) {
+      const int64_t label = load_integer(rows.element(row) + k * step, lists.dtype);
+      if (label == kPadding) break;
+      if (label >= 0 && label < classes) continue;
+      fail(OAR_OUT_OF_RANGE, domain_message(input, classes, label, 0), " at place ", k,
+           rows.rank() > 0 ? concat(" in row ", rows.position(row)) : "");
+    }
+  }
+}
+
 constexpr const char* kNoNan = ": expected no NaN, got one";
 constexpr const char* kNoClass = ": expected a class that is not -inf in each row, got none";
 
@@ -58,12 +85,7 @@ void check_logits(const Arguments& arguments, std::string_view name, const Tenso
   const int64_t classes = arguments.classes();
   const int axis = arguments.axis.value_or(0);
   const int64_t step = logits.rank() > 0 ? logits.strides[axis] * size_of(logits.dtype) : 0;
-  Tensor rows = {logits.data, logits.device, logits.dtype, {}, {}};
-  for (int d = 0; d < logits.rank(); ++d) {
-    if (d == axis) continue;
-    rows.shape.push_back(logits.shape[d]);
-    rows.strides.push_back(logits.strides[d]);
-  }
+  const Tensor rows = row_starts(logits, axis);
   for (int64_t row = 0; row < rows.size(); ++row) {
     const std::byte* first = rows.element(row);
     const auto where = [&] {
@@ -112,13 +134,15 @@ std::string domain_message(const OperandDecl& input, int64_t classes, int64_t la
     return ctc::bad_value_message(input, classes, label, static_cast<int64_t>(value));
   }
   if (input.domain == Domain::kLogits) return input.label + (std::isnan(value) ? kNoNan : kNoClass);
-  if (!holds_classes(input.domain)) {
+  const bool is_list = input.domain == Domain::kClassList;
+  if (!holds_classes(input.domain) && !is_list) {
     const bool narrow = rounded_to(DType::kF32, value) == value;
     return unexpected_value(input, value, narrow ? DType::kF32 : DType::kF64);
   }
   return concat(input.label, ": expected a class in [0, ", classes, ")",
                 input.domain == Domain::kClassLabel ? " or ignore_index" : "",
-                input.domain == Domain::kClassOrPadding ? " or -1" : "", ", got ", label);
+                input.domain == Domain::kClassOrPadding || is_list ? " or -1" : "", ", got ",
+                label);
 }
 
 void check_domains(const Arguments& arguments) {
@@ -128,6 +152,8 @@ void check_domains(const Arguments& arguments) {
     if (!arguments.has(i) || input.domain == Domain::kAny) continue;
     if (input.domain == Domain::kClassIndex || input.domain == Domain::kClassOrPadding) {
       check_indices(arguments, input, arguments[i]);
+    } else if (input.domain == Domain::kClassList) {
+      check_class_lists(arguments, input, arguments[i]);
     } else if (input.domain == Domain::kLogits) {
       check_logits(arguments, input.label, arguments[i]);
     } else if (input.domain != Domain::kClassLabel) {

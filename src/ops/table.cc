@@ -356,6 +356,47 @@ OptionsDecl ctc_loss_options() {
        {.name = "zero_infinity", .kind = Kind::kFlag, .offset = offsetof(Struct, zero_infinity)}}};
 }
 
+OptionsDecl cosine_embedding_loss_options() {
+  using Struct = oar_cosine_embedding_loss_options;
+  return {Struct OAR_COSINE_EMBEDDING_LOSS_OPTIONS_INIT,
+          {{.name = "axis", .kind = Kind::kInteger, .offset = offsetof(Struct, axis)},
+           {.name = "reduction",
+            .kind = Kind::kChoice,
+            .offset = offsetof(Struct, reduction),
+            .choices = {"none", "sum", "mean"}},
+           {.name = "margin", .kind = Kind::kReal, .offset = offsetof(Struct, margin)},
+           {.name = "eps", .kind = Kind::kReal, .offset = offsetof(Struct, eps), .lowest = 0}}};
+}
+
+OptionsDecl triplet_margin_loss_options() {
+  using Struct = oar_triplet_margin_loss_options;
+  return {Struct OAR_TRIPLET_MARGIN_LOSS_OPTIONS_INIT,
+          {{.name = "axis", .kind = Kind::kInteger, .offset = offsetof(Struct, axis)},
+           {.name = "reduction",
+            .kind = Kind::kChoice,
+            .offset = offsetof(Struct, reduction),
+            .choices = {"none", "sum", "mean"}},
+           {.name = "margin", .kind = Kind::kReal, .offset = offsetof(Struct, margin), .lowest = 0},
+           {.name = "p",
+            .kind = Kind::kReal,
+            .offset = offsetof(Struct, p),
+            .lowest = -OptionDecl::kInfinity,
+            .highest = OptionDecl::kInfinity,
+            .excludes = OptionDecl::Excludes::kNan},
+           {.name = "eps", .kind = Kind::kReal, .offset = offsetof(Struct, eps), .lowest = 0},
+           {.name = "swap", .kind = Kind::kFlag, .offset = offsetof(Struct, swap)}}};
+}
+
+OptionsDecl multilabel_margin_loss_options() {
+  using Struct = oar_multilabel_margin_loss_options;
+  return {Struct OAR_MULTILABEL_MARGIN_LOSS_OPTIONS_INIT,
+          {{.name = "axis", .kind = Kind::kInteger, .offset = offsetof(Struct, axis)},
+           {.name = "reduction",
+            .kind = Kind::kChoice,
+            .offset = offsetof(Struct, reduction),
+            .choices = {"none", "sum", "mean"}}}};
+}
+
 OptionsDecl linear_cross_entropy_options() {
   using Struct = oar_linear_cross_entropy_options;
   return {
@@ -2482,6 +2523,160 @@ OpDecl ctc_loss_with_logits_grad_op() {
           .ulps = 6};
 }
 
+OpDecl cosine_embedding_loss_op() {
+  return {.name = "cosine_embedding_loss",
+          .inputs = {{.name = "x", .type = TypeRule::kFloat, .role = Role::kX},
+                     {.name = "other", .type = TypeRule::kFloat, .role = Role::kOther},
+                     {.name = "target",
+                      .extent = Extent::kPerRow,
+                      .type = TypeRule::kAny,
+                      .role = Role::kTarget}},
+          .outputs = {{.name = "loss",
+                       .extent = Extent::kLoss,
+                       .type = TypeRule::kLoss,
+                       .role = Role::kLoss},
+                      {.name = "grad_x", .optional = true, .role = Role::kGradX, .gradient_of = 0},
+                      {.name = "grad_other",
+                       .type = TypeRule::kOfInput,
+                       .optional = true,
+                       .role = Role::kGradOther,
+                       .gradient_of = 1}},
+          .options = cosine_embedding_loss_options(),
+          .check = check_vector_loss,
+          .gradient = "cosine_embedding_loss_grad",
+          .ulps = 8};
+}
+
+OpDecl cosine_embedding_loss_grad_op() {
+  return {.name = "cosine_embedding_loss_grad",
+          .inputs = {{.name = "upstream",
+                      .extent = Extent::kLoss,
+                      .type = TypeRule::kFloat,
+                      .role = Role::kUpstream},
+                     {.name = "x", .type = TypeRule::kFloat, .role = Role::kX},
+                     {.name = "other", .type = TypeRule::kFloat, .role = Role::kOther},
+                     {.name = "target",
+                      .extent = Extent::kPerRow,
+                      .type = TypeRule::kAny,
+                      .role = Role::kTarget}},
+          .outputs = {{.name = "grad_x", .optional = true, .role = Role::kGradX, .gradient_of = 1},
+                      {.name = "grad_other",
+                       .type = TypeRule::kOfInput,
+                       .optional = true,
+                       .role = Role::kGradOther,
+                       .gradient_of = 2}},
+          .primary = 1,
+          .options = cosine_embedding_loss_options(),
+          .check = check_vector_loss,
+          .forward = "cosine_embedding_loss",
+          .links = {{Link::kUpstream, 3},
+                    {Link::kSaved, 0},
+                    {Link::kSaved, 1},
+                    {Link::kSaved, 2},
+                    {Link::kGradient, 0},
+                    {Link::kGradient, 1}},
+          .ulps = 8};
+}
+
+OpDecl triplet_margin_loss_op() {
+  return {
+      .name = "triplet_margin_loss",
+      .inputs = {{.name = "anchor", .type = TypeRule::kFloat, .role = Role::kAnchor},
+                 {.name = "positive", .type = TypeRule::kFloat, .role = Role::kPositive},
+                 {.name = "negative", .type = TypeRule::kFloat, .role = Role::kNegative}},
+      .outputs =
+          {{.name = "loss", .extent = Extent::kLoss, .type = TypeRule::kLoss, .role = Role::kLoss},
+           {.name = "grad_anchor", .optional = true, .role = Role::kGradAnchor, .gradient_of = 0},
+           {.name = "grad_positive",
+            .type = TypeRule::kOfInput,
+            .optional = true,
+            .role = Role::kGradPositive,
+            .gradient_of = 1},
+           {.name = "grad_negative",
+            .type = TypeRule::kOfInput,
+            .optional = true,
+            .role = Role::kGradNegative,
+            .gradient_of = 2}},
+      .options = triplet_margin_loss_options(),
+      .check = check_vector_loss,
+      .gradient = "triplet_margin_loss_grad",
+      .ulps = 8};
+}
+
+OpDecl triplet_margin_loss_grad_op() {
+  return {.name = "triplet_margin_loss_grad",
+          .inputs = {{.name = "upstream",
+                      .extent = Extent::kLoss,
+                      .type = TypeRule::kFloat,
+                      .role = Role::kUpstream},
+                     {.name = "anchor", .type = TypeRule::kFloat, .role = Role::kAnchor},
+                     {.name = "positive", .type = TypeRule::kFloat, .role = Role::kPositive},
+                     {.name = "negative", .type = TypeRule::kFloat, .role = Role::kNegative}},
+          .outputs = {{.name = "grad_anchor",
+                       .optional = true,
+                       .role = Role::kGradAnchor,
+                       .gradient_of = 1},
+                      {.name = "grad_positive",
+                       .type = TypeRule::kOfInput,
+                       .optional = true,
+                       .role = Role::kGradPositive,
+                       .gradient_of = 2},
+                      {.name = "grad_negative",
+                       .type = TypeRule::kOfInput,
+                       .optional = true,
+                       .role = Role::kGradNegative,
+                       .gradient_of = 3}},
+          .primary = 1,
+          .options = triplet_margin_loss_options(),
+          .check = check_vector_loss,
+          .forward = "triplet_margin_loss",
+          .links = {{Link::kUpstream, 3},
+                    {Link::kSaved, 0},
+                    {Link::kSaved, 1},
+                    {Link::kSaved, 2},
+                    {Link::kGradient, 0},
+                    {Link::kGradient, 1},
+                    {Link::kGradient, 2}},
+          .ulps = 8};
+}
+
+OpDecl multilabel_margin_loss_op() {
+  return {.name = "multilabel_margin_loss",
+          .inputs = {{.name = "x", .type = TypeRule::kFloat, .role = Role::kX},
+                     {.name = "target",
+                      .type = TypeRule::kInteger,
+                      .domain = Domain::kClassList,
+                      .role = Role::kTarget}},
+          .outputs = {{.name = "loss",
+                       .extent = Extent::kLoss,
+                       .type = TypeRule::kLoss,
+                       .role = Role::kLoss},
+                      {.name = "grad_x", .optional = true, .role = Role::kGradX, .gradient_of = 0}},
+          .options = multilabel_margin_loss_options(),
+          .gradient = "multilabel_margin_loss_grad",
+          .ulps = 8};
+}
+
+OpDecl multilabel_margin_loss_grad_op() {
+  return {
+      .name = "multilabel_margin_loss_grad",
+      .inputs = {{.name = "upstream",
+                  .extent = Extent::kLoss,
+                  .type = TypeRule::kFloat,
+                  .role = Role::kUpstream},
+                 {.name = "x", .type = TypeRule::kFloat, .role = Role::kX},
+                 {.name = "target",
+                  .type = TypeRule::kInteger,
+                  .domain = Domain::kClassList,
+                  .role = Role::kTarget}},
+      .outputs = {{.name = "grad_x", .role = Role::kGradX, .gradient_of = 1}},
+      .primary = 1,
+      .options = multilabel_margin_loss_options(),
+      .forward = "multilabel_margin_loss",
+      .links = {{Link::kUpstream, 2}, {Link::kSaved, 0}, {Link::kSaved, 1}, {Link::kGradient, 0}},
+      .ulps = 8};
+}
+
 OpDecl linear_cross_entropy_op() {
   return {.name = "linear_cross_entropy",
           .inputs = {{.name = "input", .type = TypeRule::kFloat, .role = Role::kInput},
@@ -3295,6 +3490,12 @@ constexpr std::array kMakers = {relu_op,
                                 ctc_loss_grad_op,
                                 ctc_loss_with_logits_op,
                                 ctc_loss_with_logits_grad_op,
+                                cosine_embedding_loss_op,
+                                cosine_embedding_loss_grad_op,
+                                triplet_margin_loss_op,
+                                triplet_margin_loss_grad_op,
+                                multilabel_margin_loss_op,
+                                multilabel_margin_loss_grad_op,
                                 linear_cross_entropy_op,
                                 linear_cross_entropy_grad_op,
                                 token_scores_op,

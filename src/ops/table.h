@@ -18,6 +18,7 @@ void check_cross_entropy(const Arguments& arguments);
 void check_cross_entropy_from_softmax(const Arguments& arguments);
 void check_nll_loss(const Arguments& arguments);
 void check_ctc_loss(const Arguments& arguments);
+void check_vector_loss(const Arguments& arguments);
 void check_linear_cross_entropy(const Arguments& arguments);
 void check_linear_kl_div(const Arguments& arguments);
 void check_shard(const Arguments& arguments);

@@ -230,6 +230,19 @@ TEST(CppApi, EachFunctionReachesItsOp) {
                      REDUCTION, NUMBER(divisor), TENSOR(weight), .divisor_tensor = t("divisor")),
       LOSS_OF_LABELS(multi_margin_loss, .axis = t.axis(), REDUCTION, .p = t.option<int64_t>("p"),
                      NUMBER(margin), TENSOR(weight)),
+      LOSS_OF_LABELS(multilabel_margin_loss, .axis = t.axis(), REDUCTION),
+      CALL(cosine_embedding_loss, t("x"), t("other"), t("target"), t("loss"),
+           {.axis = t.axis(), REDUCTION, NUMBER(margin), NUMBER(eps)}, t("grad_x"),
+           t("grad_other")),
+      CALL(cosine_embedding_loss_grad, t("upstream"), t("x"), t("other"), t("target"), t("grad_x"),
+           {.axis = t.axis(), REDUCTION, NUMBER(margin), NUMBER(eps)}, t("grad_other")),
+      CALL(triplet_margin_loss, t("anchor"), t("positive"), t("negative"), t("loss"),
+           {.axis = t.axis(), REDUCTION, NUMBER(margin), NUMBER(p), NUMBER(eps), FLAG(swap)},
+           t("grad_anchor"), t("grad_positive"), t("grad_negative")),
+      CALL(triplet_margin_loss_grad, t("upstream"), t("anchor"), t("positive"), t("negative"),
+           t("grad_anchor"),
+           {.axis = t.axis(), REDUCTION, NUMBER(margin), NUMBER(p), NUMBER(eps), FLAG(swap)},
+           t("grad_positive"), t("grad_negative")),
       CALL(margin_ranking_loss, t("x"), t("other"), t("target"), t("loss"),
            {REDUCTION, NUMBER(margin)}, t("grad_x"), t("grad_other")),
       CALL(margin_ranking_loss_grad, t("upstream"), t("x"), t("other"), t("target"), t("grad_x"),
@@ -334,6 +347,9 @@ TEST(CppApi, DefaultsAreThoseOfC) {
   EXPECT_TRUE(has_defaults_of<oarlock::MultiMarginLossOptions>("multi_margin_loss"));
   EXPECT_TRUE(
       has_defaults_of<oarlock::MultilabelSoftMarginLossOptions>("multilabel_soft_margin_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::CosineEmbeddingLossOptions>("cosine_embedding_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::TripletMarginLossOptions>("triplet_margin_loss"));
+  EXPECT_TRUE(has_defaults_of<oarlock::MultilabelMarginLossOptions>("multilabel_margin_loss"));
   EXPECT_TRUE(has_defaults_of<oarlock::LinearCrossEntropyOptions>("linear_cross_entropy"));
   EXPECT_TRUE(has_defaults_of<oarlock::TokenScoresOptions>("token_scores"));
   EXPECT_TRUE(has_defaults_of<oarlock::TokenStatisticsOptions>("token_statistics"));

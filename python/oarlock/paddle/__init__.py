@@ -58,6 +58,7 @@ from oarlock.paddle._head import linear_cross_entropy, linear_kl_div, token_scor
 from oarlock.paddle._layers import (
     BCELoss,
     BCEWithLogitsLoss,
+    CosineEmbeddingLoss,
     CrossEntropyLoss,
     CTCLoss,
     GaussianNLLLoss,
@@ -66,12 +67,15 @@ from oarlock.paddle._layers import (
     L1Loss,
     MarginRankingLoss,
     MSELoss,
+    MultiLabelMarginLoss,
     MultiLabelSoftMarginLoss,
     MultiMarginLoss,
     NLLLoss,
     PoissonNLLLoss,
     SmoothL1Loss,
     SoftMarginLoss,
+    TripletMarginLoss,
+    TripletMarginWithDistanceLoss,
 )
 from oarlock.paddle._losses import (
     binary_cross_entropy,
@@ -91,12 +95,25 @@ from oarlock.paddle._losses import (
     soft_margin_loss,
     square_error_cost,
 )
-from oarlock.paddle._softmax import log_softmax, logsumexp, softmax, softmax_, softmin
+from oarlock.paddle._ranking_losses import (
+    cosine_embedding_loss,
+    multi_label_margin_loss,
+    triplet_margin_loss,
+    triplet_margin_with_distance_loss,
+)
+from oarlock.paddle._softmax import (
+    log_softmax,
+    logsumexp,
+    softmax,
+    softmax_,
+    softmin,
+)
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
     "CTCLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
@@ -104,15 +121,19 @@ __all__ = [
     "L1Loss",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
+    "cosine_embedding_loss",
     "cross_entropy",
     "ctc_loss",
     "ctc_loss_with_logits",
@@ -143,6 +164,7 @@ __all__ = [
     "margin_ranking_loss",
     "mish",
     "mse_loss",
+    "multi_label_margin_loss",
     "multi_label_soft_margin_loss",
     "multi_margin_loss",
     "nll_loss",
@@ -176,4 +198,6 @@ __all__ = [
     "token_scores",
     "token_statistics",
     "top_k",
+    "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
 ]

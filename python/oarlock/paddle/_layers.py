@@ -2,13 +2,14 @@
 
 from paddle import Tensor, nn
 
-from oarlock.paddle import _class_losses, _ctc, _losses
+from oarlock.paddle import _class_losses, _ctc, _losses, _ranking_losses
 from oarlock.paddle._function import accepting
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
     "CTCLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
@@ -16,12 +17,15 @@ __all__ = [
     "L1Loss",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
 ]
 
 
@@ -165,3 +169,43 @@ class SoftMarginLoss(nn.SoftMarginLoss):
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return _losses.soft_margin_loss(input, label, self.reduction)
+
+
+class MultiLabelMarginLoss(nn.MultiLabelMarginLoss):
+    """`multi_label_margin_loss` as a layer."""
+
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return _ranking_losses.multi_label_margin_loss(input, label, self.reduction)
+
+
+class CosineEmbeddingLoss(nn.CosineEmbeddingLoss):
+    """`cosine_embedding_loss` as a layer."""
+
+    def forward(self, input1: Tensor, input2: Tensor, label: Tensor) -> Tensor:
+        return _ranking_losses.cosine_embedding_loss(
+            input1, input2, label, self.margin, self.reduction
+        )
+
+
+class TripletMarginLoss(nn.TripletMarginLoss):
+    """`triplet_margin_loss` as a layer."""
+
+    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return _ranking_losses.triplet_margin_loss(
+            input, positive, negative, self.margin, self.p, self.epsilon, self.swap, self.reduction
+        )
+
+
+class TripletMarginWithDistanceLoss(nn.TripletMarginWithDistanceLoss):
+    """`triplet_margin_with_distance_loss` as a layer."""
+
+    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return _ranking_losses.triplet_margin_with_distance_loss(
+            input,
+            positive,
+            negative,
+            self.distance_function,
+            self.margin,
+            self.swap,
+            self.reduction,
+        )

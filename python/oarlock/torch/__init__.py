@@ -97,6 +97,7 @@ from oarlock.torch._in_place import (
     threshold_,
 )
 from oarlock.torch._loss_modules import (
+    CosineEmbeddingLoss,
     CTCLoss,
     GaussianNLLLoss,
     HingeEmbeddingLoss,
@@ -105,12 +106,15 @@ from oarlock.torch._loss_modules import (
     L1Loss,
     MarginRankingLoss,
     MSELoss,
+    MultiLabelMarginLoss,
     MultiLabelSoftMarginLoss,
     MultiMarginLoss,
     NLLLoss,
     PoissonNLLLoss,
     SmoothL1Loss,
     SoftMarginLoss,
+    TripletMarginLoss,
+    TripletMarginWithDistanceLoss,
 )
 from oarlock.torch._losses import (
     binary_cross_entropy,
@@ -126,7 +130,12 @@ from oarlock.torch._modules import (
     LinearCrossEntropyLoss,
 )
 from oarlock.torch._prepared_head import PreparedHead
-from oarlock.torch._softmax import log_softmax, logsumexp, softmax, softmin
+from oarlock.torch._ranking_losses import (
+    cosine_embedding_loss,
+    multilabel_margin_loss,
+    triplet_margin_loss,
+    triplet_margin_with_distance_loss,
+)
 
 __all__ = [
     "CELU",
@@ -137,6 +146,7 @@ __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
     "CTCLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
     "Hardshrink",
@@ -155,6 +165,7 @@ __all__ = [
     "MSELoss",
     "MarginRankingLoss",
     "Mish",
+    "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
@@ -177,11 +188,14 @@ __all__ = [
     "Tanh",
     "Tanhshrink",
     "Threshold",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
     "celu_",
     "convert",
+    "cosine_embedding_loss",
     "cross_entropy",
     "ctc_loss",
     "ctc_loss_with_logits",
@@ -213,6 +227,7 @@ __all__ = [
     "mish",
     "mse_loss",
     "multi_margin_loss",
+    "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
     "nll_loss",
     "poisson_nll_loss",
@@ -243,4 +258,6 @@ __all__ = [
     "token_scores",
     "token_statistics",
     "top_k",
+    "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
 ]

@@ -127,9 +127,12 @@ def rrelu(
         raise ArgumentError(
             f"rrelu: lower, upper: expected finite numbers in that order, got {lower} and {upper}"
         )
-    if training:
-        return torch.nn.functional.rrelu(input, lower, upper, True, inplace)
-    return leaky_relu(input, (lower + upper) / 2, inplace)
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    if input.dtype == torch.float16 and input.is_cpu:  # for which PyTorch has no kernel
+        result = torch.rrelu(input.float(), lower, upper, True)
+        return input.copy_(result) if inplace else result.half()
+    return torch.nn.functional.rrelu(input, lower, upper, True, inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

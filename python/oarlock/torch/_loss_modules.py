@@ -6,10 +6,12 @@ from torch import Tensor, nn
 from oarlock.torch import _class_losses as rows
 from oarlock.torch import _ctc
 from oarlock.torch import _elementwise_losses as elements
+from oarlock.torch import _ranking_losses as ranking
 from oarlock.torch._fallback import are_ours, is_scripting
 
 __all__ = [
     "CTCLoss",
+    "CosineEmbeddingLoss",
     "GaussianNLLLoss",
     "HingeEmbeddingLoss",
     "HuberLoss",
@@ -17,12 +19,15 @@ __all__ = [
     "L1Loss",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
 ]
 
 
@@ -210,3 +215,69 @@ class MultiLabelSoftMarginLoss(nn.MultiLabelSoftMarginLoss):
         return F.multilabel_soft_margin_loss(
             input, target, weight=self.weight, reduction=self.reduction
         )
+
+
+class MultiLabelMarginLoss(nn.MultiLabelMarginLoss):
+    """`multilabel_margin_loss` as a module."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        if not is_scripting() and are_ours([input, target]):
+            return ranking.multilabel_margin_loss(input, target, reduction=self.reduction)
+        return F.multilabel_margin_loss(input, target, reduction=self.reduction)
+
+
+class CosineEmbeddingLoss(nn.CosineEmbeddingLoss):
+    """`cosine_embedding_loss` as a module."""
+
+    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        if not is_scripting() and are_ours([input1, input2, target]):
+            return ranking.cosine_embedding_loss(
+                input1, input2, target, self.margin, reduction=self.reduction
+            )
+        return F.cosine_embedding_loss(
+            input1, input2, target, self.margin, reduction=self.reduction
+        )
+
+
+class TripletMarginLoss(nn.TripletMarginLoss):
+    """`triplet_margin_loss` as a module."""
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        if not is_scripting() and are_ours([anchor, positive, negative]):
+            return ranking.triplet_margin_loss(
+                anchor,
+                positive,
+                negative,
+                self.margin,
+                self.p,
+                self.eps,
+                self.swap,
+                reduction=self.reduction,
+            )
+        return F.triplet_margin_loss(
+            anchor,
+            positive,
+            negative,
+            self.margin,
+            self.p,
+            self.eps,
+            self.swap,
+            reduction=self.reduction,
+        )
+
+
+class TripletMarginWithDistanceLoss(nn.TripletMarginWithDistanceLoss):
+    """`triplet_margin_with_distance_loss` as a module."""
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        library = ranking if are_ours([anchor, positive, negative]) else F
+        loss: Tensor = library.triplet_margin_with_distance_loss(
+            anchor,
+            positive,
+            negative,
+            distance_function=self.distance_function,
+            margin=self.margin,
+            swap=self.swap,
+            reduction=self.reduction,
+        )
+        return loss

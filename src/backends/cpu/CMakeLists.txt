@@ -33,6 +33,8 @@ set(sources
   ops/class_losses.cc
   ops/cross_entropy.cc
   ops/ctc.cc
+  ops/embedding_losses.cc
+  ops/multilabel_margin.cc
   ops/pointwise_losses.cc
   ops/sample.cc
   ops/shards.cc

@@ -6,6 +6,7 @@
 #include "backends/cpu/glue.h"
 #include "backends/cpu/matmul/matmul.h"
 #include "backends/cpu/ops/ctc.h"
+#include "backends/cpu/ops/ranking_losses.h"
 #include "backends/cpu/simd/targets.h"
 #include "base/error.h"
 #include "platform/cpu_features.h"
@@ -30,8 +31,9 @@ std::vector<Provider> runnable_providers() {
     const matmul::Kernels& products = matmul::kKernels[i]();
     Provider& provider = providers.emplace_back(
         Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
-    for (const KernelFamily& family : {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy,
-                                       kClassLosses, kCtc, kHead, kShards, kTopK, kSample}) {
+    for (const KernelFamily& family :
+         {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kEmbeddingLosses,
+          kMultilabelMargin, kCtc, kHead, kShards, kTopK, kSample}) {
       family[i](provider.kernels);
     }
   }

@@ -26,6 +26,7 @@ Kernels own_kernels() {
   add_cross_entropy(kernels);
   add_class_losses(kernels);
   add_ctc(kernels);
+  add_ranking_losses(kernels);
   add_shards(kernels);
   add_top_k(kernels);
   add_sample(kernels);

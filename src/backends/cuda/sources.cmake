@@ -21,6 +21,7 @@ set(OARLOCK_CUDA_SOURCES
   ops/ctc.cu
   ops/elementwise_losses.cu
   ops/prelu_grad.cu
+  ops/ranking_losses.cu
   ops/sample.cu
   ops/shards.cu
   ops/softmax.cu

@@ -12,6 +12,7 @@ target_sources(oarlock_core PRIVATE
   head.cc
   loss_terms.cc
   pointwise_losses.cc
+  ranking_losses.cc
   rectifiers.cc
   shards.cc
   softmax.cc

@@ -18,6 +18,7 @@ const Definitions& definitions() {
     define_pointwise_losses(*list);
     define_class_losses(*list);
     define_ctc(*list);
+    define_ranking_losses(*list);
     define_head(*list);
     define_shards(*list);
     define_decoding(*list);

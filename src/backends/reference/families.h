@@ -18,6 +18,7 @@ void define_cross_entropy(Definitions& ops);
 void define_pointwise_losses(Definitions& ops);
 void define_class_losses(Definitions& ops);
 void define_ctc(Definitions& ops);
+void define_ranking_losses(Definitions& ops);
 void define_head(Definitions& ops);
 void define_shards(Definitions& ops);
 void define_decoding(Definitions& ops);

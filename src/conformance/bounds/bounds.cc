@@ -18,6 +18,7 @@ Rules all_rules() {
   add_loss_rules(rules);
   add_class_loss_rules(rules);
   add_ctc_rules(rules);
+  add_ranking_loss_rules(rules);
   add_head_rules(rules);
   add_shard_rules(rules);
   add_decoding_rules(rules);

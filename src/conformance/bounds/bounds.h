@@ -53,6 +53,7 @@ void add_cross_entropy_rules(Rules& rules);
 void add_loss_rules(Rules& rules);
 void add_class_loss_rules(Rules& rules);
 void add_ctc_rules(Rules& rules);
+void add_ranking_loss_rules(Rules& rules);
 void add_head_rules(Rules& rules);
 void add_shard_rules(Rules& rules);
 void add_decoding_rules(Rules& rules);

@@ -1,6 +1,7 @@
 #include "conformance/inputs/cases.h"
 
 #include "conformance/inputs/random.h"
+#include "conformance/inputs/values.h"
 #include "ops/ctc_batch.h"
 
 namespace oar::conformance {
@@ -88,8 +89,8 @@ Shapes shapes_for(const OpDecl& op) {
   if (op.projection >= 0) return head_shapes();
   Shapes shapes = op.has_axis() ? row_shapes() : elementwise_shapes();
   if (std::ranges::count(op.inputs, Domain::kClassIndex, &OperandDecl::domain) > 0 ||
-      op.inputs[op.primary].domain == Domain::kLogits) {
-    // With no classes, there is no valid label to draw, and no class to sample.
+      op.inputs[op.primary].domain == Domain::kLogits || compares_embeddings(op)) {
+    // With no classes, there is no valid label to draw, no class to sample and no vector.
     std::erase_if(shapes.small,
                   [](const Shape& shape) { return shape.sizes.size() > 1 && shape.sizes[1] == 0; });
   }

@@ -144,6 +144,8 @@ class ProblemGenerator {
         values.set(field.offset, draw_count() + random_.below(2));
       } else if (field.name == "top_p") {
         values.set(field.offset, random_.pick({0.0, 0.01, 0.37, 0.61, 0.93}));
+      } else if (field.name == "p" && field.kind == Kind::kReal) {
+        values.set(field.offset, random_.pick({1.0, 1.0, 1.5, 3.0, 30.0, field.highest}));
       } else if (field.name == "p") {
         values.set(field.offset, random_.pick<int64_t>({2, 2, 3}));
       } else if (field.kind == Kind::kInteger) {
@@ -159,6 +161,9 @@ class ProblemGenerator {
     const DType real = mixed_types_ ? random_.pick(kFloatTypes) : dtype_;
     const DType integer =
         spec_.plain ? DType::kI64 : random_.pick({DType::kI64, DType::kI32, DType::kU8});
+    // No unsigned list can end early, and the work is its length times the classes.
+    const bool is_large_list = input.domain == Domain::kClassList && spec_.shape.product() > 200;
+    if (is_large_list && integer == DType::kU8) return DType::kI32;
     switch (input.type) {
       case TypeRule::kFloat: return real;
       case TypeRule::kCompute: return compute_type(dtype_);

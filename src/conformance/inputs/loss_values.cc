@@ -30,8 +30,8 @@ double ValueSource::variance() {
 
 double ValueSource::loss_target(DType dtype) {
   const std::string_view op = forward_.name;
-  const bool is_sign =
-      op == "soft_margin_loss" || op == "hinge_embedding_loss" || op == "margin_ranking_loss";
+  const bool is_sign = op == "soft_margin_loss" || op == "hinge_embedding_loss" ||
+                       op == "margin_ranking_loss" || op == "cosine_embedding_loss";
   const bool is_count = op == "poisson_nll_loss";
   const bool is_probability = op == "kl_div" || op == "log_loss" || op == "sigmoid_focal_loss" ||
                               op == "multilabel_soft_margin_loss";

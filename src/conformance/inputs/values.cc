@@ -43,6 +43,10 @@ ValueSource::ValueSource(const OpDecl& forward, const OptionValues& options, con
 }
 
 void ValueSource::fill(const OperandDecl& operand, Buffer& buffer) {
+  if (operand.domain == Domain::kClassList) return fill_class_lists(buffer);
+  if (compares_embeddings(forward_) && operand.extent == Extent::kFull) {
+    return fill_embeddings(buffer);
+  }
   const bool primary = operand.role == forward_.inputs[forward_.primary].role;
   if (primary && forward_.has_axis() && !forward_.halves_axis()) {
     fill_rows(buffer);
@@ -195,10 +199,14 @@ bool ValueSource::put_out_of_range(const OperandDecl& operand, Buffer& buffer) {
   if (buffer.size() == 0) return false;
   const DType dtype = buffer.dtype();
   double value = 2;
-  if (holds_classes(operand.domain)) {
+  if (holds_classes(operand.domain) || operand.domain == Domain::kClassList) {
     const auto label = random_.pick<int64_t>({classes_, -4, (int64_t{1} << 32) + 1});
     if (is_float(dtype) || !can_hold(dtype, label) || label == ignore_index_) return false;
     value = static_cast<double>(label);
+    if (operand.domain == Domain::kClassList) {  // only its first place is sure to be read
+      buffer.set(first_of_row(random_.below(buffer.size() / classes_)), value);
+      return true;
+    }
   } else if (dtype == DType::kBool) {
     return false;
   } else if (operand.domain == Domain::kLogits) {

@@ -21,6 +21,11 @@ inline bool is_corner(const OptionDecl& field) {
          field.name == "value" || field.name == "min_val" || field.name == "max_val";
 }
 
+// Whether the op is a loss of vectors that lie along its axis, which must not be empty.
+inline bool compares_embeddings(const OpDecl& op) {
+  return op.name.starts_with("cosine_embedding_loss") || op.name.starts_with("triplet_margin_loss");
+}
+
 // Draws the inputs of a forward op, and the upstream gradients of its gradient op. Every value is
 // exact in the compute type, so a kernel loses nothing by reading a wider operand.
 class ValueSource {
@@ -53,6 +58,8 @@ class ValueSource {
   int64_t first_of_row(int64_t r) const { return r / inner_ * inner_ * classes_ + r % inner_; }
   void leave_each_row_a_class(Buffer& buffer) const;
   void fill_labels(Buffer& buffer);
+  void fill_embeddings(Buffer& buffer);
+  void fill_class_lists(Buffer& buffer);
   void fill_layer(Buffer& input, Buffer& weight);
   void fill_logits(Buffer& buffer);
   void fill_near(const Buffer& model, double distance, Buffer& buffer);
@@ -72,7 +79,9 @@ class ValueSource {
   int64_t ignore_index_;
   std::optional<double> ignore_value_;
   std::vector<int64_t> top_classes_;
-  std::vector<double> corners_;  // where an activation may bend or jump, up to sign
+  std::vector<double> first_embeddings_;
+  std::vector<double> magnitudes_;  // of each row's embeddings
+  std::vector<double> corners_;     // where an activation may bend or jump, up to sign
 };
 
 }  // namespace oar::conformance

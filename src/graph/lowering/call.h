@@ -79,6 +79,7 @@ void add_softmax_rules(Rules& rules);
 void add_class_loss_rules(Rules& rules);
 void add_elementwise_loss_rules(Rules& rules);
 void add_ctc_rules(Rules& rules);
+void add_ranking_loss_rules(Rules& rules);
 void add_head_rules(Rules& rules);
 void add_shard_rules(Rules& rules);
 

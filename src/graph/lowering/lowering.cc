@@ -14,6 +14,7 @@ const Rules& rules() {
     add_class_loss_rules(*list);
     add_elementwise_loss_rules(*list);
     add_ctc_rules(*list);
+    add_ranking_loss_rules(*list);
     add_head_rules(*list);
     add_shard_rules(*list);
     return list;

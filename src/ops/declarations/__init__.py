@@ -8,6 +8,7 @@ from . import (
     decoding,
     elementwise_losses,
     head,
+    ranking_losses,
     shards,
     softmax,
 )
@@ -19,6 +20,7 @@ FAMILIES = [
     elementwise_losses.FAMILY,
     class_losses.FAMILY,
     ctc.FAMILY,
+    ranking_losses.FAMILY,
     head.FAMILY,
     shards.FAMILY,
     decoding.FAMILY,

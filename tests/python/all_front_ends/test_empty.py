@@ -40,6 +40,12 @@ def loss_and_gradient(name, shape, device, **options):
     if name in ("nll_loss", "multi_margin_loss"):
         arrays["labels"] = np.broadcast_to(np.int64(-100), shape[:-1])
         others = [graph.input("labels", shape[:-1], "int64")]
+    if name == "multilabel_margin_loss":
+        arrays["labels"] = np.empty(shape, "i8")
+        others = [graph.input("labels", shape, "int64")]
+    if name == "cosine_embedding_loss":
+        arrays["labels"] = np.broadcast_to(np.int64(1), shape[:-1])
+        others[1] = graph.input("labels", shape[:-1], "int64")
     loss = graph.op(name, x, *others, **options)
     graph.output("loss", loss)
     graph.output("gradient", graph.gradients(loss * 2, x))
@@ -55,6 +61,10 @@ def test_every_loss_gives_what_it_gives_for_a_few_rows(name, device):
         few = tuple(min(size, 3) for size in shape[-3:])
         if name == "multi_margin_loss" and shape[-1] == 0:  # no label could be right
             with pytest.raises(IndexError, match=r"expected a class in \[0, 0\)"):
+                loss_and_gradient(name, shape, device)
+            continue
+        if name in ("cosine_embedding_loss", "triplet_margin_loss") and shape[-1] == 0:
+            with pytest.raises(ValueError, match="expected vectors of one element or more"):
                 loss_and_gradient(name, shape, device)
             continue
         for reduction in ("sum", "mean"):

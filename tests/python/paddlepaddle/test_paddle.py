@@ -136,6 +136,10 @@ def layer_cases():
         "PoissonNLLLoss": ({"log_input": False, "full": True, "epsilon": 0.25}, x, 5 * y),
         "SmoothL1Loss": ({"delta": 0.125, "is_huber": False}, x, y),
         "SoftMarginLoss": ({}, x, signs),
+        "CosineEmbeddingLoss": ({"margin": 0.25}, x, z, labels([1, -1, -1, 1])),
+        "MultiLabelMarginLoss": ({}, x, labels([[2, -1, 0], [0, 1, -1]] * 2)),
+        "TripletMarginLoss": ({"margin": 0.5, "p": 3, "epsilon": 0.25, "swap": True}, x, y, z),
+        "TripletMarginWithDistanceLoss": ({"margin": 0.5, "swap": True}, x, y, z),
     }
 
 

@@ -116,6 +116,30 @@ def multi_margin_loss(d):
     )
 
 
+def cosine_embedding_loss(d):
+    shape = d.shape(1, 2)
+    label = d.among(d.one_of([-1, 1], [-1.0, 1.0, 0.0]), d.one_of(shape[:-1] or [3], [1]))
+    vectors = [d.reals(shape, kinks=False) for _ in range(2)]
+    return call(*vectors, label, d.eighths(-0.875, 0.875), d.reduction())
+
+
+def multi_label_margin_loss(d):
+    rows, classes = d.shape(2, 2)
+    label = d.labels([rows, d.integer(1, classes)], classes, -1)
+    label.values[0, 0] = 0  # Paddle's gives no gradient for a batch without labels
+    return call(d.reals([rows, classes], kinks=False), label, d.reduction())
+
+
+def triplet(**choices):
+    def draw(d):
+        shape = d.shape(1, 3)
+        options = {name: d.one_of(*values) for name, values in choices.items()}
+        options |= {"margin": d.eighths(0, 4), "swap": d.flag(), "reduction": d.reduction()}
+        return call(*[d.reals(shape, kinks=False) for _ in range(3)], **options)
+
+    return draw
+
+
 def any_weight(d, shape):
     """It may be larger than the input, and may need a gradient."""
     return d.maybe(lambda: d.weights(d.one_of(d.narrowed(shape), [2, *shape]), d.flag()))
@@ -247,6 +271,12 @@ CASES = {
     "softmax_with_cross_entropy": softmax_with_cross_entropy,
     "nll_loss": nll_loss,
     "multi_margin_loss": multi_margin_loss,
+    "cosine_embedding_loss": cosine_embedding_loss,
+    "multi_label_margin_loss": multi_label_margin_loss,
+    "triplet_margin_loss": triplet(p=(2, 1, 3, 1.5, 0.5, np.inf), epsilon=(1e-6, 0.0, 0.25)),
+    "triplet_margin_with_distance_loss": triplet(
+        distance_function=(None, lambda a, b: (a - b).square().sum(-1))
+    ),
     "binary_cross_entropy": binary_cross_entropy,
     "binary_cross_entropy_with_logits": with_logits,
     "multi_label_soft_margin_loss": multi_label_soft_margin_loss,
@@ -320,7 +350,7 @@ def test_every_function_is_drawn():
     # The head's other two have no counterpart. test_paddle.py holds them to `oarlock.torch`.
     functions = {name for name in op.__all__ if name.islower()}
     functions -= {"top_k", "sample"}  # these have test files of their own
-    functions -= {"ctc_loss", "ctc_loss_with_logits"}
+    functions -= {"ctc_loss", "gumbel_softmax", "ctc_loss_with_logits"}
     assert functions - set(CASES) == {"token_scores", "token_statistics", "linear_kl_div"}
     assert len(CASES) == differences.count("Functions drawn against Paddle")
 
@@ -333,7 +363,7 @@ def test_values_and_gradients(name, data):
     dtype, tolerance = (np.float32, 1e-5) if name in FLOAT32_ONLY else (np.float64, 1e-10)
     d = Draw(data, dtype, empty=False)
     drawn = CASES[name](d)
-    if name == "multi_margin_loss" or "label_smoothing" in drawn[1]:
+    if name in ("multi_margin_loss", "triplet_margin_loss") or "label_smoothing" in drawn[1]:
         differences.listed("Options and constants in float64", "Paddle")
         tolerance = 1e-6
     note(drawn)

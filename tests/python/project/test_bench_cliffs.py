@@ -16,7 +16,7 @@ from bench.cliffs.ops import OPS  # noqa: E402
 
 def test_every_function_that_pytorch_has_is_there():
     shared = {name.rstrip("_") for name in ot.__all__ if hasattr(torch.nn.functional, name)}
-    assert shared - set(OPS) <= {"ctc_loss", "linear_cross_entropy"}
+    assert shared - set(OPS) <= {"ctc_loss", "gumbel_softmax", "linear_cross_entropy"}
 
 
 def test_the_smallest_draw_meets_every_pair():

@@ -22,6 +22,10 @@ def labels(rows, dtype):
     return result
 
 
+def label_lists(rows, dtype):
+    return torch.randint(-1, 5, (rows, 5, 3))
+
+
 def bits(rows, dtype):
     return torch.rand(rows, 5, 3) < 0.5
 
@@ -165,6 +169,21 @@ CALLS = {
     "multilabel": (ot.multilabel_soft_margin_loss, [logits, probabilities, weights(3)]),
     "ctc": (ctc(ot.ctc_loss, reduction="none"), [logits, spellings]),
     "ctc with logits": (ctc(ot.ctc_loss_with_logits), [logits, spellings]),
+    "cosine": (
+        lambda x, other, y: ot.cosine_embedding_loss(
+            x[:, 0], other[:1, 0], 2 * y[:, 0, 0] - 1, -0.5
+        ),
+        [logits, logits, bits],
+    ),
+    "triplet": (partial(ot.triplet_margin_loss, swap=True), [logits, logits, logits]),
+    "triplet of cubes": (
+        lambda a, p, n: ot.triplet_margin_loss(a, p, n, p=3, reduction="none"),
+        [logits, logits, logits],
+    ),
+    "multilabel margin": (
+        lambda x, y: ot.multilabel_margin_loss(x[..., 0], y[..., 0]),
+        [logits, label_lists],
+    ),
     "head": (head_loss, [*HEAD, weights(6)]),
     "head per token": (partial(head_loss, reduction="none"), [*HEAD, weights(6)]),
     "token_scores": (scores, HEAD),

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings(
 MODULES = [name for name in ot.__all__ if name[0].isupper() and hasattr(nn, name)]
 ACTIVATIONS = [name for name in MODULES if not name.endswith("Loss")]
 IN_PLACE = [n for n in ACTIVATIONS if "inplace" in inspect.signature(getattr(nn, n)).parameters]
-NOT_SCRIPTABLE = {"GaussianNLLLoss", "LinearCrossEntropyLoss"}  # in PyTorch
+# Nor are PyTorch's own.
+NOT_SCRIPTABLE = {"GaussianNLLLoss", "LinearCrossEntropyLoss", "TripletMarginWithDistanceLoss"}
 # These differ from the defaults, so a module that drops an option gives another result.
 OPTIONS = {
     **{name: {"dim": 0} for name in ["GLU", "Softmax", "Softmin", "LogSoftmax"]},
@@ -35,6 +36,9 @@ OPTIONS = {
     "RReLU": {"lower": 0.25, "upper": 0.75},
     "Softplus": {"beta": 2.0, "threshold": 3.0},
     "Threshold": {"threshold": 0.5, "value": -2.0},
+    "CosineEmbeddingLoss": {"margin": -0.5},
+    "TripletMarginLoss": {"margin": 3.0, "p": 3.0, "eps": 0.25, "swap": True},
+    "TripletMarginWithDistanceLoss": {"margin": 3.0, "swap": True},
     "LinearCrossEntropyLoss": {"in_features": 3, "num_classes": 3, "bias": True},
 }
 
@@ -73,6 +77,10 @@ def inputs_of(name):
         "BCELoss": (probabilities().requires_grad_(), probabilities()),
         "GaussianNLLLoss": (reals(), reals(), probabilities()),
         "MarginRankingLoss": (reals(), reals(), signs),
+        "CosineEmbeddingLoss": (reals(), reals(), signs[:, 0]),
+        "MultiLabelMarginLoss": (reals(), torch.tensor([[2, -1, 0], [0, 1, -1]] * 2)),
+        "TripletMarginLoss": (reals(), reals(), reals()),
+        "TripletMarginWithDistanceLoss": (reals(), reals(), reals()),
     }.get(name, (reals(), probabilities()))
 
 

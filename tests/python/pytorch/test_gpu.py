@@ -52,6 +52,8 @@ SPECIAL = {
 IN_CALLS = {"hinge_loss", "linear_cross_entropy", "linear_kl_div"}
 IN_CALLS |= {"ctc_loss", "ctc_loss_with_logits"}
 IN_CALLS |= {"convert", *(name for name in ot.__all__ if name.endswith("_"))}
+IN_CALLS |= {"cosine_embedding_loss", "multilabel_margin_loss"}
+IN_CALLS.add("gumbel_softmax")  # each device has draws of its own
 IN_CALLS.add("sample")  # it has no gradient, and a test of its own
 CALLS = {n: plain_call(getattr(ot, n)) for n in ot.__all__ if n.islower() and n not in IN_CALLS}
 CALLS |= calls.CALLS | SPECIAL

@@ -28,6 +28,7 @@ def calls_of(function):
     """Yield keyword arguments, each time with the name of a tensor among them."""
     parameters = inspect.signature(function).parameters
     tensors = [name for name, p in parameters.items() if "Tensor" in str(p.annotation)]
+    tensors = [name for name in tensors if name != "distance_function"]
     given = {name: value for name, value in REQUIRED.items() if name in parameters}
     given |= {
         name: torch.rand(2, 2)

@@ -3,6 +3,7 @@
 The right answer is PyTorch's in float64, on the same rounded inputs.
 """
 
+import functools
 import inspect
 
 import differences
@@ -17,6 +18,7 @@ import oarlock.torch as ot
 FUNCTIONS = [name for name in ot.__all__ if name.islower() and not name.endswith("_")]
 WITHOUT_OPINFO = {
     *("swiglu", "geglu", "hinge_loss", "log_loss", "sigmoid_focal_loss"),
+    "gumbel_softmax",
     "ctc_loss_with_logits",
     *("token_scores", "token_statistics", "linear_kl_div", "top_k", "sample", "convert"),
 }
@@ -87,6 +89,12 @@ def in_place(function):
     return call
 
 
+def with_opinfos_seed(function):
+    from torch.testing._utils import wrapper_set_seed
+
+    return functools.wraps(function)(functools.partial(wrapper_set_seed, function))
+
+
 def assert_rounds_to(result, exact, dtype, cancellation):
     """`cancellation` is the error in units of the largest element, for sums of mixed signs."""
     relative = {torch.float64: 2**-42, torch.float32: 2**-19}.get(dtype, torch.finfo(dtype).eps)
@@ -153,8 +161,8 @@ def test_no_function_with_an_opinfo_is_left_out(opinfos):
 @pytest.mark.parametrize("name", peers.cases(MIRRORED))
 def test_samples(opinfos, name, dtype):
     for info, sample in samples(opinfos[name], dtype):
-        if not sample.kwargs.get("training"):  # random slopes, which test_convert.py compares
-            check(getattr(ot, name), info, sample, dtype)
+        function = getattr(ot, name)
+        check(with_opinfos_seed(function) if name == "rrelu" else function, info, sample, dtype)
 
 
 def check_derivatives(name, info, sample):

@@ -147,6 +147,30 @@ def multilabel_soft_margin_loss(d):
     return call(d.reals(shape), d.reals(shape, 0, 1), weight, reduction=d.reduction())
 
 
+def cosine_embedding_loss(d):
+    shape = d.shape(1, 2)
+    first, second, third = ([d.one_of(size, size, 1) for size in shape[:-1]] for _ in range(3))
+    vectors = [d.reals([*rows, shape[-1]], kinks=False) for rows in (first, second)]
+    target = d.among(d.one_of([-1, 1], [-1.0, 1.0, 0.0]), third)
+    return call(*vectors, target, d.eighths(-0.875, 0.875), reduction=d.reduction())
+
+
+def multilabel_margin_loss(d):
+    shape = d.classes(-1, 1, 2)
+    return call(d.reals(shape), d.labels(shape, shape[-1], -1), reduction=d.reduction())
+
+
+def triplet(**choices):
+    def draw(d):
+        shape = d.shape(1, 3)
+        shapes = [[d.one_of(size, size, size, 1) for size in shape] for _ in range(3)]
+        options = {name: d.one_of(*values) for name, values in choices.items()}
+        options |= {"margin": d.eighths(0.125, 4), "swap": d.flag(), "reduction": d.reduction()}
+        return call(*[d.reals(shape, kinks=False) for shape in shapes], **options)
+
+    return draw
+
+
 def poisson_nll_loss(d):
     shape, log_input = d.shape(), d.flag()
     x = d.reals(shape, -3 if log_input else 0.125, 3)
@@ -214,6 +238,12 @@ CASES = {
     "margin_ranking_loss": margin_ranking_loss,
     "multi_margin_loss": multi_margin_loss,
     "multilabel_soft_margin_loss": multilabel_soft_margin_loss,
+    "cosine_embedding_loss": cosine_embedding_loss,
+    "multilabel_margin_loss": multilabel_margin_loss,
+    "triplet_margin_loss": triplet(p=(2, 1, 3, 1.5, 0.5, torch.inf), eps=(1e-6, 0, 0.25)),
+    "triplet_margin_with_distance_loss": triplet(
+        distance_function=(None, torch.nn.PairwiseDistance(3), lambda a, b: (a * b).sum(-1))
+    ),
     "poisson_nll_loss": poisson_nll_loss,
     "gaussian_nll_loss": gaussian_nll_loss,
     "hinge_loss": hinge_loss,
@@ -251,7 +281,7 @@ def test_every_function_is_drawn():
     # The head's other two have no counterpart. test_head.py holds them to a formula.
     functions = {name.rstrip("_") for name in ot.__all__ if name.islower()}
     functions -= {"top_k", "sample", "convert"}  # these have test files of their own
-    functions -= {"ctc_loss", "ctc_loss_with_logits"}
+    functions -= {"ctc_loss", "gumbel_softmax", "ctc_loss_with_logits"}
     assert functions - set(CASES) == {"token_scores", "token_statistics", "linear_kl_div"}
     assert len(CASES) == differences.count("Functions drawn against PyTorch")
 

@@ -16,9 +16,9 @@ OPTIONS = {
     "epsilon": 0.01, "full": True, "gamma": 1.5, "ignore_index": 2, "ignore_value": 1.0,
     "keepdims": True, "label_smoothing": 0.1, "lambd": 0.9, "log_input": False, "log_target": True,
     "logit_scale": 0.7, "margin": 0.3, "masked_rows": "zero", "max_val": 0.8, "min_val": -0.4,
-    "negative_slope": 0.3, "p": 2, "scale": -0.5, "softcap": 2.0, "temperature": 2.0,
+    "negative_slope": 0.3, "p": 2, "scale": -0.5, "softcap": 2.0, "swap": True,
     "teacher_logit_scale": 1.2, "teacher_softcap": 3.0, "threshold": 0.5,
-    "value": -3.0, "z_loss": 0.1, "blank": 5, "zero_infinity": True,
+    "temperature": 2.0, "value": -3.0, "z_loss": 0.1, "blank": 5, "zero_infinity": True,
 }  # fmt: skip
 PROBABILITIES = ("binary_cross_entropy", "log_loss")
 SPECIAL = [np.nan, np.inf, -np.inf, 0, 1, -1, 3, -3, 6, 0.5, 1e-6, -1e-4, 18, -18, -6, 200, -200]
@@ -98,6 +98,8 @@ class Case:
         }.get(operand.extent, shape)
         if name in ("candidates", "support"):
             return shape, self._list, "int64"
+        if is_label and operand.extent == Extent.FULL:  # lists that end at a -1
+            return shape, lambda size: self.rng.integers(-1, self.classes, size), "int64"
         if is_label:
             return shape, self._labels, "int32" if self.soft else "int64"
         if operand.type == TypeRule.BOOL or (name == "mask" and not self.soft):
@@ -117,7 +119,11 @@ class Case:
 
     def _values_for(self, name):
         op, rng = self.op.name, self.rng
-        if name == "target" and op in ("hinge_embedding_loss", "margin_ranking_loss"):
+        if name == "target" and op in (
+            "hinge_embedding_loss",
+            "margin_ranking_loss",
+            "cosine_embedding_loss",
+        ):
             return lambda size: rng.choice([-1, 1], size)
         if name == "target" and op == "hinge_loss":
             return lambda size: rng.choice([0, 1], size)
@@ -127,7 +133,9 @@ class Case:
             return lambda size: rng.uniform(0.05, 0.95, size)
         if name in ("var", "divisor", "normalizer") or self.options.get("log_input") is False:
             return lambda size: rng.uniform(0.1, 3, size)
-        if self.special and name == self.op.inputs[0].name:
+        # A large anchor would make both distances large, and their difference mostly rounding.
+        varied = "positive" if op == "triplet_margin_loss" else self.op.inputs[0].name
+        if self.special and name == varied:
             return lambda size: np.resize(SPECIAL, size)
         return self._normal
 
@@ -178,6 +186,9 @@ def graph_of(op, dtype="float32", every_case=True):
     if op == "linear_kl_div":
         case("reverse").add([None, 6], optional=True, reduction="sum", beta=1.0)
         case("mixed top k").add([None, 6], optional=True, soft=True, reduction="none", beta=0.3)
+    if op == "triplet_margin_loss":
+        for p in (1, 3, np.inf):
+            case(f"p of {p}").add([None, 6], reduction="sum", p=p, margin=3.0, swap=True)
     if op != "glu":
         case("smallest").add([4] if declared.projection >= 0 else [], reduction="sum")
     if declared.projection < 0:

@@ -13,6 +13,7 @@ void add_softmax(Kernels& kernels);
 void add_cross_entropy(Kernels& kernels);
 void add_class_losses(Kernels& kernels);
 void add_ctc(Kernels& kernels);
+void add_ranking_losses(Kernels& kernels);
 void add_shards(Kernels& kernels);
 void add_top_k(Kernels& kernels);
 void add_sample(Kernels& kernels);
