@@ -102,6 +102,7 @@ from oarlock.paddle._ranking_losses import (
     triplet_margin_with_distance_loss,
 )
 from oarlock.paddle._softmax import (
+    gumbel_softmax,
     log_softmax,
     logsumexp,
     softmax,
@@ -143,6 +144,7 @@ __all__ = [
     "geglu",
     "gelu",
     "glu",
+    "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
-from paddle import Tensor
+from paddle import Tensor, _C_ops
 
 from oarlock.paddle._conventions import (
     HALF_TYPES,
@@ -19,13 +19,14 @@ from oarlock.paddle._conventions import (
 from oarlock.paddle._function import function, require
 from oarlock.paddle._operator import Operator
 
-__all__ = ["log_softmax", "logsumexp", "softmax", "softmax_", "softmin"]
+__all__ = ["gumbel_softmax", "log_softmax", "logsumexp", "softmax", "softmax_", "softmin"]
 
 _softmax = Operator("softmax")
 _log_softmax = Operator("log_softmax")
 _softmin = Operator("softmin")
 _logsumexp = Operator("logsumexp")
 
+_SMALLEST_DRAW = 1e-5  # of the uniform numbers in Paddle's gumbel_softmax
 _ALIASES = {"input": "x", "dim": "axis"}
 
 
@@ -71,6 +72,32 @@ def softmin(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = Non
     """Return softmax(-x) along an axis, after a cast to `dtype`."""
     x, wide = _convert("softmin", x, dtype)
     return _softmin((x,), {"axis": axis}, wide)
+
+
+@function()
+def gumbel_softmax(
+    x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
+) -> Tensor:
+    """Return softmax((x + noise) / temperature), for Gumbel noise from Paddle's generator.
+
+    With `hard` the result is exactly one-hot, and has the gradient of the soft one. On the CPU, a
+    seeded program gets Paddle's draws. For a 16-bit x they stay in float32, where none overflows.
+    """
+    require(temperature > 0, "temperature", "a number above 0", temperature)
+    dtype = paddle.float64 if x.dtype == paddle.float64 else paddle.float32
+    if x.ndim == 0 or 0 in x.shape:  # Paddle draws nothing for these
+        return _softmax((x,), {"axis": axis})
+    draws = _C_ops.uniform(x.shape, dtype, _SMALLEST_DRAW, 1.0, 0, x.place)
+    # A draw that is rounded to 1 would be infinite noise, and make its row NaN.
+    noise = (-draws.log()).clip(min=1e-30).log() * (-1 / temperature)
+    # In 16 bits, close probabilities would tie, and favour the first class.
+    soft = _softmax((x, noise), {"axis": axis, "scale": 1 / temperature}, bool(hard))
+    if hard:
+        chosen = soft.argmax(axis, keepdim=True)
+        ones = paddle.ones_like(chosen, dtype)
+        one_hot = paddle.zeros_like(soft).put_along_axis(chosen, ones, axis)
+        soft = one_hot + (soft - soft.detach())
+    return cast(soft, x.dtype)
 
 
 @function(_ALIASES)

@@ -136,6 +136,7 @@ from oarlock.torch._ranking_losses import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from oarlock.torch._softmax import gumbel_softmax, log_softmax, logsumexp, softmax, softmin
 
 __all__ = [
     "CELU",
@@ -205,6 +206,7 @@ __all__ = [
     "geglu",
     "gelu",
     "glu",
+    "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",

@@ -15,10 +15,10 @@ from oarlock.torch._conventions import (
     on_one_device,
 )
 from oarlock.torch._fx import Proxy, recorded
-from oarlock.torch._operands import has_summed_gradient, needs_gradient, paired, widened
+from oarlock.torch._operands import has_summed_gradient, needs_gradient, paired, warn, widened
 from oarlock.torch._operator import Operator
 
-__all__ = ["log_softmax", "logsumexp", "softmax", "softmin"]
+__all__ = ["gumbel_softmax", "log_softmax", "logsumexp", "softmax", "softmin"]
 
 _softmax = Operator("softmax")
 _softmin = Operator("softmin")
@@ -86,6 +86,41 @@ def log_softmax(
         input, wide = _convert("log_softmax", input, dtype)
     result: Tensor = _log_softmax.run((input,), {"axis": dim}, (True,), wide)[0]
     return result
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """Return softmax((logits + noise) / tau), for Gumbel noise from PyTorch's generator.
+
+    With `hard` the result is exactly one-hot, and has the gradient of the soft one. A seeded
+    program gets PyTorch's draws. For 16-bit logits they stay in float32, where none overflows.
+    """
+    if isinstance(logits, Proxy):
+        return recorded(gumbel_softmax, locals())
+    name = "gumbel_softmax"
+    check_tensor(name, "logits", logits)
+    if not logits.is_floating_point():
+        raise ArgumentTypeError(f"{name}: logits: expected a float tensor, got {logits.dtype}")
+    if not isinstance(tau, Tensor) and not tau > 0:
+        raise ArgumentError(f"{name}: tau: expected a number above 0, got {tau}")
+    if eps != 1e-10:
+        warn(f"{name}: eps is deprecated, and has no effect")
+    dtype = torch.float64 if logits.dtype == torch.float64 else torch.float32
+    result_dtype = dtype if is_cuda_autocast(logits) else logits.dtype
+    draws = torch.empty_like(logits, dtype=dtype, memory_format=torch.contiguous_format)
+    # A draw of 0 would be infinite noise, and make its row NaN.
+    logs = draws.exponential_().clamp_min_(torch.finfo(dtype).tiny).log_()
+    if isinstance(tau, Tensor):  # it may be learned, or differ from row to row
+        soft = softmax((logits - logs) / tau, dim)
+    else:
+        # In 16 bits, close probabilities would tie, and favour the first class.
+        wide = dtype if hard else result_dtype
+        soft = softmax(logits, dim, dtype=wide, scale=1 / tau, mask=logs.div_(-tau))
+    if hard:
+        one_hot = torch.zeros_like(soft).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+        soft = one_hot + (soft - soft.detach())
+    return soft.to(result_dtype)
 
 
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) -> Tensor:
