@@ -265,6 +265,21 @@ def test_a_student_that_equals_its_teacher(beta):
     assert_same_derivatives(ours, theirs, weight)
 
 
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_triplets_that_share_coordinates(p):
+    triplets = double([[0, 1, 2]], [[0, 1, -1]], [[0, 0.5, 2]])
+    ours, theirs = (partial(module.triplet_margin_loss, p=p, eps=0) for module in (ot, F))
+
+    def by_powers(x):
+        near, far = (
+            (x[0] - other).abs() ** p if p != 2 else (x[0] - other) ** 2 for other in x[1:]
+        )
+        return near.sum() ** (1 / p) - far.sum() ** (1 / p) + 1
+
+    assert_close(by_powers(triplets), theirs(*triplets))
+    assert_same_derivatives(lambda x: ours(*x), by_powers, triplets, order=2)
+
+
 def test_top_k():
     assert_same_derivatives(
         lambda x: ot.top_k(x, 2).values.sin(), lambda x: x.topk(2).values.sin(), randn(3, 5)

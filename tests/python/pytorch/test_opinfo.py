@@ -167,14 +167,13 @@ def test_samples(opinfos, name, dtype):
 
 def check_derivatives(name, info, sample):
     """PyTorch's checks against finite differences: second order, forward mode, and both."""
-    function = getattr(ot, name)
+    function = with_opinfos_seed(ot.rrelu) if name == "rrelu" else getattr(ot, name)
     given = dict(enumerate((sample.input, *sample.args))) | sample.kwargs
     leaves = {k: v for k, v in given.items() if isinstance(v, torch.Tensor) and v.requires_grad}
 
     def call(*tensors):
         values = given | dict(zip(leaves, tensors, strict=True))
         positional = [values.pop(i) for i in range(1 + len(sample.args))]
-        # PyTorch's wrapper seeds the random functions.
         return info.gradcheck_wrapper(function, *positional, **values)
 
     inputs = [leaf.detach().requires_grad_() for leaf in leaves.values()]
