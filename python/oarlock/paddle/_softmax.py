@@ -95,7 +95,10 @@ def gumbel_softmax(
     if hard:
         chosen = soft.argmax(axis, keepdim=True)
         ones = paddle.ones_like(chosen, dtype)
-        one_hot = paddle.zeros_like(soft).put_along_axis(chosen, ones, axis)
+        # The method of this name reads the indices on the host, and so would wait for a device.
+        one_hot = _C_ops.put_along_axis(
+            paddle.zeros_like(soft), chosen, ones, axis % x.ndim, "assign", True
+        )
         soft = one_hot + (soft - soft.detach())
     return cast(soft, x.dtype)
 

@@ -93,7 +93,7 @@ def integers(limit, *shape):
     return np.random.default_rng(shape).integers(limit, size=shape)
 
 
-def assert_same(front_end, compute, tolerance=1e-11):
+def assert_same(front_end, compute, tolerance=1e-11, least_scale=0):
     """`compute` returns tensors or None, once from the kernels and once by the forced route."""
     expected = compute()
     with forced(front_end.name) as ops:
@@ -104,7 +104,7 @@ def assert_same(front_end, compute, tolerance=1e-11):
         if exact is not None:
             assert (result.dtype, result.shape) == (exact.dtype, exact.shape)
             values = front_end.array(exact)
-            scale = np.abs(values[np.isfinite(values)]).max(initial=0).clip(max=1)
+            scale = np.abs(values[np.isfinite(values)]).max(initial=least_scale).clip(max=1)
             assert_allclose(front_end.array(result), values, rtol=tolerance, atol=tolerance * scale)
 
 
@@ -120,12 +120,14 @@ def test_every_op_and_its_gradient(front_end, name, dtype, tolerance, monkeypatc
     op, run = _core.ops[name], front_end.adapter.run
     links = Links(op)
     for case in calls:
+        # The cosine of two numbers is 1 or -1, so those results are what is left when 1s cancel.
+        limits = (tolerance, 0.01 if name == "cosine_embedding_loss" and not case.shape else 0)
         inputs = tuple(front_end.tensor(arrays.get(f"{case.label}: {o.name}")) for o in op.inputs)
         present = {
             o.name for o, tensor in zip(op.inputs, inputs, strict=True) if tensor is not None
         }
         wanted = tuple(case._has(output.name, present) for output in op.outputs)
-        assert_same(front_end, lambda: run(op, inputs, case.options, wanted, False), tolerance)  # noqa: B023
+        assert_same(front_end, lambda: run(op, inputs, case.options, wanted, False), *limits)  # noqa: B023
 
         outputs = run(op, inputs, case.options, wanted, False)
         upstreams = [
@@ -137,7 +139,7 @@ def test_every_op_and_its_gradient(front_end, name, dtype, tolerance, monkeypatc
         given = links.pick_inputs((*links.pick_saved(inputs + outputs), *upstreams))
         needed = links.pick_wanted([t is not None and t.is_floating_point() for t in inputs])
         gradient = _core.ops[op.gradient]
-        assert_same(front_end, lambda: run(gradient, given, case.options, needed, False), tolerance)  # noqa: B023
+        assert_same(front_end, lambda: run(gradient, given, case.options, needed, False), *limits)  # noqa: B023
 
 
 def labels():
@@ -344,6 +346,7 @@ def test_paddle_reads_no_value_and_makes_no_float64(monkeypatch):
             run_head(front_end, name, dtype="bfloat16")
         front_end.functions.cross_entropy(x, targets, weights, z_loss=0.1).backward()
         front_end.functions.top_k(x, 2).values.sum().backward()
+        front_end.functions.gumbel_softmax(x, hard=True).sum().backward()
         for seed in (None, 1):
             front_end.functions.sample(x, top_k=5, top_p=0.9, seed=seed)
     assert dtypes == {paddle.float32, paddle.int64, paddle.bool}

@@ -189,6 +189,7 @@ def test_decoding():
     options = {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "min_p": 0.01}
     assert_as_on_the_cpu(lambda x: ot.sample(x, seed=7, **options), [logits], 0)
     x = upload(logits)
+    assert download(ot.gumbel_softmax(x, hard=True)).sum(1).tolist() == [1] * 30
     assert not torch.equal(download(ot.sample(x)), download(ot.sample(x)))
 
 
