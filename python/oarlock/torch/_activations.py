@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oarlock._errors import ArgumentError, ArgumentTypeError
-from oarlock.torch._conventions import as_float, check_tensor, has_autocast, is_cuda_autocast
+from oarlock.torch._conventions import as_float, check_tensor, has_autocast, is_device_autocast
 from oarlock.torch._fx import Proxy, recorded
 from oarlock.torch._operator import Operator
 
@@ -160,7 +160,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """Return log(1 + exp(beta * input)) / beta, or input itself where beta * input > threshold."""
     if isinstance(input, Proxy):
         return recorded(softplus, locals())
-    if is_cuda_autocast(input):
+    if is_device_autocast(input):
         input = input.float()
     return _softplus.activate(input, {"beta": beta, "threshold": threshold})
 

@@ -55,7 +55,7 @@ def is_dtensor(value: object) -> bool:
     return type(value).__name__ == "DTensor"
 
 
-def is_cuda_autocast(input: Tensor) -> bool:
+def is_device_autocast(input: Tensor) -> bool:
     """On every device but the CPU, PyTorch's autocast also makes the softmax family float32."""
     return isinstance(input, Tensor) and not input.is_cpu and is_autocast(input)
 

@@ -11,7 +11,7 @@ from oarlock.torch._conventions import (
     as_float,
     check_tensor,
     implicit_dim,
-    is_cuda_autocast,
+    is_device_autocast,
     on_one_device,
 )
 from oarlock.torch._fx import Proxy, recorded
@@ -46,7 +46,7 @@ def softmax(
     if dim is None:
         dim = implicit_dim("softmax", input, _stacklevel)
     if dtype is None:
-        wide = is_cuda_autocast(input)
+        wide = is_device_autocast(input)
     else:
         input, wide = _convert("softmax", input, dtype)
     if mask is not None and needs_gradient(mask):
@@ -65,7 +65,7 @@ def softmin(
     if dim is None:
         dim = implicit_dim("softmin", input, _stacklevel)
     if dtype is None:
-        wide = is_cuda_autocast(input)
+        wide = is_device_autocast(input)
     else:
         input, wide = _convert("softmin", input, dtype)
     result: Tensor = _softmin.run((input,), {"axis": dim}, (True,), wide)[0]
@@ -81,7 +81,7 @@ def log_softmax(
     if dim is None:
         dim = implicit_dim("log_softmax", input, _stacklevel)
     if dtype is None:
-        wide = is_cuda_autocast(input)
+        wide = is_device_autocast(input)
     else:
         input, wide = _convert("log_softmax", input, dtype)
     result: Tensor = _log_softmax.run((input,), {"axis": dim}, (True,), wide)[0]
@@ -107,7 +107,7 @@ def gumbel_softmax(
     if eps != 1e-10:
         warn(f"{name}: eps is deprecated, and has no effect")
     dtype = torch.float64 if logits.dtype == torch.float64 else torch.float32
-    result_dtype = dtype if is_cuda_autocast(logits) else logits.dtype
+    result_dtype = dtype if is_device_autocast(logits) else logits.dtype
     draws = torch.empty_like(logits, dtype=dtype, memory_format=torch.contiguous_format)
     # A draw of 0 would be infinite noise, and make its row NaN.
     logs = draws.exponential_().clamp_min_(torch.finfo(dtype).tiny).log_()
@@ -128,7 +128,7 @@ def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False) ->
     if isinstance(input, Proxy):
         return recorded(logsumexp, locals())
     if not isinstance(dim, (tuple, list)) or not isinstance(input, Tensor):
-        options, wide = {"axis": dim, "keepdims": keepdim}, is_cuda_autocast(input)
+        options, wide = {"axis": dim, "keepdims": keepdim}, is_device_autocast(input)
         result: Tensor = _logsumexp.run((as_float(input),), options, (True,), wide)[0]
         return result
     _logsumexp.check_types((input,))
