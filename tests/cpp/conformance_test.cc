@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/reference/backend.h"
+#include "backends/reference/real.h"
 #include "base/error.h"
 #include "conformance/runner/trial.h"
 #include "support.h"
@@ -105,6 +106,22 @@ TEST(Checker, PassesARightKernelAndNamesWhatIsMissing) {
   EXPECT_TRUE(reports[1].supported);
   EXPECT_TRUE(reports[1].failures.empty());
   EXPECT_NEAR(reports[1].worst, 0.5 / 3, 0.001);  // half a ULP, of 3
+}
+
+TEST(Checker, CatchesAFloat64ErrorOrSaysThatItCannot) {
+  const auto check_tanh = [](Fault kernel) {
+    const Kernel only = {"tanh", DType::kF64, LoopShape::kStrided, kernel,
+                         [](const Arguments&) -> size_t { return 0; }};
+    const Registry registry(
+        {{"faulty", "", OAR_DEVICE_CPU, {{"only", {only}}}}, reference::backend()});
+    return check(registry, {.device = "faulty", .op = "tanh", .one_in = 8}).front();
+  };
+  const OpReport off = check_tanh([](const KernelCall& call) {
+    return altered(call, "y", [](double y) { return y * (1 + 4e-15); });
+  });
+  EXPECT_EQ(off.values_checked, std::numeric_limits<reference::Real>::digits > 53);
+  EXPECT_EQ(off.values_checked, !off.failures.empty());
+  EXPECT_FALSE(check_tanh([](const KernelCall&) { return OAR_OK; }).failures.empty());
 }
 
 TEST(Checker, CatchesASmallErrorInEveryOutput) {

@@ -21,9 +21,11 @@ Real normal_cdf(Real x) {
   return value + value * excess;
 }
 
+constexpr Real kGeluCubic = 0.044715L;
+
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the tail. These are 2u and its slope.
-Real gelu_argument(Real x) { return 4 * kInvSqrtTwoPi * (x + 0.044715L * x * x * x); }
-Real gelu_argument_slope(Real x) { return 4 * kInvSqrtTwoPi * (1 + 3 * 0.044715L * x * x); }
+Real gelu_argument(Real x) { return 4 * kInvSqrtTwoPi * (x + kGeluCubic * x * x * x); }
+Real gelu_argument_slope(Real x) { return 4 * kInvSqrtTwoPi * (1 + 3 * kGeluCubic * x * x); }
 
 bool is_tanh_form(const Arguments& arguments) {
   return arguments.options<oar_gelu_options>().approximate == OAR_GELU_TANH;

@@ -52,7 +52,10 @@ Backend backend() {
       provider.kernels.push_back({name, dtype, LoopShape::kStrided, run});
     }
   }
-  return {"reference", "slow and exact: long double, rounded once", OAR_DEVICE_CPU, {provider}};
+  const char* description = kIsWiderThanFloat64
+                                ? "slow and exact: long double, rounded once"
+                                : "slow: double, rounded once, so not exact for float64";
+  return {"reference", description, OAR_DEVICE_CPU, {provider}};
 }
 
 }  // namespace oar::reference

@@ -67,7 +67,7 @@ uint64_t threefry(uint64_t key, uint64_t counter) {
 }
 
 Real gumbel_noise(uint64_t key, int64_t index) {
-  const Real uniform = std::ldexp(static_cast<Real>(threefry(key, index) >> 12) + 0.5L, -52);
+  const Real uniform = std::ldexp(static_cast<Real>(threefry(key, index) >> 12) + 0.5, -52);
   return -std::log(-std::log1p(-uniform));
 }
 

@@ -29,7 +29,7 @@ Real sign(Real value) { return step(value) - step(-value); }
 
 // log(a + b), also where the sum is near 1. `excess` is a - 1.
 Real log_of_sum(Real a, Real excess, Real b) {
-  return a + b < 0.5L ? std::log(a + b) : std::log1p(excess + b);
+  return a + b < 0.5 ? std::log(a + b) : std::log1p(excess + b);
 }
 
 // ---- Of a probability or its logit ----
@@ -38,9 +38,9 @@ Term binary_cross_entropy(const Inputs& inputs, const Arguments& /*arguments*/) 
   const auto [x, y, weight, unused] = inputs;
   const Real log_x = at_least(std::log(x), -100);
   const Real log_rest = at_least(std::log1p(-x), -100);
-  return {
-      times(weight, -(y * log_x + (1 - y) * log_rest)),
-      {times(weight, (x - y) / at_least(x * (1 - x), 1e-12L)), times(weight, log_rest - log_x)}};
+  return {times(weight, -(y * log_x + (1 - y) * log_rest)),
+          {times(weight, (x - y) / at_least(x * (1 - x), Real{1e-12L})),
+           times(weight, log_rest - log_x)}};
 }
 
 Term binary_cross_entropy_with_logits(const Inputs& inputs, const Arguments& /*arguments*/) {

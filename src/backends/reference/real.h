@@ -1,4 +1,4 @@
-// The reference's arithmetic. It is wider than float64, so that it can judge float64 kernels.
+// The reference's arithmetic, in the widest type that the system has.
 #pragma once
 
 #include <cmath>
@@ -7,8 +7,17 @@
 
 namespace oar::reference {
 
+#ifdef OAR_NARROW_REFERENCE  // for testing what a system without a wider type gets
+using Real = double;
+#else
 using Real = long double;
+#endif
 using Row = std::vector<Real>;
+
+// Only then can the reference judge a float64 kernel. On Apple Silicon, and with Microsoft's ABI, a
+// long double is just a double.
+inline constexpr bool kIsWiderThanFloat64 =
+    std::numeric_limits<Real>::digits > std::numeric_limits<double>::digits;
 
 inline constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
 inline constexpr Real kNaN = std::numeric_limits<Real>::quiet_NaN();

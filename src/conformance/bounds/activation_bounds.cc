@@ -33,8 +33,8 @@ Gate gelu_gate(const Analysis& analysis, Real x) {
     return {std::erfc(-x / std::numbers::sqrt2_v<Real>) / 2, std::exp(-x * x / 2) * scale / 4};
   }
   // The tanh form is x sigmoid(u), and u takes four roundings to compute.
-  const Real u = scale * (x + 0.044715L * x * x * x);
-  return {sigmoid(u), times(sigmoid(u) * sigmoid(-u), scale * (1 + 3 * 0.044715L * x * x)),
+  const Real u = scale * (x + Real{0.044715L} * x * x * x);
+  return {sigmoid(u), times(sigmoid(u) * sigmoid(-u), scale * (1 + 3 * Real{0.044715L} * x * x)),
           x < 0 && std::isfinite(x) ? 2 * analysis.epsilon() * -u : 0};
 }
 

@@ -115,7 +115,7 @@ Term log_loss(const Inputs& inputs, const Analysis& analysis) {
   const Real yes = x + epsilon;
   const Real no = (1 - x) + epsilon;
   const Real log_yes = log_terms(yes, epsilon);
-  const Real log_no = no < 0.5L ? log_terms(no, epsilon) : abs(std::log1p(epsilon - x)) + epsilon;
+  const Real log_no = no < 0.5 ? log_terms(no, epsilon) : abs(std::log1p(epsilon - x)) + epsilon;
   return {times(y, log_yes) + times(1 - y, log_no),
           {times(y, 1 / abs(yes)) + times(1 - y, 1 / abs(no)), log_yes + log_no}};
 }

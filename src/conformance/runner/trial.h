@@ -14,7 +14,11 @@ struct Verdict {
   bool declined = false;     // the failure is that the device said it cannot do this case
 };
 
-// Runs a valid call on the target, and judges every output element and every byte around them.
+// Whether the reference is precise enough, on this system, to judge results in this type.
+bool can_judge_values(DType dtype);
+
+// Runs a valid call on the target, and judges every output element and every byte around them. If
+// the values cannot be judged, each need only have been written.
 Verdict judge(const Target& target, const Problem& problem);
 
 Verdict run_trial(const Target& target, const OpDecl& op, DType dtype, const Case& spec);
