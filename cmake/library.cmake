@@ -6,7 +6,8 @@ include(GNUInstallDirs)
 function(oarlock_static_objects result)
   set(objects $<TARGET_OBJECTS:oarlock_core>)
   execute_process(COMMAND ${CMAKE_LINKER} --help OUTPUT_VARIABLE linker_options ERROR_QUIET)
-  if(NOT linker_options MATCHES "--force-group-allocation" OR NOT CMAKE_NM OR NOT CMAKE_OBJCOPY
+  if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" OR NOT CMAKE_NM OR NOT CMAKE_OBJCOPY
+      OR NOT linker_options MATCHES "--force-group-allocation"
       OR CMAKE_INTERPROCEDURAL_OPTIMIZATION OR CMAKE_CXX_FLAGS MATCHES "-flto")
     message(STATUS "With this linker or with LTO, liboarlock.a keeps its private symbols global")
     set(${result} ${objects} PARENT_SCOPE)
@@ -24,10 +25,13 @@ endfunction()
 set(pc_libraries -loarlock)
 if(BUILD_SHARED_LIBS)
   add_library(oarlock SHARED $<TARGET_OBJECTS:oarlock_core>)
-  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    # nodelete: the pool's threads would outlive a dlclose.
-    target_link_options(oarlock PRIVATE
-      LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map LINKER:-z,nodelete)
+  oarlock_export_only(oarlock oar_*)
+  if(WIN32)
+    target_compile_definitions(oarlock_core PRIVATE OAR_EXPORTS)
+  elseif(NOT APPLE)
+    # The pool's threads would outlive a dlclose. macOS never unloads a library that has
+    # thread-local variables, and on Windows the first such thread pins the DLL.
+    target_link_options(oarlock PRIVATE LINKER:-z,nodelete)
   endif()
 else()
   oarlock_static_objects(objects)
@@ -51,7 +55,9 @@ target_link_libraries(oarlock PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(oarlock INTERFACE cxx_std_20)
 set_target_properties(oarlock PROPERTIES
   LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION 0)
-oarlock_link_plugin_folder(${CMAKE_CURRENT_BINARY_DIR})
+if(NOT WIN32)  # there the DLL is built beside that folder, and a link needs privileges
+  oarlock_link_plugin_folder(${CMAKE_CURRENT_BINARY_DIR})
+endif()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/oarlock)
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/oarlock-config.cmake.in oarlock-config.cmake

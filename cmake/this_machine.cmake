@@ -7,6 +7,9 @@ endif()
 
 set(OARLOCK_CUDA AUTO CACHE STRING
   "Build the CUDA back end: ON, OFF, or AUTO for where there is nvcc and, under pip, a GPU")
+if(OARLOCK_CUDA STREQUAL "AUTO" AND NOT on_linux)
+  set(OARLOCK_CUDA OFF)  # its plug-in has not been ported
+endif()
 # OARLOCK_GPUS has the architectures of this machine's GPUs, if the build is for those alone.
 if(for_this_machine AND OARLOCK_CUDA STREQUAL "AUTO"
     AND NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})

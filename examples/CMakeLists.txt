@@ -7,7 +7,7 @@ if(NOT TARGET oarlock::oarlock)
 endif()
 
 add_executable(example_loss loss.c)
-target_link_libraries(example_loss PRIVATE oarlock::oarlock m)
+target_link_libraries(example_loss PRIVATE oarlock::oarlock $<$<BOOL:${UNIX}>:m>)
 add_test(NAME example_loss COMMAND example_loss)
 
 add_executable(example_classifier classifier.cc)
@@ -15,7 +15,7 @@ target_link_libraries(example_classifier PRIVATE oarlock::oarlock)
 add_test(NAME example_classifier COMMAND example_classifier)
 
 add_executable(example_shards shards.c)
-target_link_libraries(example_shards PRIVATE oarlock::oarlock m)
+target_link_libraries(example_shards PRIVATE oarlock::oarlock $<$<BOOL:${UNIX}>:m>)
 add_test(NAME example_shards COMMAND example_shards)
 
 add_executable(example_decode decode.c)

@@ -3,6 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+if(MINGW)
+  add_compile_definitions(MS_WIN64=)  # older Pythons' headers define it only for MSVC
+endif()
+
 # The stable ABI applies to wheels for Python 3.12 and later, which then share one module.
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/cached_arrays.cc
@@ -23,7 +27,7 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/planned_calls.cc
   binding/prepared_head.cc
   binding/product.cc
-  binding/signals.cc
+  binding/signals_by_$<IF:$<PLATFORM_ID:Windows>,polling,pipe>.cc
   binding/torch_keys.cc
   binding/torch_loss.cc
   binding/torch_op.cc
@@ -34,9 +38,7 @@ target_include_directories(_core PRIVATE .)
 set_source_files_properties(binding/graph.cc binding/lowering.cc
   PROPERTIES COMPILE_OPTIONS -O1)  # as src/graph
 target_link_libraries(_core PRIVATE oarlock_core oarlock_conformance)
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-endif()
+oarlock_export_only(_core PyInit__core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION oarlock)

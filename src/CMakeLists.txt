@@ -26,12 +26,6 @@ add_library(oarlock_core OBJECT
   ops/shards.cc
   ops/signature.cc
   ops/table.cc
-  platform/buffer_cache.cc
-  platform/cpu_budget.cc
-  platform/cpu_features.cc
-  platform/libraries.cc
-  platform/pages.cc
-  platform/thread_pool.cc
   runtime/device.cc
   runtime/dispatch.cc
   runtime/driver.cc
@@ -47,7 +41,7 @@ target_include_directories(oarlock_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(oarlock_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Formulas say where they fuse a multiply and an add. Left to the compiler, a loop's body and its
 # tail could round differently.
-target_compile_options(oarlock_core PRIVATE -ffp-contract=off)
+target_compile_options(oarlock_core PRIVATE $<$<BOOL:${MSVC}>:/clang:>-ffp-contract=off)
 # It runs once, and optimising it for speed would only make it large and slow to compile.
 set_source_files_properties(ops/table.cc PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(api/library.cc PROPERTIES
@@ -58,6 +52,7 @@ add_subdirectory(backends/cuda)
 add_subdirectory(backends/reference)
 add_subdirectory(conformance)
 add_subdirectory(graph)
+add_subdirectory(platform)
 
 if(NOT SKBUILD)
   include(${PROJECT_SOURCE_DIR}/cmake/library.cmake)

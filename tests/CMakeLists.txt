@@ -11,9 +11,14 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
+add_library(oarlock_test_system STATIC cpp/system.cc)
+target_include_directories(oarlock_test_system PUBLIC cpp
+  $<TARGET_PROPERTY:oarlock_core,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_options(oarlock_test_system PRIVATE -O0)
+
 add_library(oarlock_test_support OBJECT cpp/support.cc)
-target_include_directories(oarlock_test_support PUBLIC cpp)
-target_link_libraries(oarlock_test_support PUBLIC oarlock_conformance GTest::gtest_main)
+target_link_libraries(oarlock_test_support
+  PUBLIC oarlock_test_system oarlock_conformance GTest::gtest_main)
 # The time goes into the library, so optimising the tests would only slow the build.
 target_compile_options(oarlock_test_support PUBLIC -O0)
 
@@ -35,6 +40,7 @@ add_executable(oarlock_tests
   cpp/loss_semantics_test.cc
   cpp/map_test.cc
   cpp/noise_test.cc
+  cpp/platform_test.cc
   cpp/pointwise_semantics_test.cc
   cpp/prepared_head_test.cc
   cpp/repeatability_test.cc
@@ -71,6 +77,12 @@ add_test(NAME guard_pages COMMAND ${run_tests} --gtest_filter=GuardPages.*)
 add_executable(oarlock_thread_tests cpp/concurrency_test.cc cpp/threads_test.cc)
 target_link_libraries(oarlock_thread_tests PRIVATE oarlock_test_support oarlock_core)
 add_test(NAME threads COMMAND oarlock_thread_tests --gtest_brief=1)
+
+if(UNIX)
+  add_executable(oarlock_stack_test cpp/small_stack_test.cc)
+  target_link_libraries(oarlock_stack_test PRIVATE oarlock_test_support oarlock_core)
+  add_test(NAME small_stack COMMAND oarlock_stack_test --gtest_brief=1)
+endif()
 
 add_executable(oarlock_processor_test cpp/processor_test.cc)
 target_link_libraries(oarlock_processor_test PRIVATE oarlock_test_support oarlock_core)
@@ -141,9 +153,12 @@ set_tests_properties(accuracy accuracy_baseline accuracy_baseline_middle PROPERT
 
 add_subdirectory(bfloat16)
 add_subdirectory(compatibility)
-add_subdirectory(cuda)
 add_subdirectory(fuzz)
-add_subdirectory(opencl)
 add_subdirectory(plugin)
 add_subdirectory(graph)
-add_subdirectory(stress)
+# These rely on Linux's linker, its /proc or its drivers.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(cuda)
+  add_subdirectory(opencl)
+  add_subdirectory(stress)
+endif()

@@ -1,7 +1,6 @@
 #include "binding/framework.h"
 
 #include <nanobind/stl/string.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +8,7 @@
 #include <cstdint>
 #include <unordered_map>
 
+#include "platform/process.h"
 #include "platform/thread_pool.h"
 
 namespace nb = nanobind;
@@ -81,7 +81,7 @@ void borrowed_parallel_for(void* self, int64_t count, oar_task_fn task, void* ar
 // A process has one PyTorch, however many kinds of tensor.
 oar_executor borrow_threads(nb::handle addresses) {
   static Lender lender = [&] {
-    pthread_atfork(nullptr, nullptr, [] { lost_to_a_fork = has_borrowed; });
+    on_fork(nullptr, nullptr, [] { lost_to_a_fork = has_borrowed; });
     const auto address = [&](int i) { return PyLong_AsVoidPtr(addresses[i].ptr()); };
     return Lender{reinterpret_cast<decltype(Lender::parallel_for)>(address(0)),
                   reinterpret_cast<decltype(Lender::get_num_threads)>(address(1))};

@@ -220,7 +220,9 @@ def _storage_finder(torch: Any) -> Callable[[Any], int | None] | None:
 
 
 def _pytorchs_threads(torch: Any) -> tuple[int, int] | None:
-    library = ctypes.CDLL(torch._C.__file__)  # a lookup covers the libraries that this one links
+    # A lookup covers the libraries that one links, except on Windows. There a bare name finds the
+    # DLL that PyTorch has loaded.
+    library = ctypes.CDLL("torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__)
     if not hasattr(library, "torch_parallel_for"):  # before PyTorch 2.10
         return None
 

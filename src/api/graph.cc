@@ -19,6 +19,7 @@ struct oar_program {
   std::vector<const oar_tensor*> ports;  // the inputs, then the outputs
   std::mutex binding;
 };
+#include "platform/process.h"
 
 namespace oar {
 namespace {
@@ -65,7 +66,7 @@ graph::Options import_options(const oar_graph_option* first, size_t count) {
 }
 
 void hand_over(std::string text, const char** to) {
-  thread_local std::string kept;
+  std::string& kept = text_of_this_thread();
   kept = std::move(text);
   *required("text", to) = kept.c_str();
 }

@@ -1,6 +1,4 @@
 // Runs a lowered graph through the optional OpenVINO library.
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -18,16 +16,17 @@ namespace oar::graph {
 namespace {
 
 const oar_openvino_interface& load_library() {
-  const std::string path = companion_folder() + "/liboarlock_openvino.so";
+  const std::string path = concat(companion_folder(), "/liboarlock_openvino", kPluginSuffix);
   if (!is_file(path)) {
     fail(OAR_UNSUPPORTED, "openvino: expected ", path,
          ", got no such file; build Oarlock with OpenVINO_DIR set");
   }
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* entry = library != nullptr ? dlsym(library, "oar_openvino") : nullptr;
+  std::string reason = "a library without oar_openvino";
+  void* library = open_library(path, reason);
+  void* entry = library != nullptr ? find_symbol(library, "oar_openvino") : nullptr;
   if (entry == nullptr) {
     fail(OAR_UNSUPPORTED,
-         "openvino: expected the release that Oarlock was built with, got: ", dlerror());
+         "openvino: expected the release that Oarlock was built with, got: ", reason);
   }
   const oar_openvino_interface& interface = *reinterpret_cast<decltype(&oar_openvino)>(entry)();
   if (interface.version == OAR_OPENVINO_INTERFACE_VERSION) return interface;

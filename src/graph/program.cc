@@ -1,14 +1,12 @@
 #include "graph/program.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdlib>
+#include <new>
 #include <utility>
 
 #include "base/error.h"
 #include "layout/overlap.h"
+#include "platform/pages.h"
 #include "runtime/dispatch.h"
 
 namespace oar::graph {
@@ -56,10 +54,16 @@ void import_port(const Graph& graph, const Port& port, const oar_tensor* source,
 // Refuses a size beyond physical memory. With overcommit the allocation would succeed, and the
 // process would be killed when it used the memory.
 void check_fits(std::string_view what, size_t bytes) {
-  static const size_t kMemory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  static const size_t kMemory = physical_memory_bytes();
   if (bytes <= kMemory) return;
   fail(OAR_OUT_OF_MEMORY, what, ": expected to fit in this machine's ", kMemory >> 20,
        " MiB, got a need for ", bytes >> 20, " MiB");
+}
+
+template <size_t kAlignment>
+std::unique_ptr<std::byte, void (*)(void*)> allocate_aligned(size_t bytes) {
+  return {static_cast<std::byte*>(operator new(bytes, std::align_val_t(kAlignment))),
+          [](void* data) { operator delete(data, std::align_val_t(kAlignment)); }};
 }
 
 }  // namespace
@@ -157,16 +161,15 @@ void Program::check_outputs_apart() {
 std::byte* Block::reserve(size_t bytes) {
   if (bytes <= bytes_) return data_.get();
   check_fits("the graph's buffers", bytes);
-  constexpr size_t kHugePage = size_t{2} << 20;
-  const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : kWorkspaceAlignment;
-  bytes = (bytes + alignment - 1) / alignment * alignment;
   data_.reset();
   bytes_ = 0;
-  data_ = {static_cast<std::byte*>(std::aligned_alloc(alignment, bytes)), std::free};
-  if (data_ == nullptr) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (alignment == kHugePage) madvise(data_.get(), bytes, MADV_HUGEPAGE);
-#endif
+  if (bytes < kLargeBlockBytes) {
+    data_ = allocate_aligned<kWorkspaceAlignment>(bytes);
+  } else {
+    bytes = (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+    data_ = allocate_aligned<kHugePageBytes>(bytes);
+    advise_huge_pages(data_.get(), bytes);
+  }
   bytes_ = bytes;
   return data_.get();
 }

@@ -1,11 +1,10 @@
 #include "platform/buffer_cache.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <new>
 
 #include "platform/pages.h"
+#include "platform/process.h"
 
 namespace oar {
 namespace {
@@ -32,7 +31,7 @@ BufferCache::BufferCache() {
     instance().drop(instance().idle_);
   };
   const auto after = [] { instance().mutex_.unlock(); };
-  pthread_atfork(before, after, after);
+  on_fork(before, after, after);
 }
 
 bool BufferCache::is_better_than(std::byte* block, size_t bytes) {

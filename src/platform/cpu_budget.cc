@@ -1,81 +1,28 @@
 #include "platform/cpu_budget.h"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <fstream>
-#include <string>
 #include <thread>
 
-#include "base/dims.h"
-#include "base/error.h"
+#include "platform/processors.h"
 
 namespace oar {
 namespace {
 
-namespace fs = std::filesystem;
-
-// Without a quota, cgroup v2 writes "max" and v1 writes -1.
-std::optional<int> quota_of(const std::string& group) {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream(group + "/cpu.max") >> quota >> period)) {
-    std::ifstream(group + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(group + "/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), INT32_MAX));
-}
-
-int affinity_count() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
+int all_processors() { return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)); }
 
 }  // namespace
 
-std::optional<int> cgroup_processor_limit(const fs::path& membership, const fs::path& root) {
-  std::optional<int> limit;
-  std::ifstream lines(membership);
-  // Lines read "id:controllers:path"; v2 has no controllers.
-  for (std::string id, controllers, path; std::getline(lines, id, ':') &&
-                                          std::getline(lines, controllers, ':') &&
-                                          std::getline(lines, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    // On strings, since libstdc++ can crash when an allocation fails while it joins paths.
-    for (size_t end = path.size();; end = path.rfind('/', end - 1)) {
-      const std::optional<int> quota =
-          quota_of(concat(root.native(), '/', controllers, path.substr(0, end)));
-      if (quota && (!limit || *quota < *limit)) limit = quota;
-      if (end == 0 || end == std::string::npos) break;
-    }
-  }
-  return limit;
-}
+int available_processors() { return std::max(1, allowed_processors().value_or(all_processors())); }
 
 int64_t cache_bytes() {
   static const int64_t bytes = [] {
-    // Read from sysfs, because in a virtual machine sysconf reports the cache of the whole host.
-    int64_t kibibytes = 0;
-    if (!(std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes)) {
-      kibibytes = 32 << 10;
-    }
     // Limit it to 2 to 16 MiB for each processor: a large machine has several such caches, and a
     // small virtual machine gets only a part of its host's.
-    const int64_t processors = std::max(std::thread::hardware_concurrency(), 1U);
-    return std::clamp(kibibytes << 10, processors << 21, processors << 24);
+    const int64_t processors = all_processors();
+    return std::clamp(third_level_cache_bytes().value_or(int64_t{32} << 20), processors << 21,
+                      processors << 24);
   }();
   return bytes;
-}
-
-int available_processors() {
-  const std::optional<int> quota = cgroup_processor_limit("/proc/self/cgroup", "/sys/fs/cgroup");
-  return std::max(1, std::min(affinity_count(), quota.value_or(INT32_MAX)));
 }
 
 }  // namespace oar

@@ -25,4 +25,6 @@ bool is_fresh(std::byte* data, size_t bytes);
 // page faults would otherwise cost more than the arithmetic.
 void advise_huge_pages(std::byte* data, size_t bytes);
 
+size_t physical_memory_bytes();
+
 }  // namespace oar

@@ -1,21 +1,19 @@
 #include "platform/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <charconv>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <string_view>
-#include <thread>
 
 #include "base/error.h"
 #include "platform/cpu_budget.h"
+#include "platform/process.h"
 
 namespace oar {
 namespace {
@@ -109,22 +107,18 @@ class Pool {
     event.notify_all();
   }
 
+  // It may start fewer, which give the same results.
   void start_workers(int count) {
-    if (workers_ >= count) return;
-    // Workers inherit this mask, so that the host's signals go to the host's threads.
-    sigset_t blocked;
-    sigset_t previous;
-    sigfillset(&blocked);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     try {
       for (; workers_ < count; ++workers_) {
-        std::thread(&Pool::serve, this, workers_ + 1, generation_.load()).detach();
+        const auto body = [this, participant = workers_ + 1, seen = generation_.load()] {
+          serve(participant, seen);
+        };
+        if (!start_worker_thread(body)) return;
       }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // Fewer threads give the same results.
+    } catch (const std::bad_alloc&) {
+      return;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
   std::array<Range, kMaxThreads> ranges_ = {};
@@ -148,8 +142,10 @@ class Pool {
 std::atomic<Pool*> current_pool = nullptr;
 
 Pool* shared_pool() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
+  [[maybe_unused]] static const bool registered = [] {
+    on_fork(nullptr, nullptr, [] { current_pool = nullptr; });
+    return true;
+  }();
   Pool* pool = current_pool;
   if (pool != nullptr) return pool;
   auto* fresh = new (std::nothrow) Pool;

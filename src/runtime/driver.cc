@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
+#include <new>
 
 #include "base/dims.h"
 #include "base/error.h"
@@ -19,15 +19,21 @@ void set_plugin_error(const char* message) {
   std::snprintf(plugin_error.data(), plugin_error.size(), "%s", message != nullptr ? message : "");
 }
 
+constexpr auto kHostAlignment = std::align_val_t(64);
+
 oar_status host_allocate(void* /*self*/, int32_t /*id*/, size_t bytes, void** handle) {
-  constexpr size_t kAlignment = 64;
-  if (posix_memalign(handle, kAlignment, bytes) == 0) return OAR_OK;
-  std::snprintf(plugin_error.data(), plugin_error.size(), "could not allocate %zu bytes", bytes);
+  // libstdc++ rounds the size up without checking for overflow.
+  void* memory = bytes <= PTRDIFF_MAX ? operator new(bytes, kHostAlignment, std::nothrow) : nullptr;
+  if (memory != nullptr) {
+    *handle = memory;
+    return OAR_OK;
+  }
+  std::snprintf(plugin_error.data(), plugin_error.size(), "out of memory for %zu bytes", bytes);
   return OAR_OUT_OF_MEMORY;
 }
 
 oar_status host_free(void* /*self*/, int32_t /*id*/, void* handle) {
-  std::free(handle);  // NOLINT(cppcoreguidelines-no-malloc)
+  operator delete(handle, kHostAlignment);
   return OAR_OK;
 }
 

@@ -1,12 +1,6 @@
 #include "runtime/plugin_loader.h"
 
-#include <dirent.h>
-#include <dlfcn.h>
-
-#include <cerrno>
-#include <cstdlib>
 #include <map>
-#include <memory>
 #include <sstream>
 
 #include "base/error.h"
@@ -18,19 +12,19 @@ namespace oar {
 namespace {
 
 // A library stays open even if it is refused: it may have started threads.
-void* open_library(const std::string& path) {
+void* open_plugin(const std::string& path) {
   if (!is_file(path)) fail(OAR_INVALID_ARGUMENT, "expected a shared library, got no such file");
-  // Given a bare name, dlopen would search the system's folders.
-  void* library = dlopen(absolute_path(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  std::string reason;
+  void* library = open_library(path, reason);
   if (library == nullptr) {
-    fail(OAR_INVALID_ARGUMENT, "expected a shared library that loads, got: ", dlerror());
+    fail(OAR_INVALID_ARGUMENT, "expected a shared library that loads, got: ", reason);
   }
   return library;
 }
 
 std::vector<Backend> enter(void* library) {
   const auto entry =
-      reinterpret_cast<decltype(&oar_plugin_entry)>(dlsym(library, "oar_plugin_entry"));
+      reinterpret_cast<decltype(&oar_plugin_entry)>(find_symbol(library, "oar_plugin_entry"));
   if (entry == nullptr) {
     fail(OAR_INVALID_ARGUMENT, "expected a library that exports oar_plugin_entry, got one without");
   }
@@ -41,7 +35,7 @@ std::vector<Backend> enter(void* library) {
 
 void add_library(Registry& registry, const std::string& path) {
   try {
-    void* library = open_library(path);
+    void* library = open_plugin(path);
     registry.add(library, [&] { return enter(library); });
   } catch (const Error& error) {
     fail(error.status(), '"', path, "\": ", error.what());
@@ -49,12 +43,10 @@ void add_library(Registry& registry, const std::string& path) {
 }
 
 std::vector<std::string> paths_from_environment() {
-  // Not in a set-uid program, where it would let the caller run any code.
-  const char* list = secure_getenv("OARLOCK_PLUGINS");
-  std::istringstream items(list != nullptr ? list : "");
+  std::istringstream items(trusted_variable("OARLOCK_PLUGINS"));
   items.exceptions(std::ios::badbit);  // or a failed allocation would just end the list
   std::vector<std::string> paths;
-  for (std::string path; std::getline(items, path, ':');) {
+  for (std::string path; std::getline(items, path, kPathListSeparator);) {
     if (!path.empty()) paths.push_back(path);
   }
   return paths;
@@ -63,15 +55,11 @@ std::vector<std::string> paths_from_environment() {
 // By device name.
 std::map<std::string, std::string> companion_plugins() {
   constexpr std::string_view kPrefix = "liboarlock_device_";
-  constexpr std::string_view kSuffix = ".so";
   const std::string folder = companion_folder();
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
-  if (listing == nullptr && errno == ENOMEM) throw std::bad_alloc();
   std::map<std::string, std::string> found;
-  while (const dirent* entry = listing != nullptr ? readdir(listing.get()) : nullptr) {
-    const std::string file = entry->d_name;
-    if (!file.starts_with(kPrefix) || !file.ends_with(kSuffix)) continue;
-    const size_t length = file.size() - kPrefix.size() - kSuffix.size();
+  for (const std::string& file : entries_of(folder)) {
+    if (!file.starts_with(kPrefix) || !file.ends_with(kPluginSuffix)) continue;
+    const size_t length = file.size() - kPrefix.size() - kPluginSuffix.size();
     found[file.substr(kPrefix.size(), length)] = concat(folder, '/', file);
   }
   return found;

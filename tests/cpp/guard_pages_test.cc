@@ -1,8 +1,6 @@
 // Every operand and the workspace, flush against an unmapped page: first at their end, then at
 // their start. Unlike the guard zones of a conformance run, this also shows a stray read.
 #include <oarlock/oarlock.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <cstring>
@@ -13,6 +11,7 @@
 #include "platform/cpu_budget.h"
 #include "runtime/dispatch.h"
 #include "support.h"
+#include "system.h"
 
 namespace oar::test {
 namespace {
@@ -22,18 +21,8 @@ enum class Edge : bool { kEnd, kStart };
 // Zeros between two stretches that cannot be read.
 class Fenced {
  public:
-  Fenced()
-      : mapping_(
-            static_cast<std::byte*>(mmap(nullptr, kRoom + 2 * kFence, PROT_NONE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
-    if (mprotect(mapping_ + kFence, kRoom, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
-  }
-  Fenced(const Fenced&) = delete;
-  Fenced& operator=(const Fenced&) = delete;
-  ~Fenced() { munmap(mapping_, kRoom + 2 * kFence); }
-
   std::byte* place(size_t bytes, Edge edge) const {
-    return mapping_ + kFence + (edge == Edge::kEnd ? kRoom - bytes : 0);
+    return memory_.data() + (edge == Edge::kEnd ? kRoom - bytes : 0);
   }
 
   // Copies a tensor here, and returns where it now has its first element.
@@ -46,10 +35,9 @@ class Fenced {
   }
 
  private:
-  static constexpr size_t kFence = 1 << 20;
   static constexpr size_t kRoom = 1 << 28;
 
-  std::byte* mapping_;
+  SparseMemory memory_{kRoom};
 };
 
 bool same_bytes(const Tensor& a, const Tensor& b) {
@@ -72,20 +60,18 @@ class Witness {
  public:
   explicit Witness(const Problem& problem) {
     running = &problem;
-    struct sigaction action = {};
-    action.sa_handler = [](int) {
-      sigaction(SIGSEGV, &usual, nullptr);
+    usual = std::signal(SIGSEGV, [](int) {
+      std::signal(SIGSEGV, usual);
       std::cerr << "fault in " << running->op.name << ": " << running->describe() << '\n';
-    };
-    sigaction(SIGSEGV, &action, &usual);
+    });
   }
   Witness(const Witness&) = delete;
   Witness& operator=(const Witness&) = delete;
-  ~Witness() { sigaction(SIGSEGV, &usual, nullptr); }
+  ~Witness() { std::signal(SIGSEGV, usual); }
 
  private:
   static inline const Problem* running = nullptr;
-  static inline struct sigaction usual = {};
+  static inline void (*usual)(int) = SIG_DFL;
 };
 
 // Vectors are at most 16 lanes, and loops take four at a time. Rows run along vectors from 48 on.

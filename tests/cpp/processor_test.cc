@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "backends/cpu/backend.h"
+#include "system.h"
 
 namespace oar::test {
 namespace {
@@ -15,6 +16,9 @@ std::string expected_providers() {
   if (const char* given = std::getenv("EXPECTED_PROVIDERS")) return given;
 #if defined(__aarch64__)
   return "neon baseline";
+#elif !defined(__linux__)
+  if (!__builtin_cpu_supports("avx2")) return "baseline";
+  return __builtin_cpu_supports("avx512vl") ? "avx512 avx2 baseline" : "avx2 baseline";
 #else
   // Linux lists a feature only if it saves its registers.
   std::ifstream file("/proc/cpuinfo");
@@ -33,7 +37,7 @@ std::string expected_providers() {
 }
 
 TEST(Processor, GetsEveryInstructionSetThatItCanRunAndNoOther) {
-  unsetenv("OARLOCK_CPU_ISA");
+  set_variable("OARLOCK_CPU_ISA", "");
   std::string names;
   for (const Provider& provider : cpu::backend().providers) {
     names += (names.empty() ? "" : " ") + provider.name;

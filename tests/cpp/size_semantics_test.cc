@@ -1,8 +1,7 @@
 // Known answers where the size or the layout is the point.
-#include <sys/mman.h>
-
 #include "conformance/runner/trial.h"
 #include "semantics.h"
+#include "system.h"
 
 namespace oar::test {
 namespace {
@@ -92,10 +91,8 @@ TEST_P(SizeSemantics, OffsetsBeyond32Bits) {
   }
   constexpr int64_t kFar = (int64_t{1} << 31) + 8;
   constexpr size_t kBytes = (kFar + 3) * sizeof(float);
-  void* mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  ASSERT_NE(mapping, MAP_FAILED);
-  auto* x = static_cast<float*>(mapping);
+  const SparseMemory memory(kBytes);
+  auto* x = reinterpret_cast<float*>(memory.data());
   std::ranges::copy(List{0, 1, 2}, x);
   std::ranges::copy(List{2, -1, -3}, x + kFar);
   const Dims shape = {2, 3};
@@ -115,7 +112,6 @@ TEST_P(SizeSemantics, OffsetsBeyond32Bits) {
   relu.bind_outputs(in_place);
   run(GetParam(), relu);
   EXPECT_EQ(List(x + kFar, x + kFar + 3), (List{2, 0, 0}));
-  munmap(mapping, kBytes);
 }
 
 TEST_P(SizeSemantics, SoftmaxAtEveryWidth) {

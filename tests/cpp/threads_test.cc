@@ -1,5 +1,7 @@
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <fstream>
@@ -9,6 +11,7 @@
 #include "platform/cpu_budget.h"
 #include "platform/thread_pool.h"
 #include "support.h"
+#include "system.h"
 
 namespace oar::test {
 namespace {
@@ -33,7 +36,8 @@ bool visits_each_item_once(int64_t count) {
 // The limit only keeps a fault from hanging the run.
 template <class Condition>
 bool eventually(Condition done) {
-  for (int i = 0; i < 30000 && !done(); ++i) usleep(1000);
+  for (int i = 0; i < 30000 && !done(); ++i)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   return done();
 }
 
@@ -72,6 +76,7 @@ TEST_F(ThreadPool, ServesConcurrentAndNestedCallers) {
   }
 }
 
+#ifndef _WIN32
 TEST_F(ThreadPool, StartsAnewAfterAFork) {
   ASSERT_TRUE(runs_together(4));
   const pid_t child = fork();
@@ -82,6 +87,7 @@ TEST_F(ThreadPool, StartsAnewAfterAFork) {
   EXPECT_EQ(status, 0);
   EXPECT_TRUE(runs_together(4));
 }
+#endif
 
 #ifdef __linux__
 TEST_F(ThreadPool, SleepsWhenIdleAndWakesAgain) {
@@ -105,15 +111,16 @@ TEST_F(ThreadPool, TakesItsDefaultFromTheEnvironment) {
   const char* const name = "OARLOCK_NUM_THREADS";
   const std::string previous = getenv(name) != nullptr ? getenv(name) : "";
   for (const char* bad : {"0", "-1", "two", "3x", "257"}) {
-    setenv(name, bad, 1);
+    set_variable(name, bad);
     EXPECT_THROW(set_pool_threads(0), Error) << bad;
   }
-  setenv(name, "3", 1);
+  set_variable(name, "3");
   set_pool_threads(0);
   EXPECT_EQ(pool_threads(), 3);
-  setenv(name, previous.c_str(), 1);
+  set_variable(name, previous);
 }
 
+#ifdef __linux__
 class Cgroups : public testing::Test {
  protected:
   void TearDown() override { fs::remove_all(root_); }
@@ -157,6 +164,7 @@ TEST_F(Cgroups, MissingOrGarbledFilesMeanNoLimit) {
   write("cpu.max", "100000 0\n");
   EXPECT_EQ(limit(), std::nullopt);
 }
+#endif
 
 }  // namespace
 }  // namespace oar::test

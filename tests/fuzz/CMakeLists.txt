@@ -1,5 +1,5 @@
 add_library(oarlock_fuzz_calls OBJECT choices.cc graphs.cc ops.cc view.cc)
-target_link_libraries(oarlock_fuzz_calls PUBLIC oarlock_conformance)
+target_link_libraries(oarlock_fuzz_calls PUBLIC oarlock_conformance oarlock_test_system)
 target_compile_options(oarlock_fuzz_calls PRIVATE -O1)
 
 add_executable(oarlock_random_calls random_calls_test.cc)

@@ -1,7 +1,5 @@
 #include "view.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -122,17 +120,16 @@ void spoil(Choices& choices, View& view) {
 }  // namespace
 
 Block::Block(int64_t size) : size_(size) {
-  void* memory = size <= kLargestOnHeap ? std::calloc(size, 1)
-                                        : mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED || (memory == nullptr && size > 0)) throw std::bad_alloc();
-  if (size > kLargestOnHeap) madvise(memory, size, MADV_NOHUGEPAGE);
-  data_ = static_cast<std::byte*>(memory);
+  if (size > kLargestOnHeap) {
+    data_ = mapping_.emplace(size).data();
+  } else {
+    data_ = static_cast<std::byte*>(std::calloc(size, 1));
+    if (data_ == nullptr && size > 0) throw std::bad_alloc();
+  }
 }
 
 Block::~Block() {
-  if (size_ > kLargestOnHeap) munmap(data_, size_);
-  if (size_ <= kLargestOnHeap) std::free(data_);
+  if (!mapping_) std::free(data_);
 }
 
 void View::complete(Choices& choices, std::span<const View> others) {

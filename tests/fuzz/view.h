@@ -5,9 +5,11 @@
 #include <oarlock/types.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "choices.h"
+#include "system.h"
 
 namespace oar::fuzz {
 
@@ -28,6 +30,7 @@ class Block {
 
  private:
   int64_t size_;
+  std::optional<test::SparseMemory> mapping_;
   std::byte* data_;
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
+#include <memory>
 #include <oarlock/graph.hpp>
 
 #include "graph/lowering/lowering.h"
@@ -15,15 +16,6 @@ std::atomic<size_t> buffer_bytes = 0;
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
-extern "C" void* __real_aligned_alloc(size_t alignment, size_t bytes);
-extern "C" void* __wrap_aligned_alloc(size_t alignment, size_t bytes) {
-  ++allocations;
-  buffer_bytes += bytes;
-  return __real_aligned_alloc(alignment, bytes);
-}
-// NOLINTEND(bugprone-reserved-identifier)
-
 void* operator new(size_t bytes) {
   ++allocations;
   if (void* memory = std::malloc(bytes)) return memory;
@@ -31,6 +23,25 @@ void* operator new(size_t bytes) {
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+// A program's buffers come from the aligned form. The block's own address is kept just before them.
+void* operator new(size_t bytes, std::align_val_t alignment) {
+  buffer_bytes += bytes;
+  size_t room = bytes + static_cast<size_t>(alignment);
+  auto** block = static_cast<void**>(operator new(sizeof(void*) + room));
+  void* start = block + 1;
+  static_cast<void**>(std::align(static_cast<size_t>(alignment), bytes, start, room))[-1] = block;
+  return start;
+}
+void* operator new(size_t bytes, std::align_val_t to, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes, to);
+}
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
+  if (memory != nullptr) std::free(static_cast<void**>(memory)[-1]);
+}
+void operator delete(void* memory, size_t /*bytes*/, std::align_val_t alignment) noexcept {
+  operator delete(memory, alignment);
+}
 
 namespace oarlock::graph {
 namespace {

@@ -1,20 +1,22 @@
-#include <filesystem>
+#include <fstream>
 
 #include "backends/reference/backend.h"
+#include "base/error.h"
 #include "conformance/conformance.h"
 #include "errors.h"
 #include "mock_device.h"
+#include "platform/libraries.h"
 #include "runtime/dispatch.h"
 #include "runtime/driver.h"
 #include "runtime/plugin_loader.h"
 #include "runtime/plugin_tables.h"
+#include "system.h"
 
 namespace oar::test {
 namespace {
 
 std::string flawed(const std::string& flaw) {
-  return std::filesystem::read_symlink("/proc/self/exe")
-      .replace_filename("libflawed_plugin_" + flaw + ".so");
+  return (program_folder() / concat("libflawed_plugin_", flaw, kPluginSuffix)).string();
 }
 
 testing::AssertionResult refused(const std::string& path, const std::string& reason) {
@@ -32,7 +34,8 @@ testing::AssertionResult refused_after(std::string_view reason, const Damage& da
 TEST(Loader, NamesTheFileAndWhatIsWrongWithIt) {
   EXPECT_TRUE(refused(flawed("absent"), "expected a shared library, got no such file"));
   EXPECT_TRUE(refused("libm.so.6", "expected a shared library, got no such file"));
-  EXPECT_TRUE(refused("/proc/self/status", "expected a shared library that loads, got: "));
+  std::ofstream(flawed("text")) << "no library";
+  EXPECT_TRUE(refused(flawed("text"), "expected a shared library that loads, got: "));
   EXPECT_TRUE(refused(flawed("no_entry"), "expected a library that exports oar_plugin_entry"));
   EXPECT_TRUE(refused(flawed("refuses"), "oar_plugin_entry: the licence has run out"));
   EXPECT_TRUE(refused(flawed("wrong_major"), "abi_major: expected 1, got 2"));
@@ -150,9 +153,10 @@ TEST(Loader, LoadsAFileOnceAndPassesOnItsFailures) {
 TEST(Loader, ReadsTheEnvironmentOnlyWhenADeviceIsMissing) {
   Registry registry({reference::backend()}, discover_plugins);
   registry.device_named("reference");
-  setenv("OARLOCK_PLUGINS", (flawed("absent") + "::" + flawed("none")).c_str(), 1);
+  set_variable("OARLOCK_PLUGINS",
+               concat(flawed("absent"), kPathListSeparator, kPathListSeparator, flawed("none")));
   EXPECT_TRUE(registry.device_named("overheated").is_host());
-  unsetenv("OARLOCK_PLUGINS");
+  set_variable("OARLOCK_PLUGINS", "");
   EXPECT_TRUE(fails_with("got \"npu\"; a plug-in did not load: \"" + flawed("absent"),
                          [&] { registry.device_named("npu"); }));
   EXPECT_TRUE(fails_with("device \"cuda\" is unavailable: this Oarlock was built without it", [&] {

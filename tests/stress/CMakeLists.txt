@@ -7,7 +7,6 @@ add_executable(oarlock_stress_tests
   process.cc)
 target_link_libraries(oarlock_stress_tests PRIVATE oarlock_conformance oarlock_core GTest::gtest_main)
 target_compile_options(oarlock_stress_tests PRIVATE -O0)
-target_link_options(oarlock_stress_tests PRIVATE LINKER:--wrap=aligned_alloc)
 
 # A plug-in for it to find by itself.
 add_library(stress_plugin MODULE ../plugin/flawed_plugin.c)

@@ -58,13 +58,6 @@ Shortage::~Shortage() { is_short = is_exhausted = false; }
 
 namespace heap = oar::test::heap;
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
-extern "C" void* __real_aligned_alloc(size_t alignment, size_t bytes);
-extern "C" void* __wrap_aligned_alloc(size_t alignment, size_t bytes) {
-  return heap::refuses() ? nullptr : __real_aligned_alloc(alignment, bytes);
-}
-// NOLINTEND(bugprone-reserved-identifier)
-
 // The forms for arrays call these.
 void* operator new(size_t bytes) { return heap::allocate(bytes); }
 void* operator new(size_t bytes, std::align_val_t to) { return heap::allocate(bytes, to); }

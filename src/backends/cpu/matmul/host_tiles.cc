@@ -1,10 +1,9 @@
 #include "backends/cpu/matmul/host_tiles.h"
 
-#include <dlfcn.h>
-
 #include <bit>
 
 #include "platform/cpu_features.h"
+#include "platform/libraries.h"
 
 namespace oar::cpu::matmul {
 namespace {
@@ -66,13 +65,12 @@ bool gives_known_product(const Torch& torch) {
 
 template <class Function>
 bool look_up(void* library, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, name));
+  function = reinterpret_cast<Function*>(find_symbol(library, name));
   return function != nullptr;
 }
 
 const Torch* find_torch() {
-  // This never loads PyTorch. The handle is not closed, so the library stays while we may call it.
-  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  void* library = loaded_library("torch_cpu");
   Torch found;
   int32_t (*bfloat16)() = nullptr;
   int32_t (*float32)() = nullptr;

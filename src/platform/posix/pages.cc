@@ -19,13 +19,13 @@ std::byte* start_of_page(std::byte* data) {
   return data - reinterpret_cast<uintptr_t>(data) % page_bytes();
 }
 
-bool lacks_page([[maybe_unused]] std::byte* data) {
+bool lacks_page(std::byte* data) {
 #ifdef __linux__
   unsigned char resident = 1;
-  return mincore(start_of_page(data), 1, &resident) == 0 && (resident & 1) == 0;
 #else
-  return false;
+  char resident = 1;
 #endif
+  return mincore(start_of_page(data), 1, &resident) == 0 && (resident & 1) == 0;
 }
 
 }  // namespace
@@ -72,5 +72,7 @@ void advise_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t
 #endif
 #endif
 }
+
+size_t physical_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * page_bytes(); }
 
 }  // namespace oar

@@ -2,55 +2,18 @@
 // Python is told to report signals to a pipe, and the GIL is taken only once one is there.
 #include "binding/signals.h"
 
-#include <fcntl.h>
 #include <nanobind/nanobind.h>
-#include <poll.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <chrono>
 #include <optional>
-#include <tuple>
+
+#include "platform/posix/pipe.h"
+#include "platform/process.h"
 
 namespace nb = nanobind;
 
 namespace oar::python {
 namespace {
-
-constexpr int kNoFile = -1;
-
-class Pipe {
- public:
-  Pipe() {
-    if (pipe(ends_.data()) != 0) return;
-    for (const int end : ends_) {
-      fcntl(end, F_SETFL, O_NONBLOCK);
-      fcntl(end, F_SETFD, FD_CLOEXEC);
-    }
-  }
-  Pipe(const Pipe&) = delete;
-  Pipe& operator=(const Pipe&) = delete;
-  ~Pipe() {
-    if (!is_open()) return;
-    for (const int end : ends_) close(end);
-  }
-
-  bool is_open() const { return inlet() != kNoFile; }
-  int inlet() const { return ends_[1]; }
-  bool has_data() const {
-    pollfd outlet = {ends_[0], POLLIN, 0};
-    return ::poll(&outlet, 1, 0) > 0;
-  }
-  void empty_into(int file) const {
-    for (char byte = 0; read(ends_[0], &byte, 1) == 1;) {
-      if (file != kNoFile) std::ignore = write(file, &byte, 1);
-    }
-  }
-
- private:
-  std::array<int, 2> ends_ = {kNoFile, kNoFile};
-};
 
 class SignalWatch final : public Interrupter {
  public:
@@ -111,20 +74,14 @@ class SignalWatch final : public Interrupter {
 
 }  // namespace
 
-bool is_long_head(const Dims& input, int64_t classes) {
-  auto terms = static_cast<double>(classes);
-  for (const int64_t size : input) terms *= static_cast<double>(std::max<int64_t>(size, 1));
-  return terms >= 0x1p25;
-}
-
 std::unique_ptr<Interrupter> watch_signals() {
   // Not a flag: the thread that forks is the child's main one.
-  thread_local pid_t refused_in = 0;
-  if (refused_in == getpid()) return nullptr;
+  thread_local int64_t refused_in = 0;
+  if (refused_in == process_id()) return nullptr;
   auto watch = std::make_unique<SignalWatch>();
   if (!watch->has_pipe()) return nullptr;  // out of files; the signal waits for the call's end
   if (watch->start()) return watch;
-  refused_in = getpid();
+  refused_in = process_id();
   return nullptr;
 }
 
