@@ -23,6 +23,10 @@ class DevError(Exception):
     """A failure that one message explains."""
 
 
+class MissingToolError(DevError):
+    """This machine cannot get something that a variant needs."""
+
+
 def say(message: str) -> None:
     print(f"dev: {message}", file=sys.stderr, flush=True)
 

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from scripts.shell import CACHE, DevError, locked, run, say
+from scripts.shell import CACHE, DevError, MissingToolError, locked, run, say
 
 
 def install(packages: Sequence[str]) -> None:
@@ -36,17 +36,29 @@ def conda() -> str | None:
     return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
 
 
-def from_conda_forge(package: str) -> Path:
-    """Returns a prefix that has the package, which is installed there once."""
-    prefix = CACHE / package
-    with locked(CACHE / f"{package}.lock"):
-        if any(prefix.glob(f"conda-meta/{package}-*.json")):
+def from_conda_forge(package: str, platform: str = "", update: bool = False) -> Path:
+    """Returns a prefix that has the package, for this machine or a platform such as win-64."""
+    prefix = CACHE / "-".join(filter(None, [*package.split("="), platform]))
+    with locked(CACHE / f"{prefix.name}.lock"):
+        exists = any(prefix.glob(f"conda-meta/{package.split('=', maxsplit=1)[0]}-*.json"))
+        if exists and not update:
             return prefix
         if (program := conda()) is None:
-            raise DevError(f"conda-forge's {package} needs micromamba, mamba or conda")
-        channel = ["--override-channels", "-c", "conda-forge"]
-        run([program, "create", "--quiet", "--yes", "--prefix", prefix, *channel, package])
+            raise MissingToolError(f"conda-forge's {package} needs micromamba, mamba or conda")
+        options = ["--quiet", "--yes", "--override-channels", "-c", "conda-forge"]
+        options += ["--platform", platform] if platform else []
+        try:
+            run([program, "update" if exists else "create", "--prefix", prefix, *options, package])
+        except DevError as error:
+            raise MissingToolError(str(error)) from error
     return prefix
+
+
+def newest_highway() -> Path:
+    """Returns the folder of its CMake files. We use only its headers, so it suits any system."""
+    prefix = from_conda_forge("libhwy", update=True)
+    say(f"using {next(prefix.glob('conda-meta/libhwy-*.json')).stem}")
+    return prefix / "lib" / "cmake" / "hwy"
 
 
 def offer(program: str, package: str) -> bool:

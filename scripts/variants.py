@@ -2,13 +2,12 @@
 
 import platform
 import re
-import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from scripts import build, system, venv
-from scripts.shell import BUILD, CACHE, JOBS, DevError, locked, passes, run, say
+from scripts import build, ports, system, venv
+from scripts.shell import BUILD, JOBS, DevError, MissingToolError, locked, passes, say
 
 # Maps the prefix of a CTest test's name to the program that the test runs.
 PROGRAMS = {
@@ -72,6 +71,7 @@ class Variant:
     providers: str = ""  # those that the library must offer; only the first is tested
     # For each op and dtype, run one in this many of the conformance and guard_pages cases.
     one_in: int = 1
+    flags: str = ""
 
 
 VARIANTS = {
@@ -84,18 +84,18 @@ VARIANTS = {
     "sse2": Variant(OPTERON, providers="baseline", one_in=8),
     "aarch64": Variant(CORTEX, providers="neon baseline", one_in=8),
     "aarch64-highway": Variant(CORTEX, newest_highway=True, providers="neon baseline", one_in=8),
+    # As on Apple Silicon, where a long double is only a double.
+    "narrow": Variant(GCC, ("unit", "head", "conformance"), flags="-DOAR_NARROW_REFERENCE"),
 }
+PORTS = {"windows": ports.check_windows, "macos": ports.check_macos}
+NAMES = (*VARIANTS, *PORTS)
 IN_EVERY_RUN = ("asan-quick",)
-
-
-class MissingToolError(DevError):
-    """This machine cannot get something that a variant needs."""
 
 
 def offer(full: bool) -> dict[str, bool]:
     """Runs the variants that this machine can, and returns whether each passed."""
     results = {}
-    for name in VARIANTS:
+    for name in NAMES:
         if (name in IN_EVERY_RUN) != full:
             try:
                 results[name] = _check(name)
@@ -109,15 +109,17 @@ def offer(full: bool) -> dict[str, bool]:
 
 def check_named(names: list[str]) -> dict[str, bool]:
     """Runs the named variants. Unlike in `offer`, a missing tool is an error."""
-    if unknown := [name for name in names if name not in VARIANTS]:
-        raise DevError(f"expected a variant ({', '.join(VARIANTS)}), got {unknown[0]}")
+    if unknown := [name for name in names if name not in NAMES]:
+        raise DevError(f"expected a variant ({', '.join(NAMES)}), got {unknown[0]}")
     return {name: _check(name) for name in names}
 
 
 def _check(name: str) -> bool:
-    variant = VARIANTS[name]
     say(f"the variant {name}")
     build.configure()
+    if name in PORTS:
+        return PORTS[name]()
+    variant = VARIANTS[name]
     _provide(variant)
     # Variants with the same sanitizers differ only in what they run.
     folder = BUILD.with_name(variant.sanitizers.replace(",", "-") or name)
@@ -149,8 +151,10 @@ def _options(variant: Variant) -> list[str]:
         "CMAKE_CXX_COMPILER": toolchain.cxx,
         "OARLOCK_CUDA": "OFF",
         "OARLOCK_OPENCL": "OFF",
-        "hwy_DIR": str(_newest_highway()) if variant.newest_highway else _usual_highway(),
+        "hwy_DIR": str(system.newest_highway()) if variant.newest_highway else _usual_highway(),
     }
+    if variant.flags:
+        options["CMAKE_CXX_FLAGS"] = variant.flags
     if toolchain.emulator:
         options["CMAKE_SYSTEM_NAME"] = "Linux"
         options["CMAKE_SYSTEM_PROCESSOR"] = toolchain.processor
@@ -211,19 +215,3 @@ def _sanitized_isa(variant: Variant) -> str:
 def _usual_highway() -> str:
     """Returns the main build's Highway. We use only its headers, so it suits any processor."""
     return re.findall(r"^hwy_DIR:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[0] or ""
-
-
-def _newest_highway() -> Path:
-    prefix = CACHE / "highway"
-    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if conda is None:
-        raise MissingToolError("conda-forge's libhwy needs micromamba, mamba or conda")
-    verb = "update" if (prefix / "conda-meta").exists() else "create"
-    channel = ["--override-channels", "-c", "conda-forge"]
-    try:
-        with locked(CACHE / "highway.lock"):
-            run([conda, verb, "--quiet", "--yes", "--prefix", prefix, *channel, "libhwy"])
-    except DevError as error:
-        raise MissingToolError(str(error)) from error
-    say(f"using {next(prefix.glob('conda-meta/libhwy-*.json')).stem}")
-    return prefix / "lib" / "cmake" / "hwy"
