@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bench.gpu.cases import Sizes, copy
-from bench.harness.case import Call, Case, Result, Suite
+from bench.harness.case import FLOORS, Call, Case, Result, Suite, WithinScratch
 from bench.harness.contest import Contest, median_seconds
 
 ROUNDS = 5
@@ -41,9 +41,32 @@ def take_turn(call: Call, device: str) -> float:
     return milliseconds / 1e3
 
 
+def peak_bytes(call: Call) -> int:
+    """The most that PyTorch's allocator lent during the call, beyond the call's results."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    results = sum(result.nbytes for result in call())
+    return max(0, torch.cuda.max_memory_allocated() - before - results)
+
+
+def is_lost(device: str) -> bool:
+    """After a kernel has faulted, every CUDA call in the process fails."""
+    try:
+        if device != "cpu":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
 class DeviceContest(Contest):
     def turn_on(self, device: str, column: str, way: int) -> float:
         return take_turn(self._calls[column][way], device)
+
+    def scratch_bytes_on(self, device: str) -> dict[str, int]:
+        if device == "cpu":
+            return self.scratch_bytes()
+        return {c: peak_bytes(calls[0]) for c, calls in self._calls.items() if c not in FLOORS}
 
     def _warm_up(self) -> None:
         for calls in self._calls.values():
@@ -54,7 +77,10 @@ class DeviceContest(Contest):
 def run_case(suite: Suite, case: Case, device: str) -> Result:
     contest = DeviceContest(case, suite.columns)
     turns = [(c, partial(contest.turn_on, device, c, way)) for c, way in contest.entries()]
-    return Result(median_seconds(turns, ROUNDS, case.once), disagreements=contest.disagreements())
+    result = Result(median_seconds(turns, ROUNDS, case.once), disagreements=contest.disagreements())
+    if any(isinstance(target, WithinScratch) for target in case.other_targets):
+        result.scratch_bytes = contest.scratch_bytes_on(device)
+    return result
 
 
 def copy_rate(sizes: Sizes) -> float:

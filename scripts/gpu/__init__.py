@@ -41,7 +41,8 @@ def gpu(words: list[str]) -> int:
     if ready and card:
         program = "from oarlock import _core; print(*_core.ops)"
         ops = output_of([sys.executable, "-c", program], environment).split()
-        stages = plan.chosen(plan.stages(target, ops), arguments.step)
+        every = plan.stages(target, ops, time.time() + deadline - time.monotonic())
+        stages = plan.chosen(every, arguments.step)
         run.expect(step for stage in stages for step in stage.steps)
         for stage in stages:
             run.stage(stage.steps, stage.share * arguments.seconds)

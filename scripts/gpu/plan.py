@@ -1,21 +1,26 @@
 """What `./dev gpu` runs, with the most informative steps first."""
 
+import math
 import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from scripts.gpu import resume
 from scripts.gpu.runner import Step
-from scripts.shell import JOBS, ROOT, Command
+from scripts.shell import JOBS, ROOT
 
 OARLOCK = (sys.executable, "-m", "oarlock")
 PYTEST = (sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider")
+PYTEST_PLUGIN = ("-p", "scripts.gpu.pytest_plugin")
 TORCH_TESTS = "tests/python/pytorch/test_gpu.py"
 ARRAY_TESTS = "tests/python/core/test_gpu_arrays.py"
 # Processes take turns on a GPU, and each needs seconds and hundreds of MiB to start.
 CHECKERS = 4
+# Seconds that the benchmark's last case may take, with a torch.compile.
+LAST_CASE = 40
 _NVIDIA = ("cu13", "cublas", "cudnn")  # folders of its Python packages
 _TOTALS = r"^Passed |^\d+ (passed|failed|skipped)"
 
@@ -79,38 +84,43 @@ def preparation(target: Target, architecture: str) -> list[Step]:
     ]
 
 
-def stages(target: Target, ops: Sequence[str]) -> list[Stage]:
-    """`ops` are all that the build has, so a new op needs no line here."""
+def stages(target: Target, ops: Sequence[str], deadline: float = math.inf) -> list[Stage]:
+    """`ops` are all that the build has, so a new op needs no line here. `deadline` is Unix time."""
     check = (*OARLOCK, "check", f"--device={target.device}")
 
-    def checks(one_in: int, processes: int) -> list[Command]:
+    def checks(name: str, one_in: int) -> Step:
         own = (*check, "--provider=oarlock", f"--one-in={one_in}")
-        return [[*own, *(f"--op={op}" for op in ops[i::processes])] for i in range(processes)]
+        commands = [[*own, *(f"--op={op}" for op in ops[i::CHECKERS])] for i in range(CHECKERS)]
+        return Step(name, commands, quoted=_TOTALS, rest=resume.of_check)
 
-    def tests(selection: str) -> Command:
-        return [*PYTEST, TORCH_TESTS, "-k", selection]
+    def tests(name: str, file: str, *selections: str) -> Step:
+        commands = [[*PYTEST, *PYTEST_PLUGIN, file, "-k", selection] for selection in selections]
+        return Step(name, commands, quoted=_TOTALS, rest=resume.as_asked)
 
     groups = ("values", "compile or patched", "not (values or compile or patched)")
-    # The emulator is far slower than a GPU.
-    sample = 100 if target.is_emulated else 4
     first = [
-        Step("check", checks(sample, CHECKERS), quoted=_TOTALS),
-        Step("pytorch", [tests(group) for group in groups], quoted=_TOTALS),
-        Step("arrays", [[*PYTEST, ARRAY_TESTS]], quoted=_TOTALS),
+        checks("check", 100 if target.is_emulated else 4),  # the emulator is far slower than a GPU
+        tests("pytorch", TORCH_TESTS, *groups),
+        tests("arrays", ARRAY_TESTS, ""),
         Step("cudnn", [[*check, "--provider=cudnn"]], quoted=_TOTALS),
     ]
-    dry_run = ["--dry-run"] if target.is_emulated else []
-    benchmark = Step("benchmark", [[sys.executable, "-m", "bench.gpu", *dry_run]], quoted=r"^[-#|]")
-    sanitized = [
-        _sanitized("memcheck", [*checks(16, 2), tests("values and bfloat16")]),
-        _sanitized("racecheck", [*checks(32, 2), tests("long_rows and bfloat16")]),
-        _sanitized("synccheck", checks(32, 1)),
+    memcheck = _sanitized("memcheck", checks("memcheck", 100))
+    timing = [sys.executable, "-m", "bench.gpu", f"--until={deadline - LAST_CASE:.0f}"]
+    timing += ["--dry-run"] if target.is_emulated else []
+    on_request = [
+        checks("full-check", 1),
+        _sanitized("memcheck", checks("more-memcheck", 16)),
+        _sanitized("memcheck", tests("torch-memcheck", TORCH_TESTS, "values and bfloat16")),
+        _sanitized("racecheck", checks("racecheck", 32)),
+        _sanitized("racecheck", tests("torch-racecheck", TORCH_TESTS, "long_rows and bfloat16")),
+        _sanitized("synccheck", checks("synccheck", 32)),
     ]
     return [
         Stage(first, share=0.3),
-        Stage([benchmark], share=0.4),  # with the GPU to itself
-        Stage(sanitized, on_request=target.is_emulated),
-        Stage([Step("full-check", checks(1, CHECKERS), quoted=_TOTALS)], on_request=True),
+        Stage([memcheck], share=0.2, on_request=target.is_emulated),
+        # It has the GPU to itself, and fits its cases to the time that is left.
+        Stage([Step("benchmark", [timing], quoted=r"^[-#|]", rest=resume.as_asked)]),
+        Stage(on_request, on_request=True),
     ]
 
 
@@ -121,15 +131,15 @@ def chosen(every: Sequence[Stage], names: Sequence[str] | None) -> list[Stage]:
     return [Stage([step]) for stage in every for step in stage.steps if step.name in names]
 
 
-def _sanitized(tool: str, commands: Sequence[Command]) -> Step:
+def _sanitized(tool: str, step: Step) -> Step:
     # Only our own kernels are watched: their mangled names have the namespace oar::cuda.
     sanitizer = ["compute-sanitizer", f"--tool={tool}", "--kernel-name", "kns=3oar4cuda"]
     # PyTorch probes for features with CUDA calls that fail harmlessly, so API errors are not
     # reported. Oarlock checks the status of all its own calls.
     sanitizer += ["--report-api-errors=no"] if tool == "memcheck" else []
-    return Step(
-        tool,
-        [[*sanitizer, "--error-exitcode=1", *command] for command in commands],
-        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so that each tensor has its own bounds
+    return replace(
+        step,
+        commands=[[*sanitizer, "--error-exitcode=1", *command] for command in step.commands],
+        environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # so each tensor has its own bounds
         excuse="Device not supported",  # as in some sandboxes
     )
