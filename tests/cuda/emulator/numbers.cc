@@ -23,6 +23,14 @@ uint16_t narrowed(double x, int fraction) {
   return sign | (((exponent + bias - 1) << fraction) + digits);
 }
 
+// Ignores a NaN, and takes +0 to be above -0.
+template <class Half>
+Half larger(Half a, Half b, float (*widen)(Half)) {
+  const float x = widen(a);
+  const float y = widen(b);
+  return std::isnan(x) || y > x || (y == x && std::signbit(x)) ? b : a;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
@@ -38,6 +46,14 @@ float __half2float(__half x) {
   if (magnitude < 0x400) value = static_cast<float>(magnitude) * 0x1p-24F;
   if (magnitude >= 0x7c00) value = magnitude == 0x7c00 ? INFINITY : NAN;
   return (x.bits & 0x8000) != 0 ? -value : value;
+}
+
+__half2 __hmax2(__half2 a, __half2 b) {
+  return {larger(a.x, b.x, __half2float), larger(a.y, b.y, __half2float)};
+}
+
+__nv_bfloat162 __hmax2(__nv_bfloat162 a, __nv_bfloat162 b) {
+  return {larger(a.x, b.x, __bfloat162float), larger(a.y, b.y, __bfloat162float)};
 }
 
 // NOLINTEND(bugprone-reserved-identifier)

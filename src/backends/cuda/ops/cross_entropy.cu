@@ -93,18 +93,15 @@ __global__ void __launch_bounds__(kMostRowThreads, sizeof(S) == 8 ? 1 : 2)
   const V own_weight = label.weight * op.keep.as<T>();
 
   const auto measure_part = [&] {
-    using Sums = Array<V, 3>;
-    const V max = row.max_of(z);
+    const V max = row.max_in_packets(z);
     const V origin = gap_origin(max);
-    Sums sums = row.fold(Sums{0, 0, 0}, Add{}, [&](int j) {
-      const V logit = z[j];
-      const V gap = logit - origin;
-      const auto one = Stats<T>::of_logit(logit, max, exponential<S>(gap));
-      return Sums{one.maxima, one.others, -spread * gap};
-    });
-    sums.at[2] = zero_if(spread == 0, sums.at[2]);
-    if (row.visits(own)) sums.at[2] = sums.at[2] + weighted_gap(own_weight, origin - z[own]);
-    sums = row.reduce(sums, Add{});
+    const auto exps = row.sum_in_packets<S>([&](V logit) { return sum_terms<S>(logit, max); }, z);
+    V target_gap = 0;
+    if (spread.raw != 0) {  // a sweep of its own, so that other calls do not pay for smoothing
+      target_gap = row.sum_in_packets<S>([&](V logit) { return spread * (origin - logit); }, z);
+    }
+    if (row.visits(own)) target_gap = target_gap + weighted_gap(own_weight, origin - z[own]);
+    const auto sums = row.reduce(Array<V, 3>{exps.at[0], exps.at[1], target_gap}, Add{});
     return Stats<T>{.max = max,
                     .maxima = sums.at[0],
                     .others = sums.at[1],
@@ -115,6 +112,12 @@ __global__ void __launch_bounds__(kMostRowThreads, sizeof(S) == 8 ? 1 : 2)
   if (op.measures && !row.measure(stats, measure_part)) return;
   const RowTerms<T> terms(op, row, label, stats);
 
+  // Only the label's own class can cancel. The others take a quicker formula.
+  const Slope<V> slope = terms.slope(op, row);
+  const V factor = slope.of_p() * terms.inverse_sum;
+  const V offset = -(slope.upstream * spread);
+  const V at_label = own < 0 ? V(0) : slope.at(terms.probability(z[own]), own_weight + spread);
+
   if (op.softmax) {
     row.write<S>(
         op.softmax,
@@ -123,18 +126,13 @@ __global__ void __launch_bounds__(kMostRowThreads, sizeof(S) == 8 ? 1 : 2)
   }
   if (!op.grad_logits) return;
   if (label.ignored) return row.write<S>(op.grad_logits, [](int) { return V(0); });
-  // Only the label's own class can cancel. The others take a quicker formula.
-  const Slope<V> slope = terms.slope(op, row);
-  const V factor = slope.of_p() * terms.inverse_sum;
-  const V offset = -(slope.upstream * spread);
-  const V at_label = own < 0 ? V(0) : slope.at(terms.probability(z[own]), own_weight + spread);
   row.write<S>(
       op.grad_logits,
-      [&](int j, V logit) {
-        const V other = mul_add(exponential<S>(logit - terms.softmax.max), factor, offset);
-        return j == own ? at_label : other;
+      [&](int, V logit) {
+        return mul_add(exponential<S>(logit - terms.softmax.max), factor, offset);
       },
       z);
+  row.rewrite<S>(op.grad_logits, own, at_label);
 }
 
 template <class T>

@@ -5,16 +5,22 @@
 namespace oar::cuda {
 namespace {
 
+// For logits that a kernel has transformed and cached.
+template <class T>
+OAR_DEVICE Stats<T> measure_cached(const Row& row, Line<T> z) {
+  using Sums = Array<Real<T>, 2>;
+  const Real<T> max = row.max_of(z);
+  const Sums own = row.fold(Sums{0, 0}, Add{}, [&](int j) { return sum_terms<T>(z[j], max); });
+  const Sums sums = row.reduce(own, Add{});
+  return {.max = max, .maxima = sums.at[0], .others = sums.at[1]};
+}
+
 template <class S>
 OAR_DEVICE Stats<Compute<S>> measure_logits(const Row& row, Line<S> z) {
   using V = Real<Compute<S>>;
-  using Sums = Array<V, 2>;
-  const V max = row.max_of(z);
-  const Sums own = row.fold(Sums{0, 0}, Add{}, [&](int j) {
-    const auto one = SoftmaxStats<V>::of_logit(z[j], max, exponential<S>(z[j] - max));
-    return Sums{one.maxima, one.others};
-  });
-  const Sums sums = row.reduce(own, Add{});
+  const V max = row.max_in_packets(z);
+  const auto own = row.sum_in_packets<S>([&](V logit) { return sum_terms<S>(logit, max); }, z);
+  const auto sums = row.reduce(own, Add{});
   return {.max = max, .maxima = sums.at[0], .others = sums.at[1]};
 }
 
@@ -84,7 +90,7 @@ __global__ void __launch_bounds__(kMostRowThreads, 2)
     return mask.dtype == DType::kBool ? select(term == 0, V(-kInfinity), logit) : logit + term;
   });
   Stats<T> stats;
-  if (!row.measure(stats, [&] { return measure_logits(row, z); })) return;
+  if (!row.measure(stats, [&] { return measure_cached(row, z); })) return;
   const Pair<V> found = max_and_factor(stats, op.zeros_if_masked);
   row.write_each(op.output, [&](int j) { return exp_of_gap(z[j] - found.first) * found.second; });
 }
@@ -138,11 +144,9 @@ __global__ void __launch_bounds__(kMostRowThreads, (kOfLog && sizeof(S) == 2) ? 
   row.read<S, 2>();
   const Line<S> upstream = row.line<S>(0);
   const Line<S> saved = row.line<S>(1);
-  const auto term = [&](int j) {
-    return Array<V, 1>{kOfLog ? upstream[j] : weighted(saved[j], upstream[j])};
-  };
+  const auto term = [](V dy, V y) { return Array<V, 1>{kOfLog ? dy : weighted(y, dy)}; };
   Array<V, 1> sums;
-  if (!row.sum(sums, term)) return;
+  if (!row.sum_shares(sums, [&] { return row.sum_in_packets<S>(term, upstream, saved); })) return;
 
   const V sum = sums.at[0];
 #pragma unroll 1

@@ -4,32 +4,18 @@
 // from the start of the part.
 #pragma once
 
+#include "backends/cuda/rows/line.cuh"
 #include "backends/cuda/rows/stats.cuh"
 #include "backends/cuda/rows/tiling.h"
 
 namespace oar::cuda {
 
-// A row's elements in shared memory.
-template <class S>
-struct Line {
-  S* data;
-  int step;
-
-  OAR_DEVICE Real<Compute<S>> operator[](int j) const { return widen(data[j * step]); }
-};
-
-// The same, of any dtype. An absent input's elements are 1.
-template <class T>
-struct AnyLine {
-  const char* data;
-  int step;
-  DType dtype;
-  bool present;
-
-  OAR_DEVICE Real<T> operator[](int j) const {
-    return present ? load<T>(data, dtype, j * step) : 1;
-  }
-};
+// What a logit of type S adds to its row's `maxima` and `others`.
+template <class S, class V>
+OAR_DEVICE Array<V, 2> sum_terms(V logit, V max) {
+  const auto one = SoftmaxStats<V>::of_logit(logit, max, exponential<S>(logit - max));
+  return {one.maxima, one.others};
+}
 
 class Row {
  public:
@@ -115,20 +101,34 @@ class Row {
     return line;
   }
 
-  // Folds this thread's terms, four at a time: that rounds less, and gives the device more to
-  // overlap.
+  // Folds this thread's terms, from class `first` on, four at a time: that rounds less, and gives
+  // the device more to overlap.
   template <class R, class Combine, class Term>
-  OAR_DEVICE R fold(R result, Combine combine, Term term) const {
+  OAR_DEVICE R fold(R result, Combine combine, Term term, int first = 0) const {
     const int gap = tiling_.team_size;
-    int j = member_;
+    int j = first + member_;
 #pragma unroll 1
     for (; j + 3 * gap < readable_; j += 4 * gap) {
-      const R first = combine(term(j), term(j + gap));
-      result = combine(result, combine(first, combine(term(j + 2 * gap), term(j + 3 * gap))));
+      const R pair = combine(term(j), term(j + gap));
+      result = combine(result, combine(pair, combine(term(j + 2 * gap), term(j + 3 * gap))));
     }
 #pragma unroll 1
     for (; j < readable_; j += gap) result = combine(result, term(j));
     return result;
+  }
+
+  // This thread's share of the sum of term(lines[j]...), for lines that `read` has filled. The
+  // packets go by class and not by address, so alignment does not change the order of the sum.
+  template <class S, class Term, class... Lines>
+  OAR_DEVICE auto sum_in_packets(Term term, Lines... lines) const {
+    decltype(term(lines[0]...)) sum = {};
+    const int packed = sweeps_packets<S>() ? readable_ & -kPacketSize<S> : 0;
+    const auto add = [&](int, const auto&... inputs) {
+      sum = sum + pairwise_sum<kPacketSize<S>>(term, inputs...);
+    };
+    sweep<S>({0, packed}, add, lines...);
+    const auto term_at = [&](int j) { return term(lines[j]...); };
+    return fold(sum, Add{}, term_at, packed);
   }
 
   // Over the team. A value has at most kMostReduced numbers.
@@ -141,6 +141,24 @@ class Row {
   OAR_DEVICE Real<Compute<S>> max_of(Line<S> line) const {
     const Real<Compute<S>> none = -kInfinity;
     return reduce(fold(none, Max{}, [&](int j) { return line[j]; }), Max{});
+  }
+
+  // The same for a line that `read` has filled. Order does not matter here, so packets go by
+  // address.
+  template <class S>
+  OAR_DEVICE Real<Compute<S>> max_in_packets(Line<S> line) const {
+    const Body body = sweeps_packets<S>() ? body_of<sizeof(S)>(line.data, readable_) : Body{};
+    PacketMax<S> packed;
+#pragma unroll 2
+    for (int j = body.start + member_ * kPacketSize<S>; j < body.end();
+         j += tiling_.team_size * kPacketSize<S>) {
+      packed.add(load_packet(line.data + j));
+    }
+    Real<Compute<S>> max = packed.value();
+#pragma unroll 1
+    for (int j = member_; j < body.start; j += tiling_.team_size) max = Max{}(max, line[j]);
+    const auto element = [&](int j) { return line[j]; };
+    return reduce(fold(max, Max{}, element, body.end()), Max{});
   }
 
   // Gives the team the whole row's statistics, from measure_part(), which gives those of its own
@@ -160,14 +178,20 @@ class Row {
     return false;
   }
 
-  // As `measure`, for one or two plain sums of term(j). They travel in two fields of the
-  // statistics, which a merge simply adds, since no part has a maximum.
+  // As `measure`, for one or two plain sums of term(j).
   template <class T, int kCount, class Term>
   OAR_DEVICE bool sum(Array<Real<T>, kCount>& sums, Term term) const {
+    return sum_shares(sums, [&] { return fold(Array<Real<T>, kCount>{}, Add{}, term); });
+  }
+
+  // The same, where share() gives this thread's sums. They travel in two fields of the statistics,
+  // which a merge simply adds, since no part has a maximum.
+  template <class T, int kCount, class Share>
+  OAR_DEVICE bool sum_shares(Array<Real<T>, kCount>& sums, Share share) const {
     static_assert(kCount <= 2);
     Stats<T> stats;
     const bool done = measure(stats, [&] {
-      const auto part = reduce(fold(Array<Real<T>, kCount>{}, Add{}, term), Add{});
+      const auto part = reduce(share(), Add{});
       return Stats<T>{.target_weight = part.at[0], .target_gap = part.at[kCount - 1]};
     });
     sums.at[kCount - 1] = stats.target_gap;
@@ -178,43 +202,107 @@ class Row {
   // output[j] = value(j), an element at a time.
   template <class Value>
   OAR_DEVICE void write_each(const View& output, Value value) const {
-    write_around(output, 0, 0, value);
+    char* to = start_of(output, size_of(output.dtype));
+#pragma unroll 1
+    for (int j = member_; j < length_; j += tiling_.team_size) {
+      store(to, output.dtype, j * output.axis_stride, value(j).raw);
+    }
   }
 
-  // output[j] = value(j, lines[j]...), in packets where the output lies as the lines do.
+  // output[j] = value(j, lines[j]...), in packets if the output is dense. Its type is S, or float32
+  // in place of a 16-bit S.
   template <class S, class Value, class... Lines>
   OAR_DEVICE void write(const View& output, Value value, Lines... lines) const {
-    char* to = start_of(output, sizeof(S));
-    const bool alike = output.dtype == kDTypeOf<S> && is_dense(output) &&
-                       (... && (misalignment(lines.data) == misalignment(to)));
-    const Body body = alike ? body_of<sizeof(S)>(to, length_) : Body{};
-    const auto write_packet = [&](int first, const auto&... inputs) {
+    const Output<S> to = output_of<S>(output);
+    const Body body = body_to_write(output, to);
+    if (to.is_wider) {
+      write_body<S, Compute<S>>(to.data, body, value, lines...);
+    } else {
+      write_body<S, S>(to.data, body, value, lines...);
+    }
+#pragma unroll 1
+    for (int i = member_; i < length_ - body.length; i += tiling_.team_size) {
+      const int j = i < body.start ? i : i + body.length;
+      to.store_value(j * output.axis_stride, value(j, lines[j]...));
+    }
+  }
+
+  // After `write`, sets output[j] = value for a class that `find` has given. The thread that wrote
+  // it does this too, so no barrier is needed, and the loop needs no test for that class.
+  template <class S>
+  OAR_DEVICE void rewrite(const View& output, int j, Real<Compute<S>> value) const {
+    const Output<S> to = output_of<S>(output);
+    const Body body = body_to_write(output, to);
+    const int turn = j < body.start   ? j
+                     : j < body.end() ? (j - body.start) / kPacketSize<S>
+                                      : j - body.length;
+    if (visits(turn)) to.store_value(j * output.axis_stride, value);
+  }
+
+ private:
+  // The classes that fill whole packets.
+  struct Body {
+    int start;
+    int length;
+
+    OAR_DEVICE int end() const { return start + length; }
+  };
+
+  // Those that are aligned.
+  template <int kSize>
+  static OAR_DEVICE Body body_of(const void* address, int length) {
+    const int start = lesser(length, (kPacketBytes - misalignment(address)) % kPacketBytes / kSize);
+    return {start, (length - start) & -(kPacketBytes / kSize)};
+  }
+
+  template <class S>
+  OAR_DEVICE Output<S> output_of(const View& view) const {
+    const bool is_wider = sizeof(S) == 2 && view.dtype == DType::kF32;
+    return {start_of(view, is_wider ? 4 : sizeof(S)), is_wider};
+  }
+
+  template <class S>
+  OAR_DEVICE Body body_to_write(const View& view, Output<S> to) const {
+    if (!is_dense(view)) return {};
+    const Body body =
+        to.is_wider ? body_of<4>(to.data, length_) : body_of<sizeof(S)>(to.data, length_);
+    return {body.start, body.length & -kPacketSize<S>};
+  }
+
+  template <class S, class Stored, class Value, class... Lines>
+  OAR_DEVICE void write_body(char* output, Body body, Value value, Lines... lines) const {
+    char* to = output + body.start * static_cast<int>(sizeof(Stored));
+    const auto write_packet = [&](int offset, const auto&... inputs) {
+      const int first = body.start + offset / static_cast<int>(sizeof(S));
       Unpacked<S> results;
 #pragma unroll
       for (int i = 0; i < kPacketSize<S>; ++i) {
         results.at[i] = value(first + i, Real<Compute<S>>(inputs.at[i])...).raw;
       }
-      store_packet(to + first * sizeof(S), pack<S>(results));
+      if constexpr (std::is_same_v<S, Stored>) {
+        store_packet(to + offset, pack<S>(results));
+      } else {
+        const auto halves = bit_cast<Array<Packet, 2>>(results);
+        store_packet(to + 2 * offset, halves.at[0]);
+        store_packet(to + 2 * offset + kPacketBytes, halves.at[1]);
+      }
     };
-#pragma unroll 1
-    for (int j = body.start + member_ * kPacketSize<S>; j < body.start + body.length;
-         j += tiling_.team_size * kPacketSize<S>) {
-      write_packet(j, unpack<S>(load_packet(lines.data + j))...);
-    }
-    write_around(output, body.start, body.length, [&](int j) { return value(j, lines[j]...); });
+    sweep<S>(body, write_packet, lines...);
   }
 
- private:
-  // The classes that fill whole, aligned packets.
-  struct Body {
-    int start;
-    int length;
-  };
+  // float64 is limited by its arithmetic, and packets of two would make its sums round more.
+  template <class S>
+  OAR_DEVICE bool sweeps_packets() const {
+    return sizeof(S) < 8 && !tiling_.across;
+  }
 
-  template <int kSize>
-  static OAR_DEVICE Body body_of(const void* address, int length) {
-    const int start = lesser(length, (kPacketBytes - misalignment(address)) % kPacketBytes / kSize);
-    return {start, (length - start) & -(kPacketBytes / kSize)};
+  // Calls visit(bytes from the body's start, a packet's values from each line) for this thread's
+  // packets.
+  template <class S, class Visit, class... Lines>
+  OAR_DEVICE void sweep(Body body, Visit visit, Lines... lines) const {
+    for_each_packet(member_ * kPacketBytes, body.length * static_cast<int>(sizeof(S)),
+                    tiling_.team_size * kPacketBytes, visit,
+                    PacketReader<S>(lines.data + body.start)...);
   }
 
   OAR_DEVICE Team team() const { return {tiling_.across ? tiling_.rows : 1, tiling_.team_size}; }
@@ -245,27 +333,24 @@ class Row {
     }
   }
 
+  // Only the first warp reads the other blocks and merges. Where it has one row, a lane takes each
+  // part; where it has 32, a lane takes each row.
   template <class T>
   OAR_DEVICE Stats<T> merge_cluster(const Stats<T>& own) const {
-    auto* place = reinterpret_cast<Stats<T>*>(shared_memory() + tiling_.exchange_offset) + slot_;
-    if (member_ == 0) *place = own;
+    auto* part = reinterpret_cast<Stats<T>*>(shared_memory() + tiling_.exchange_offset) + slot_;
+    Stats<T>* whole = part + tiling_.rows;
+    if (member_ == 0) *part = own;
     sync_cluster();
-    const Stats<T> merged = merge<Real<T>>(
-        tiling_.parts,
-        [&](int part) { return *static_cast<const Stats<T>*>(in_cluster_block(place, part)); },
-        TeamMember{0, 1, nullptr});
-    sync_cluster();  // no block may end while another reads it
-    return merged;
-  }
-
-  template <class Value>
-  OAR_DEVICE void write_around(const View& output, int start, int skipped, Value value) const {
-    char* to = start_of(output, size_of(output.dtype));
-#pragma unroll 1
-    for (int i = member_; i < length_ - skipped; i += tiling_.team_size) {
-      const int j = i < start ? i : i + skipped;
-      store(to, output.dtype, j * output.axis_stride, value(j).raw);
+    if (member_ < (tiling_.across ? 1 : kWarpSize)) {
+      const int lanes = tiling_.across ? 1 : tiling_.parts;
+      const Stats<T> merged = merge<Real<T>>(
+          tiling_.parts,
+          [&](int block) { return *static_cast<const Stats<T>*>(in_cluster_block(part, block)); },
+          TeamMember{member_ & (lanes - 1), lanes, nullptr});
+      if (member_ == 0) *whole = merged;
     }
+    sync_cluster();  // this also keeps a block from ending while another reads it
+    return *whole;
   }
 
   const Tiling& tiling_;
@@ -286,8 +371,8 @@ OAR_DEVICE void Row::start_reading(const Stream& stream) const {
   const int gap = tiling_.team_size;
   const Body body = is_dense(stream.view) ? body_of<kSize>(from, readable_) : Body{};
 #pragma unroll 2
-  for (int at = body.start * kSize + member_ * kPacketBytes;
-       at < (body.start + body.length) * kSize; at += gap * kPacketBytes) {
+  for (int at = body.start * kSize + member_ * kPacketBytes; at < body.end() * kSize;
+       at += gap * kPacketBytes) {
     copy_async<kPacketBytes>(to + at, from + at);
   }
 

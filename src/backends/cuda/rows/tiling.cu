@@ -77,7 +77,7 @@ Grid finish_plan(const Call& call, const RowWork& work, Tiling& tiling) {
   const Team team = {tiling.across ? tiling.rows : 1, tiling.team_size};
   tiling.scratch_offset = take(work.measures ? team.scratch_count(threads) * reduced_bytes : 0);
   const bool clustered = tiling.phase == Phase::kCluster;
-  tiling.exchange_offset = take(clustered ? tiling.rows * stats_bytes : 0);
+  tiling.exchange_offset = take(clustered ? 2 * tiling.rows * stats_bytes : 0);
   return {ceil_div(tiling.loop.count, tiling.rows) * tiling.parts, threads, bytes,
           clustered ? tiling.parts : 1};
 }

@@ -1,5 +1,5 @@
 // How a row op is launched. A block copies a tile of rows into shared memory, and a team of its
-// threads then sweeps each row there, so the rows are read once.
+// threads then sweeps each row from there, so the rows are read once.
 //
 // The shape follows from a row's length, stride and dtypes, never from the batch or an address. So
 // those change none of a row's bits.
@@ -56,7 +56,7 @@ struct Tiling {
   Stream streams[RowWork::kMostStreams];
   Stream cache;
   int scratch_offset;   // for reductions
-  int exchange_offset;  // for a cluster's statistics
+  int exchange_offset;  // in a cluster: the statistics of each row's part, then of each row
   // Each part's when measuring, and each row's when finishing.
   SoftmaxStats<Real<double>>* stats;
 };

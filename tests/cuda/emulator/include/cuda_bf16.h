@@ -20,4 +20,6 @@ inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
   return {__double2bfloat16(x), __double2bfloat16(y)};
 }
 
+__nv_bfloat162 __hmax2(__nv_bfloat162 a, __nv_bfloat162 b);
+
 // NOLINTEND(bugprone-reserved-identifier)

@@ -17,5 +17,6 @@ struct __half2 {
 };
 
 inline __half2 __floats2half2_rn(float x, float y) { return {__double2half(x), __double2half(y)}; }
+__half2 __hmax2(__half2 a, __half2 b);
 
 // NOLINTEND(bugprone-reserved-identifier)

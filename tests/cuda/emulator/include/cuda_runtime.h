@@ -205,6 +205,9 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return static_cast<unsigned>((uint64_t{high} << 32 | low) >> shift % 32);
+}
 
 // Fibres change only at barriers and shuffles. There is none for floats, whose sums must repeat.
 inline int atomicExch(int* at, int value) {
