@@ -7,16 +7,10 @@ namespace {
 using Kind = Problem::Kind;
 
 template <class T>
-class Scorer {
+class LossScorer : TokenScorer {
  public:
-  OAR_DEVICE Scorer(const Problem& problem, const Scratch& scratch, const Transform<T>& transform,
-                    const Faults& faults, int64_t row, const Position& position)
-      : p_(problem),
-        scratch_(scratch),
-        transform_(transform),
-        faults_(faults),
-        row_(row),
-        position_(position) {}
+  OAR_DEVICE LossScorer(const TokenScorer& token, const Transform<T>& transform)
+      : TokenScorer(token), transform_(transform) {}
 
   OAR_DEVICE void run() {
     token_.kept = keeps(p_, position_);
@@ -43,9 +37,6 @@ class Scorer {
   OAR_DEVICE double logit(int64_t index) const {
     return logit_at(scratch_, transform_, row_, index);
   }
-  OAR_DEVICE double given(const View& view, double if_absent) const {
-    return load_or(view, position_, if_absent);
-  }
 
   // `per_weight` turns what the gradient's kernel loads for a class into its target weight.
   OAR_DEVICE void keep_slope(const Slope<double>& slope, double per_weight) {
@@ -56,12 +47,7 @@ class Scorer {
 
   OAR_DEVICE void against_label() {
     const int64_t label = integer_at(p_.labels, position_);
-    if (!is_class(p_, label)) {
-      if (lane_number() == 0) {
-        report_class(faults_, p_.class_operand, p_.labels.offset(position_), label, p_.classes);
-      }
-      return results_.spoil();
-    }
+    if (!check_label(label)) return results_.spoil();
     const Matrix& weights = scratch_.class_weights;
     const double weight = weights.columns != 0 ? weights.row<T>(0)[label] : 1;
     const double target_weight = weight * (1 - p_.smoothing);
@@ -141,36 +127,19 @@ class Scorer {
     results_.write<T>(p_, scratch_, row_, position_);
   }
 
-  const Problem& p_;
-  const Scratch& scratch_;
   const Transform<T>& transform_;
-  const Faults& faults_;
-  int64_t row_;  // in the chunk
-  Position position_;
 
   // These start as an ignored token's.
   Token<T> token_ = {0, 0, 0, 0, 0, 0, -1, false, 0, 0};
   SoftmaxStats<double> student_;
   SoftmaxStats<double> teacher_;
-  Results results_;
 };
-
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    score_tokens(const __grid_constant__ Problem problem, const __grid_constant__ Scratch scratch,
-                 Transform<T> transform, Faults faults, int64_t first, int64_t count) {
-  const int64_t row = warp_number();
-  if (row >= count) return;
-  Scorer<T>(problem, scratch, transform, faults, row, problem.tokens.locate(first + row)).run();
-}
 
 }  // namespace
 
 void score(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk) {
-  with_compute_type(problem.compute, [&]<class T>(T) {
-    call.launch(score_tokens<T>, grid_of(chunk.count), problem, scratch, Transform<T>(problem),
-                call.faults(), chunk.first, chunk.count);
-  });
+  with_compute_type(problem.compute,
+                    [&]<class T>(T) { run_scorer<LossScorer, T>(call, problem, scratch, chunk); });
 }
 
 }  // namespace oar::cuda::head

@@ -97,17 +97,10 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 template <class T>
-class Scorer {
+class StatisticsScorer : TokenScorer {
  public:
-  OAR_DEVICE Scorer(const Problem& problem, const Scratch& scratch, const Transform<T>& transform,
-                    const Faults& faults, int64_t row, const Position& position)
-      : p_(problem),
-        scratch_(scratch),
-        transform_(transform),
-        faults_(faults),
-        row_(row),
-        position_(position),
-        label_(integer_at(problem.labels, position)) {}
+  OAR_DEVICE StatisticsScorer(const TokenScorer& token, const Transform<T>& transform)
+      : TokenScorer(token), transform_(transform), label_(integer_at(p_.labels, position_)) {}
 
   OAR_DEVICE void run() {
     token_.kept = keeps(p_, position_);
@@ -131,10 +124,7 @@ class Scorer {
  private:
   // Reports the classes that are out of range, and returns whether there are none.
   OAR_DEVICE bool check_classes() const {
-    bool bad = !is_class(p_, label_);
-    if (bad && lane_number() == 0) {
-      report_class(faults_, p_.class_operand, p_.labels.offset(position_), label_, p_.classes);
-    }
+    bool bad = !check_label(label_);
     const auto check = [&](const View& list, int64_t count, int operand) {
       warp().for_each(count, [&](int64_t k) {
         const int64_t index = class_at(list, position_, k);
@@ -180,7 +170,7 @@ class Scorer {
       of_best += index == token_.best ? upstream : 0;
       of_others += index == token_.best || index == kPadding ? 0 : upstream;
     };
-    if (lane_number() == 0) add(label_, load_or(p_.upstream, position_, 0));
+    if (lane_number() == 0) add(label_, given(p_.upstream, 0));
     const View& upstreams = p_.candidates_upstream;
     warp().for_each(upstreams ? p_.candidate_count : 0, [&](int64_t k) {
       add(class_at(p_.candidates, position_, k),
@@ -193,12 +183,11 @@ class Scorer {
     token_.at_best =
         -scale * dominant_minus_target(exp_parts(-supported_.log_sum), of_best, of_others);
     Slope<double> slope;
-    slope.add_entropy(results_.entropy, load_or(p_.entropy_upstream, position_, 0));
+    slope.add_entropy(results_.entropy, given(p_.entropy_upstream, 0));
     token_.of_p = scale * slope.of_p();
     token_.of_log_p = scale * slope.of_log_p;
-    token_.further = {
-        scale * load_or(p_.mean_upstream, position_, 0) / static_cast<double>(p_.classes),
-        scale * 2 * load_or(p_.squares_upstream, position_, 0), squares_};
+    token_.further = {scale * given(p_.mean_upstream, 0) / static_cast<double>(p_.classes),
+                      scale * 2 * given(p_.squares_upstream, 0), squares_};
     token_.all = {results_.softmax.max, results_.softmax.log_sum};
     token_.supported = {supported_.max, supported_.log_sum};
   }
@@ -225,31 +214,15 @@ class Scorer {
     });
   }
 
-  const Problem& p_;
-  const Scratch& scratch_;
   const Transform<T>& transform_;
-  const Faults& faults_;
-  int64_t row_;  // in the chunk
-  Position position_;
   int64_t label_;
 
   // These start as an ignored token's.
   StatisticsToken<T> token_ = {};
-  Results results_;
   Normaliser<double> supported_;
   double mean_ = 0;
   double squares_ = 0;
 };
-
-template <class T>
-__global__ void __launch_bounds__(kThreads, 1)
-    score_statistics(const __grid_constant__ Problem problem,
-                     const __grid_constant__ Scratch scratch, Transform<T> transform, Faults faults,
-                     int64_t first, int64_t count) {
-  const int64_t row = warp_number();
-  if (row >= count) return;
-  Scorer<T>(problem, scratch, transform, faults, row, problem.tokens.locate(first + row)).run();
-}
 
 // Leaves in `g` the sum of each class's own upstream gradients, times the logit scale.
 template <class T>
@@ -327,8 +300,7 @@ void take_statistics(const Call& call, const Problem& problem, const Scratch& sc
     const Real<T> mean_weight = 1 / static_cast<double>(greater<int64_t>(problem.classes, 1));
     call.launch(measure_statistics<T>, by_segment, problem, scratch, transform, mean_weight,
                 chunk.first, chunk.count);
-    call.launch(score_statistics<T>, grid_of(chunk.count), problem, scratch, transform,
-                call.faults(), chunk.first, chunk.count);
+    run_scorer<StatisticsScorer, T>(call, problem, scratch, chunk);
     if (!problem.wants_gradients()) return;
     in_gradient_sweeps(chunk, [&](bool only_peak) {
       call.launch(differentiate_statistics<T>, by_segment, problem, scratch, transform, chunk,

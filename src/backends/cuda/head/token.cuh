@@ -71,4 +71,53 @@ struct Results {
   }
 };
 
+// The base of a class whose run() makes one token's results, with a warp.
+class TokenScorer {
+ public:
+  OAR_DEVICE TokenScorer(const Problem& problem, const Scratch& scratch, const Faults& faults,
+                         int64_t first, int64_t row)
+      : p_(problem),
+        scratch_(scratch),
+        faults_(faults),
+        row_(row),
+        position_(problem.tokens.locate(first + row)) {}
+
+ protected:
+  // Reports a label that is out of range, and returns whether it is a class.
+  OAR_DEVICE bool check_label(int64_t label) const {
+    if (is_class(p_, label)) return true;
+    if (lane_number() == 0) {
+      report_class(faults_, p_.class_operand, p_.labels.offset(position_), label, p_.classes);
+    }
+    return false;
+  }
+
+  OAR_DEVICE double given(const View& view, double if_absent) const {
+    return load_or(view, position_, if_absent);
+  }
+
+  const Problem& p_;
+  const Scratch& scratch_;
+  const Faults& faults_;
+  int64_t row_;  // in the chunk
+  Position position_;
+  Results results_;
+};
+
+template <template <class> class Scorer, class T>
+__global__ void __launch_bounds__(kThreads, 1)
+    score_tokens(const __grid_constant__ Problem problem, const __grid_constant__ Scratch scratch,
+                 Transform<T> transform, Faults faults, int64_t first, int64_t count) {
+  const int64_t row = warp_number();
+  if (row >= count) return;
+  Scorer<T>({problem, scratch, faults, first, row}, transform).run();
+}
+
+template <template <class> class Scorer, class T>
+void run_scorer(const Call& call, const Problem& problem, const Scratch& scratch,
+                const Chunk& chunk) {
+  call.launch(score_tokens<Scorer, T>, grid_of(chunk.count), problem, scratch,
+              Transform<T>(problem), call.faults(), chunk.first, chunk.count);
+}
+
 }  // namespace oar::cuda::head
