@@ -4,6 +4,7 @@
 #include <oarlock/device.h>
 
 #include <cmath>
+#include <map>
 
 #include "api/builtin.h"
 #include "base/error.h"
@@ -81,9 +82,54 @@ TEST_F(CudaHead, ALossAndItsGradientsAreThreeProducts) {
 TEST_F(CudaHead, InBfloat16TheWeightsGradientIsOneProductWhereThereIsRoom) {
   for (const char* op : {"linear_cross_entropy", "token_scores_grad"}) {
     const ProductCounts counts = products_of(training(op, DType::kBF16, 60, 256, 64, 64 << 10));
-    EXPECT_EQ(counts.calls, 4 + 2) << "four chunks of logits";
+    EXPECT_EQ(counts.calls, 2 + 2) << "two chunks of logits";
     EXPECT_EQ(counts.accumulations, 0);
   }
+}
+
+// Two chunks of tokens, and eight blocks of 512 classes.
+TEST_F(CudaHead, TheLogitsGradientMayWaitInTheWeights) {
+  struct Shape {
+    int64_t classes;
+    int64_t width;
+    Layout layout;
+    int blocks_in_output;
+  };
+  constexpr int64_t kTokens = 24;
+  constexpr int64_t kScratchBytes = 330 << 10;
+  for (const auto& [classes, width, layout, blocks] :
+       {Shape{4096, 16, Layout::kDense, 4}, Shape{4088, 24, Layout::kMisaligned, 6},
+        Shape{4096, 16, Layout::kTransposed, 2}, Shape{4088, 32, Layout::kTransposed, 6},
+        Shape{4088, 16, Layout::kTransposed, 0}, Shape{4096, 16, Layout::kSliced, 0}}) {
+    for (const DType dtype : {DType::kBF16, DType::kF16}) {
+      if (dtype == DType::kF16 && blocks == 0) continue;
+      Problem problem =
+          training("linear_cross_entropy", dtype, kTokens, classes, width, kScratchBytes);
+      operand(problem, "grad_linear_weight") =
+          std::make_shared<Buffer>(dtype, Dims{classes, width}, layout);
+      const ProductCounts counts = products_of(problem);
+      EXPECT_EQ(counts.terms, 3 * kTokens * classes * width);
+      if (dtype == DType::kBF16 && classes == 4096) {
+        EXPECT_EQ(counts.calls, 2 + 2 * (blocks + 1)) << name_of(layout);
+      }
+    }
+  }
+}
+
+TEST_F(CudaHead, SoItMayForEveryOpAndMixOfTypes) {
+  const auto expect_right = [](const char* op, DType input, DType output, int64_t scratch_bytes) {
+    Problem problem = training(op, input, 24, 2049, 24, scratch_bytes);
+    const auto weight = std::make_shared<Buffer>(DType::kBF16, Dims{2049, 24});
+    weight->assign(operand(problem, "linear_weight")->values());
+    operand(problem, "linear_weight") = weight;
+    operand(problem, "grad_linear_weight") = std::make_shared<Buffer>(output, Dims{2049, 24});
+    EXPECT_GT(products_of(problem).calls, 2 * 3 + 2) << op;
+  };
+  expect_right("token_scores_grad", DType::kBF16, DType::kBF16, 190 << 10);
+  expect_right("token_statistics_grad", DType::kBF16, DType::kBF16, 190 << 10);
+  expect_right("linear_kl_div", DType::kBF16, DType::kBF16, 340 << 10);
+  expect_right("linear_cross_entropy", DType::kBF16, DType::kF32, 210 << 10);
+  expect_right("linear_cross_entropy", DType::kF32, DType::kBF16, 220 << 10);
 }
 
 TEST_F(CudaHead, EachFloat16ChunkHasItsOwnScale) {
@@ -148,22 +194,67 @@ size_t workspace_of(const char* op, const char* provider, std::vector<std::optio
   return Launch(builtin_registry(), arguments, kDevice, provider).workspace_bytes();
 }
 
-TEST_F(CudaHead, TheWorkspaceIsCappedWhateverTheTokens) {
-  constexpr size_t kGiB = size_t{1} << 30;
-  const Dims weight = {131072, 4096};  // 2 GiB in float32
-  const auto bytes = [&](int64_t tokens, oar_dtype dtype) {
-    const Dims input = {tokens, 4096};
-    return workspace_of("linear_cross_entropy", nullptr,
-                        {input, weight, Dims{tokens}, {}, {}, {}, Dims{}, {}, input, weight},
-                        dtype);
-  };
-  for (const int64_t tokens : {1, 2000, 8192, 9000, 10'000'000}) {
-    EXPECT_LE(bytes(tokens, OAR_F32), kGiB) << tokens;
-    EXPECT_LE(bytes(tokens, OAR_BF16), 3 * kGiB) << tokens;
-    EXPECT_LE(bytes(tokens, OAR_F16), 3 * kGiB) << tokens;
+// With a dense teacher, and every gradient but the bias's.
+size_t head_workspace(const OpDecl& op, int64_t tokens, int64_t width, int64_t classes,
+                      oar_dtype dtype) {
+  const Dims input = {tokens, width};
+  const Dims weight = {classes, width};
+  const bool reduces = op.name.starts_with("linear");
+  const std::map<std::string_view, Dims> wanted = {{"upstream", reduces ? Dims{} : Dims{tokens}},
+                                                   {"input", input},
+                                                   {"linear_weight", weight},
+                                                   {"target", {tokens}},
+                                                   {"teacher_input", input},
+                                                   {"teacher_weight", weight},
+                                                   {"mean_logit_upstream", {tokens}},
+                                                   {"loss", {}},
+                                                   {"logprob", {tokens}},
+                                                   {"mean_logit", {tokens}},
+                                                   {"grad_input", input},
+                                                   {"grad_linear_weight", weight}};
+  std::vector<std::optional<Dims>> shapes(op.operand_count());
+  for (int i = 0; i < op.operand_count(); ++i) {
+    const auto found = wanted.find(op.operand(i).name);
+    if (found != wanted.end()) shapes[i] = found->second;
   }
-  EXPECT_GT(bytes(8192, OAR_F32), kGiB / 2);
-  EXPECT_LE(bytes(1000, OAR_BF16), kGiB) << "one chunk needs no sums";
+  return workspace_of(op.name.c_str(), nullptr, shapes, dtype);
+}
+
+constexpr size_t kDefaultScratch = size_t{1} << 30;
+
+TEST_F(CudaHead, TheWorkspaceIsBelowThePlainLogitsAndWithinItsCap) {
+  for (const OpDecl& op : all_ops()) {
+    if (op.projection < 0) continue;
+    for (const auto& [width, classes] : {std::pair<int64_t, int64_t>{4096, 131072},
+                                         {8192, 128256},
+                                         {2304, 256000},
+                                         {896, 151936},
+                                         {4096, 32000},
+                                         {768, 50257}}) {
+      for (const oar_dtype dtype : {OAR_BF16, OAR_F16, OAR_F32}) {
+        const bool has_sums = dtype.bits == 16 && op.find_operand("grad_linear_weight") >= 0;
+        const size_t cap = kDefaultScratch + (has_sums ? classes * width * sizeof(float) : 0);
+        for (const int64_t tokens : {1, 300, 1500, 2048, 4096, 8192, 9000, 16384, 10'000'000}) {
+          SCOPED_TRACE(concat(op.name, ' ', Dims{tokens, width, classes}, ' ', int{dtype.bits}));
+          const size_t bytes = head_workspace(op, tokens, width, classes, dtype);
+          EXPECT_LE(bytes, cap);
+          // A teacher has plain logits too. At the benchmark's size we stay below the student's.
+          const int models = op.name.starts_with("linear_kl") && classes != 131072 ? 2 : 1;
+          if (tokens >= 1500) {
+            EXPECT_LT(bytes, models * tokens * classes * dtype.bits / 8);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_F(CudaHead, TheBenchmarksWorkspaceHasRoomForLargeChunks) {
+  const OpDecl& op = find_op("linear_cross_entropy");
+  EXPECT_GT(head_workspace(op, 8192, 4096, 131072, OAR_F32), kDefaultScratch / 2);
+  // 9 of the 16 blocks of the logits' gradient, the logits of 1,024 tokens, the inputs, cuBLAS's
+  // workspace and the segments' records.
+  EXPECT_EQ(head_workspace(op, 8192, 4096, 131072, OAR_BF16) >> 20, 1152 + 512 + 64 + 32 + 8);
 }
 
 TEST_F(CudaHead, CudnnRefusesWhat32BitsCannotCount) {

@@ -38,12 +38,27 @@ class Operand {
  public:
   Operand(Handle handle, Operation operation, int rows, int columns, const void* data,
           DataType type, int leading)
-      : row_step_(operation == kAsIs ? 1 : leading),
+      : start_(reinterpret_cast<uintptr_t>(data)),
+        pitch_(size_t{1} * leading * size_of(dtype_of(type))),
+        line_bytes_(size_t{1} * (operation == kAsIs ? rows : columns) * size_of(dtype_of(type))),
+        lines_(operation == kAsIs ? columns : rows),
+        row_step_(operation == kAsIs ? 1 : leading),
         column_step_(operation == kAsIs ? leading : 1),
         elements(data, dtype_of(type), span(operation, rows, columns, leading), handle->stream) {}
 
   size_t index(int row, int column) const { return row * row_step_ + column * column_step_; }
   double at(int row, int column) const { return elements.get(index(row, column)); }
+
+  // Whether they share a byte. As in any blocked factorisation, one may lie in the other's gaps.
+  bool overlaps(const Operand& other) const {
+    for (size_t i = 0, j = 0; i < lines_ && j < other.lines_;) {
+      const uintptr_t own = start_ + i * pitch_;
+      const uintptr_t theirs = other.start_ + j * other.pitch_;
+      if (own < theirs + other.line_bytes_ && theirs < own + line_bytes_) return true;
+      ++(own < theirs ? i : j);
+    }
+    return false;
+  }
 
  private:
   size_t span(Operation operation, int rows, int columns, int leading) const {
@@ -52,6 +67,10 @@ class Operand {
     return index(rows - 1, columns - 1) + 1;
   }
 
+  uintptr_t start_;
+  size_t pitch_;
+  size_t line_bytes_;
+  size_t lines_;
   size_t row_step_;
   size_t column_step_;
 
@@ -132,8 +151,7 @@ Status gemm(Handle handle, Operation op_a, Operation op_b, int m, int n, int k, 
     const Operand left(handle, op_a, m, k, a, a_type, lda);
     const Operand right(handle, op_b, k, n, b, b_type, ldb);
     Operand out(handle, kAsIs, m, n, c, c_type, ldc);
-    require(!out.elements.overlaps(left.elements) && !out.elements.overlaps(right.elements),
-            "the result overlaps a factor");
+    require(!out.overlaps(left) && !out.overlaps(right), "the result overlaps a factor");
     const DType type = wide ? DType::kF64 : DType::kF32;
     const double of_product = factor(handle, alpha, type);
     const double of_earlier = factor(handle, beta, type);

@@ -29,11 +29,12 @@ class Head {
     in_parts(problem_.tokens.count, scratch_.batch, [&](int64_t first, int64_t count) {
       gather(call_, problem_, problem_.input, first, scratch_.student.inputs.row_range(0, count));
       in_parts(count, scratch_.chunk, [&](int64_t row, int64_t rows) {
-        take_chunk({first + row, rows, scratch_.gradient.row_range(row, rows)}, row);
+        take_chunk({first + row, rows, scratch_.gradient.row_range(row, rows), factors_at(row)},
+                   row);
       });
-      if (problem_.wants_gradients()) multiply_backward(first, count);
+      if (problem_.grad_input) multiply_for_input(first, count);
+      if (problem_.wants_gradients()) multiply_for_layer(first, count);
     });
-    if (!scratch_.weight_sums.is_empty()) copy(call_, scratch_.weight_sums, problem_.grad_weight);
     copy(call_, scratch_.bias_sums, problem_.grad_bias.transposed());
   }
 
@@ -49,8 +50,8 @@ class Head {
   // cuBLAS's fastest kernels need aligned sizes. So if the number of classes is not aligned, the
   // last few get a slab of their own.
   template <class Visit>
-  void in_slabs(int64_t most, Visit visit) const {
-    in_parts(problem_.classes, most, [&](int64_t first, int64_t count) {
+  static void in_slabs(int64_t classes, int64_t most, Visit visit) {
+    in_parts(classes, most, [&](int64_t first, int64_t count) {
       const int64_t odd = count > kSegmentClasses && count % 8 != 0 ? count % 64 : 0;
       visit(first, count - odd);
       if (odd != 0) visit(first + count - odd, odd);
@@ -61,11 +62,30 @@ class Head {
   template <class Visit>
   void in_slabs_of(const Matrix& weight, const Layer& layer, Visit visit) const {
     const bool as_it_is = layer.slab.is_empty();
-    in_slabs(as_it_is ? weight.rows : layer.slab.rows, [&](int64_t first, int64_t count) {
+    const int64_t most = as_it_is ? weight.rows : layer.slab.rows;
+    in_slabs(weight.rows, most, [&](int64_t first, int64_t count) {
       if (as_it_is) return visit(first, weight.row_range(first, count));
       copy(call_, weight.row_range(first, count), layer.slab.row_range(0, count));
       visit(first, layer.slab.row_range(0, count));
     });
+  }
+
+  // Calls visit(the first class, those columns of the logits' gradient), by rising classes. Those
+  // in the workspace come at most `most` at a time.
+  template <class Visit>
+  void in_blocks(int64_t most, Visit visit) const {
+    const LogitsGradient& gradient = scratch_.gradient;
+    for (int i = 0; i < gradient.blocks; ++i) {
+      visit(i * gradient.first_block.columns, gradient.block(i));
+    }
+    in_slabs(gradient.rest.columns, most, [&](int64_t first, int64_t count) {
+      visit(gradient.classes_in_blocks() + first, gradient.rest.column_range(first, count));
+    });
+  }
+
+  // For the chunk that starts at this row of its batch.
+  Factors* factors_at(int64_t row) const {
+    return scratch_.factors == nullptr ? nullptr : scratch_.factors + row / scratch_.chunk;
   }
 
   void multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool adds,
@@ -105,30 +125,44 @@ class Head {
     }
   }
 
-  // Takes the gradient of a batch's logits back through the layer.
-  void multiply_backward(int64_t first_token, int64_t tokens) const {
-    const Matrix gradient = scratch_.gradient.row_range(0, tokens);
-    const Factors* factors = gradient.dtype == DType::kF16 ? &scratch_.totals->factors : nullptr;
-    if (problem_.grad_input) {
-      const Matrix sums = scratch_.input_sums.row_range(0, tokens);
-      const int64_t depth = gradient.dtype == DType::kF32 ? kFloatSumClasses : problem_.classes;
-      in_slabs_of(problem_.weight, scratch_.student, [&](int64_t first, const Matrix& slab) {
-        in_parts(slab.rows, depth, [&](int64_t row, int64_t rows) {
-          multiply(gradient.column_range(first + row, rows), slab.row_range(row, rows), sums,
-                   first + row != 0, factors);
+  // These two take the gradient of a batch's logits back through the layer.
+  void multiply_for_input(int64_t first_token, int64_t tokens) const {
+    const bool in_float = scratch_.gradient.dtype() == DType::kF32;
+    const int64_t depth = in_float ? kFloatSumClasses : problem_.classes;
+    in_parts(tokens, scratch_.tokens_per_product(), [&](int64_t row, int64_t rows) {
+      const Matrix sums = scratch_.input_sums.row_range(0, rows);
+      in_blocks(problem_.classes, [&](int64_t first_class, const Matrix& block) {
+        const Matrix gradient = block.row_range(row, rows);
+        const Matrix weight = problem_.weight.row_range(first_class, block.columns);
+        in_slabs_of(weight, scratch_.student, [&](int64_t offset, const Matrix& slab) {
+          in_parts(slab.rows, depth, [&](int64_t k, int64_t count) {
+            multiply(gradient.column_range(offset + k, count), slab.row_range(k, count), sums,
+                     first_class + offset + k != 0, factors_at(row));
+          });
         });
       });
-      scatter(call_, problem_, sums, first_token, problem_.grad_input);
-    }
-    const Matrix inputs = scratch_.student.inputs.row_range(0, tokens);
-    const Matrix ones = scratch_.ones.column_range(0, tokens);
-    const Matrix& sums =
-        scratch_.weight_sums.is_empty() ? problem_.grad_weight : scratch_.weight_sums;
-    const bool adds = first_token != 0;
-    in_slabs(problem_.classes, [&](int64_t first, int64_t count) {
-      const Matrix part = gradient.column_range(first, count);
-      multiply(part.transposed(), inputs, sums.row_range(first, count), adds, factors);
-      multiply(ones, part, scratch_.bias_sums.column_range(first, count), adds, factors);
+      scatter(call_, problem_, sums, first_token + row, problem_.grad_input);
+    });
+  }
+
+  // This must come second, since it overwrites the blocks that lie in the weight's gradient.
+  void multiply_for_layer(int64_t first_token, int64_t tokens) const {
+    const Matrix& weight_sums = scratch_.weight_sums;
+    const bool direct = weight_sums.is_empty();
+    const bool is_last = first_token + tokens == problem_.tokens.count;
+    const int64_t most = direct ? problem_.classes : weight_sums.rows;
+    in_blocks(most, [&](int64_t first, const Matrix& block) {
+      const Matrix output = problem_.grad_weight.row_range(first, block.columns);
+      const Matrix sums = direct ? output : weight_sums.row_range(first % most, block.columns);
+      in_parts(tokens, scratch_.tokens_per_product(), [&](int64_t row, int64_t rows) {
+        const Matrix gradient = block.row_range(row, rows);
+        const bool adds = first_token + row != 0;
+        multiply(gradient.transposed(), scratch_.student.inputs.row_range(row, rows), sums, adds,
+                 factors_at(row));
+        multiply(scratch_.ones.column_range(0, rows), gradient,
+                 scratch_.bias_sums.column_range(first, block.columns), adds, factors_at(row));
+      });
+      if (!direct && is_last) copy(call_, sums, output);
     });
   }
 

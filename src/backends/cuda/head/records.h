@@ -46,7 +46,6 @@ struct Totals {
   double smoothed_weights;  // the sum of smoothing's target weights over the classes
   Compensated loss;
   unsigned peak;  // the bits of the chunk's largest finite gradient, as a float
-  Factors factors;
 };
 
 }  // namespace oar::cuda::head

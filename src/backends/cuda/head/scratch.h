@@ -1,6 +1,7 @@
 // How many tokens the head takes at a time, and where it keeps what.
 #pragma once
 
+#include "backends/cuda/head/logits_gradient.h"
 #include "backends/cuda/head/problem.h"
 #include "backends/cuda/head/records.h"
 
@@ -22,10 +23,12 @@ struct Scratch {
 
   Layer student;  // its inputs are the batch's
   Layer teacher;
-  Matrix
-      gradient;  // of the batch's logits, in the inputs' dtype; the same memory if that is theirs
-  Matrix input_sums;
-  Matrix weight_sums;  // empty if the products go straight to the weight's gradient
+  LogitsGradient gradient;  // in the inputs' dtype; it may be the logits' own memory
+  Matrix input_sums;        // for `tokens_per_product()` tokens
+  // For every class if there are several batches, and else for a block of them. Empty if the
+  // products go straight to the weight's gradient.
+  Matrix weight_sums;
+  Factors* factors;  // in float16, for each of a batch's chunks
 
   // Each of these is one dense row.
   Matrix bias;
@@ -40,6 +43,9 @@ struct Scratch {
   double* losses;
   void* cublas_workspace;
   int64_t cublas_bytes;
+
+  // In float16 each chunk's gradient has a scale of its own, and so needs its own products.
+  int64_t tokens_per_product() const { return student.inputs.dtype == DType::kF16 ? chunk : batch; }
 };
 
 Scratch reserve_scratch(Call& call, const Problem& problem);

@@ -65,14 +65,15 @@ class Place {
     for (int i = 0; i < kLaneClasses; ++i) values[i] = class_of(i) < classes_ ? values[i] : filler;
   }
 
+  // `segment` is the address of the segment's first class.
   template <class S, class T>
-  OAR_DEVICE void store(S* row, const Lane<T>& values) const {
+  OAR_DEVICE void store(S* segment, const Lane<T>& values) const {
 #pragma unroll
     for (int i = 0; i < kLaneClasses; i += kRun) {
       Run<S> run;
 #pragma unroll
       for (int k = 0; k < kRun; ++k) run.value[k] = narrow<S>(values[i + k].raw);
-      if (class_of(i) < classes_) *reinterpret_cast<Run<S>*>(row + class_of(i)) = run;
+      if (class_of(i) < classes_) *reinterpret_cast<Run<S>*>(segment + (class_of(i) - start)) = run;
     }
   }
 

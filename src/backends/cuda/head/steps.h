@@ -9,7 +9,8 @@ namespace oar::cuda::head {
 struct Chunk {
   int64_t first;
   int64_t count;
-  Matrix gradient;  // its rows of the batch's
+  LogitsGradient gradient;  // its rows of the batch's
+  Factors* factors;         // null unless that is float16
 };
 
 // ---- move.cu. Each converts between float types. ----
@@ -37,7 +38,7 @@ void add_losses(const Call& call, const Problem& problem, const Scratch& scratch
 void measure(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk);
 // From those to each token's results, and the factors of its gradient.
 void score(const Call& call, const Problem& problem, const Scratch& scratch, const Chunk& chunk);
-// From logits to their gradient. In float16 that is scaled, and the totals' factors undo it.
+// From logits to their gradient. In float16 that is scaled, and the chunk's factors undo it.
 void differentiate(const Call& call, const Problem& problem, const Scratch& scratch,
                    const Chunk& chunk);
 

@@ -47,8 +47,7 @@ __global__ void __launch_bounds__(kMostThreads)
                block_sum(problem.classes, [&](int64_t j) { return class_weight(scratch, j); });
   }
   if (threadIdx.x == 0)
-    *scratch.totals = {
-        Denominator::of(divisor), Denominator::of(z_divisor), smoothed, {}, 0, {1, 0, 1}};
+    *scratch.totals = {Denominator::of(divisor), Denominator::of(z_divisor), smoothed, {}, 0};
 }
 
 // Only the last chunk has a `loss`.
