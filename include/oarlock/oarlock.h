@@ -22,6 +22,7 @@
 #include <oarlock/losses.h>
 #include <oarlock/options.h>
 #include <oarlock/ranking_losses.h>
+#include <oarlock/scaling.h>
 #include <oarlock/shards.h>
 #include <oarlock/types.h>
 

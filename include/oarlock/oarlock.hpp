@@ -14,6 +14,7 @@
 #include <oarlock/losses.hpp>
 #include <oarlock/options.hpp>
 #include <oarlock/ranking_losses.hpp>
+#include <oarlock/scaling.hpp>
 #include <oarlock/shards.hpp>
 #include <oarlock/types.hpp>
 

@@ -135,6 +135,7 @@ from oarlock._ops.ranking_losses import (
     triplet_margin_loss,
     triplet_margin_loss_grad,
 )
+from oarlock._ops.scaling import scale_gradient
 from oarlock._ops.shards import merge_shard_stats, shard_backward, shard_stats
 from oarlock._ops.softmax import (
     log_softmax,
@@ -241,6 +242,7 @@ __all__ = [
     "relu6_grad",
     "relu_grad",
     "sample",
+    "scale_gradient",
     "selu",
     "selu_grad",
     "set_cache_limit",

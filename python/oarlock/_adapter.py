@@ -6,7 +6,7 @@ That code also calls the tensor methods that both spell alike, such as `reshape`
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from oarlock._core import Op
 
@@ -17,6 +17,19 @@ Options = dict[str, Any]
 Wanted = tuple[bool, ...]  # for each of an op's outputs
 
 
+class Run(Protocol):
+    def __call__(
+        self,
+        op: Op,
+        inputs: Tensors,
+        options: Options,
+        wanted: Wanted,
+        wide: bool,
+        out: Tensor | None = None,
+    ) -> Tensors:
+        """As `Op.run`."""
+
+
 @dataclass
 class Adapter:
     bfloat16: DType
@@ -24,8 +37,7 @@ class Adapter:
     float32: DType
     float64: DType
     int64: DType
-    # As `Op.run`, up to its argument `wide`.
-    run: Callable[[Op, Tensors, Options, Wanted, bool], Tensors]
+    run: Run
     needs_gradient: Callable[[Tensor], bool]
     is_on_host: Callable[[Tensor], bool]
     # Whether ops on its device are made of the framework's own. See oarlock/_foreign.
@@ -45,7 +57,8 @@ class Adapter:
     take_rows: Callable[[Tensor, Tensor], Tensor]
     # Takes the same and a row for each index, and adds those in place.
     add_rows: Callable[[Tensor, Tensor, Tensor], object]
-    # Takes a tensor, a 0-d factor that is not to be rounded first, and whether to work in place.
+    # Takes a tensor on the host, a 0-d factor that is not to be rounded first, and whether to work
+    # in place.
     scale: Callable[[Tensor, Tensor, bool], Tensor]
     # Takes two matrices on a device, and writes their product into a third.
     multiply: Callable[[Tensor, Tensor, Tensor], None]

@@ -36,6 +36,7 @@ _LARGEST_SCALE = 2.0**32
 _SMALLEST_MEAN = 2.0**-80
 
 _L1_LOSS = _core.ops["l1_loss"]
+_SCALE_GRADIENT = _core.ops["scale_gradient"]
 
 
 class EarlyLoss:
@@ -230,21 +231,23 @@ def _zeros(shape: tuple[int, ...]) -> Any:
 def _times_on_device(
     adapter: Adapter, pending: Pending, ignored: Tensor, upstream: Tensor, owned: bool
 ) -> Tensors:
-    """Reading a number would wait for the stream, and break a graph's capture. So masks restore
-    the zeros that the gradient op gives where scaling multiplies 0 by an infinity.
+    """Reading a number would wait for the stream, and break a graph's capture. So it is the kernel
+    that finds out whether the upstream gradient is 1, and then leaves an owned tensor untouched.
+    Masks restore the zeros that the gradient op gives where scaling multiplies 0 by an infinity.
     """
     gradients, of_logits, is_nan = pending
     tensors = (*gradients, of_logits)
     # Unless the loss is NaN, only an overflow can have made a gradient infinite or NaN.
-    all_zero = ((upstream == 0) & ~is_nan) | ignored.all()
-    zero_rows = ignored | all_zero
-    results = [None if t is None else adapter.scale(t, upstream, owned) for t in tensors]
-    for i, result in enumerate(results):
-        if result is not None:
-            by_token = i in (0, len(results) - 1)
-            zeros = zero_rows.reshape([*result.shape[:-1], 1]) if by_token else all_zero
-            result.masked_fill_(zeros, 0)
-    return tuple(results)
+    any_kept = ((upstream != 0) | is_nan) & ~ignored.all()
+    kept_rows = any_kept & ~ignored
+
+    def times(tensor: Tensor, by_token: bool) -> Tensor:
+        mask = kept_rows.reshape([*tensor.shape[:-1], 1]) if by_token else any_kept
+        inputs, out = (tensor, upstream, mask), tensor if owned else None
+        return adapter.run(_SCALE_GRADIENT, inputs, {}, (True,), False, out)[0]
+
+    by_token = (0, len(tensors) - 1)
+    return tuple([None if t is None else times(t, i in by_token) for i, t in enumerate(tensors)])
 
 
 def _copies(tensors: Tensors) -> Tensors:

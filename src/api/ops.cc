@@ -862,3 +862,9 @@ oar_status oar_sample(const oar_context* context, const oar_tensor* logits, cons
                       const oar_tensor* indices, const oar_sample_options* options) {
   return call<"sample">(context, {logits, seed, indices}, options);
 }
+
+oar_status oar_scale_gradient(const oar_context* context, const oar_tensor* x,
+                              const oar_tensor* upstream, const oar_tensor* mask,
+                              const oar_tensor* y) {
+  return call<"scale_gradient">(context, {x, upstream, mask, y});
+}

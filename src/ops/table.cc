@@ -3389,6 +3389,22 @@ OpDecl sample_op() {
           .ulps = 0};
 }
 
+OpDecl scale_gradient_op() {
+  return {.name = "scale_gradient",
+          .inputs = {{.name = "x", .type = TypeRule::kFloat, .in_place = true, .role = Role::kX},
+                     {.name = "upstream",
+                      .extent = Extent::kScalar,
+                      .type = TypeRule::kFloat,
+                      .role = Role::kUpstream},
+                     {.name = "mask",
+                      .extent = Extent::kBroadcast,
+                      .type = TypeRule::kBool,
+                      .optional = true,
+                      .role = Role::kMask}},
+          .outputs = {{.name = "y", .in_place = true, .role = Role::kY}},
+          .ulps = 1.5};
+}
+
 constexpr std::array kMakers = {relu_op,
                                 relu_grad_op,
                                 tanh_op,
@@ -3508,7 +3524,8 @@ constexpr std::array kMakers = {relu_op,
                                 merge_shard_stats_op,
                                 shard_backward_op,
                                 top_k_op,
-                                sample_op};
+                                sample_op,
+                                scale_gradient_op};
 
 }  // namespace
 

@@ -190,6 +190,7 @@ TEST(CppApi, EachFunctionReachesItsOp) {
       CALL(softmin_grad, t("upstream"), t("y"), t("grad_x"), {t.axis()}),
       CALL(prelu, t("x"), t("weight"), t("y")),
       CALL(prelu_grad, t("upstream"), t("x"), t("weight"), t("grad_x"), t("grad_weight")),
+      CALL(scale_gradient, t("x"), t("upstream"), t("y"), t("mask")),
       CALL(swiglu, t("gate"), t("up"), t("y")),
       CALL(swiglu_grad, t("upstream"), t("gate"), t("up"), t("grad_gate"), t("grad_up")),
       CALL(geglu, t("gate"), t("up"), t("y"), t.gelu()),

@@ -45,6 +45,7 @@ TEST(Declarations, GradientsLinkToTheirForwardOp) {
     const OpDecl& forward = conformance::forward_of(op);
     if (&forward == &op) {
       if (op.name == "top_k" || op.name == "sample") continue;  // they have no gradient op
+      if (op.name == "scale_gradient") continue;                // nor has this
       EXPECT_EQ(&conformance::forward_of(find_op(op.gradient)), &op);
       continue;
     }
@@ -181,6 +182,7 @@ TEST(Declarations, EachCEntryPointReachesItsOp) {
                                                 ENTRY(shard_backward),
                                                 ENTRY(top_k),
                                                 ENTRY(sample),
+                                                ENTRY(scale_gradient),
                                                 PAIR(token_statistics),
                                                 SECOND(linear_kl_div),
                                                 SECOND(linear_kl_div_grad)};

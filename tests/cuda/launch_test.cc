@@ -128,6 +128,60 @@ TEST_F(CudaLaunch, CutsRowsOf16Bits) {
   }
 }
 
+// An odd length gives each row another alignment.
+TEST_F(CudaLaunch, SweepsPacketsAtEveryAlignment) {
+  uint64_t seed = 0;
+  for (const OpDecl* op : row_ops()) {
+    if (op->name.find("softmax") == std::string::npos && !op->name.starts_with("logsumexp") &&
+        !op->name.starts_with("cross_entropy")) {
+      continue;
+    }
+    for (int i = 0; i < 12; ++i, ++seed) {
+      expect_right(kNewDevice, *op, i % 2 == 0 ? DType::kBF16 : kFloatTypes[i / 2 % 4],
+                   {.shape = {8, i % 3 == 0 ? 301 : 75},
+                    .axis = 1,
+                    .layout = i % 3 == 1 ? Layout::kMisaligned : Layout::kDense,
+                    .values = i % 4 == 3 ? Values::kEdges : Values::kWide,
+                    .plain = i < 6,
+                    .in_place = i % 5 == 4,
+                    .seed = seed});
+    }
+  }
+}
+
+// The label's gradient is written over the others', wherever it lies among the packets.
+TEST_F(CudaLaunch, ARowsBitsIgnoreItsAddressAndThatOfItsGradient) {
+  constexpr int64_t kClasses = 45;
+  constexpr int64_t kRows = 8;  // one for each alignment
+  const Dims shape = {kRows, kClasses};
+  const Dims by_row = {kRows};
+  const Dims dense = {1};
+  const Dims strides = {kClasses + 2, 1};
+  const Dims gradient_strides = {kClasses, 1};
+  std::vector<uint16_t> logits(kRows * strides[0]);
+  for (size_t i = 0; i < logits.size(); ++i) logits[i] = 0x3f00 + i % strides[0] * 37 % 300;
+  oar_cross_entropy_options options = OAR_CROSS_ENTROPY_OPTIONS_INIT;
+  options.reduction = OAR_REDUCTION_NONE;
+  for (int64_t label = 0; label < kClasses; ++label) {
+    const std::vector<int64_t> labels(kRows, label);
+    std::vector<float> losses(kRows);
+    std::vector<uint16_t> gradients(kRows * kClasses);
+    const oar_tensor x = on_device(logits.data(), OAR_BF16, shape, strides);
+    const oar_tensor target = on_device(labels.data(), OAR_I64, by_row, dense);
+    const oar_tensor loss = on_device(losses.data(), OAR_F32, by_row, dense);
+    const oar_tensor gradient = on_device(gradients.data(), OAR_BF16, shape, gradient_strides);
+    ASSERT_EQ(oar_cross_entropy(&context, &x, &target, nullptr, nullptr, &loss, nullptr, nullptr,
+                                &gradient, &options),
+              OAR_OK)
+        << oar_last_error();
+    for (int64_t i = 0; i < kRows * kClasses; ++i) {
+      ASSERT_EQ(losses[i / kClasses], losses[0]);
+      ASSERT_EQ(gradients[i], gradients[i % kClasses]) << label;
+      ASSERT_EQ(gradients[i] >> 15, i % kClasses == label) << "only the label's is negative";
+    }
+  }
+}
+
 // Each size is the most that a kind of launch holds, where its shared memory is fullest.
 TEST_F(CudaLaunch, FitsTheLargestTiles) {
   const OpDecl& op = find_op("logsumexp");
@@ -201,6 +255,38 @@ TEST_F(CudaLaunch, OffsetsBeyond32Bits) {
     EXPECT_FLOAT_EQ(x[kFar + width - 1], 0.5);
   }
   munmap(mapping, kBytes);
+}
+
+TEST_F(CudaLaunch, AnUpstreamOfOneLeavesTheGradientsMemoryAlone) {
+  constexpr int64_t kWidth = 1 << 14;  // whole pages of any size
+  constexpr size_t kRowBytes = kWidth * sizeof(float);
+  auto* data = static_cast<float*>(
+      mmap(nullptr, 2 * kRowBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_NE(data, MAP_FAILED);
+  const Dims none = {};
+  const Dims shape = {2, kWidth};
+  const Dims strides = {kWidth, 1};
+  const Dims by_row = {2, 1};
+  const Dims dense = {1, 1};
+  float scale = 1;
+  const std::array<bool, 2> kept = {true, false};
+  const oar_tensor x = on_device(data, OAR_F32, shape, strides);
+  const oar_tensor upstream = on_device(&scale, OAR_F32, none, none);
+  const oar_tensor all = on_device(kept.data(), OAR_BOOL, none, none);
+  const oar_tensor first_row = on_device(kept.data(), OAR_BOOL, by_row, dense);
+  ASSERT_EQ(oar_scale_gradient(&context, &x, &upstream, &all, &x), OAR_OK) << oar_last_error();
+
+  ASSERT_EQ(mprotect(data + kWidth, kRowBytes, PROT_READ | PROT_WRITE), 0);
+  std::fill_n(data + kWidth, kWidth, NAN);
+  ASSERT_EQ(oar_scale_gradient(&context, &x, &upstream, &first_row, &x), OAR_OK);
+  EXPECT_EQ(std::count(data + kWidth, data + 2 * kWidth, 0), kWidth);
+
+  ASSERT_EQ(mprotect(data, kRowBytes, PROT_READ | PROT_WRITE), 0);
+  std::fill_n(data, 2 * kWidth, 3);
+  scale = 0.5;
+  ASSERT_EQ(oar_scale_gradient(&context, &x, &upstream, &all, &x), OAR_OK);
+  EXPECT_EQ(std::count(data, data + 2 * kWidth, 1.5), 2 * kWidth);
+  munmap(data, 2 * kRowBytes);
 }
 
 #ifdef OAR_SANITIZED

@@ -8,7 +8,7 @@ from paddle import Tensor, _C_ops
 from oarlock import _core
 from oarlock._adapter import Adapter, Options, Tensors, Wanted
 from oarlock.paddle import _foreign
-from oarlock.paddle._conventions import cast, needs_gradient, size_of, widened, without_amp
+from oarlock.paddle._conventions import cast, needs_gradient, size_of, without_amp
 
 
 def relabelled(op: _core.Op, **labels: str) -> _core.Op:
@@ -39,11 +39,7 @@ def run(
 
 
 def _scale(tensor: Tensor, factor: Tensor, in_place: bool) -> Tensor:
-    if ADAPTER.is_on_host(factor):
-        return (_C_ops.scale_ if in_place else _C_ops.scale)(tensor, factor.item(), 0.0, True)
-    wide = widened(tensor)  # `scale` would read the factor, and `multiply` takes one dtype
-    multiply = _C_ops.multiply_ if in_place or wide is not tensor else _C_ops.multiply
-    return cast(multiply(wide, cast(factor, wide.dtype)), tensor.dtype)
+    return (_C_ops.scale_ if in_place else _C_ops.scale)(tensor, factor.item(), 0.0, True)
 
 
 def _multiply(left: Tensor, right: Tensor, result: Tensor) -> None:

@@ -28,9 +28,8 @@ def multiply_with_torch(left: Tensor, right: Tensor, result: Tensor, add: bool =
 
 
 def _scale(tensor: Tensor, factor: Tensor, in_place: bool) -> Tensor:
-    exact: Tensor | float = factor
-    if factor.dtype is not tensor.dtype:  # a 0-d tensor would first be rounded to the other's type
-        exact = factor.item() if ADAPTER.is_on_host(factor) else factor.reshape([1] * tensor.dim())
+    # A 0-d tensor would first be rounded to the other's type.
+    exact = factor if factor.dtype is tensor.dtype else factor.item()
     return torch.mul(tensor, exact, out=tensor if in_place else torch.empty_like(tensor))
 
 

@@ -37,6 +37,7 @@ set(sources
   ops/multilabel_margin.cc
   ops/pointwise_losses.cc
   ops/sample.cc
+  ops/scale_gradient.cc
   ops/shards.cc
   ops/softmax.cc
   ops/top_k.cc

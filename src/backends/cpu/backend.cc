@@ -7,6 +7,7 @@
 #include "backends/cpu/matmul/matmul.h"
 #include "backends/cpu/ops/ctc.h"
 #include "backends/cpu/ops/ranking_losses.h"
+#include "backends/cpu/ops/scale_gradient.h"
 #include "backends/cpu/simd/targets.h"
 #include "base/error.h"
 #include "platform/cpu_features.h"
@@ -33,7 +34,7 @@ std::vector<Provider> runnable_providers() {
         Provider{kTargets[i].name, {}, matmul::make_matmul(products), make_glue(products)});
     for (const KernelFamily& family :
          {kActivations, kPointwiseLosses, kSoftmax, kCrossEntropy, kClassLosses, kEmbeddingLosses,
-          kMultilabelMargin, kCtc, kHead, kShards, kTopK, kSample}) {
+          kMultilabelMargin, kCtc, kHead, kShards, kTopK, kSample, kScaleGradient}) {
       family[i](provider.kernels);
     }
   }

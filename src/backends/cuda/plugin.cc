@@ -30,6 +30,7 @@ Kernels own_kernels() {
   add_shards(kernels);
   add_top_k(kernels);
   add_sample(kernels);
+  add_scale_gradient(kernels);
   return kernels;
 }
 

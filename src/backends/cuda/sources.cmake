@@ -23,6 +23,7 @@ set(OARLOCK_CUDA_SOURCES
   ops/prelu_grad.cu
   ops/ranking_losses.cu
   ops/sample.cu
+  ops/scale_gradient.cu
   ops/shards.cu
   ops/softmax.cu
   ops/top_k.cu

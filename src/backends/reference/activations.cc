@@ -135,6 +135,14 @@ void glu_grad(const Call& call) {
   }
 }
 
+void scale_gradient(const Call& call) {
+  enum { kX, kUpstream, kMask, kY };
+  for (int64_t i = 0; i < call.rows(); ++i) {
+    const bool kept = !call.has(kMask) || call.get(kMask, i) != 0;
+    call.set(kY, i, kept ? call.get(kX, i) * call.get(kUpstream, i) : 0);
+  }
+}
+
 }  // namespace
 
 void define_activations(Definitions& ops) {
@@ -170,6 +178,7 @@ void define_activations(Definitions& ops) {
   define_activation(ops, "tanhshrink", tanhshrink, [](Real upstream, Real x) {
     return times(upstream, std::tanh(x) * std::tanh(x));
   });
+  ops["scale_gradient"] = scale_gradient;
   ops["glu"] = glu;
   ops["glu_grad"] = glu_grad;
   define_gate(ops, "swiglu", silu, silu_grad);

@@ -171,6 +171,11 @@ void glu(Call& call) {
            concatenate(upstream * sigmoid(gate), upstream * (up * sigmoid_slope(gate)), axis));
 }
 
+void scale_gradient(Call& call) {
+  const Expr product = call.get("x") * call.get("upstream");
+  call.set("y", call.has("mask") ? select(call.raw("mask"), product, 0) : product);
+}
+
 }  // namespace
 
 void add_activation_rules(Rules& rules) {
@@ -215,6 +220,7 @@ void add_activation_rules(Rules& rules) {
   define_gate(rules, "swiglu", silu);
   define_gate(rules, "geglu", gelu);
   rules["prelu"] = rules["prelu_grad"] = prelu;
+  rules["scale_gradient"] = scale_gradient;
   rules["glu"] = rules["glu_grad"] = glu;
 }
 

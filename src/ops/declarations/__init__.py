@@ -9,6 +9,7 @@ from . import (
     elementwise_losses,
     head,
     ranking_losses,
+    scaling,
     shards,
     softmax,
 )
@@ -24,4 +25,5 @@ FAMILIES = [
     head.FAMILY,
     shards.FAMILY,
     decoding.FAMILY,
+    scaling.FAMILY,
 ]

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("onnx")
 
 from engines import ENGINES, LOWERED, each_engine, on_openvino
-from graph_cases import FORWARD_OPS, graph_of, graph_of_shards
+from graph_cases import FORWARD_OPS, graph_of, graph_of_scaling, graph_of_shards
 
 from oarlock import _core
 from oarlock.graph import Graph
@@ -39,6 +39,11 @@ def test_the_ops_on_shards_agree_with_the_reference(run):
     assert_agrees(run, *graph_of_shards(), "float32")
 
 
+@each_engine
+def test_scale_gradient_agrees_with_the_reference(run):
+    assert_agrees(run, *graph_of_scaling(), "float32")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("engine", "dtype"),
@@ -52,6 +57,7 @@ def test_other_dtypes(op, engine, dtype):
 def test_those_cases_lower_every_op():
     """An op without a rule fails to export."""
     graphs = [*(graph_of(op)[0] for op in FORWARD_OPS), graph_of_shards()[0]]
+    graphs.append(graph_of_scaling()[0])
     functions = (function for graph in graphs for function in graph.to_onnx().functions)
     lowered = {re.sub(r"__\d+$", "", function.name) for function in functions}
     assert set(_core.ops) - lowered == {"top_k", "sample"}

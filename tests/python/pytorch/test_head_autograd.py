@@ -138,7 +138,10 @@ def test_a_gpus_route_scales_in_place_by_the_unrounded_upstream(loss, calls, req
     expected = gradients()
     request.getfixturevalue("as_on_a_gpu")
     got = gradients()
-    assert len(calls) == 2 and got[1].data_ptr() == calls[1]["grad_linear_weight"]
+    _, forward, *scalings = calls
+    assert got[1].data_ptr() == forward["grad_linear_weight"]
+    # Only such a call lets the kernel skip an upstream gradient of 1.
+    assert [(call["x"], call["y"]) for call in scalings] == [(g.data_ptr(),) * 2 for g in got]
     assert all(map(torch.equal, got, expected))
 
 

@@ -196,6 +196,20 @@ def graph_of(op, dtype="float32", every_case=True):
     return graph, inputs
 
 
+def graph_of_scaling():
+    """`scale_gradient` has no gradient op."""
+    inputs = {
+        "x": np.array([[1, -2], [np.inf, np.nan]], np.float32),
+        "upstream": np.array([0.3], np.float32),
+        "mask": np.array([[True], [False]]),
+    }
+    graph = Graph()
+    x, upstream, mask = (graph.input(name, a.shape, a.dtype) for name, a in inputs.items())
+    graph.output("all", graph.op("scale_gradient", x, upstream))
+    graph.output("masked", graph.op("scale_gradient", x, upstream, mask))
+    return graph, inputs
+
+
 def graph_of_shards():
     """The ops on shards have no gradient op, and their inputs must fit each other."""
     rng = np.random.default_rng(0)

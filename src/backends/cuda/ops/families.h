@@ -17,5 +17,6 @@ void add_ranking_losses(Kernels& kernels);
 void add_shards(Kernels& kernels);
 void add_top_k(Kernels& kernels);
 void add_sample(Kernels& kernels);
+void add_scale_gradient(Kernels& kernels);
 
 }  // namespace oar::cuda
