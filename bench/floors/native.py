@@ -24,7 +24,7 @@ class _Copy(ctypes.Structure):
 class _Traffic(ctypes.Structure):
     _fields_ = (
         ("sources", ctypes.c_void_p * 3),
-        ("to", ctypes.c_void_p * 2),
+        ("to", ctypes.c_void_p * 3),
         *((name, ctypes.c_int64) for name in ("inputs", "outputs", "streams", "prefetches")),
     )
 

@@ -11,7 +11,7 @@ enum { kBlockBytes = 4096, kLineBytes = 64, kAheadBytes = 2048 };
 
 struct traffic {
   const char* from[3];
-  char* to[2]; /* aligned to 32 bytes */
+  char* to[3]; /* aligned to 32 bytes */
   int64_t inputs;
   int64_t outputs;
   int64_t streams;    /* whether stores bypass the cache, where the processor has AVX2 */
@@ -35,7 +35,7 @@ typedef uint64_t words __attribute__((vector_size(32)));
       high |= in[1];                                                                       \
       if (job.prefetches) __builtin_prefetch(job.from[i] + line + kAheadBytes);            \
     }                                                                                      \
-    _Pragma("GCC unroll 2") for (int i = 0; i < 2; ++i) {                                  \
+    _Pragma("GCC unroll 3") for (int i = 0; i < 3; ++i) {                                  \
       if (i >= job.outputs) break;                                                         \
       store((words*)(job.to[i] + line), low);                                              \
       store((words*)(job.to[i] + line) + 1, high);                                         \

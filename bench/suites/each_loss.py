@@ -83,7 +83,7 @@ def _learned(make: Make) -> Make:
 
 
 def _problem(
-    ours: Loss, eager: Loss, compilable: Loss, inputs: list[Tensor], reads: bool
+    ours: Loss, eager: Loss, compilable: Loss | None, inputs: list[Tensor], reads: bool
 ) -> Problem:
     learned = [tensor for tensor in inputs if tensor.requires_grad]
 
@@ -105,12 +105,12 @@ def _problem(
         return call
 
     def saving(*tensors: Tensor) -> Tensor:
-        return compilable(*tensors)
+        return (compilable or eager)(*tensors)
 
     # By default Inductor saves a mask for losses with kinks, which on a CPU is slower than
     # recomputing it.
     def recomputing(*tensors: Tensor) -> Tensor:
-        return checkpoint(compilable, *tensors, use_reentrant=False)
+        return checkpoint(compilable or eager, *tensors, use_reentrant=False)
 
     def compiled() -> list[Call]:
         ways = (saving, recomputing)
@@ -126,7 +126,7 @@ def _problem(
         {
             OURS: lambda: [step(ours)],
             EAGER: lambda: [step(eager)],
-            COMPILED: compiled,
+            **({COMPILED: compiled} if compilable else {}),
             BYTES: floor,
         },
         reset=drop_gradients,
@@ -139,6 +139,7 @@ def _case(
     *rest: Make,
     formula: Loss | None = None,
     reads: bool = True,
+    compiles: bool = True,
     **options: object,
 ) -> Case:
     """`formula` stands in where PyTorch has no such function, or cannot compile it whole."""
@@ -148,9 +149,9 @@ def _case(
         eager = partial(getattr(F, name), **options) if hasattr(F, name) else formula
         assert eager is not None
         inputs = [_learned(first)(), *(other() for other in rest)]
-        return _problem(ours, eager, formula or eager, inputs, reads)
+        return _problem(ours, eager, (formula or eager) if compiles else None, inputs, reads)
 
-    return Case(name, make, FasterOrNearFloor(2, PEERS), FLOAT32)
+    return Case(name, make, FasterOrNearFloor(2, PEERS if compiles else (EAGER,)), FLOAT32)
 
 
 def _gaussian(x: Tensor, target: Tensor, var: Tensor) -> Tensor:
@@ -196,7 +197,8 @@ SUITE = Suite(
             _learned(_reals),
             swap=True,
         ),
-        _case("multilabel_margin_loss", _reals, _label_lists),
+        # Compiled, PyTorch pairs every class with every other, which is 4G terms here.
+        _case("multilabel_margin_loss", _reals, _label_lists, compiles=False),
     ],
     allocating=[OURS, *PEERS],
 )
