@@ -79,15 +79,15 @@ Expr normal_density(const Expr& x) {
 }
 
 // 1 + erf cancels for very negative x. There we use the even part of Laplace's continued fraction
-// for the normal distribution's tail.
+// for the normal distribution's tail. The derivative of erf does not cancel, and is much shorter.
 Expr normal_cdf(const Expr& x) {
   constexpr double kTail = -2;
   const Expr a = at_most(-at_most(x, kTail), 40);  // beyond 40, the density is 0
   const int terms = is_double(x) ? 48 : 9;
   Expr fraction = a * a + (4 * terms + 1);
   for (int n = terms; n > 0; --n) fraction = a * a + (4 * n - 3) - (2 * n - 1) * (2 * n) / fraction;
-  return select(x < kTail, normal_density(x) * a / fraction,
-                erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5);
+  const Expr direct = erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5;
+  return with_slope_of(direct, select(x < kTail, normal_density(x) * a / fraction, direct));
 }
 
 Expr count(const Expr& x, const Shape& axes) {
