@@ -18,7 +18,7 @@ Type = tuple[str, tuple[int, ...]]  # a dtype's name, and the sizes
 Primitives = Mapping[str, Callable[..., Any]]
 
 # A framework may give these the memory of their input.
-_VIEWS = {"parameter", "transpose", "reshape", "unsqueeze", "broadcast", "expand", "half"}
+VIEWS = {"parameter", "transpose", "reshape", "unsqueeze", "broadcast", "expand", "half"}
 
 
 class Step(NamedTuple):
@@ -118,7 +118,7 @@ def evaluate(program: Program, primitives: Primitives, arguments: Sequence[Any])
 
     def result(place: int, i: int) -> Any:
         step = program.steps[i]
-        is_shared = step.primitive in _VIEWS or i in program.results[:place]
+        is_shared = step.primitive in VIEWS or i in program.results[:place]
         return primitives["copy"](step, values[i]) if is_shared else values[i]
 
     return tuple(None if i is None else result(place, i) for place, i in enumerate(program.results))

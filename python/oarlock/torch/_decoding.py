@@ -7,8 +7,9 @@ from torch import Tensor
 
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._direct import Options
+from oarlock.torch._front_end import is_unwatched
 from oarlock.torch._fx import Proxy, recorded
-from oarlock.torch._operator import Operator, applier, is_unwatched
+from oarlock.torch._operator import Operator, applier
 
 __all__ = ["sample", "top_k"]
 

@@ -15,7 +15,9 @@ from oarlock._derivatives import pull_back, push_forward, transposed
 from oarlock._errors import UnsupportedError
 from oarlock._links import Links
 from oarlock._lowered import Program, lower
+from oarlock.torch._cpu_programs import run_on_cpu
 from oarlock.torch._direct import Options, Tensors, Wanted
+from oarlock.torch._front_end import is_unwatched
 from oarlock.torch._labels import RELABELLED
 from oarlock.torch._primitives import Described, run_program, types_of
 
@@ -102,7 +104,18 @@ def _recorded(program: Program, arguments: Tensors) -> Tensors:
     """Run a program as one node of autograd's graph, which saves only the arguments."""
     if not any(_present(program.results)):
         return (None,) * len(program.results)
-    return _with_gaps(program, OarlockDerivative.apply(program, *arguments))
+    if not is_unwatched(arguments):
+        return _with_gaps(program, OarlockDerivative.apply(program, *arguments))
+    if not torch.is_grad_enabled():
+        return _run(program, arguments)
+    return _with_gaps(program, _apply_plainly(program, *arguments))
+
+
+def _run(program: Program, arguments: Tensors) -> Tensors:
+    """The faster way reads values and overwrites tensors, which only plain CPU tensors allow."""
+    is_plain = is_unwatched(arguments) and all(t is None or t.is_cpu for t in arguments)
+    results = run_on_cpu(program, arguments) if is_plain else None
+    return run_program(program, arguments) if results is None else results
 
 
 def _with_gaps(program: Program, values: Tensors) -> Tensors:
@@ -121,7 +134,7 @@ class OarlockDerivative(torch.autograd.Function):
 
     @staticmethod
     def forward(*given: Any) -> Tensors:
-        return _without_gaps(given[0], run_program(given[0], given[1:]))
+        return _without_gaps(given[0], _run(given[0], given[1:]))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -140,3 +153,7 @@ class OarlockDerivative(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensors:
         return _without_gaps(ctx.program, _tangents(ctx.program, ctx.saved_tensors, tangents))
+
+
+# The C++ `apply`. Python's adds only what torch.func needs, and takes longer than a small program.
+_apply_plainly: Any = super(torch.autograd.Function, OarlockDerivative).apply

@@ -9,7 +9,8 @@ from oarlock._core import TorchLoss, TorchOp
 from oarlock._early import EarlyHead, EarlyLoss
 from oarlock.torch._adapter import ADAPTER
 from oarlock.torch._direct import Options, Tensors, Wanted
-from oarlock.torch._operator import Operator, applier, is_unwatched
+from oarlock.torch._front_end import is_unwatched
+from oarlock.torch._operator import Operator, applier
 from oarlock.torch._saved import active_hooks, is_owned, saveable, saveable_weight
 
 

@@ -17,19 +17,17 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 
 from oarlock import _core
 from oarlock.torch import _onnx
 from oarlock.torch._conventions import check_tensor
 from oarlock.torch._custom_op import CustomOp
 from oarlock.torch._direct import Options, Tensors, Wanted, only, run_directly
+from oarlock.torch._front_end import FRONT_END, is_unwatched
 from oarlock.torch._gradient import Gradient
 from oarlock.torch._labels import RELABELLED
 from oarlock.torch._layout import CONTIGUOUS_OPS
-from oarlock.torch._saved import saveable
-
-FRONT_END = _core.TorchFrontEnd(run_directly, saveable)
 
 
 class Operator:
@@ -154,10 +152,6 @@ def are_alike(first: Tensor, second: Tensor) -> bool:
     It is a shortcut, which may say no where it could: while compiling, for one.
     """
     return not is_dynamo_compiling() and FRONT_END.are_alike((first, second))
-
-
-def is_unwatched(tensors: Tensors) -> bool:
-    return not is_compiling() and not FRONT_END.is_watched(tensors)
 
 
 def _needs_gradient(inputs: Tensors) -> bool:
