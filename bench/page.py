@@ -18,7 +18,7 @@ CHARTS = {
     "decoding": ("decoding",),
     "losses": ("losses", "ctc", "each-loss"),
     "activations": ("forward", "activations", "small"),
-    "elsewhere": ("paddle", "graphs", "sharding"),
+    "elsewhere": ("paddle", "graphs", "sharding", "derivatives"),
 }
 SHOWN = ("libraries", *(name for names in CHARTS.values() for name in names))
 

@@ -14,6 +14,7 @@ from bench.suites import (
     head,
     head_bfloat16,
     head_few,
+    higher_derivatives,
     losses,
     opencl,
     sharding,
@@ -44,5 +45,6 @@ SUITES = {
         opencl.SUITE,
         beside_paddle.SUITE,
         sharding.SUITE,
+        higher_derivatives.SUITE,
     )
 }
