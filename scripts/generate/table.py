@@ -145,10 +145,7 @@ def _hooks(ops: list[Op]) -> str:
 
 
 def _roles(ops: list[Op]) -> str:
-    reserved = """anchor positive negative grad_anchor grad_positive grad_negative log_probs
-    grad_log_probs targets input_lengths target_lengths"""
-    declared = [operand.name for op in ops for operand in op.operands]
-    names = sorted({f"k{camel(name)}" for name in [*declared, *reserved.split()]})
+    names = sorted({f"k{camel(operand.name)}" for op in ops for operand in op.operands})
     return f"""#pragma once
 
 #include <cstdint>
