@@ -9,6 +9,7 @@
 #include "api/status.h"
 #include "base/error.h"
 #include "graph/text.h"
+#include "platform/process.h"
 
 struct oar_graph {
   oar::graph::Graph graph;
@@ -19,7 +20,6 @@ struct oar_program {
   std::vector<const oar_tensor*> ports;  // the inputs, then the outputs
   std::mutex binding;
 };
-#include "platform/process.h"
 
 namespace oar {
 namespace {
