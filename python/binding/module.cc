@@ -111,7 +111,7 @@ void bind_check(nb::module_& module) {
       .def_ro("supported", &OpReport::supported)
       .def_ro("cases", &OpReport::cases)
       .def_ro("declined", &OpReport::declined)
-      .def_ro("values_checked", &OpReport::values_checked)
+      .def_ro("has_full_bounds", &OpReport::has_full_bounds)
       .def_ro("worst", &OpReport::worst)
       .def_ro("failures", &OpReport::failures);
   module.def(

@@ -124,10 +124,10 @@ def _check(
             reports += found
         if lacking:
             print(f"  no kernel for {lacking} other ops")
-    if not all(report.values_checked for report in reports):
+    if not all(report.has_full_bounds for report in reports):
         print(
-            "* float64 values cannot be checked on this system, whose long double is only a "
-            "double. Those cases check errors and memory alone."
+            "* The full float64 bounds cannot be checked on this system, whose long double is only "
+            "a double. Those values are checked to about ten digits."
         )
     cases = sum(report.cases for report in reports)
     failed = [report for report in reports if _failed(report)]
@@ -148,7 +148,7 @@ def _print_op(op: str, reports: list[_core.Report]) -> None:
     line = "no kernel"
     if ran:
         verdict = "FAILED" if any(map(_failed, ran)) else "ok"
-        dtypes = " ".join(_SHORT_NAMES[r.dtype] + ("" if r.values_checked else "*") for r in ran)
+        dtypes = " ".join(_SHORT_NAMES[r.dtype] + ("" if r.has_full_bounds else "*") for r in ran)
         cases, worst = sum(r.cases for r in ran), max(r.worst for r in ran)
         line = f"{verdict:<7}{dtypes:<17}{cases:>6,} cases, worst error {worst:.0%} of its bound"
         if declined := sum(report.declined for report in ran):

@@ -229,7 +229,7 @@ class Report:
     supported: bool
     cases: int
     declined: int  # further cases, which a plug-in turned down
-    values_checked: bool  # false for float64 where long double is no wider
+    has_full_bounds: bool  # false for float64 where long double is no wider
     worst: float  # the largest error over its bound
     failures: list[str]
 

@@ -18,7 +18,7 @@ std::vector<OpReport> check(const Registry& registry, const Request& request) {
       OpReport& report =
           reports.emplace_back(OpReport{op.name, dtype, table.supports(op, dtype), 0, 0, {}});
       if (!report.supported) continue;
-      report.values_checked = can_judge_values(dtype);
+      report.has_full_bounds = can_check_full_bounds(dtype);
       int64_t index = 0;
       for (const Case& spec : cases_for(op, dtype)) {
         if (!is_sampled(index++, dtype, request.one_in)) continue;

@@ -23,8 +23,8 @@ struct OpReport {
   double worst;                       // the largest error / bound: above 1 is a failure
   std::vector<std::string> failures;  // one for each case that failed
   int64_t declined = 0;               // further cases, which a plug-in's `supports` turned down
-  // False for float64 where long double is no wider. The cases then check only errors and memory.
-  bool values_checked = true;
+  // False for float64 where long double is no wider. The values then need only about ten digits.
+  bool has_full_bounds = true;
 };
 
 // One report for each op and float type. The cases are the same on every run. `registry` must hold

@@ -108,7 +108,7 @@ TEST(Checker, PassesARightKernelAndNamesWhatIsMissing) {
   EXPECT_NEAR(reports[1].worst, 0.5 / 3, 0.001);  // half a ULP, of 3
 }
 
-TEST(Checker, CatchesAFloat64ErrorOrSaysThatItCannot) {
+TEST(Checker, CatchesAFloat64ErrorAndSaysIfItMustBeLarge) {
   const auto check_tanh = [](Fault kernel) {
     const Kernel only = {"tanh", DType::kF64, LoopShape::kStrided, kernel,
                          [](const Arguments&) -> size_t { return 0; }};
@@ -119,8 +119,12 @@ TEST(Checker, CatchesAFloat64ErrorOrSaysThatItCannot) {
   const OpReport off = check_tanh([](const KernelCall& call) {
     return altered(call, "y", [](double y) { return y * (1 + 4e-15); });
   });
-  EXPECT_EQ(off.values_checked, std::numeric_limits<reference::Real>::digits > 53);
-  EXPECT_EQ(off.values_checked, !off.failures.empty());
+  EXPECT_EQ(off.has_full_bounds, std::numeric_limits<reference::Real>::digits > 53);
+  EXPECT_EQ(off.has_full_bounds, !off.failures.empty());
+  const OpReport far_off = check_tanh([](const KernelCall& call) {
+    return altered(call, "y", [](double y) { return y * (1 + 1e-9); });
+  });
+  EXPECT_FALSE(far_off.failures.empty());
   EXPECT_FALSE(check_tanh([](const KernelCall&) { return OAR_OK; }).failures.empty());
 }
 

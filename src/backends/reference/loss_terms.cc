@@ -58,7 +58,7 @@ Term sigmoid_focal_loss(const Inputs& inputs, const Arguments& arguments) {
   const Real miss = y * sigmoid(-x) + (1 - y) * sigmoid(x);
   const Real focus = std::pow(miss, gamma);
   const Real focused = times(focus, entropy.loss);
-  const Real by_miss = miss == 0 ? 0 : times(gamma, focused / miss);
+  const Real by_miss = miss == 0 ? 0 : times(gamma, times(focus, entropy.loss / miss));
   const Real by_x =
       focus * entropy.slopes[0] + times(by_miss, (1 - 2 * y) * sigmoid(x) * sigmoid(-x));
   const Real by_y = times(focus, entropy.slopes[1]) - by_miss * std::tanh(x / 2);
@@ -73,8 +73,10 @@ Term log_loss(const Inputs& inputs, const Arguments& arguments) {
   const Real no = (1 - x) + epsilon;
   const Real log_yes = log_of_sum(x, x - 1, epsilon);
   const Real log_no = log_of_sum(1 - x, -x, epsilon);
+  // Where Real is a double, the reciprocal of a tiny `yes` can overflow though y / yes does not.
+  const Real by_yes = std::isfinite(yes) && yes != 0 ? y / yes : times(y, 1 / yes);
   return {0 - times(y, log_yes) - times(1 - y, log_no),
-          {times(1 - y, 1 / no) - times(y, 1 / yes), log_no - log_yes}};
+          {times(1 - y, 1 / no) - by_yes, log_no - log_yes}};
 }
 
 // ---- Of a difference ----
@@ -171,8 +173,9 @@ Term gaussian_nll_loss(const Inputs& inputs, const Arguments& arguments) {
   const auto options = arguments.options<oar_gaussian_nll_loss_options>();
   const Real d = inputs[0] - inputs[1];
   const Real v = at_least(inputs[2], options.eps);
-  return {(std::log(options.full != 0 ? kTwoPi * v : v) + d * d / v) / 2,
-          {d / v, (1 / v - d * d / (v * v)) / 2, -d / v}};
+  const Real ratio = d / v;  // the square of either could overflow where Real is a double
+  return {(std::log(options.full != 0 ? kTwoPi * v : v) + d * ratio) / 2,
+          {ratio, (1 / v - ratio * ratio) / 2, -ratio}};
 }
 
 }  // namespace

@@ -43,6 +43,14 @@ double flush_gain(const Arguments& arguments) {
   return sums ? gain * std::max(1.0, static_cast<double>(arguments.primary().size())) : gain;
 }
 
+// A reference that is no wider than the kernel rounds and underflows as the kernel does. It can
+// still judge by the bounds of a format with fewer digits and less range.
+Format judged_format(DType dtype) {
+  constexpr Format kCoarseFloat64 = {36, 0x1p-960, DBL_MAX};
+  const bool is_coarse = dtype == DType::kF64 && !reference::kIsWiderThanFloat64;
+  return is_coarse ? kCoarseFloat64 : format_of(compute_type(dtype));
+}
+
 }  // namespace
 
 Format format_of(DType dtype) {
@@ -71,7 +79,7 @@ Bounds Bounds::of_vendor(const Problem& exact, DType dtype) {
 
 Bounds::Bounds(const Rules& rules, const Problem& exact, DType dtype, std::optional<DType> narrowed,
                bool flushes_factors)
-    : exact_(exact), conditioned_(exact), compute_(format_of(compute_type(dtype))) {
+    : exact_(exact), conditioned_(exact), compute_(judged_format(dtype)) {
   // The bounds start as NaN, which means that the op's declared bound applies. Integer outputs have
   // no NaN, so a rule must bound each of their elements.
   for (auto& output : std::span(conditioned_.operands).subspan(exact.op.input_count())) {

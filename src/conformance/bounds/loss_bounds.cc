@@ -105,7 +105,8 @@ Term gaussian_nll_loss(const Inputs& inputs, const Analysis& analysis) {
   if (v > 0 && std::isfinite(d) && d / v > analysis.compute.largest) {
     return {kOpen, {kOpen, kOpen, kOpen}};
   }
-  return {abs(std::log(v)) + d * d / v + constants, {d / v, 1 / v + d * d / (v * v), d / v}};
+  const Real ratio = d / v;
+  return {abs(std::log(v)) + d * ratio + constants, {ratio, 1 / v + ratio * ratio, ratio}};
 }
 
 Term log_loss(const Inputs& inputs, const Analysis& analysis) {
@@ -136,7 +137,7 @@ Term sigmoid_focal_loss(const Inputs& inputs, const Analysis& analysis) {
     return {underflows ? kOpen : 0, {balance * focus * miss, kOpen}};
   }
   const Real entropy = reference::logistic_term(x, y, 1, 1).loss;
-  const Real lever = miss == 0 ? 0 : gamma * focus * entropy / miss;
+  const Real lever = miss == 0 ? 0 : gamma * focus * (entropy / miss);
   const Real by_x = focus * miss + lever * (sigmoid(x) * sigmoid(-x) + flushed(analysis));
   const Real by_y = (alpha < 0 ? 0 : focus * entropy) + balance * (focus * abs(x) + lever);
   const bool is_open = gamma > 0 && gamma < 1 && miss < 4 * analysis.compute.smallest_normal;
@@ -146,7 +147,7 @@ Term sigmoid_focal_loss(const Inputs& inputs, const Analysis& analysis) {
 // `size` is infinite or NaN only where the exact result is, and then the device's must equal it.
 Real bound_of(const Analysis& analysis, Real size, Real factor) {
   if (!std::isfinite(size)) return kNaN;
-  return size > analysis.compute.largest ? kUnspecified : analysis.declared(size * abs(factor));
+  return size >= analysis.compute.largest ? kUnspecified : analysis.declared(size * abs(factor));
 }
 
 template <Term (*kSizes)(const Inputs&, const Analysis&)>

@@ -79,32 +79,14 @@ std::string inputs_at(const Problem& exact, const Dims& shape, int64_t position)
   return text;
 }
 
-Verdict judge_without_values(const Target& target, const Problem& problem) {
-  const OpDecl& op = problem.op;
-  Verdict verdict = run_guarded(target, problem, OAR_OK);
-  if (!verdict.failure.empty()) return verdict;
-  for (int output = op.input_count(); output < op.operand_count(); ++output) {
-    const Buffer* result = problem.operands[output].get();
-    for (int64_t i = 0; result != nullptr && i < result->size(); ++i) {
-      if (!result->holds_filler(i)) continue;
-      return {kUnbounded, concat(op.operand(output).name, result->tensor().position(i),
-                                 ": expected a value, got nothing written")};
-    }
-  }
-  return verdict;
-}
-
 }  // namespace
 
-bool can_judge_values(DType dtype) {
+bool can_check_full_bounds(DType dtype) {
   return dtype != DType::kF64 || reference::kIsWiderThanFloat64;
 }
 
 Verdict judge(const Target& target, const Problem& problem) {
   const OpDecl& op = problem.op;
-  if (!can_judge_values(problem.operands[op.primary]->dtype())) {
-    return judge_without_values(target, problem);
-  }
   const Problem exact = problem.widened();
   exact.run_reference(target.registry);
   const Bounds bounds = bounds_for(target, problem, exact);

@@ -14,11 +14,11 @@ struct Verdict {
   bool declined = false;     // the failure is that the device said it cannot do this case
 };
 
-// Whether the reference is precise enough, on this system, to judge results in this type.
-bool can_judge_values(DType dtype);
+// Whether the reference is precise enough, on this system, to hold results in this type to their
+// declared bounds. If not, they are held to wider ones.
+bool can_check_full_bounds(DType dtype);
 
-// Runs a valid call on the target, and judges every output element and every byte around them. If
-// the values cannot be judged, each need only have been written.
+// Runs a valid call on the target, and judges every output element and every byte around them.
 Verdict judge(const Target& target, const Problem& problem);
 
 Verdict run_trial(const Target& target, const OpDecl& op, DType dtype, const Case& spec);

@@ -67,19 +67,19 @@ def test_check(capsys, provider):
 )
 def test_check_fails(monkeypatch, capsys, report, expected):
     passing = {"op": "tanh", "dtype": "float32", "supported": True, "cases": 9, "failures": []}
-    reports = [SimpleNamespace(**passing | report, worst=2.0, declined=0, values_checked=True)]
+    reports = [SimpleNamespace(**passing | report, worst=2.0, declined=0, has_full_bounds=True)]
     monkeypatch.setattr(_core, "check", lambda *_: reports)
     assert main(["check", "--op", "tanh"]) == 1
     output = capsys.readouterr().out
     assert all(text in output for text in expected)
 
 
-def test_check_says_where_it_cannot_judge_float64(monkeypatch, capsys):
+def test_check_says_where_it_cannot_check_the_full_float64_bounds(monkeypatch, capsys):
     passing = {"op": "tanh", "dtype": "float64", "supported": True, "cases": 9, "failures": []}
-    reports = [SimpleNamespace(**passing, worst=0.0, declined=0, values_checked=False)]
+    reports = [SimpleNamespace(**passing, worst=0.0, declined=0, has_full_bounds=False)]
     monkeypatch.setattr(_core, "check", lambda *_: reports)
     assert main(["check", "--op", "tanh"]) == 0
-    assert re.search(r"(?s)f64\* .*\n\* float64 values cannot be checked", capsys.readouterr().out)
+    assert re.search(r"(?s)f64\* .*\n\* The full float64 bounds cannot", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("flag", ["--device", "--provider", "--op"])
