@@ -1,6 +1,7 @@
 """Paddle's rules for dtypes, axes and reductions."""
 
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -153,3 +154,25 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     out._share_underline_tensor_to(result)
     out.reconstruct_from_(result, True)
     return out
+
+
+def keep_retained_gradient(x: Tensor) -> None:
+    """Make an earlier `x.retain_grads()` outlast the new history that `deliver` gives x.
+
+    Paddle will put that gradient on the tensor that x is now, and does not tell whether it was
+    asked to. So that tensor lives as long as x, and a hook passes on any gradient that it gets.
+    """
+    former = Tensor()
+    former.reconstruct_from_(x, True)
+    x.__dict__.setdefault("_oarlock_former_selves", []).append(former)
+    # The graph owns the hook, and Python's collector cannot see a cycle that goes through it.
+    references = weakref.ref(former), weakref.ref(x)
+
+    def pass_on(_: Tensor) -> None:
+        source, target = references[0](), references[1]()
+        if source is not None and target is not None:
+            gradient = source._grad_ivar()
+            if gradient is not None:
+                target._copy_gradient_from(gradient)
+
+    former._register_grad_hook(pass_on)

@@ -14,7 +14,13 @@ from oarlock._lowered import lower
 from oarlock.paddle import _foreign
 from oarlock.paddle._adapter import ADAPTER, relabelled
 from oarlock.paddle._adapter import run as _run
-from oarlock.paddle._conventions import cast, deliver, needs_gradient, widened
+from oarlock.paddle._conventions import (
+    cast,
+    deliver,
+    keep_retained_gradient,
+    needs_gradient,
+    widened,
+)
 from oarlock.paddle._derivative import fitted, record_program
 from oarlock.paddle._function import require
 from oarlock.paddle._primitives import types_of
@@ -83,7 +89,9 @@ class Operator:
             _run(self.op, (x, *self._no_inputs[1:]), options, (True,), False, x)
             return x
         require(not x.is_leaf, "x", "a tensor that can be overwritten", "a leaf with a gradient")
-        return deliver(self((x.clone() if self.links.saves_primary else x,), options), x)
+        result = self((x.clone() if self.links.saves_primary else x,), options)
+        keep_retained_gradient(x)
+        return deliver(result, x)
 
 
 class _Backward:

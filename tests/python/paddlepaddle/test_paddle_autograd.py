@@ -173,6 +173,34 @@ def test_in_place_forms_write_through_a_view(needs_gradient):
     assert_allclose(base.numpy(), expected)
 
 
+@pytest.mark.parametrize("names", [["relu_"], ["tanh_"], ["softmax_"], ["leaky_relu_", "elu_"]])
+@pytest.mark.parametrize("moment", ["before", "after", "both", "never"])
+def test_overwriting_keeps_hooks_and_a_retained_gradient(names, moment):
+    def run(functions):
+        x, seen = logits(), []
+        y = x * 2
+        y.register_hook(lambda gradient: seen.append(gradient.numpy()) or gradient * 5)
+        if moment in ("before", "both"):
+            y.retain_grads()
+        for name in names:
+            getattr(functions, name)(y)
+        if moment in ("after", "both"):
+            y.retain_grads()
+        (y * paddle.to_tensor([3.0, 1.0, -2.0], y.dtype)).sum().backward()
+        assert (y.grad is None) == (moment == "never")
+        return [x.grad.numpy(), *seen, *([] if y.grad is None else [y.grad.numpy()])]
+
+    assert_allclose(run(op), run(F), atol=1e-12)
+
+
+def test_an_overwritten_tensor_is_freed():
+    y = op.relu_(op.tanh_(logits() * 2))
+    loss, references = y.sum(), [weakref.ref(t) for t in (y, *y._oarlock_former_selves)]
+    del y
+    assert [reference() for reference in references] == [None] * 3
+    loss.backward()
+
+
 def test_a_leaf_is_not_overwritten():
     x = logits()
     with pytest.raises(ValueError, match=r"relu_: x: .*leaf"):
