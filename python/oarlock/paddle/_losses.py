@@ -4,6 +4,7 @@ import paddle
 from paddle import Tensor
 
 from oarlock._early import EarlyLoss
+from oarlock.paddle._adapter import ADAPTER
 from oarlock.paddle._conventions import (
     amp_widens_loss,
     as_loss,
@@ -237,7 +238,7 @@ def hinge_embedding_loss(
     """Return input for a label of 1, max(0, margin - input) for -1, and 0 for any other."""
     x, label = broadcast(input=input, label=label.detach())
     counts = widened(label).abs() == 1
-    if counts.all():
+    if ADAPTER.is_on_host(counts) and counts.all():  # which would wait for any other device
         loss = _hinge_embedding_loss.of(x, label, margin=margin, reduction=reduction)
         return as_loss(loss, input, label)
     losses = _hinge_embedding_loss((x, label), {"margin": margin, "reduction": "none"}, True)

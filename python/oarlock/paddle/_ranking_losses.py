@@ -1,5 +1,6 @@
 """The cosine, triplet and multilabel margin losses."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,6 +8,7 @@ import paddle
 from paddle import Tensor
 
 from oarlock._early import EarlyLoss
+from oarlock.paddle._adapter import ADAPTER
 from oarlock.paddle._conventions import (
     FLOAT_TYPES,
     amp_widens_loss,
@@ -93,11 +95,11 @@ def triplet_margin_loss(
 
     d(a, b) is the p-norm of a - b + epsilon along the last axis. With `swap`, d(positive, negative)
     stands for d(input, negative) where it is smaller. For a p below 1, which gives no true norm,
-    Paddle computes the distances.
+    and for a negative epsilon, Paddle computes the distances.
     """
     triplet = _checked(input, positive, negative, margin)
     options = {"reduction": reduction, "margin": margin}
-    if isinstance(p, int | float) and p < 1:
+    if (isinstance(p, int | float) and p < 1) or (isinstance(epsilon, int | float) and epsilon < 0):
         distance = partial(paddle.nn.functional.pairwise_distance, p=p, epsilon=epsilon)
         wide = (widened(input), widened(positive), widened(negative))
         return as_loss(_with_distance(distance, wide, swap, options), *triplet)
@@ -115,7 +117,10 @@ def triplet_margin_with_distance_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """Return `triplet_margin_loss` for any distance that is never negative."""
+    """Return `triplet_margin_loss` for any distance that is never negative.
+
+    A negative one is an error on the CPU, and gives NaN on any other device.
+    """
     triplet = _checked(input, positive, negative, margin)
     options = {"reduction": reduction, "margin": margin}
     if distance_function is None:
@@ -147,7 +152,15 @@ def _with_distance(distance: Distance, triplet: Triplet, swap: bool, options: Op
     near, far = distance(input, positive), distance(input, negative)
     if swap:
         far = paddle.minimum(far, distance(positive, negative))
-    is_negative = bool((widened(near) < 0).any() | (widened(far) < 0).any())
-    require(not is_negative, "distance_function", "distances of 0 or more", "a negative one")
+    is_negative = (widened(near) < 0) | (widened(far) < 0)
+    if ADAPTER.is_on_host(near):
+        expected = "distances of 0 or more"
+        require(not is_negative.any(), "distance_function", expected, "a negative one")
+    else:  # an error would have to wait for the device
+        wide = widened(near)
+        poison = paddle.where(
+            is_negative, paddle.full_like(wide, math.nan), paddle.zeros_like(wide)
+        )
+        near = cast(wide + poison, near.dtype)
     inputs = (far, near, paddle.ones_like(near))
     return _margin_ranking_loss(inputs, options, amp_widens_loss(far))

@@ -42,15 +42,20 @@ def cosine_embedding_loss(
     """Return 1 - cos where the target is 1, and max(0, cos - margin) where it is -1.
 
     The inputs are two vectors of one length, or two batches of them. A batch of one broadcasts.
+    So does a vector of one number, for which PyTorch computes the loss, as it is of no true cosine.
     """
     if isinstance(input1, Proxy) or isinstance(input2, Proxy) or isinstance(target, Proxy):
         return recorded(cosine_embedding_loss, locals())
     name = "cosine_embedding_loss"
-    options = {"reduction": legacy_reduction(size_average, reduce, reduction), "margin": margin}
+    reduction = legacy_reduction(size_average, reduce, reduction)
+    options = {"reduction": reduction, "margin": margin}
     x, other = promoted(name, input1=input1, input2=input2)
     check_tensor(name, "target", target)
     rank = target.dim() + 1
-    if rank > 2 or x.dim() != rank or other.dim() != rank or x.shape[-1] != other.shape[-1]:
+    has_ranks = rank <= 2 and x.dim() == rank and other.dim() == rank
+    if has_ranks and (x.shape[-1] == 1) != (other.shape[-1] == 1):
+        return F.cosine_embedding_loss(input1, input2, target, margin, reduction=reduction)
+    if not has_ranks or x.shape[-1] != other.shape[-1]:
         raise ArgumentError(
             f"{name}: input1, input2, target: expected shapes [N, D], [N, D] and [N], or [D], [D] "
             f"and [], got {list(x.shape)}, {list(other.shape)} and {list(target.shape)}"
@@ -106,7 +111,7 @@ def triplet_margin_loss(
 
     d(a, b) is the p-norm of a - b + eps along the last dimension. With `swap`, d(positive,
     negative) stands for d(anchor, negative) where it is smaller. For a p below 1, which gives no
-    true norm, PyTorch computes the distances.
+    true norm, and for a negative eps, PyTorch computes the distances.
     """
     if isinstance(anchor, Proxy) or isinstance(positive, Proxy) or isinstance(negative, Proxy):
         return recorded(triplet_margin_loss, locals())
@@ -184,7 +189,8 @@ def _with_norm(
         inputs = aligned(name, anchor=anchor, positive=positive, negative=negative)
     # Where two of the three are broadcast along the vectors, their distance is of the shorter ones.
     have_one_length = anchor.shape[-1:] == positive.shape[-1:] == negative.shape[-1:]
-    if not have_one_length or (isinstance(p, (int, float)) and p < 1):
+    is_no_norm = isinstance(p, (int, float)) and p < 1
+    if not have_one_length or is_no_norm or (isinstance(eps, (int, float)) and eps < 0):
         distance = partial(F.pairwise_distance, p=p, eps=eps)
         return _with_distance(distance, triplet, margin, swap, reduction)
     options = {"reduction": reduction, "margin": margin, "p": p, "eps": eps, "swap": bool(swap)}

@@ -273,7 +273,7 @@ CASES = {
     "multi_margin_loss": multi_margin_loss,
     "cosine_embedding_loss": cosine_embedding_loss,
     "multi_label_margin_loss": multi_label_margin_loss,
-    "triplet_margin_loss": triplet(p=(2, 1, 3, 1.5, 0.5, np.inf), epsilon=(1e-6, 0.0, 0.25)),
+    "triplet_margin_loss": triplet(p=(2, 1, 3, 1.5, 0.5, np.inf), epsilon=(1e-6, 0.0, 0.25, -0.5)),
     "triplet_margin_with_distance_loss": triplet(
         distance_function=(None, lambda a, b: (a - b).square().sum(-1))
     ),

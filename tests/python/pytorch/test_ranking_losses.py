@@ -1,5 +1,6 @@
 """The cosine, triplet and multilabel margin losses, where PyTorch is wrong or is no guide."""
 
+import copy
 import math
 
 import pytest
@@ -127,6 +128,27 @@ def test_many_long_rows_of_labels():
     )
 
 
+@pytest.mark.parametrize(
+    ("module", "shapes"),
+    [
+        (nn.CosineEmbeddingLoss(), [(3, 4), (3, 1)]),
+        (nn.CosineEmbeddingLoss(-0.5, reduction="none"), [(1, 1), (3, 4)]),
+        (nn.TripletMarginLoss(eps=-0.3, swap=True), [(3, 4)] * 3),
+        (
+            nn.TripletMarginWithDistanceLoss(distance_function=nn.PairwiseDistance(eps=-0.3)),
+            [(3, 4)] * 3,
+        ),
+    ],
+)
+def test_convert_keeps_odd_calls_that_pytorch_accepts(module, shapes):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    inputs += [torch.tensor([1, -1, 1])] if len(shapes) == 2 else []
+    expected = results_and_gradients(module, inputs)
+    converted = ot.convert(copy.deepcopy(module))
+    assert type(converted) is not type(module)
+    assert_close(results_and_gradients(converted, inputs), expected)
+
+
 X = torch.zeros(2, 3)
 
 
@@ -139,7 +161,7 @@ X = torch.zeros(2, 3)
             r"target: expected a class in \[0, 3\) or -1, got 3 at place 1 in row \[1\]",
         ),
         ("multilabel_margin_loss", (X, torch.full((2, 3), -2)), "target: .* got -2 at place 0"),
-        ("cosine_embedding_loss", (X, X[:, :1], ONE), r"input1, input2, target: expected shapes"),
+        ("cosine_embedding_loss", (X, X[:, :2], ONE), r"input1, input2, target: expected shapes"),
         ("cosine_embedding_loss", (X, X, torch.ones(5)), "input1, .* shapes that broadcast"),
         ("triplet_margin_loss", (X, X, X, 0.0), "margin: expected a number above 0, got 0.0"),
         ("triplet_margin_loss", (X, X, X, 1.0, math.nan), "p: expected"),
