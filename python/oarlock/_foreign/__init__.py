@@ -12,7 +12,7 @@ from typing import Any
 from oarlock._adapter import Options, Tensor, Tensors, Wanted
 from oarlock._core import Extent, Op
 from oarlock._errors import ArgumentError
-from oarlock._foreign import decoding, head
+from oarlock._foreign import decoding, head, multilabel, scaling
 from oarlock._foreign.library import Library, compute_type
 from oarlock._lowered import evaluate, lower
 
@@ -22,9 +22,18 @@ _announced: set[tuple[str, str]] = set()
 
 
 def run(
-    library: Library, op: Op, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
+    library: Library,
+    op: Op,
+    inputs: Tensors,
+    options: Options,
+    wanted: Wanted,
+    wide: bool,
+    out: Tensor | None,
 ) -> tuple[Any, ...]:
-    """As `Op.run`, but the results may have any strides. Autocast and autograd must be off."""
+    """As `Op.run`, but the results may have any strides. Autocast and autograd must be off.
+
+    Unless the first result is `out` itself, the caller must copy it there.
+    """
     inputs = _on_one_device(library, op, inputs)
     if op.name in _DECODING:
         has_no_seed = options.get("seed", 0) is None  # see `decoding.sample`
@@ -32,6 +41,10 @@ def run(
         return _DECODING[op.name](library, inputs, op.defaults | options)
     if op.projection >= 0:
         return head.run(library, op, inputs, options, wanted, wide)
+    if op.name.startswith("multilabel_margin_loss"):
+        return multilabel.run(library, op, inputs, options, wanted, wide)
+    if op.name == "scale_gradient":
+        return (scaling.run(library, op, inputs, out),)
     program = lower(op, library.types_of(inputs), options, wanted, wide)
     return evaluate(program, library.primitives, inputs)
 

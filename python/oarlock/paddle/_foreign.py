@@ -56,9 +56,11 @@ def run(
     """As `Op.run`."""
     _foreign.announce(_LIBRARY, _LIBRARY.device_of(inputs[op.primary]).partition(":")[0])
     inputs = tuple(value.detach() if isinstance(value, Tensor) else value for value in inputs)
+    memory = None if out is None else out.detach()
     with without_amp():
-        results = _foreign.run(_LIBRARY, op, inputs, options, wanted, wide)
-        if out is None:
+        results = _foreign.run(_LIBRARY, op, inputs, options, wanted, wide, memory)
+        if memory is None:
             return tuple(None if result is None else result.contiguous() for result in results)
-        out.detach()[...] = results[0]
+        if results[0] is not memory:
+            memory[...] = results[0]
     return (out, *results[1:])

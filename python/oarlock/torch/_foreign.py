@@ -60,9 +60,9 @@ def run(
     primary: Any = inputs[op.primary]
     _foreign.announce(_LIBRARY, primary.device.type)
     with torch.no_grad(), torch._C._DisableAutocast():
-        results = _foreign.run(_LIBRARY, op, inputs, options, wanted, wide)
+        results = _foreign.run(_LIBRARY, op, inputs, options, wanted, wide, out)
         if out is not None:
-            return (out.copy_(results[0]), *results[1:])
+            return results if results[0] is out else (out.copy_(results[0]), *results[1:])
         types: Any = _LIBRARY.types_of(inputs)
         present = tuple(result is not None for result in results)
         described = op.describe_outputs(types, options, present, wide, contiguous)

@@ -99,8 +99,10 @@ OPS = [
             ),
         ],
         [CLASS_AXIS, REDUCTION],
-        notes="""What follows the first -1 may be anything. Lowered to ONNX or to a framework's ops,
-        it takes C * C numbers for each row.""",
+        notes="""What follows the first -1 may be anything. Without a kernel, the op pairs every
+        class with every other, and holds several values of C * C numbers for each row. On a device
+        without kernels it goes a chunk of rows at a time, in about 512 MiB or what one row needs.
+        Higher derivatives, forward mode and an export to ONNX hold all the rows at once.""",
         accuracy="The error is relative to the differences x[j] - x[label].",
     ),
 ]

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from without_kernels import forced
 
 from oarlock import _core
-from oarlock._foreign import head as chunked_head
+from oarlock._foreign import chunks, scaling
 from oarlock._links import Links
 from oarlock.paddle._primitives import PRIMITIVES
 
@@ -190,15 +190,52 @@ def run_head(front_end, name, targets=None, **changes):
 )
 def test_the_head_in_chunks(front_end, name, dtype, tolerance, monkeypatch):
     """float16 makes its gradients in the backward pass, and the others in the forward pass."""
-    sizes, evaluate = set(), chunked_head.evaluate
+    sizes, evaluate = set(), chunks.evaluate
 
     def spy(program, *rest):
         sizes.update(step.shape[0] for step in program.steps if step.shape[1:] == (CLASSES,))
         return evaluate(program, *rest)
 
-    monkeypatch.setattr(chunked_head, "evaluate", spy)
+    monkeypatch.setattr(chunks, "evaluate", spy)
     assert_same(front_end, lambda: run_head(front_end, name, dtype=dtype), tolerance)
     assert sizes - {WIDTH, 3} == {16, 13}
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("bfloat16", 2**-7)])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_multilabel_loss_in_chunks(front_end, reduction, dtype, tolerance, axis, monkeypatch):
+    shape, run, evaluate, seen = (5, 6, 7), front_end.adapter.run, chunks.evaluate, []
+    monkeypatch.setattr(chunks, "SCRATCH_BYTES", 6000)
+    monkeypatch.setattr(chunks, "evaluate", lambda *call: seen.append(1) or evaluate(*call))
+    x, target = front_end.tensor(random(*shape), dtype), front_end.tensor(integers(5, *shape) - 1)
+    op, options = _core.ops["multilabel_margin_loss"], {"axis": axis, "reduction": reduction}
+
+    def compute():
+        loss, gradient = run(op, (x, target), options, (True, True), False)
+        inputs = (front_end.tensor(cosines(list(loss.shape)), dtype), x, target)
+        return [loss, gradient, *run(_core.ops[op.gradient], inputs, options, (True,), False)]
+
+    assert_same(front_end, compute, tolerance)
+    assert len(seen) > 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("shape", [(2, 9, 3), (9, 4), (4, 9)])
+@pytest.mark.parametrize("mask", ["absent", "whole", "rows", "columns"])
+def test_scaling_in_blocks(front_end, dtype, shape, mask, monkeypatch):
+    monkeypatch.setattr(scaling, "_BLOCK_ELEMENTS", 12)
+    sizes = {"whole": (), "rows": (*shape[:-1], 1), "columns": shape[-1:]}
+    flags = front_end.tensor(np.asarray(cosines(sizes[mask]) > 0)) if mask in sizes else None
+    upstream, run = front_end.tensor(np.array(1 / 3), "float32"), front_end.adapter.run
+
+    def compute():
+        op, x = _core.ops["scale_gradient"], front_end.tensor(random(*shape), dtype)
+        apart = run(op, (x, upstream, flags), {}, (True,), False)[0]
+        assert run(op, (x, upstream, flags), {}, (True,), False, x)[0] is x
+        return [apart, x]
+
+    assert_same(front_end, compute, 0)
 
 
 @pytest.mark.parametrize("name", ["mean", "weights", "weights and z-loss", "scores"])
@@ -349,7 +386,23 @@ def test_paddle_reads_no_value_and_makes_no_float64(monkeypatch):
         front_end.functions.gumbel_softmax(x, hard=True).sum().backward()
         for seed in (None, 1):
             front_end.functions.sample(x, top_k=5, top_p=0.9, seed=seed)
-    assert dtypes == {paddle.float32, paddle.int64, paddle.bool}
+        front_end.functions.hinge_embedding_loss(x, x.detach().sign()).backward()
+        front_end.functions.triplet_margin_with_distance_loss(x, x, x, paddle.multiply).backward()
+    assert dtypes == {paddle.bfloat16, paddle.float32, paddle.int64, paddle.bool}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_a_negative_distance_gives_nan_in_paddle(dtype):
+    front_end = FrontEnd("paddle")
+    triplet = [
+        front_end.tensor(np.array(v, float), dtype) for v in ([0] * 3, [-1, 2, 2], [1, -1, 1])
+    ]
+    arguments = {"distance_function": lambda _, other: other, "reduction": "none"}
+    loss = front_end.functions.triplet_margin_with_distance_loss
+    with pytest.raises(ValueError, match="distance_function: expected distances of 0 or more"):
+        loss(*triplet, **arguments)
+    with forced("paddle"):
+        assert_array_equal(front_end.array(loss(*triplet, **arguments)), [NAN, NAN, 2])
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0)])

@@ -175,7 +175,17 @@ def test_the_heads_memory_is_bounded(name, dtype):
     assert peak() > 3 * scratch_bytes  # all at once
 
 
-def test_the_weights_gradient_is_not_made_again_for_each_chunk():
+def test_multilabel_margin_loss_has_bounded_memory(monkeypatch):
+    monkeypatch.setattr(_foreign.chunks, "SCRATCH_BYTES", 2**20)
+    x, target = upload(torch.randn(64, 100, requires_grad=True)), torch.randint(-1, 100, (64, 100))
+    target = upload(target)
+    State.peak_bytes = before = State.bytes
+    ot.multilabel_margin_loss(x, target).backward()
+    assert State.peak_bytes - before <= 2**20 + 8 * x.nbytes
+
+
+def test_the_weights_gradient_is_made_once_and_scaled_in_place(monkeypatch):
+    monkeypatch.setattr(_foreign.scaling, "_BLOCK_ELEMENTS", 2**16)
     x, w = [upload(torch.randn(n, 512, requires_grad=True)) for n in (48, 2000)]
     labels = upload(torch.randint(2000, (48,)))
     State.peak_bytes = before = State.bytes
