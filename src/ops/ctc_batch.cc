@@ -1,6 +1,9 @@
 // The shapes and checks of the CTC ops.
 #include "ops/ctc_batch.h"
 
+#include <algorithm>
+#include <cstdint>
+
 #include "base/error.h"
 #include "ops/table.h"
 
@@ -10,6 +13,15 @@ namespace {
 
 int64_t integer_at(const Tensor& tensor, int64_t offset) {
   return load_integer(tensor.data + offset * size_of(tensor.dtype), tensor.dtype);
+}
+
+// It stops at the largest integer instead of overflowing.
+int64_t sum_of_target_lengths(const Batch& batch) {
+  int64_t sum = 0;
+  for (int64_t n = 0; n < batch.size(); ++n) {
+    sum += std::clamp<int64_t>(batch.sequence(n, 0).labels, 0, INT64_MAX - sum);
+  }
+  return sum;
 }
 
 }  // namespace
@@ -52,7 +64,11 @@ void check_sequences(const Arguments& arguments) {
     const int64_t room = batch.label_room() - (batch.is_padded() ? 0 : earlier);
     const bool takes_the_rest = !batch.is_padded() && n + 1 == batch.size();
     if (sequence.labels < (takes_the_rest ? room : 0) || sequence.labels > room) {
-      refuse(Forward::kTargetLengths, room, sequence.labels, n);
+      if (batch.is_padded() || sequence.labels < 0) {
+        refuse(Forward::kTargetLengths, room, sequence.labels, n);
+      }
+      refuse(Forward::kTargetLengths, batch.label_room(), sum_of_target_lengths(batch),
+             kAllSequences);
     }
     for (int64_t i = 0; i < sequence.labels; ++i) {
       const int64_t label = batch.label(sequence, i);
@@ -66,14 +82,16 @@ void check_sequences(const Arguments& arguments) {
 
 std::string bad_value_message(const OperandDecl& input, int64_t limit, int64_t value,
                               int64_t sequence) {
+  if (sequence == kAllSequences) {
+    return concat(input.label, ": expected a sum of ", limit,
+                  ", which is the number of concatenated labels, got a sum of ", value);
+  }
   std::string expected;
   if (input.domain == Domain::kSequenceLabel) {
     expected = value >= 0 && value < limit ? "a class other than the blank"
                                            : concat("a class in [0, ", limit, ")");
   } else if (input.domain == Domain::kFrameCount) {
     expected = concat("0 to ", limit, " frames");
-  } else if (value >= 0 && value < limit) {
-    expected = concat("the ", limit, " labels that are left of the concatenated targets");
   } else {
     expected = concat("0 to ", limit, " labels, which is what the targets have room for");
   }

@@ -47,8 +47,11 @@ class Batch {
 // Throws Error for the first bad length or label, and names its sequence.
 void check_sequences(const Arguments& arguments);
 
-// The complaint about such a value. `limit` is the number of classes for a label, and for a length
-// the most that it may be.
+// In place of a sequence's number, when the fault is in the sum of all the target lengths.
+inline constexpr int64_t kAllSequences = -1;
+
+// The complaint about such a value. `limit` is the number of classes for a label, for a length the
+// most that it may be, and for a sum the number of concatenated labels.
 std::string bad_value_message(const OperandDecl& input, int64_t limit, int64_t value,
                               int64_t sequence);
 

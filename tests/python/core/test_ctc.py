@@ -214,8 +214,7 @@ GOOD = {"targets": [[1, 2], [2, 1]], "input_lengths": [4, 4], "target_lengths": 
         ({"input_lengths": [4, 5]}, "input_lengths: expected 0 to 4 frames, got 5"),
         ({"input_lengths": [4, -1]}, "input_lengths: expected 0 to 4 frames, got -1"),
         ({"target_lengths": [2, 3]}, "target_lengths: expected 0 to 2 labels, .*, got 3"),
-        ({"targets": [1, 2, 1]}, "target_lengths: expected 0 to 1 labels, .*, got 2"),
-        ({"targets": [1] * 5}, "target_lengths: expected the 3 labels that are left .*, got 2"),
+        ({"targets": [1, 2], "target_lengths": [2, -1]}, "target_lengths: expected 0 .*, got -1"),
         ({"targets": [[1, 2], [2, 3]]}, r"targets: expected a class in \[0, 3\), got 3"),
         ({"targets": [1, 2, 0, 1]}, "targets: expected a class other than the blank, got 0"),
     ],
@@ -223,6 +222,15 @@ GOOD = {"targets": [[1, 2], [2, 1]], "input_lengths": [4, 4], "target_lengths": 
 def test_a_bad_value_names_its_sequence(device, change, message):
     with pytest.raises(IndexError, match=f"ctc_loss.*: {message} for sequence 1"):
         call("ctc_loss", device, noise(4, 2, 3), *(GOOD | change).values())
+
+
+@each_device
+@pytest.mark.parametrize("lengths", [[3, 2], [3, 4], [7, 1], [2**62, 2**62]])
+def test_lengths_that_do_not_add_up_to_the_concatenated_labels(device, lengths):
+    total = min(sum(lengths), 2**63 - 1)
+    message = f"target_lengths: expected a sum of 6, .* labels, got a sum of {total}"
+    with pytest.raises(IndexError, match=message):
+        call("ctc_loss", device, noise(4, 2, 3), [1] * 6, [4, 4], lengths)
 
 
 @each_host

@@ -2,6 +2,7 @@
 #include "backends/cuda/ctc/problem.cuh"
 #include "backends/cuda/primitives/sum.h"
 #include "ops/ctc.h"
+#include "ops/ctc_batch.h"
 
 namespace oar::cuda::ctc {
 namespace {
@@ -60,6 +61,20 @@ struct Reader {
     report_fault(faults, problem.first_input + operand, offset, value, n, limit);
   }
 
+  OAR_DEVICE void report_target_length(int64_t room) const {
+    const int64_t offset = n * problem.target_lengths.strides[0];
+    if (problem.is_padded || labels < 0) {
+      return report(Forward::kTargetLengths, offset, labels, room);
+    }
+    int64_t sum = 0;
+    for (int64_t i = 0; i < problem.batch; ++i) {
+      const int64_t length = greater<int64_t>(length_at(problem.target_lengths, i), 0);
+      sum += lesser<int64_t>(length, INT64_MAX - sum);
+    }
+    report_fault(faults, problem.first_input + Forward::kTargetLengths, offset, sum,
+                 oar::ctc::kAllSequences, problem.label_room);
+  }
+
   // Every thread calls this, and gets the same answer.
   OAR_DEVICE State check() const {
     if (frames < 0 || frames > problem.frames) {
@@ -70,8 +85,7 @@ struct Reader {
     const int64_t room = problem.label_room - earlier;
     const bool takes_the_rest = !problem.is_padded && n + 1 == problem.batch;
     if (labels < (takes_the_rest ? room : 0) || labels > room) {
-      const int64_t offset = n * problem.target_lengths.strides[0];
-      if (threadIdx.x == 0) report(Forward::kTargetLengths, offset, labels, room);
+      if (threadIdx.x == 0) report_target_length(room);
       return State::kInvalid;
     }
     int64_t bad = 0;
