@@ -51,6 +51,12 @@ def ctc_loss_with_logits(
     return _loss(_ctc_loss_with_logits, inputs, blank, reduction, norm_by_times, zero_infinity)
 
 
+def _without_column(lengths: Tensor) -> Tensor:
+    """Paddle takes lengths of shape [batch, 1] too."""
+    is_column = isinstance(lengths, Tensor) and list(lengths.shape)[1:] == [1]
+    return lengths.squeeze(1) if is_column else lengths
+
+
 def _loss(
     operator: Operator,
     inputs: tuple[Tensor, ...],
@@ -61,6 +67,7 @@ def _loss(
 ) -> Tensor:
     check_reduction(reduction)
     options = {"blank": blank, "reduction": reduction, "zero_infinity": zero_infinity}
+    inputs = (*inputs[:2], *map(_without_column, inputs[2:]))
     if not norm_by_times:
         return operator(inputs, options, is_amp())
     logits, _, input_lengths, label_lengths = inputs

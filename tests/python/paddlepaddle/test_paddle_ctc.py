@@ -30,6 +30,15 @@ def test_values_and_gradients(ours, reduction, norm_by_times):
         assert_allclose(result, expected, rtol=1e-10, atol=1e-12, strict=True)
 
 
+@pytest.mark.parametrize("norm_by_times", [False, True])
+def test_lengths_may_be_a_column(norm_by_times):
+    """Paddle's own backward pass fails on these, so it gets flat ones."""
+    options = {"reduction": "none", "norm_by_times": norm_by_times}
+    results = run(op.ctc_loss, ([7], [5]), ([3], [1]), **options), run(F.ctc_loss, **options)
+    for result, expected in zip(*results, strict=True):
+        assert_allclose(result, expected, rtol=1e-10, atol=1e-12, strict=True)
+
+
 def test_too_few_frames():
     differences.listed("`ctc_loss` of a sequence with too few frames", "Paddle")
     expected = run(F.ctc_loss, frames=(3, 5), reduction="none")
