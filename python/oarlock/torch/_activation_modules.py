@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from oarlock._errors import ArgumentError
 from oarlock.torch import _activations, _gates, _softmax
-from oarlock.torch._fallback import is_ours, is_scripting
+from oarlock.torch._fallback import is_ours, is_ours_even_in_onnx, is_scripting
 from oarlock.torch._operands import needs_gradient
 
 __all__ = [
@@ -81,7 +81,8 @@ class RReLU(nn.RReLU):
     """`rrelu` as a module."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not is_scripting() and is_ours(input):
+        # The newer ONNX exporter cannot translate PyTorch's function.
+        if not is_scripting() and is_ours_even_in_onnx(input):
             return _activations.rrelu(input, self.lower, self.upper, self.training, self.inplace)
         return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
@@ -90,7 +91,8 @@ class Threshold(nn.Threshold):
     """`threshold` as a module."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not is_scripting() and is_ours(input):
+        # TorchScript's ONNX exporter takes PyTorch's function only with a threshold of 0.
+        if not is_scripting() and is_ours_even_in_onnx(input):
             return _activations.threshold(input, self.threshold, self.value, self.inplace)
         return F.threshold(input, self.threshold, self.value, self.inplace)
 
@@ -162,7 +164,8 @@ class LogSigmoid(nn.LogSigmoid):
     """`logsigmoid` as a module."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not is_scripting() and is_ours(input):
+        # PyTorch's function is exported as log(sigmoid(x)), which is -inf for a very negative x.
+        if not is_scripting() and is_ours_even_in_onnx(input):
             return _activations.logsigmoid(input)
         return F.logsigmoid(input)
 
@@ -180,7 +183,8 @@ class Softplus(nn.Softplus):
     """`softplus` as a module."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not is_scripting() and is_ours(input):
+        # TorchScript's ONNX exporter drops the threshold of PyTorch's function.
+        if not is_scripting() and is_ours_even_in_onnx(input):
             return _activations.softplus(input, self.beta, self.threshold)
         return F.softplus(input, self.beta, self.threshold)
 

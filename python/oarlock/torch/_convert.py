@@ -34,7 +34,11 @@ def convert(model: _Model) -> _Model:
         - whatever is set up for `torch.ao.quantization`, which looks for PyTorch's exact classes.
 
     Our modules run PyTorch's function under TorchScript and torch.fx, and for a tensor that our
-    kernels do not read, such as a sparse, nested, quantized or complex one.
+    kernels do not read, such as a sparse, nested, quantized or complex one. The softmaxes and
+    activations do so in an ONNX export too, except `LogSigmoid`, `RReLU`, `Softplus` and
+    `Threshold`, which PyTorch does not always export correctly.
+
+    `torch.ao.quantization.fuse_modules` does not know our classes, so fuse before converting.
     """
     if not isinstance(model, nn.Module):
         raise ArgumentTypeError(

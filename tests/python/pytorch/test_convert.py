@@ -2,12 +2,15 @@
 
 import copy
 import inspect
+import io
 import math
 import pickle
 
+import onnx
 import pytest
 import torch
 from calls import results_and_gradients
+from exporting import each_exporter, exported
 from torch import Tensor, nn
 from torch.jit._script import script  # public until TorchScript was withdrawn
 from torch.nn.utils import parametrize
@@ -241,6 +244,36 @@ def test_torchscript_and_fx_take_a_converted_module(name):
     assert runs_our_kernels(ours(*inputs))
     if name in ACTIVATIONS:
         assert_close(torch.fx.symbolic_trace(nn.Sequential(ours))(*inputs), theirs(*inputs))
+
+
+@each_exporter
+def test_onnx_of_a_converted_model_has_the_stock_nodes(dynamo):
+    def nodes(model):
+        file, inputs = io.BytesIO(), (torch.randn(2, 3),)
+        if dynamo:
+            proto = torch.onnx.export(model, inputs, dynamo=True, verbose=False).model_proto
+        else:
+            torch.onnx.export(model, inputs, file, dynamo=False)
+            proto = onnx.load_from_string(file.getvalue())
+        return [node.op_type for node in proto.graph.node]
+
+    theirs = nn.Sequential(nn.Linear(3, 3), nn.GELU(), nn.Linear(3, 3), nn.Softmax(1)).eval()
+    assert nodes(converted(theirs)) == nodes(theirs)
+
+
+@pytest.mark.full
+@each_exporter
+def test_onnx_of_every_activation_computes_what_ours_does(dynamo):
+    class Each(nn.ModuleList):
+        def forward(self, x):
+            return [module(x) for module in self]
+
+    model = ot.convert(Each(stock(name).float() for name in ACTIVATIONS))
+    x = 3 * torch.randn(4, 3, 2)
+    x[0] = torch.tensor([[0, 0.5], [100, -100], [1e4, -1e4]])
+    results = exported(model, [x], [[]], dynamo)(x)
+    by_name = [dict(zip(ACTIVATIONS, each, strict=True)) for each in (results, model(x))]
+    assert_close(*by_name, rtol=2e-5, atol=2e-5)
 
 
 def test_torchscript_does_not_drop_our_own_options():
