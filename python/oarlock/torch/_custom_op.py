@@ -2,6 +2,7 @@
 
 It takes the op's inputs, then as keywords `wanted`, `wide` and every option. It returns every
 output, with an empty tensor for one that is not wanted, since vmap takes no optional results.
+`wanted` is a list of integers, since TorchScript cannot trace one of booleans.
 """
 
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType, get_interpreter_stack
 from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.autograd import forward_ad
 
 from oarlock._core import Op, OptionKind, TorchOp
 from oarlock.torch import _fake, _onnx
@@ -17,6 +20,7 @@ from oarlock.torch._derivatives import Derivatives
 from oarlock.torch._direct import Options, Tensors, Wanted, only, run_directly
 from oarlock.torch._gradient import Gradient
 from oarlock.torch._primitives import Described
+from oarlock.torch._vmap import BatchedCall, Dims
 
 _LIBRARY: Any = torch.library.Library("oarlock", "DEF")  # type: ignore[no-untyped-call]
 _SCHEMA_TYPES = {
@@ -52,6 +56,7 @@ class CustomOp:
         _LIBRARY.impl(op.name, self._real, "CompositeExplicitAutograd")
         torch.library.register_fake(name, self._fake, lib=_LIBRARY)
         torch.library.register_autograd(name, _backward, setup_context=self._setup, lib=_LIBRARY)
+        torch.library.register_vmap(name, self._batched, lib=_LIBRARY)
         self._overload = getattr(torch.ops.oarlock, op.name).default
         torch.library.register_torch_dispatch(
             name, FunctionalTensorMode, self._functionalize, lib=_LIBRARY
@@ -60,16 +65,27 @@ class CustomOp:
 
     def run(self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool) -> Tensors:
         keywords = {key: options.get(o, self._defaults[o]) for o, key in self._keywords.items()}
-        outputs = self._overload(*inputs, wanted=list(wanted), wide=wide, **keywords)
+        outputs = self._overload(*inputs, wanted=[int(w) for w in wanted], wide=wide, **keywords)
         return (outputs,) if len(wanted) == 1 else tuple(outputs)
 
     def run_transformed(
         self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool
     ) -> Tensors:
         """For torch.func, which a bare custom op fails, and dual numbers, which it would drop."""
+        if _only_functionalizes():
+            return self.run(inputs, options, wanted, wide)
         call = _Call(self, options, wanted, wide)
         outputs: Tensors = _Transformed.apply(*inputs, call)
         return outputs
+
+    def run_batched(
+        self, size: int, inputs: Tensors, dims: Dims, options: Options, wanted: Wanted, wide: bool
+    ) -> Tensors:
+        """Return the outputs with their batch first. One that is not wanted has empty samples."""
+        call = BatchedCall(self._op, self._eager.run, size, inputs, dims, self._defaults | options)
+        primary: Any = inputs[self._op.primary]
+        outputs = call.outputs(wanted, wide)
+        return tuple(primary.new_empty((size, 0)) if o is None else o for o in outputs)
 
     def save(
         self, ctx: Any, inputs: Tensors, outputs: Tensors, options: Options, wanted: Wanted
@@ -95,18 +111,25 @@ class CustomOp:
         op = self._op
         inputs = [f"Tensor{'?' if o.optional else ''} {o.name}" for o in op.inputs]
         options = [f"{_schema_type(o)} {self._keywords[o.name]}" for o in op.options]
-        parameters = ", ".join([*inputs, "*", "bool[] wanted", "bool wide", *options])
+        parameters = ", ".join([*inputs, "*", "int[] wanted", "bool wide", *options])
         return f"{op.name}({parameters}) -> ({', '.join('Tensor' for _ in op.outputs)})"
 
-    def _real(self, *inputs: Any, wanted: list[bool], wide: bool, **keywords: Any) -> Any:
+    def _real(self, *inputs: Any, wanted: list[int], wide: bool, **keywords: Any) -> Any:
         options = self._options(keywords)
         with torch.no_grad():
-            outputs = run_directly(self._op, inputs, options, tuple(wanted), wide, vetted=False)
+            outputs = run_directly(self._op, inputs, options, _flags(wanted), wide, vetted=False)
         return self._filled(outputs, inputs)
 
-    def _fake(self, *inputs: Any, wanted: list[bool], wide: bool, **keywords: Any) -> Any:
-        outputs = _fake.new_outputs(self._op, inputs, self._options(keywords), tuple(wanted), wide)
+    def _fake(self, *inputs: Any, wanted: list[int], wide: bool, **keywords: Any) -> Any:
+        outputs = _fake.new_outputs(self._op, inputs, self._options(keywords), _flags(wanted), wide)
         return self._filled(outputs, inputs)
+
+    def _batched(
+        self, info: Any, dims: Dims, *inputs: Any, wanted: list[int], wide: bool, **keywords: Any
+    ) -> Any:
+        options = self._options(keywords)
+        outputs = self.run_batched(info.batch_size, inputs, dims, options, _flags(wanted), wide)
+        return (outputs[0], 0) if len(outputs) == 1 else (outputs, (0,) * len(outputs))
 
     def _functionalize(self, mode: Any, op: Any, types: Any, inputs: Any, keywords: Any) -> Any:
         """The ONNX exporter traces an exported program again in this mode, to decompose it.
@@ -115,7 +138,7 @@ class CustomOp:
         """
         if not _onnx.is_exporting():
             return mode.__torch_dispatch__(op, types, inputs, keywords)
-        wanted, wide = tuple(keywords["wanted"]), keywords["wide"]
+        wanted, wide = _flags(keywords["wanted"]), keywords["wide"]
         with mode:
             outputs = _onnx.exported(self._op, inputs, self._options(keywords), wanted, wide)
             return self._filled(outputs, inputs)
@@ -123,7 +146,7 @@ class CustomOp:
     def _setup(self, ctx: Any, inputs: Any, keyword_only_inputs: Options, output: Any) -> None:
         outputs = (output,) if isinstance(output, Tensor) else tuple(output)
         options, wanted = self._options(keyword_only_inputs), keyword_only_inputs["wanted"]
-        self.save(ctx, tuple(inputs), outputs, options, tuple(wanted))
+        self.save(ctx, tuple(inputs), outputs, options, _flags(wanted))
         dead = [o for o, is_live in zip(outputs, ctx.live, strict=True) if not is_live]
         ctx.mark_non_differentiable(*dead)
 
@@ -133,6 +156,20 @@ class CustomOp:
     def _filled(self, outputs: Tensors, inputs: tuple[Tensor, ...]) -> Any:
         filled = tuple(inputs[self._op.primary].new_empty(0) if o is None else o for o in outputs)
         return filled[0] if len(filled) == 1 else filled
+
+
+def _flags(wanted: list[int]) -> Wanted:
+    return tuple(map(bool, wanted))
+
+
+def _only_functionalizes() -> bool:
+    """`torch.func.functionalize` refuses an `autograd.Function`, which only derivatives need."""
+    active = {interpreter.key() for interpreter in get_interpreter_stack() or ()}
+    return (
+        TransformType.Functionalize in active
+        and TransformType.Grad not in active
+        and forward_ad._current_level < 0
+    )
 
 
 def _backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
@@ -151,8 +188,6 @@ class _Call:
 class _Transformed(torch.autograd.Function):
     """Takes the inputs, then a `_Call`."""
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(*arguments: Any) -> Any:
         call = arguments[-1]
@@ -169,6 +204,15 @@ class _Transformed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstreams: Tensor | None) -> Tensors:
         return _backward(ctx, *upstreams)
+
+    @staticmethod
+    def vmap(info: Any, dims: Dims, *arguments: Any) -> Any:
+        """A rule that PyTorch generates would make a new class for each call, which is slow."""
+        call = arguments[-1]
+        outputs = call.custom_op.run_batched(
+            info.batch_size, arguments[:-1], dims[:-1], call.options, call.wanted, call.wide
+        )
+        return outputs, (0,) * len(outputs)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:

@@ -57,7 +57,6 @@ def test_without_grad(name, mode):
 
 
 @each_call
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_torch_func(name):
     x, *rest = (tensor.detach() for tensor in arguments(name))
 

@@ -8,8 +8,6 @@ from torch.testing import assert_close
 import oarlock
 import oarlock.torch as ot
 
-pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop")  # vmap's own loop
-
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
