@@ -16,12 +16,13 @@ from scripts.shell import (
     output_of,
     passes,
     run,
+    say,
     stamp_matches,
 )
 
 MINGW = "x86_64-w64-mingw32"
 GOOGLETEST = Path("/usr/src/googletest")
-# These run only on Linux, or repeat others at greater length.
+# The long sweeps of inputs, which add little here to the conformance tests.
 NOT_ON_WINDOWS = "^(accuracy|conformance_of_reference)"
 MACOS = "aarch64-macos.14.0"
 
@@ -67,9 +68,20 @@ def check_windows() -> bool:
     ctest = ["ctest", "--test-dir", str(folder), "--output-on-failure", "--no-tests=error"]
     results = [
         passes([*ctest, f"-j{JOBS}", "--exclude-regex", NOT_ON_WINDOWS], env),
-        passes(["wine", python / "python.exe", ROOT / "tests" / "ports" / "check_module.py"], env),
+        _passes_in_python(python, env),
     ]
     return all(results)
+
+
+def _passes_in_python(prefix: Path, env: dict[str, str]) -> bool:
+    # Its output goes through pipes, since under Wine Python cannot start with a file there.
+    script = ROOT / "tests" / "ports" / "check_module.py"
+    try:
+        print(output_of(["wine", prefix / "python.exe", script], env), end="", flush=True)
+    except DevError as error:
+        say(str(error))
+        return False
+    return True
 
 
 def check_macos() -> bool:

@@ -1,5 +1,6 @@
 set(OARLOCK_GTEST_SOURCE "" CACHE PATH "GoogleTest's source, for a processor that has no package")
 if(OARLOCK_GTEST_SOURCE)
+  set(BUILD_SHARED_LIBS OFF)  # a DLL of it would export a second C++ runtime
   set(BUILD_GMOCK OFF)
   set(INSTALL_GTEST OFF)
   add_subdirectory(${OARLOCK_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)

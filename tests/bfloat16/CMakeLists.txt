@@ -4,6 +4,9 @@ set_target_properties(torch_stand_in PROPERTIES OUTPUT_NAME torch_cpu CXX_VISIBI
 if(WIN32)
   set_target_properties(torch_stand_in PROPERTIES PREFIX "" WINDOWS_EXPORT_ALL_SYMBOLS ON)
 endif()
+if(MINGW)  # or it would export its C++ runtime too
+  target_link_options(torch_stand_in PRIVATE LINKER:--exclude-libs,ALL)
+endif()
 
 add_executable(oarlock_bfloat16_tests borrowing_test.cc head_test.cc product_test.cc)
 target_link_libraries(oarlock_bfloat16_tests

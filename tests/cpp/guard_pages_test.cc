@@ -170,14 +170,10 @@ class GuardPages : public testing::Test {
 };
 
 TEST_F(GuardPages, AreThere) {
-  std::array<int, 2> ends = {};
-  ASSERT_EQ(pipe(ends.data()), 0);
-  const auto is_readable = [&](const std::byte* at) { return write(ends[1], at, 1) == 1; };
   EXPECT_TRUE(is_readable(memory[0].place(5, Edge::kStart)));
   EXPECT_FALSE(is_readable(memory[0].place(5, Edge::kStart) - 1));
   EXPECT_TRUE(is_readable(memory[0].place(5, Edge::kEnd) + 4));
   EXPECT_FALSE(is_readable(memory[0].place(5, Edge::kEnd) + 5));
-  for (const int end : ends) close(end);
 }
 
 TEST_F(GuardPages, EveryOpTypeAndTail) {

@@ -1,5 +1,6 @@
 #include "system.h"
 
+#include <array>
 #include <cstdlib>
 #include <new>
 
@@ -10,6 +11,7 @@
 #include "platform/windows/text.h"
 #else
 #include <sys/mman.h>
+#include <unistd.h>
 #endif
 
 namespace oar::test {
@@ -22,6 +24,11 @@ std::filesystem::path program_folder() {
 #ifdef _WIN32
 void set_variable(const char* name, const std::string& value) {
   _wputenv_s(to_utf16(name).c_str(), to_utf16(value).c_str());
+}
+
+bool is_readable(const std::byte* at) {
+  std::byte copy = {};
+  return ReadProcessMemory(GetCurrentProcess(), at, &copy, 1, nullptr) != 0;
 }
 
 SparseMemory::SparseMemory(size_t bytes)
@@ -41,6 +48,14 @@ void set_variable(const char* name, const std::string& value) {
   } else {
     setenv(name, value.c_str(), 1);
   }
+}
+
+bool is_readable(const std::byte* at) {
+  std::array<int, 2> ends = {};
+  if (pipe(ends.data()) != 0) throw std::bad_alloc();
+  const bool was_read = write(ends[1], at, 1) == 1;
+  for (const int end : ends) close(end);
+  return was_read;
 }
 
 SparseMemory::SparseMemory(size_t bytes)

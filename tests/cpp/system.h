@@ -12,6 +12,8 @@ void set_variable(const char* name, const std::string& value);
 
 std::filesystem::path program_folder();
 
+bool is_readable(const std::byte* at);
+
 // Zeros that take memory only where they are touched, with a stretch on either side that cannot be
 // read. Throws std::bad_alloc.
 class SparseMemory {
