@@ -9,7 +9,8 @@ namespace {
 
 // The most classes that one float32 product sums over. cuBLAS may add them in a plain loop, whose
 // error would grow too large over a whole vocabulary. Without tensor cores, a product this deep is
-// still limited by arithmetic, so splitting costs little.
+// still limited by arithmetic, so splitting costs little. With TF32 it would cost much, and
+// the factors' rounding outweighs that of the sum.
 constexpr int64_t kFloatSumClasses = 512;
 
 class Head {
@@ -128,7 +129,8 @@ class Head {
   // These two take the gradient of a batch's logits back through the layer.
   void multiply_for_input(int64_t first_token, int64_t tokens) const {
     const bool in_float = scratch_.gradient.dtype() == DType::kF32;
-    const int64_t depth = in_float ? kFloatSumClasses : problem_.classes;
+    const int64_t depth =
+        in_float && !products_.allows_tf32() ? kFloatSumClasses : problem_.classes;
     in_parts(tokens, scratch_.tokens_per_product(), [&](int64_t row, int64_t rows) {
       const Matrix sums = scratch_.input_sums.row_range(0, rows);
       in_blocks(problem_.classes, [&](int64_t first_class, const Matrix& block) {

@@ -30,6 +30,8 @@ class Products {
   void multiply(const Matrix& a, const Matrix& b, const Matrix& c, bool adds,
                 const Factors* factors = nullptr) const;
 
+  bool allows_tf32() const { return allows_tf32_; }
+
  private:
   cublas::ComputeType compute_type(DType factors) const;
 
