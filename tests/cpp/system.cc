@@ -27,8 +27,8 @@ void set_variable(const char* name, const std::string& value) {
 }
 
 bool is_readable(const std::byte* at) {
-  std::byte copy = {};
-  return ReadProcessMemory(GetCurrentProcess(), at, &copy, 1, nullptr) != 0;
+  MEMORY_BASIC_INFORMATION region = {};
+  return VirtualQuery(at, &region, sizeof region) != 0 && region.State == MEM_COMMIT;
 }
 
 SparseMemory::SparseMemory(size_t bytes)
