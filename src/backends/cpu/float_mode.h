@@ -1,7 +1,8 @@
 #pragma once
 
-#include <cfenv>
 #include <cstdint>
+
+#include "platform/default_float_mode.h"
 
 namespace oar::cpu {
 
@@ -31,15 +32,16 @@ class FloatMode {
 
  private:
   uint32_t saved_ = 0;
+#ifdef _WIN32
+  // MinGW's exp and log run on the x87, which has a mode of its own. Windows starts each thread
+  // with fewer digits there than MinGW gives the main one, so a result would depend on its thread.
+  DefaultFloatMode x87_;
+#endif
 #else
-  explicit FloatMode(Subnormals /*subnormals*/) {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~FloatMode() { std::fesetenv(&saved_); }
+  explicit FloatMode(Subnormals /*subnormals*/) {}
 
  private:
-  std::fenv_t saved_ = {};
+  DefaultFloatMode mode_;
 #endif
 };
 
