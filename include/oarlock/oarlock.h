@@ -8,7 +8,7 @@
  * An output marked "in place" may be the very same view as an input of its shape and dtype; any
  * other overlap is an error. A call that fails changes no input, with one exception: an
  * asynchronous device finds a bad value late, when an in-place output has been written (see
- * docs/devices.md). Calls may run on many threads at once. docs/ops.md defines each op. */
+ * docs/devices.md). Calls may run on many threads at once. docs/ops.md has the conventions. */
 #ifndef OARLOCK_OARLOCK_H_
 #define OARLOCK_OARLOCK_H_
 

@@ -35,8 +35,8 @@ comment says otherwise, a number is finite in float32.
 
 Later releases only append fields, and `struct_size` tells which ones a caller knows. Every field is
 8 bytes wide, so that no struct has padding for a later field to hide in."""
-OPS_DOC = """<oarlock/oarlock.h> includes this and gives the rules for a call. docs/ops.md defines
-the ops."""
+OPS_DOC = """<oarlock/oarlock.h> includes this and gives the rules for a call. The manual's API
+reference defines the ops."""
 
 
 def files(families: list[Family]) -> dict[str, str]:
