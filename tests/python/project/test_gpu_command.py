@@ -109,6 +109,7 @@ def check(device, provider, op, one_in):
         os._exit(139)
     failures = ["wrong"] if ruined or op == "elu" else []
     fields = dict(op=op, dtype="float32", supported=True, cases=1, worst=0, declined=0)
+    fields["has_full_bounds"] = True
     return [types.SimpleNamespace(failures=failures, **fields)]
 _core.check, _command._load_amx_kernel = check, lambda: None
 sys.exit(_command.main())

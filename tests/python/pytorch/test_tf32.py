@@ -15,11 +15,13 @@ has_precisions = pytest.mark.skipif(
 
 @pytest.fixture(autouse=True)
 def restored():
-    yield
-    torch.set_float32_matmul_precision("highest")
-    if hasattr(torch.backends, "fp32_precision"):
-        torch.backends.fp32_precision = "none"
-        matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
+    # Importing PyTorch's OpInfo samples, as other tests do, freezes these settings.
+    with torch.backends.__allow_nonbracketed_mutation():
+        yield
+        torch.set_float32_matmul_precision("highest")
+        if hasattr(torch.backends, "fp32_precision"):
+            torch.backends.fp32_precision = "none"
+            matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
 
 
 def allowed():

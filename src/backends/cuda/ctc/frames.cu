@@ -46,8 +46,9 @@ OAR_DEVICE OtherClasses measure_others(const Problem& problem, Place place) {
   return {max.raw, warp_reduce(sum, Add{})};
 }
 
+// Asking for only one block on a multiprocessor keeps ptxas from spilling registers for sm_80.
 template <class T>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+__global__ void __launch_bounds__(kWarps* kWarpSize, 1)
     measure_frame(const __grid_constant__ Problem problem) {
   Place place;
   if (!locate(problem, place)) return;
