@@ -104,7 +104,7 @@ def main() -> int:
             print(name, *(case.name for case in suite.cases), sep="\n  ")
         return 0
     filters = [text.lower() for text in arguments.filters]
-    chosen = choose(filters or page.SHOWN)
+    chosen = choose(filters) if filters else page.shown_cases()
     if not chosen and "sweep" not in filters:
         sys.exit(f"bench: no suite or case matches {' or '.join(filters)}. --list shows them.")
 

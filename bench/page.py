@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.cliffs import command as cliffs
 from bench.harness import chart, report
-from bench.harness.case import CHUNKED, COMPILED, EAGER, OURS
+from bench.harness.case import CHUNKED, COMPILED, EAGER, OURS, Case
 from bench.harness.standing import Standing, standings, times
 from bench.suites import SUITES, beside_libraries, beside_trl
 
@@ -21,6 +21,17 @@ CHARTS = {
     "elsewhere": ("paddle", "graphs", "sharding", "derivatives"),
 }
 SHOWN = ("libraries", *(name for names in CHARTS.values() for name in names))
+# Where a suite has many cases that are alike, the starts of the names that are shown: the usual
+# cases and the weakest. The combinations of `./dev bench cliffs` cover the other ops.
+_ONLY = {
+    "activations": ("relu ", "prelu", "tanh ", "silu", "gelu", "swiglu"),
+    "each-loss": ("mse", "margin", "kl_div", "nll", "cosine", "triplet", "multilabel_margin"),
+    "generate": ("distilgpt2, greedy", "distilgpt2, top_p", "SmolLM2, greedy", "SmolLM2, top_p"),
+    "head": ("per-token", "scoring"),
+    "head-bf16": ("bf16", "autocast loss"),
+    "few-tokens": ("bf16 scoring, 1", "bf16 scoring, 256", "f32"),
+    "sharding": ("sharded loss",),
+}
 
 # The README's rows: a suite, the start of a case's name, and how the README describes that case.
 HEADLINES = [
@@ -56,6 +67,13 @@ class Run:
     suites: Mapping[str, report.Rows]
     sampling: str  # the table of sampled gradients
     cliffs: cliffs.Results
+
+
+def shown_cases() -> dict[str, list[Case]]:
+    return {
+        name: [case for case in SUITES[name].cases if case.name.startswith(_ONLY.get(name, ""))]
+        for name in SHOWN
+    }
 
 
 def write(run: Run, root: Path) -> None:

@@ -76,6 +76,7 @@ def suite(tokens: int, width: int, classes: int) -> Suite:
         head.FLOAT32,
         [head.NEAR_PRODUCTS, head.TRAINING],
         long_rounds=3,
+        once=[CHUNKED, TRL],
     )
     title = f"The head in float32: {tokens:,} tokens, width {width}, vocabulary {classes:,}"
     return Suite(

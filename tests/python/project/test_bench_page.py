@@ -49,7 +49,10 @@ def test_a_run_replaces_every_recorded_part(tmp_path):
         seconds = dict.fromkeys(suite.columns, 3.0) | {OURS: 1.0}
         return Result(seconds, dict.fromkeys(suite.columns, 2**20))
 
-    rows = {name: [(c, result(SUITES[name])) for c in SUITES[name].cases] for name in page.SHOWN}
+    rows = {
+        name: [(case, result(SUITES[name])) for case in cases]
+        for name, cases in page.shown_cases().items()
+    }
     rows["small"][0][1].seconds[OURS] = 6.0
     cliffs = {Case(*["relu"] * len(Case._fields)): Times(ours=4.0, theirs=3.0)}
     for file in files:
