@@ -30,7 +30,8 @@ def test(full: bool) -> dict[str, bool]:
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
 
-    ctest = ["ctest", "--test-dir", str(BUILD), "--output-on-failure", "--no-tests=error"]
+    # pytest takes longest and runs on one core, so ctest gives way to it.
+    ctest = ["nice", "ctest", "--test-dir", str(BUILD), "--output-on-failure", "--no-tests=error"]
     ctest += [f"-j{JOBS}", *([] if full else ["--label-exclude", "^full$"])]
     # Side by side, since pytest leaves most cores idle. A pool that spins would waste them.
     env["OMP_WAIT_POLICY"] = "PASSIVE"
