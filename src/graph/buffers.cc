@@ -90,7 +90,7 @@ void Buffers::prepare(int64_t batch, std::span<const Tensor> outputs) {
       bytes = std::max(bytes, bytes_at(graph_.type(value), batch));
     }
     buffer.offset = total;
-    total = std::min(total + round_up(bytes, kWorkspaceAlignment), kBeyondAnyMemory);
+    total = std::min<size_t>(total + round_up(bytes, kWorkspaceAlignment), kBeyondAnyMemory);
   }
   data_ = block_.reserve(total);
   batch_ = batch;

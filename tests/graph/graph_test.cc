@@ -29,8 +29,9 @@ void* operator new(size_t bytes, std::align_val_t alignment) {
   buffer_bytes += bytes;
   size_t room = bytes + static_cast<size_t>(alignment);
   auto** block = static_cast<void**>(operator new(sizeof(void*) + room));
-  void* start = block + 1;
-  static_cast<void**>(std::align(static_cast<size_t>(alignment), bytes, start, room))[-1] = block;
+  void* start = static_cast<void*>(block + 1);
+  std::align(static_cast<size_t>(alignment), bytes, start, room);
+  static_cast<void**>(start)[-1] = static_cast<void*>(block);
   return start;
 }
 void* operator new(size_t bytes, std::align_val_t to, const std::nothrow_t& /*tag*/) noexcept {

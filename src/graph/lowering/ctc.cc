@@ -2,7 +2,6 @@
 // states], and one for each sequence is [1, batch, 1]. The states are a blank before each label and
 // one after the last. They are padded to the longest sequence that the targets have room for.
 #include <algorithm>
-#include <ranges>
 #include <span>
 
 #include "base/error.h"
@@ -221,7 +220,11 @@ void lower_ctc(Call& call, bool has_logits) {
   if (frames.empty() || !call.wants(name)) return call.set(name, 0);
   Recursion backward(sequences, -1, last, dtype);
   std::vector<Expr> after;
-  for (const Expr& frame : frames | std::views::reverse) after.push_back(backward.advance(frame));
+  after.reserve(frames.size());
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile std::views::reverse
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    after.push_back(backward.advance(*frame));
+  }
   std::ranges::reverse(after);
   // Every path is in one state at each frame, so the occupancy is a softmax over the states.
   const Expr through = join_frames(before) + emissions + join_frames(after);
