@@ -24,6 +24,9 @@ if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # (its bug 54412). The assembler's option, from binutils 2.38, makes every move an unaligned one.
   # The second option allows the many sections of a file that is full of templates.
   add_compile_options(-Wa,-muse-unaligned-vector-move,-mbig-obj)
+  # There GCC also keeps values in registers that its own copy of an inline function leaves alone,
+  # though the linker may choose another file's copy, which overwrites them.
+  add_compile_options(-fno-ipa-ra)
 endif()
 
 if(APPLE AND CMAKE_OSX_DEPLOYMENT_TARGET AND CMAKE_OSX_DEPLOYMENT_TARGET VERSION_LESS 13.3)
