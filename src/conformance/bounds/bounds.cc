@@ -1,11 +1,14 @@
 #include "conformance/bounds/bounds.h"
 
-#include <cfloat>
+#include <limits>
 
 #include "conformance/inputs/values.h"
 
 namespace oar::conformance {
 namespace {
+
+using Float32 = std::numeric_limits<float>;
+using Float64 = std::numeric_limits<double>;
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
@@ -46,7 +49,7 @@ double flush_gain(const Arguments& arguments) {
 // A reference that is no wider than the kernel rounds and underflows as the kernel does. It can
 // still judge by the bounds of a format with fewer digits and less range.
 Format judged_format(DType dtype) {
-  constexpr Format kCoarseFloat64 = {36, 0x1p-960, DBL_MAX};
+  constexpr Format kCoarseFloat64 = {36, 0x1p-960, Float64::max()};
   const bool is_coarse = dtype == DType::kF64 && !reference::kIsWiderThanFloat64;
   return is_coarse ? kCoarseFloat64 : format_of(compute_type(dtype));
 }
@@ -55,10 +58,10 @@ Format judged_format(DType dtype) {
 
 Format format_of(DType dtype) {
   switch (dtype) {
-    case DType::kF64: return {DBL_MANT_DIG, DBL_MIN, DBL_MAX};
+    case DType::kF64: return {Float64::digits, Float64::min(), Float64::max()};
     case DType::kF16: return {11, 0x1p-14, 0x1.FFCp15};
-    case DType::kBF16: return {8, FLT_MIN, 0x1.FEp127};
-    default: return {FLT_MANT_DIG, FLT_MIN, FLT_MAX};
+    case DType::kBF16: return {8, Float32::min(), 0x1.FEp127};
+    default: return {Float32::digits, Float32::min(), Float32::max()};
   }
 }
 
@@ -101,7 +104,7 @@ double Bounds::error_ratio(int output, int64_t i, double got, DType stored) cons
   if (!std::isfinite(want)) return std::isnan(want) && std::isnan(got) ? 0 : kUnbounded;
 
   const Format format = format_of(stored);
-  const double flushed = stored == DType::kF64 ? compute_.smallest_normal : FLT_MIN;
+  const double flushed = stored == DType::kF64 ? compute_.smallest_normal : Float32::min();
   double bound = exact_.op.ulps * compute_.ulp(want);
   if (conditioned > bound) bound = conditioned;
   if (std::isinf(bound)) return 0;
