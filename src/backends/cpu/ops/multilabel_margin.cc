@@ -79,7 +79,8 @@ class MultilabelMargin {
       PerRow<T> losses;
       op_.read_upstream(first, rows, gradient_factor(static_cast<double>(classes_)), factors);
       read_values(x.data, rows);
-      const int64_t label_bytes = target_.stride() * size_of(target_.dtype());
+      // Without classes the target may be a null pointer, to which nothing may be added.
+      const int64_t label_bytes = classes_ == 0 ? 0 : target_.stride() * size_of(target_.dtype());
       for (int row = 0; row < rows; ++row) {
         const LabelList labels = {target.data + row * label_bytes, target_.dtype(),
                                   target_.axis_stride()};
