@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from bench.floors import products
@@ -11,23 +12,23 @@ from bench.harness.case import OURS, STOCK, Call, Case, Faster, Problem, Suite, 
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROUNDS = 3
+# Of the largest gradient. The stock model rounds its logits in bfloat16, and in float32 its sums over
+# the vocabulary drift.
+STOCK_ERROR = 0.02
 
 
-def _steps(dtype: torch.dtype, sequences: int, length: int, patched: bool) -> list[Call]:
+def _load(dtype: torch.dtype) -> Any:
     # Imported here, so that the other suites run without Transformers.
     import transformers
 
-    import oarlock.transformers
-    from bench.sampling import text
-
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype)
-    if patched:
-        oarlock.transformers.patch(model)
+    return transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype).train()
+
+
+def _step(model: Any, tokens: Tensor) -> Call:
     # A rate of 0 takes the same work, and leaves the two models' results comparable at any step.
-    optimizer = torch.optim.AdamW(model.train().parameters(), lr=0, fused=True)
-    tokens = text.pieces(length, MODEL)[:sequences]
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
 
     def step(batch: Tensor) -> list[Tensor]:
         loss = model(batch, labels=batch, use_cache=False).loss
@@ -38,17 +39,35 @@ def _steps(dtype: torch.dtype, sequences: int, length: int, patched: bool) -> li
         return results
 
     step(tokens[:1, :8])  # makes the optimizer's state
-    return [partial(step, tokens)]
+    return partial(step, tokens)
+
+
+def _with_exact_head(model: Any, tokens: Tensor) -> list[Tensor]:
+    """The results of a step whose output layer and loss are in float64."""
+    hidden = model.model(tokens, use_cache=False).last_hidden_state[:, :-1].flatten(0, 1)
+    logits = F.linear(hidden.double(), model.lm_head.weight.detach().double())
+    loss = F.cross_entropy(logits, tokens[:, 1:].flatten())
+    return [loss.detach().float(), *torch.autograd.grad(loss, model.model.norm.weight)]
 
 
 def _case(dtype: torch.dtype, sequences: int, length: int, agreement: float) -> Case:
     def make() -> Problem:
-        ours, stock = (_steps(dtype, sequences, length, patched) for patched in (True, False))
-        return Problem({OURS: lambda: ours, STOCK: lambda: stock}, expected=stock[0])
+        import oarlock.transformers
+        from bench.sampling import text
 
-    name = f"{str(dtype).removeprefix('torch.')} step, {sequences} x {length} tokens"
-    tolerance = Tolerance(relative=0, of_largest=agreement)
-    return Case(name, make, Faster(1, [STOCK]), tolerance, long_rounds=ROUNDS)
+        tokens, model = text.pieces(length, MODEL)[:sequences], _load(dtype)
+        ours, stock = _step(oarlock.transformers.patch(_load(dtype)), tokens), _step(model, tokens)
+        expected = partial(_with_exact_head, model, tokens) if dtype == torch.float32 else stock
+        return Problem({OURS: lambda: [ours], STOCK: lambda: [stock]}, expected=expected)
+
+    return Case(
+        f"{str(dtype).removeprefix('torch.')} step, {sequences} x {length} tokens",
+        make,
+        Faster(1, [STOCK]),
+        Tolerance(relative=0, of_largest=agreement),
+        coarse_peers={STOCK: Tolerance(relative=0, of_largest=STOCK_ERROR)},
+        long_rounds=ROUNDS,
+    )
 
 
 # Without bfloat16 kernels, PyTorch would take minutes for the other layers of either model.
@@ -60,7 +79,6 @@ SUITE = Suite(
     [OURS, STOCK],
     [
         _case(torch.float32, 4, 256, agreement=1e-3),
-        # The stock model rounds its logits and their gradient, so every gradient differs a little.
-        _case(torch.bfloat16, *_BFLOAT16_BATCH, agreement=0.02),
+        _case(torch.bfloat16, *_BFLOAT16_BATCH, agreement=STOCK_ERROR),
     ],
 )
