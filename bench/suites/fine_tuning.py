@@ -12,8 +12,8 @@ from bench.harness.case import OURS, STOCK, Call, Case, Faster, Problem, Suite, 
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROUNDS = 3
-# Of the largest gradient. The stock model rounds its logits in bfloat16, and in float32 its sums over
-# the vocabulary drift.
+# Of the largest gradient. The stock model rounds its logits in bfloat16, and in float32 its sums
+# over the vocabulary drift.
 STOCK_ERROR = 0.02
 
 
