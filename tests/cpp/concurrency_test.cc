@@ -4,7 +4,6 @@
 #include <oarlock/graph.h>
 
 #include <atomic>
-#include <barrier>
 #include <thread>
 
 #include "base/error.h"
@@ -18,17 +17,22 @@ constexpr int kCallers = 6;
 // Starts all callers together, while one more thread keeps changing the pool's size.
 template <class Body>
 void on_many_threads(Body body) {
-  std::barrier start(kCallers + 1);
+  // This is not a std::barrier, because on Windows GCC 12's can miss its wake-up and wait forever.
+  std::atomic<int> absent = kCallers + 1;
+  const auto wait_for_the_others = [&] {
+    --absent;
+    while (absent > 0) std::this_thread::yield();
+  };
   std::atomic<int> running = kCallers;
   std::vector<std::jthread> callers;
   for (int caller = 0; caller < kCallers; ++caller) {
     callers.emplace_back([&, caller] {
-      start.arrive_and_wait();
+      wait_for_the_others();
       EXPECT_NO_THROW(body(caller));
       --running;
     });
   }
-  start.arrive_and_wait();
+  wait_for_the_others();
   for (int turn = 0; running > 0; ++turn) {
     EXPECT_EQ(oar_set_num_threads(std::array{4, 2, 0, 7, 1, 3}[turn % 6]), OAR_OK);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
