@@ -5,9 +5,6 @@
 
 #include "backends/cpu/glue.h"
 #include "backends/cpu/matmul/matmul.h"
-#include "backends/cpu/ops/ctc.h"
-#include "backends/cpu/ops/ranking_losses.h"
-#include "backends/cpu/ops/scale_gradient.h"
 #include "backends/cpu/simd/targets.h"
 #include "base/error.h"
 #include "platform/cpu_features.h"

@@ -8,7 +8,6 @@
 #include <atomic>
 
 #include "backends/cpu/ctc/sequence-inl.h"
-#include "backends/cpu/ops/ctc.h"
 #include "backends/cpu/tasks.h"
 #include "platform/cpu_budget.h"
 #include "platform/thread_pool.h"

@@ -7,7 +7,6 @@
 #include <hwy/foreach_target.h>
 #include <oarlock/ranking_loss_options.h>
 
-#include "backends/cpu/ops/ranking_losses.h"
 #if OAR_BUILDS_TARGET
 #include <cmath>
 #include <limits>

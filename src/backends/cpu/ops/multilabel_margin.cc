@@ -6,7 +6,6 @@
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/ops/ranking_losses.h"
 #if OAR_BUILDS_TARGET
 #include <atomic>
 

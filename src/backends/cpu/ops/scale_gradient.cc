@@ -1,10 +1,10 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/ops/scale_gradient.cc"
-#include "backends/cpu/ops/scale_gradient.h"
+#include "backends/cpu/simd/targets.h"
 
 // Compiles the rest of this file once for each target.
 #include <hwy/foreach_target.h>
-
+#if OAR_BUILDS_TARGET
 #include "backends/cpu/map/map-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,7 +32,7 @@ void add_scale_gradient(std::vector<Kernel>& kernels) {
 }  // namespace
 }  // namespace oar::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
+#endif
 #if HWY_ONCE
 namespace oar::cpu {
 const KernelFamily kScaleGradient = OAR_FOR_EACH_TARGET(add_scale_gradient);

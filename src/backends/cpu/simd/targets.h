@@ -67,10 +67,14 @@ extern const KernelFamily kPointwiseLosses;
 extern const KernelFamily kSoftmax;
 extern const KernelFamily kCrossEntropy;
 extern const KernelFamily kClassLosses;
+extern const KernelFamily kEmbeddingLosses;
+extern const KernelFamily kMultilabelMargin;
+extern const KernelFamily kCtc;
 extern const KernelFamily kShards;
 extern const KernelFamily kHead;
 extern const KernelFamily kTopK;
 extern const KernelFamily kSample;
+extern const KernelFamily kScaleGradient;
 
 }  // namespace oar::cpu
 
