@@ -76,7 +76,6 @@ void shape_from_extent(const Signature& call, int operand, SymbolicShape& shape)
   }
 }
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): import() fills option_values
 Signature::Signature(const OpDecl& declaration, const void* given_options) : op(declaration) {
   op.options.import(given_options, option_values);
 }

@@ -104,9 +104,10 @@ oar_executor import_executor(const oar_executor* given) {
   return executor;
 }
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): plan() fills loop_
+// This leaves loop_ for plan() to fill.
 Launch::Launch(const Registry::Table& table, const Arguments& arguments)
-    : arguments_(is_empty(arguments) ? collapsed_copy(arguments, &collapsed_) : arguments),
+    : arguments_(is_empty(arguments) ? collapsed_copy(arguments, &collapsed_.arguments)
+                                     : arguments),
       table_(table) {
   std::string refusal = choose_kernel(arguments_);
   if (refusal.empty()) return;

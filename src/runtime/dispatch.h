@@ -44,9 +44,10 @@ class Launch {
                   void* stream, std::byte* workspace, uint64_t flags) const;
 
   // Only an empty call constructs this. GCC would zero a std::optional's 17 KB in every call.
-  union {
-    Arguments collapsed_;
-  };
+  union Room {
+    Room() {}  // NOLINT(modernize-use-equals-default): that would be deleted
+    Arguments arguments;
+  } collapsed_;
   const Arguments& arguments_;  // that, or else the caller's
   const Registry::Table& table_;
   const Kernel* kernel_ = nullptr;
