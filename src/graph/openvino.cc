@@ -150,9 +150,7 @@ class OpenVino final : public Program {
       if (value == kAbsent) continue;
       const Node& producer = graph().producer(value);
       const Type& type = graph().type(value);
-      const Domain domain = op.inputs[i].domain;
-      const bool is_label =
-          is_integer(type.dtype) && (holds_classes(domain) || domain == Domain::kClassList);
+      const bool is_label = is_integer(type.dtype) && holds_classes(op.inputs[i].domain);
       has_labels |= is_label;
       if (producer.kind == Kind::kInput) {
         tensors[i] = inputs[input_of_[value]];

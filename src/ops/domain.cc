@@ -134,15 +134,15 @@ std::string domain_message(const OperandDecl& input, int64_t classes, int64_t la
     return ctc::bad_value_message(input, classes, label, static_cast<int64_t>(value));
   }
   if (input.domain == Domain::kLogits) return input.label + (std::isnan(value) ? kNoNan : kNoClass);
-  const bool is_list = input.domain == Domain::kClassList;
-  if (!holds_classes(input.domain) && !is_list) {
+  if (!holds_classes(input.domain)) {
     const bool narrow = rounded_to(DType::kF32, value) == value;
     return unexpected_value(input, value, narrow ? DType::kF32 : DType::kF64);
   }
+  const bool is_padded =
+      input.domain == Domain::kClassOrPadding || input.domain == Domain::kClassList;
   return concat(input.label, ": expected a class in [0, ", classes, ")",
                 input.domain == Domain::kClassLabel ? " or ignore_index" : "",
-                input.domain == Domain::kClassOrPadding || is_list ? " or -1" : "", ", got ",
-                label);
+                is_padded ? " or -1" : "", ", got ", label);
 }
 
 void check_domains(const Arguments& arguments) {

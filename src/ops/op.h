@@ -78,7 +78,7 @@ inline constexpr int64_t kPadding = -1;
 
 constexpr bool holds_classes(Domain domain) {
   return domain == Domain::kClassLabel || domain == Domain::kClassIndex ||
-         domain == Domain::kClassOrPadding;
+         domain == Domain::kClassOrPadding || domain == Domain::kClassList;
 }
 
 struct OperandDecl {

@@ -199,7 +199,7 @@ bool ValueSource::put_out_of_range(const OperandDecl& operand, Buffer& buffer) {
   if (buffer.size() == 0) return false;
   const DType dtype = buffer.dtype();
   double value = 2;
-  if (holds_classes(operand.domain) || operand.domain == Domain::kClassList) {
+  if (holds_classes(operand.domain)) {
     const auto label = random_.pick<int64_t>({classes_, -4, (int64_t{1} << 32) + 1});
     if (is_float(dtype) || !can_hold(dtype, label) || label == ignore_index_) return false;
     value = static_cast<double>(label);
