@@ -1,4 +1,4 @@
-"""The sharded loss and head, on ranks that torchrun starts. sharded_checks.py has the checks."""
+"""The sharded loss and head, on ranks that torchrun starts. sharded_*_checks.py have the checks."""
 
 import functools
 import json
