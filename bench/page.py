@@ -146,7 +146,7 @@ def _all_standings(run: Run) -> list[Standing]:
 
 def _slower(run: Run) -> str:
     rows = _all_standings(run)
-    slower = [row for row in rows if row.ratio < 1]
+    slower = [row for row in rows if row.is_slower]
     text = f"A peer is faster in {len(slower)} of the {len(rows)} cases above."
     if slower:
         text += f"\n\n{_table(slower)}"

@@ -22,9 +22,7 @@ def draw(groups: Mapping[str, Sequence[Standing]], path: Path) -> None:
     for panel, (title, rows) in zip(panels, groups.items(), strict=True):
         panel.set_xscale("log")
         for place, row in enumerate(rows):
-            panel.barh(
-                place, row.ratio - 1, 0.7, left=1, color=FASTER if row.ratio >= 1 else SLOWER
-            )
+            panel.barh(place, row.ratio - 1, 0.7, left=1, color=SLOWER if row.is_slower else FASTER)
             panel.text(max(row.ratio, 1), place, f" {times(row.ratio)}", va="center", fontsize=9)
         panel.set_yticks(range(len(rows)), [row.case for row in rows], fontsize=9)
         panel.set_ylim(len(rows) - 0.5, -0.5)

@@ -28,6 +28,11 @@ class Standing:
     def ratio(self) -> float:
         return self.peer_seconds / self.our_seconds
 
+    @property
+    def is_slower(self) -> bool:
+        """Whether it is so by enough to show in `times`."""
+        return round(self.ratio, 2) < 1
+
 
 def against(column: str, case: Case, result: Result) -> Standing:
     """A column that ran with the default allocator is set against ours from the same process."""
@@ -55,4 +60,4 @@ def standings(rows: Iterable[tuple[Case, Result]]) -> list[Standing]:
 
 def times(ratio: float) -> str:
     """Two significant digits, which is as many as repeat from run to run."""
-    return f"{ratio:.{0 if ratio >= 9.95 else 1 if ratio >= 1 else 2}f}x"
+    return f"{ratio:.{0 if ratio >= 9.95 else 1 if round(ratio, 2) >= 1 else 2}f}x"

@@ -14,7 +14,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROUNDS = 3
 # Of the largest gradient. The stock model rounds its logits in bfloat16, and in float32 its sums
 # over the vocabulary drift.
-STOCK_ERROR = 0.02
+STOCK_ERROR = {torch.float32: 0.004, torch.bfloat16: 0.02}
 
 
 def _load(dtype: torch.dtype) -> Any:
@@ -65,7 +65,7 @@ def _case(dtype: torch.dtype, sequences: int, length: int, agreement: float) -> 
         make,
         Faster(1, [STOCK]),
         Tolerance(relative=0, of_largest=agreement),
-        coarse_peers={STOCK: Tolerance(relative=0, of_largest=STOCK_ERROR)},
+        coarse_peers={STOCK: Tolerance(relative=0, of_largest=STOCK_ERROR[dtype])},
         long_rounds=ROUNDS,
     )
 
@@ -79,6 +79,6 @@ SUITE = Suite(
     [OURS, STOCK],
     [
         _case(torch.float32, 4, 256, agreement=1e-3),
-        _case(torch.bfloat16, *_BFLOAT16_BATCH, agreement=STOCK_ERROR),
+        _case(torch.bfloat16, *_BFLOAT16_BATCH, agreement=STOCK_ERROR[torch.bfloat16]),
     ],
 )

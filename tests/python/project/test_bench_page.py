@@ -32,7 +32,7 @@ def test_the_less_favourable_allocator_counts():
 
 
 def test_a_loss_is_never_shown_as_a_tie():
-    assert [times(ratio) for ratio in (0.96, 1.04, 9.96)] == ["0.96x", "1.0x", "10x"]
+    assert [times(ratio) for ratio in (0.96, 0.999, 1.04, 9.96)] == ["0.96x", "1.0x", "1.0x", "10x"]
 
 
 def test_every_suite_that_has_a_peer_is_shown():
