@@ -89,7 +89,7 @@ class NarrowKernels {
     constexpr int kAtOnce = kLanes > 8 ? kSquaresPerLine : 1;
 #pragma GCC unroll 1
     for (const std::byte* const end = left + kCacheLine; left < end; left += 16 * kAtOnce) {
-      std::array<Squares<Tag>, kAtOnce> squares;
+      std::array<Squares<Tag>, kAtOnce> squares = {};
 #pragma GCC unroll 4
       for (int i = 0; i < kPiece<T>; ++i) {
 #pragma GCC unroll 4

@@ -54,7 +54,7 @@ class Codes {
         centred_squares = mul_add(v, v, centred_squares);
         return hn::BitCast(Tag(), hn::Add(code, hn::Set(SumTag(), kZero)));
       };
-      Pairs pairs;
+      Pairs pairs = {};
       for (int i = 0; i < kPairs; ++i) {
         const Word low = code_of(2 * i);
         pairs[i] = hn::Or(low, hn::ShiftLeft<16>(code_of(2 * i + 1)));
@@ -87,6 +87,7 @@ class Codes {
   using V = Vec<float>;
   using Tag = V::BitsTag;
   using SumTag = hn::RebindToSigned<Tag>;
+  // An array of these needs `= {}`, or GCC on Arm compiles its constructor for another target.
   using Word = hn::Vec<Tag>;
   using Sum = hn::Vec<SumTag>;
   static constexpr int kLanes = V::kLanes;
@@ -122,7 +123,7 @@ class Codes {
   // Each half of a word holds two whole codes. At 6 bits that leaves its top four bits free, and
   // those of the three words hold the last two pairs.
   static HWY_INLINE void pack(const Pairs& pairs, uint32_t* to) {
-    std::array<Word, kWords> words;
+    std::array<Word, kWords> words = {};
     for (int i = 0; i < kWords; ++i) {
       words[i] = hn::Or(pairs[2 * i], hn::ShiftLeft<kBits>(pairs[2 * i + 1]));
     }
@@ -169,13 +170,13 @@ class Codes {
     constexpr uintptr_t kBytesAhead = 2048;
     constexpr int kGroupBytes = kWords * kLanes * sizeof(uint32_t);
     const uint32_t* from = rows.words + block * rows.groups * kWords * kLanes;
-    std::array<Sum, kTokens> sums;
+    std::array<Sum, kTokens> sums = {};
     for (int t = 0; t < kTokens; ++t) sums[t] = hn::Set(SumTag(), -kZero * queries[t].code_sum);
     for (int64_t group = 0; group < rows.groups; ++group, from += kWords * kLanes) {
       for (int line = 0; line < kGroupBytes; line += kCacheLine) {
         prefetch(reinterpret_cast<uintptr_t>(from) + kBytesAhead + line);
       }
-      std::array<Word, kWords> words;
+      std::array<Word, kWords> words = {};
       for (int i = 0; i < kWords; ++i) words[i] = hn::LoadU(Tag(), from + i * kLanes);
 #pragma GCC unroll 8
       for (int i = 0; i < kPairs; ++i) {

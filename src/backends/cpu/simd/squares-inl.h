@@ -21,6 +21,7 @@ template <class T>
 inline constexpr int kPiece = 16 / sizeof(T);
 
 // The vectors' first pieces form a square, and so do their second pieces, and so on.
+// Initialise one with `= {}`, or GCC on Arm compiles its constructor for another target.
 template <class Tag>
 using Squares = std::array<hn::Vec<Tag>, kPiece<hn::TFromD<Tag>>>;
 

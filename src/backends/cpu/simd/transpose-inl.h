@@ -28,7 +28,7 @@ template <int kRows, int kColumns, class T>
 HWY_INLINE void transpose_block(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
   using Tag = hn::CappedTag<T, std::max(kRows, kColumns)>;
   constexpr bool kTall = kRows >= kColumns;
-  Squares<Tag> block;
+  Squares<Tag> block = {};
 #pragma GCC unroll 4
   for (int i = 0; i < kPiece<T>; ++i) {
     const T* line = from + i * from_stride;
