@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from paddle import Tensor, in_dynamic_mode
+from paddle.base.core import set_eval_frame
+from paddle.jit.marker import force_dynamic, not_to_static
 
 from oarlock._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 
@@ -36,7 +38,7 @@ def function(
             if not in_dynamic_mode():
                 raise UnsupportedError(
                     f"{name}: expected Paddle's dynamic mode, got a static graph, which cannot "
-                    "hold Oarlock's ops"
+                    "hold Oarlock's ops. Use Paddle's own functions in a model that you export."
                 )
             if aliases and keywords:
                 _rename(name, aliases, keywords)
@@ -51,12 +53,20 @@ def function(
                     raise ArgumentTypeError(
                         f"{name}: {parameter}: expected a Tensor, got {type(value).__name__}"
                     )
+            # `to_static` would go on to translate each function that we call, and fail in them.
+            translator = set_eval_frame(None)
             try:
                 return body(*arguments, **keywords)
             except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
                 error.args = (f"{name}: {error}",)
                 raise
+            finally:
+                set_eval_frame(translator)
 
+        # By default `to_static` then runs the call between two graphs. With `full_graph`, and in
+        # `jit.save`, it leaves this code as it is, which raises the error above.
+        force_dynamic(checked)
+        not_to_static(checked)
         return checked
 
     return decorate

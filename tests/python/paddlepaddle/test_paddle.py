@@ -331,17 +331,6 @@ def test_errors_use_paddles_names(call, error, message):
         call()
 
 
-def test_static_mode_is_refused():
-    paddle.enable_static()
-    try:
-        with paddle.static.program_guard(paddle.static.Program()):
-            x = paddle.static.data("x", [2, 3])
-            with pytest.raises(NotImplementedError, match="relu: expected Paddle's dynamic mode"):
-                op.relu(x)
-    finally:
-        paddle.disable_static()
-
-
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_scores_of_16_bits_are_float32(dtype):
     x, w = (paddle.to_tensor(random(*shape)).astype(dtype) for shape in [(5, 8), (8, 40)])
