@@ -69,6 +69,15 @@ double read_real(const OptionDecl& field, nb::handle value) {
   return real;
 }
 
+// An option that is off by default looks like a switch, but True would count as the number 1.
+void refuse_true_if_off(const OptionDecl& field, nb::handle value, const OptionValues& defaults) {
+  const bool is_off =
+      field.kind == OptionDecl::Kind::kOptionalReal || defaults.get<double>(field.offset) == 0;
+  if (is_off && value.ptr() == Py_True) {
+    fail(OAR_INVALID_DTYPE, field.label, ": expected a number, got True");
+  }
+}
+
 void set_field(const OptionDecl& field, nb::handle value, OptionValues& values) {
   switch (field.kind) {
     case OptionDecl::Kind::kInteger: return values.set(field.offset, read_integer(field, value));
@@ -83,7 +92,9 @@ void set_field(const OptionDecl& field, nb::handle value, OptionValues& values) 
     case OptionDecl::Kind::kOptionalReal:
       if (value.is_none()) return;
       [[fallthrough]];
-    case OptionDecl::Kind::kReal: return values.set(field.offset, read_real(field, value));
+    case OptionDecl::Kind::kReal:
+      refuse_true_if_off(field, value, values);
+      return values.set(field.offset, read_real(field, value));
   }
 }
 

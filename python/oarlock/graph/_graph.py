@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock._errors import ArgumentError, ArgumentTypeError
+from oarlock._options import off_by_default, refuse_true
 from oarlock._runtime.call import ArrayLike
 from oarlock.graph._program import Program, as_scalar
 from oarlock.graph._value import Value
@@ -79,6 +80,7 @@ class Graph:
                 f"{name}: expected at most {len(names)} tensors ({', '.join(names)}), and options "
                 f"by name, got {len(inputs)} arguments"
             )
+        refuse_true(f"{name}: ", off_by_default(op), named)
         operands = dict(zip(names, inputs, strict=False))
         options = {}
         for key, given in named.items():

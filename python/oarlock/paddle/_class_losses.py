@@ -6,6 +6,7 @@ import paddle
 from paddle import Tensor
 
 from oarlock._early import EarlyLoss
+from oarlock._options import refuse_true
 from oarlock.paddle._conventions import (
     FLOAT_TYPES,
     as_loss,
@@ -63,6 +64,9 @@ def cross_entropy(
     require(not (soft_label and ignores), "ignore_index", "none for soft labels", ignore_index)
     require(divisor is None or reduction == "mean", "divisor", "None but for a mean", divisor)
     require(0 <= label_smoothing <= 1, "label_smoothing", "0 to 1", label_smoothing)
+    if label_smoothing is True or divisor is True:  # these two do not always reach a kernel
+        given = {"label_smoothing": label_smoothing, "divisor": divisor}
+        refuse_true("", given, given)
     smoothed = label_smoothing > 0
     keeps_axis = label.ndim == input.ndim or smoothed
     is_soft = label.ndim == input.ndim and label.dtype in FLOAT_TYPES if smoothed else soft_label

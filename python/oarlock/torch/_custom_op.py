@@ -15,6 +15,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.autograd import forward_ad
 
 from oarlock._core import Op, OptionKind, TorchOp
+from oarlock._options import off_by_default, refuse_true
 from oarlock.torch import _fake, _onnx
 from oarlock.torch._derivatives import Derivatives
 from oarlock.torch._direct import Options, Tensors, Wanted, only, run_directly
@@ -47,6 +48,7 @@ class CustomOp:
         self._derivatives = Derivatives(op, gradient.links, eager)
         eager.differentiate = self._derivatives.gradients
         self._defaults = op.defaults
+        self._prefix, self._off_by_default = f"{op.name}: ", off_by_default(op)
         # In a schema, an option cannot share its name with an input.
         input_names = [operand.name for operand in op.inputs]
         self._keywords = {o: f"{o}_value" if o in input_names else o for o in op.defaults}
@@ -64,6 +66,7 @@ class CustomOp:
         CUSTOM_OPS[op.name] = self
 
     def run(self, inputs: Tensors, options: Options, wanted: Wanted, wide: bool) -> Tensors:
+        refuse_true(self._prefix, self._off_by_default, options)
         keywords = {key: options.get(o, self._defaults[o]) for o, key in self._keywords.items()}
         outputs = self._overload(*inputs, wanted=[int(w) for w in wanted], wide=wide, **keywords)
         return (outputs,) if len(wanted) == 1 else tuple(outputs)

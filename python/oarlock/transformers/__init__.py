@@ -7,7 +7,7 @@ from oarlock import _versions
 _versions.require(__name__, "torch")
 _versions.require(__name__, "transformers")
 
-from oarlock.transformers._patch import patch, unpatch
+from oarlock.transformers._patch import is_patched, patch, unpatch
 from oarlock.transformers._perplexity import perplexity
 
-__all__ = ["patch", "perplexity", "unpatch"]
+__all__ = ["is_patched", "patch", "perplexity", "unpatch"]

@@ -38,6 +38,10 @@ def uninstall(model: Any) -> None:
         model.__class__ = _stock_class(model)
 
 
+def is_installed(model: Any) -> bool:
+    return _SETTINGS in vars(model)
+
+
 def _connect_trl(model: Any) -> None:
     if not _trl.connect(model):  # the trainers of other releases read a training step's logits
         vars(model)[_SETTINGS] = Settings(True, None, vars(model)[_SETTINGS].generate)

@@ -1,4 +1,4 @@
-"""`patch` and `unpatch`."""
+"""`patch`, `unpatch` and `is_patched`."""
 
 import inspect
 from typing import TypeVar
@@ -10,7 +10,7 @@ import oarlock.torch
 from oarlock._errors import ArgumentError, UnsupportedError
 from oarlock.transformers import _self_check
 from oarlock.transformers._ctc import is_ctc_model
-from oarlock.transformers._install import install, uninstall
+from oarlock.transformers._install import install, is_installed, uninstall
 from oarlock.transformers._models import pretrained
 from oarlock.transformers._step import Settings
 
@@ -68,7 +68,7 @@ def patch(
 
     Args:
         keep_logits: always return the logits, so that only their cross-entropy is Oarlock's.
-        gradient_sampling: as in `oarlock.torch.linear_cross_entropy`.
+        gradient_sampling: a threshold such as 2**-11, as in `oarlock.torch.linear_cross_entropy`.
         generate: make greedy search and sampling use a `PreparedHead` and Oarlock's `sample`. The
             distribution is the stock one, but a seed gives other draws.
 
@@ -105,6 +105,11 @@ def unpatch(model: Model) -> Model:
     """Undo `patch`, if the model is patched, and return it."""
     uninstall(pretrained("unpatch", model))
     return model
+
+
+def is_patched(model: nn.Module) -> bool:
+    """Tell whether the model, or the one inside a wrapper, is patched."""
+    return is_installed(pretrained("is_patched", model))
 
 
 def _check_ctc_options(gradient_sampling: float | None, generate: bool) -> None:

@@ -196,8 +196,8 @@ class Scorer:
                         progress(part.characters)
         if not total.tokens:
             raise ArgumentError(
-                "perplexity: documents: expected one of at least 2 tokens, got "
-                + (f"{documents:,} shorter" if documents else "none")
+                "perplexity: documents: expected a document of at least 2 tokens, "
+                + (f"but the {documents:,} given had fewer" if documents else "got no document")
             )
         return Result(
             *total.rates(), total.tokens, total.bytes, documents, self._context, self._stride

@@ -16,6 +16,7 @@ from patched_steps import assert_same_step, batch, is_patched, pair, step
 from torch._dynamo.backends.common import aot_autograd
 from torch.testing import assert_close
 
+import oarlock.transformers
 from oarlock.transformers import patch, unpatch
 
 pytestmark = pytest.mark.filterwarnings("error:patch")  # the warning that logits are computed
@@ -26,6 +27,24 @@ def test_a_deep_copy_is_patched_and_independent():
     twin = copy.deepcopy(original)
     unpatch(original)
     assert_same_step(twin, original)
+
+
+def test_is_patched_follows_the_model():
+    model = tiny()
+    wrapped = torch.compile(model)
+    assert not oarlock.transformers.is_patched(model)
+    patch(wrapped, keep_logits=True)
+    assert all(map(oarlock.transformers.is_patched, (model, wrapped, copy.deepcopy(model))))
+    assert not oarlock.transformers.is_patched(unpatch(wrapped))
+    with pytest.raises(TypeError, match="is_patched: model: expected a Transformers model"):
+        oarlock.transformers.is_patched(torch.nn.Linear(1, 1))
+
+
+def test_true_is_no_threshold_for_sampled_gradients():
+    model = tiny()
+    with pytest.raises(TypeError, match="gradient_sampling: expected a number, got True"):
+        patch(model, gradient_sampling=True)
+    assert not oarlock.transformers.is_patched(model)
 
 
 def test_a_pickle_loads_unpatched():
