@@ -40,8 +40,18 @@ HEADLINES = [
     ("trl-steps", "SFTTrainer", "A step of TRL's `SFTTrainer` on distilgpt2", "float32"),
     ("generate", "distilgpt2, top_p", "`generate()` on distilgpt2, with `top_p`", "float32"),
     ("generate", "SmolLM2, greedy", "`generate()` on SmolLM2-135M, greedy", "float32"),
-    ("libraries", "head", "`linear_cross_entropy` and its gradients", "float32"),
-    ("losses", "cross_entropy 1024 x 50257, bf16", "`cross_entropy` and its gradient", "bfloat16"),
+    (
+        "libraries",
+        "head",
+        "`linear_cross_entropy` and its gradients, 2,048 x 768 x 50,257",
+        "float32",
+    ),
+    (
+        "losses",
+        "cross_entropy 1024 x 50257, bf16",
+        "`cross_entropy` and its gradient, 1,024 x 50,257",
+        "bfloat16",
+    ),
 ]
 
 _SUBJECTS = {
@@ -184,5 +194,5 @@ def _headlines(run: Run) -> str:
     return (
         f"{report.table(lines, numbers=1)}\n\nMeasured on: {run.setting[0]}. Over {len(ratios):,} "
         f"further combinations of op, dtype, layout and shape, the median speed-up on PyTorch is "
-        f"{times(statistics.median(ratios))} and the worst is {times(min(ratios))}."
+        f"{times(statistics.median(ratios))}, and the lowest of those is {times(min(ratios))}."
     )

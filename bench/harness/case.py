@@ -53,6 +53,8 @@ class Problem:
     exact: Callable[[], Tensor] | None = None
     # Stands in for eager PyTorch's results, where that would take too long on the same data.
     expected: Call | None = None
+    # Memory that Oarlock holds from one call to the next. It counts towards a long call's peak.
+    kept_bytes: int = 0
 
 
 @dataclass

@@ -11,6 +11,7 @@ from bench.harness.standing import Standing, times
 
 FASTER, SLOWER = "#2b7bba", "#e08a3c"
 _TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
+_CLOSE_TICKS = (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4)
 
 
 def draw(groups: Mapping[str, Sequence[Standing]], path: Path) -> None:
@@ -42,7 +43,8 @@ def draw(groups: Mapping[str, Sequence[Standing]], path: Path) -> None:
         panel.spines[["top", "right", "left"]].set_visible(False)
         panel.tick_params(axis="y", length=0)
     bottom = panels[-1]
-    bottom.set_xticks(_TICKS, [f"{tick:g}x" for tick in _TICKS])
+    ticks = _TICKS if max(ratios) > 4 else _CLOSE_TICKS
+    bottom.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     bottom.xaxis.set_minor_locator(NullLocator())
     bottom.set_xlim(min(*ratios, 1) / 1.1, max(*ratios, 1.5) ** 1.15)
     bottom.set_xlabel("The fastest peer's time over Oarlock's")

@@ -52,7 +52,7 @@ class LongContest(Contest):
 
         used = memory.scratch_bytes(timed)
         if used is not None and self._results[call]:
-            self._scratch_bytes[column] = used
+            self._scratch_bytes[column] = used + (self._problem.kept_bytes if column == OURS else 0)
         return seconds
 
     def _warm_up(self) -> None:

@@ -76,7 +76,10 @@ def _generate(name: str, dtype: torch.dtype, **options: Any) -> Problem:
     for model in (stock, patched):
         run(model)  # the first call prepares and calibrates the head
     ours, theirs = partial(run, patched), partial(run, stock)
-    return Problem({OURS: lambda: [ours], STOCK: lambda: [theirs]}, expected=theirs)
+    kept = oarlock.torch.PreparedHead(stock.get_output_embeddings().weight).stats.bytes
+    return Problem(
+        {OURS: lambda: [ours], STOCK: lambda: [theirs]}, expected=theirs, kept_bytes=kept
+    )
 
 
 def _cases() -> list[Case]:

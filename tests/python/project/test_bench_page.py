@@ -31,7 +31,7 @@ def test_the_less_favourable_allocator_counts():
     assert [row.ratio for row in standings([(CASE, Result(seconds))])] == [2]
 
 
-def test_a_loss_is_never_shown_as_a_tie():
+def test_a_loss_of_a_hundredth_or_more_shows():
     assert [times(ratio) for ratio in (0.96, 0.999, 1.04, 9.96)] == ["0.96x", "1.0x", "1.0x", "10x"]
 
 
