@@ -5,6 +5,12 @@
 
 #include <cstdint>
 
+// Wheels are built on a C library whose headers are older than Linux 5.14, which brought this.
+// An older kernel refuses the call, and the pages then come on their first use.
+#if defined(__linux__) && !defined(MADV_POPULATE_WRITE)
+#define MADV_POPULATE_WRITE 23
+#endif
+
 namespace oar {
 namespace {
 
@@ -64,12 +70,10 @@ void advise_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] size_t
   const size_t rest = data + bytes - start;
   const size_t whole = rest / kHugePageBytes * kHugePageBytes;
   madvise(start, whole, MADV_HUGEPAGE);
-#ifdef MADV_POPULATE_WRITE
   // The ends get small pages. If the block is fresh, two calls map them faster than their faults.
   if (!lacks_page(start)) return;
   madvise(start_of_page(data), start - start_of_page(data), MADV_POPULATE_WRITE);
   madvise(start + whole, rest - whole, MADV_POPULATE_WRITE);
-#endif
 #endif
 }
 
