@@ -59,7 +59,8 @@ def _page(path: Path) -> Page:
         text += f"{_prose(entry.comment)}\n\n"
         if entry.names and not entry.names[0].endswith("_grad"):
             text += definition(entry.names[0].removeprefix("oar_"))
-    return Page(path.name, path.name, text, {path.relative_to(ROOT).as_posix(): {}})
+    # Most readers who search for an op call it from Python.
+    return Page(path.name, path.name, text, {path.relative_to(ROOT).as_posix(): {}}, boost=0.2)
 
 
 def entries(header: str) -> list[Entry]:

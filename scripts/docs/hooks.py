@@ -51,10 +51,15 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     for name in ROOT_PAGES:
         add(name, _relinked((ROOT / name).read_text(), "", copies))
     for page in _reference_pages():
-        add(f"reference/{page.name}.md", f"# {page.title}\n\n{page.text}")
+        add(f"reference/{page.name}.md", f"{_ranked(page.boost)}# {page.title}\n\n{page.text}")
     for path in sorted(copies):
         language = (ROOT / path).suffix.lstrip(".")
-        add(f"source/{path}.md", f"# {path}\n\n````{language}\n{(ROOT / path).read_text()}````\n")
+        code = f"````{language}\n{(ROOT / path).read_text()}````\n"
+        add(f"source/{path}.md", f"{_ranked(0.1)}# {path}\n\n{code}")
+
+
+def _ranked(boost: float) -> str:
+    return f"---\nsearch:\n  boost: {boost}\n---\n\n"
 
 
 def _relinked(text: str, folder: str, copies: set[str]) -> str:

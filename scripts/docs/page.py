@@ -14,6 +14,7 @@ class Page:
     # A link to one of these source files leads to this page. If the link's text is one of the
     # file's names, it leads to that name's anchor.
     sources: dict[str, dict[str, str]] = field(default_factory=dict)
+    boost: float = 1  # multiplies its rank in a search
 
 
 def markdown(text: str) -> str:

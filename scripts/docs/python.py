@@ -62,7 +62,9 @@ def _family(package: Member, family: Family) -> Page:
     title = TITLES.get(family.name, family.name.replace("_", " ").capitalize())
     ops = [package[op.name] for op in family.ops]
     note = "The [conventions](../ops.md) hold too. [Accuracy](../accuracy.md) explains the bounds."
-    return _page(family.name, title, package[f"_ops.{family.name}"], ops, note)
+    page = _page(family.name, title, package[f"_ops.{family.name}"], ops, note)
+    page.boost = 0.5  # below the frameworks' functions, which link to these entries
+    return page
 
 
 def _page(name: str, title: str, module: Member, members: Iterable[Member], note: str = "") -> Page:
