@@ -78,7 +78,9 @@ def linear_cross_entropy(
 ) -> Tensor:
     """Return `cross_entropy` of input @ linear_weight.T + linear_bias, with its extra options.
 
-    `input` may have any leading dimensions, and `options` is ignored. `scratch_bytes` caps the
+    `input` has the hidden states, [tokens..., width], and `target` their labels, [tokens...].
+    `linear_weight` is the output layer's, [classes, width], while `weight` weighs the classes, as
+    in `cross_entropy`. `options` is PyTorch's argument, and is ignored. `scratch_bytes` caps the
     working memory; 0 is the device's default. A target of probabilities, or a weight of more than
     two dimensions, needs the logits in full and has no such cap. `logit_scale` may be a tensor of
     one element, which gets a gradient.

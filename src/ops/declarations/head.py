@@ -316,8 +316,8 @@ FAMILY = Family(
     "head",
     """The language-model head: from hidden states to a loss or to scores, without the logits.
 
-    A gradient has the shape and dtype of its input, or float32 for a 16-bit one. A forward op's are
-    for an upstream of 1, and cost one matrix product less than in a call of their own.
+    A gradient has the shape and dtype of its input, or float32 for a 16-bit one. A forward op can
+    make the loss's own gradients too, which saves one matrix product over a call of their own.
 
     These ops need a workspace. `scratch_bytes` is the most that they ask for, by default 64 MiB on
     the cpu. Where one chunk of tokens needs more, they ask for that. A `grad_linear_weight` that is

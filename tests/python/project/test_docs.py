@@ -82,6 +82,7 @@ def test_python(page, monkeypatch, tmp_path):
     skip_without_its_device(page)
     if page.stem == "trl":
         pytest.importorskip("trl")
+    if page.stem in ("transformers", "trl"):  # their trainers write files
         monkeypatch.chdir(tmp_path)
     for name, value in ONE_RANK.items():
         monkeypatch.setenv(name, value)
