@@ -25,7 +25,7 @@ def lint(fix: bool) -> dict[str, bool]:
     venv.install(venv.ENGINES)
     build.refresh_compile_commands()
     # mypy reads the types of everything that the code imports.
-    venv.install([*venv.LINTERS, *venv.FRAMEWORKS, *venv.PEERS, *venv.DOCS])
+    venv.install([*venv.LINTERS, *venv.FRAMEWORKS, *venv.PEERS, *venv.DOCS, "pytest"])
     cpp_files = [
         str(path.relative_to(ROOT))
         for folder in CPP_FOLDERS
