@@ -1,6 +1,7 @@
 """Writes one whole run into docs/performance.md, its charts, and the README."""
 
 import statistics
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -166,7 +167,7 @@ def _slower(run: Run) -> str:
 def _cliffs(results: cliffs.Results) -> str:
     ratios = [found.ratio for found in results.values()]
     worst = min(results, key=lambda case: results[case].ratio)
-    return (
+    return _paragraph(
         f"Over {len(ratios):,} combinations of op, dtype, layout and shape, the median speed-up on "
         f"eager PyTorch is {times(statistics.median(ratios))}. Oarlock is slower in "
         f"{sum(ratio < 1 for ratio in ratios)} of them, and under {cliffs.CLIFF}x in "
@@ -191,8 +192,13 @@ def _headlines(run: Run) -> str:
     weakest, *_, best = _all_standings(run)
     lines += [extreme("The best case", best), extreme("The weakest case", weakest)]
     ratios = [found.ratio for found in run.cliffs.values()]
-    return (
-        f"{report.table(lines, numbers=1)}\n\nMeasured on: {run.setting[0]}. Over {len(ratios):,} "
-        f"further combinations of op, dtype, layout and shape, the median speed-up on PyTorch is "
-        f"{times(statistics.median(ratios))}, and the lowest of those is {times(min(ratios))}."
+    footnote = _paragraph(
+        f"Measured on: {run.setting[0]}. Over {len(ratios):,} further combinations of op, dtype, "
+        f"layout and shape, the median speed-up on PyTorch is {times(statistics.median(ratios))}, "
+        f"and the lowest of those is {times(min(ratios))}."
     )
+    return f"{report.table(lines, numbers=1)}\n\n{footnote}"
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
