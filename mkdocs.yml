@@ -64,7 +64,7 @@ markdown_extensions:
 
 hooks: [scripts/docs/hooks.py]
 plugins:
-  - search
+  - search: {separator: '[\s\-.,()]+'}  # so that to_static finds paddle.jit.to_static
   - mkdocstrings:
       handlers:
         python:
