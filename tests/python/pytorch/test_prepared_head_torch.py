@@ -54,7 +54,8 @@ def test_a_changed_layer_is_noticed(layer, change):
 def test_a_weight_whose_memory_was_freed_is_refused(layer):
     head = O.PreparedHead(layer.weight)
     layer.weight.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match="PreparedHead: linear_weight"):
+    # PyTorch 2.8 refuses to share it, which is a TypeError.
+    with pytest.raises((TypeError, ValueError), match="PreparedHead: linear_weight: expected"):
         head.top_k(torch.randn(48), 1)
 
 
