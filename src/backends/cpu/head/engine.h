@@ -66,6 +66,9 @@ struct Engine {
   void (*compare)(const Reading&, const Slab&, std::span<Token>);
   // Replaces the products with their gradient, from each token's normalisers and slope.
   void (*differentiate)(const Reading&, const Slab&, std::span<const Token>);
+  // For each column of a float32 strip, the sum of its values less that of their roundings to
+  // bfloat16. It writes whole vectors.
+  void (*sum_rounding_errors)(const MatrixView& strip, float* sums);
 
   // For the sampled backward pass. A `strip` holds the logits' gradient for some classes, and
   // `sums` have dense rows of `dtype`. Terms are added in order, so tiling changes no bit.

@@ -8,6 +8,7 @@
 #include "backends/cpu/head/differentiate-inl.h"
 #include "backends/cpu/head/measure-inl.h"
 #include "backends/cpu/head/objective.h"
+#include "backends/cpu/head/rounding-inl.h"
 #include "backends/cpu/head/sparse-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,6 +24,7 @@ constexpr head::Engine kEngine = {.dtype = kDTypeOf<T>,
                                   .measure = Measurer<T>::measure,
                                   .compare = Measurer<T>::compare,
                                   .differentiate = Differentiator<T>::differentiate,
+                                  .sum_rounding_errors = sum_rounding_errors,
                                   .sample = Sparse<T>::sample,
                                   .add_by_class = Sparse<T>::add_by_class,
                                   .add_by_token = Sparse<T>::add_by_token,

@@ -1,6 +1,5 @@
 #include "backends/cpu/head/rounder.h"
 
-#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -21,21 +20,6 @@ int64_t label_among(const Token& token, int64_t first_class, int64_t classes) {
 
 // No provider's strip is wider.
 constexpr int64_t kWidestStrip = 64;
-
-// For each column of a strip, the sum of its values less that of their roundings to bfloat16. The
-// loop has no branches, so that the compiler can vectorise it.
-std::array<float, kWidestStrip> rounding_errors(const MatrixView& strip) {
-  std::array<float, kWidestStrip> sums = {};
-  const auto* values = reinterpret_cast<const float*>(strip.data);
-  for (int64_t row = 0; row < strip.rows; ++row, values += strip.row_stride) {
-    for (int64_t i = 0; i < strip.columns; ++i) {
-      const auto bits = std::bit_cast<uint32_t>(values[i]);
-      const uint32_t nearest_even = (bits + 0x7FFFU + (bits >> 16 & 1U)) & 0xFFFF0000U;
-      sums[i] += values[i] - std::bit_cast<float>(nearest_even);
-    }
-  }
-  return sums;
-}
 
 }  // namespace
 
@@ -81,7 +65,8 @@ void Rounder::pack_strip(const MatrixView& from, const MatrixView& packed, int64
 }
 
 void Rounder::pack_corrections(const MatrixView& gradient, int64_t column, bool first_slab) const {
-  const std::array errors = rounding_errors(gradient);
+  std::array<float, kWidestStrip> errors;
+  engine_.sum_rounding_errors(gradient, errors.data());
   const MatrixView chosen = corrected_rows(gradient);
   std::array<float, kCorrectedClasses * kWidestStrip> corrections;
   for (int64_t i = 0; i < chosen.columns; ++i) {

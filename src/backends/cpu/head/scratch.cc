@@ -12,8 +12,10 @@ constexpr int64_t kMostBytesWithoutGradients = int64_t{16} << 20;
 constexpr int64_t kFewestClassesToRound = 256;
 
 // A larger chunk would be no faster: with this many tokens, the arithmetic already takes longer
-// than reading the weight.
-int64_t most_tokens(const matmul::Format& format) {
+// than reading the weight. With few classes a token takes so little time that a chunk needs more of
+// them, to pay for handing each of its steps to the threads.
+int64_t most_tokens(const matmul::Format& format, int64_t classes) {
+  if (classes <= format.strip) return 2048;
   return std::max<int64_t>(512, int64_t{128} * format.speedup);
 }
 
@@ -165,7 +167,7 @@ void choose_capacity(const Operands& operands, const Objective& objective, const
   if (!sweeps_twice(operands, objective)) budget = std::min(budget, kMostBytesWithoutGradients);
   budget -= kWorkspaceAlignment;  // dispatch adds this much, to align the workspace
 
-  const int64_t most = most_tokens(*scratch.student_format);
+  const int64_t most = most_tokens(*scratch.student_format, operands.classes());
   scratch.capacity = round_up(std::clamp<int64_t>(operands.tokens, 1, most), engine.strip);
   for (; scratch.capacity > engine.strip; scratch.capacity -= engine.strip) {
     Arena trial(engine, nullptr);

@@ -38,14 +38,17 @@ class RowsPrefetcher {
   RowsPrefetcher() = default;
   RowsPrefetcher(MatrixView matrix, int64_t steps)
       : row_(reinterpret_cast<uintptr_t>(matrix.data)) {
+    if (matrix.strip != 0) matrix = strips_as_rows(matrix);
     if (matrix.column_stride != 1) matrix = matrix.transposed();
-    if (matrix.column_stride != 1 || matrix.strip != 0 || steps == 0) return;
+    if (matrix.column_stride != 1 || matrix.rows == 0 || matrix.columns == 0 || steps == 0) return;
     row_bytes_ = matrix.columns * size_of(matrix.dtype);
     row_stride_ = matrix.row_stride * size_of(matrix.dtype);
     constexpr int64_t kLineBytes = 64;
-    const int64_t step_bytes = ceil_div(matrix.rows * row_bytes_, steps);
-    lines_per_step_ = std::max<int64_t>(ceil_div(step_bytes, kLineBytes), 1);
-    advance_ = ceil_div(step_bytes, lines_per_step_);
+    // The rest of a row takes a prefetch of its own, however short it is. Counting only bytes would
+    // leave the last rows out.
+    lines_per_step_ = ceil_div(matrix.rows * ceil_div(row_bytes_, kLineBytes), steps);
+    const int64_t prefetches_per_row = lines_per_step_ * steps / matrix.rows;
+    advance_ = ceil_div(row_bytes_, prefetches_per_row);
   }
 
   void step() {
@@ -61,6 +64,12 @@ class RowsPrefetcher {
   }
 
  private:
+  // The rows of one strip follow each other in memory.
+  static MatrixView strips_as_rows(const MatrixView& matrix) {
+    const int64_t strips = ceil_div(matrix.columns, matrix.strip);
+    return {matrix.data, matrix.dtype, strips, matrix.rows * matrix.strip, matrix.strip_stride, 1};
+  }
+
   uintptr_t row_ = 0;
   int64_t offset_ = 0;
   int64_t row_bytes_ = 1;
