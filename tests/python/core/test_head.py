@@ -301,3 +301,35 @@ def test_one_hot_targets_give_what_labels_do(weight_dtype, autocast):
 def test_one_label_may_have_a_dimension():
     given = (torch.randn(3), torch.randn(4, 3), torch.tensor([2]))
     assert_close(ot.linear_cross_entropy(*given), F.linear_cross_entropy(*given))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("softcap", [None, 5.0])
+@pytest.mark.parametrize("bias", ["none", "rising", "masked", "ties", "nan", "infinite"])
+def test_a_lone_token_has_the_bits_that_it_has_in_a_batch(dtype, softcap, bias):
+    """Alone, a token's classes are spread over a vector's lanes, 256 to a lane."""
+    random, classes = np.random.default_rng(0), 7000
+    at = np.arange(classes)
+    linear_bias = {
+        "none": None,
+        "rising": at / 100,
+        "masked": np.where((at < 3500) | (at // 256 == 20), -np.inf, 0),
+        "ties": np.where(at % 700 == 300, 1e20, 0),
+        "nan": np.where(at == 1000, np.nan, 0),
+        "infinite": np.where(at == 1000, np.inf, 0),
+    }[bias]
+    hidden = random.normal(size=(5, 8)).astype(dtype)
+    weight = random.normal(size=(classes, 8)).astype(dtype)
+    target = np.array([0, 1000, 3072, 6143, 6999])
+    options = {"softcap": softcap}
+    if linear_bias is not None:
+        options["linear_bias"] = linear_bias.astype(dtype)
+
+    def results(rows):
+        inputs = hidden[rows], weight, target[rows]
+        loss = oarlock.linear_cross_entropy(*inputs, reduction="none", **options)
+        return [loss, *oarlock.token_scores(*inputs, **options)]
+
+    alone = [results(slice(i, i + 1)) for i in range(len(target))]
+    for together, parts in zip(results(slice(None)), zip(*alone, strict=True), strict=True):
+        np.testing.assert_array_equal(np.concatenate(parts), together)

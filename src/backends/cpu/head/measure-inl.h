@@ -16,8 +16,10 @@ class Measurer {
  public:
   static void measure(const Reading& reading, const Slab& slab, std::span<Token> tokens) {
     Measurer measurer(reading, slab, tokens);
-    for_each_panel<T>(slab, tokens.size(),
-                      [&](const Panel& panel) HWY_ATTR { measurer.take(panel); });
+    const int64_t taken = measurer.take_panels_in_lanes();
+    for_each_panel<T>(slab, tokens.size(), [&](const Panel& panel) HWY_ATTR {
+      if (panel.first_class >= taken) measurer.take(panel);
+    });
   }
 
   static void compare(const Reading& reading, const Slab& slab, std::span<Token> tokens) {
@@ -47,27 +49,65 @@ class Measurer {
   void take(const Panel& panel) {
     if (reading_.teacher) return take_both(panel);
     const Matrix<T> z = take_student(panel);
-    const int64_t first_class = slab_.first_class + panel.first_class;
-    for (size_t i = 0; i < tokens_.size(); ++i) {
-      for (head::Pick& pick : tokens_[i].picks_among(first_class, panel.classes)) {
-        pick.logit = element(z, pick.index - first_class, i);
-      }
-    }
+    for (size_t i = 0; i < tokens_.size(); ++i) read_picks(panel, z, i, tokens_[i]);
     if (reading_.spread != 0) add_smoothing(panel, z);
     if (reading_.mean_weight != 0) add_mean(panel, z);
     if (reading_.squares) add_squares(panel, z);
   }
 
+  // A lone token would use one lane of each vector. So each whole panel takes a lane instead, with
+  // the maximum that the token has after that panel, which changes no bit. Returns the number of
+  // classes that it took.
+  int64_t take_panels_in_lanes() {
+    const bool is_plain =
+        !reading_.teacher && reading_.spread == 0 && reading_.mean_weight == 0 && !reading_.squares;
+    const int64_t panels = std::min<int64_t>(slab_.products.rows / kPanelClasses, kStrip<T>);
+    if (tokens_.size() != 1 || !is_plain || panels < 2) return 0;
+    const auto panel_at = [](int64_t index) { return panel_of<T>(1, index * kPanelClasses); };
+    const Panel lanes = panel_of<T>(panels, 0);
+    const Matrix<T> z = teacher_.buffer();
+    std::fill_n(z.data, kPanelClasses * kStrip<T>, T{0});
+    for (int64_t i = 0; i < panels; ++i) {
+      const Matrix<T> logits = student_.read(panel_at(i));
+      for (int at = 0; at < kPanelClasses; ++at) element(z, at, i) = element(logits, at, 0);
+    }
+    find_maxima(lanes, z);
+    Token& token = tokens_[0];
+    T largest = static_cast<T>(token.student.max);
+    for (int64_t i = 0; i < panels; ++i) max_.data()[i] = largest = std::max<T>(largest, max_[i]);
+    const auto add_panels = [&](const auto& sums) HWY_ATTR {
+      for (int64_t i = 0; i < panels; ++i) {
+        if (max_[i] > token.student.max) raise_student(panel_at(i), z, i, max_[i], token);
+        add_sums(sums, i, token.student);
+        read_picks(panel_at(i), z, i, token);
+      }
+    };
+    const Prefetch ahead = student_.next_panel(panel_at(0));
+    reading_.entropy ? add_panels(sum_terms<3>(lanes, z, max_, ahead))
+                     : add_panels(sum_terms<2>(lanes, z, max_, ahead));
+    return panels * kPanelClasses;
+  }
+
+  void read_picks(const Panel& panel, Matrix<T> z, size_t lane, Token& token) const {
+    const int64_t first_class = slab_.first_class + panel.first_class;
+    for (head::Pick& pick : token.picks_among(first_class, panel.classes)) {
+      pick.logit = element(z, pick.index - first_class, lane);
+    }
+  }
+
+  void raise_student(const Panel& panel, Matrix<T> z, size_t lane, double larger,
+                     Token& token) const {
+    if (reading_.squares) token.further = token.further.rebased(token.student, larger);
+    token.student = token.student.rebased(larger);
+    if (!reading_.argmax) return;
+    token.student.argmax = slab_.first_class + panel.first_class + find(panel, z, lane, larger);
+  }
+
   // These two return the logits.
   Matrix<T> take_student(const Panel& panel) {
     const Matrix<T> z = student_.read(panel);
-    raise_maxima(panel, z, &Token::student, [&](size_t i, double larger) {
-      Token& token = tokens_[i];
-      if (reading_.squares) token.further = token.further.rebased(token.student, larger);
-      token.student = token.student.rebased(larger);
-      if (!reading_.argmax) return;
-      token.student.argmax = slab_.first_class + panel.first_class + find(panel, z, i, larger);
-    });
+    raise_maxima(panel, z, &Token::student,
+                 [&](size_t i, double larger) { raise_student(panel, z, i, larger, tokens_[i]); });
     add_exponentials(panel, z, &Token::student, reading_.entropy, student_.next_panel(panel));
     return z;
   }
@@ -133,6 +173,13 @@ class Measurer {
 
   template <size_t kTerms>
   void add_terms(const Panel& panel, Matrix<T> z, Stats Token::*side, Prefetch ahead) {
+    const auto sums = sum_terms<kTerms>(panel, z, maxima_of(side), ahead);
+    for (size_t i = 0; i < tokens_.size(); ++i) add_sums(sums, i, tokens_[i].*side);
+  }
+
+  template <size_t kTerms>
+  static RowSums<T, kTerms> sum_terms(const Panel& panel, Matrix<T> z, const PerRow<T>& maxima,
+                                      Prefetch ahead) {
     RowSums<T, kTerms> sums(Tile(panel, panel.classes, 1));
     fold(
         panel, sums,
@@ -144,13 +191,15 @@ class Measurer {
           if constexpr (kTerms == 3) terms.of[2] = one.exp_gap;
           return terms;
         },
-        z, maxima_of(side), ahead);
-    for (size_t i = 0; i < tokens_.size(); ++i) {
-      Stats& stats = tokens_[i].*side;
-      stats.maxima += sums[0][i];
-      stats.others += sums[1][i];
-      if constexpr (kTerms == 3) stats.exp_gap += sums[2][i];
-    }
+        z, maxima, ahead);
+    return sums;
+  }
+
+  template <size_t kTerms>
+  static void add_sums(const RowSums<T, kTerms>& sums, size_t lane, Stats& stats) {
+    stats.maxima += sums[0][lane];
+    stats.others += sums[1][lane];
+    if constexpr (kTerms == 3) stats.exp_gap += sums[2][lane];
   }
 
   void add_mean(const Panel& panel, Matrix<T> z) {

@@ -23,17 +23,21 @@ using head::Token;
 
 inline constexpr int kPanelClasses = 256;
 
-// Calls visit(panel), whose first_class counts from the start of the slab.
+// `first_class` counts from the start of the slab.
+template <class T>
+HWY_INLINE Panel panel_of(size_t lanes, int64_t first_class, int64_t classes = kPanelClasses) {
+  return {.along = false,
+          .rows = static_cast<int>(lanes),
+          .classes = static_cast<int>(classes),
+          .line_stride = kStrip<T>,
+          .first_row = 0,
+          .first_class = first_class};
+}
+
 template <class T, class Visit>
 HWY_INLINE void for_each_panel(const Slab& slab, size_t tokens, Visit visit) {
   for (int64_t first = 0; first < slab.products.rows; first += kPanelClasses) {
-    visit(Panel{
-        .along = false,
-        .rows = static_cast<int>(tokens),
-        .classes = static_cast<int>(std::min<int64_t>(kPanelClasses, slab.products.rows - first)),
-        .line_stride = kStrip<T>,
-        .first_row = 0,
-        .first_class = first});
+    visit(panel_of<T>(tokens, first, std::min<int64_t>(kPanelClasses, slab.products.rows - first)));
   }
 }
 
