@@ -34,6 +34,7 @@ _ONLY = {
     "sharding": ("sharded loss",),
 }
 
+_HEAD = "`linear_cross_entropy` and its gradients, 2,048 x 768 x 50,257"
 # The README's rows: a suite, the start of a case's name, and how the README describes that case.
 HEADLINES = [
     ("fine-tuning", "float32", "Fine-tuning SmolLM2-135M", "float32"),
@@ -41,12 +42,8 @@ HEADLINES = [
     ("trl-steps", "SFTTrainer", "A step of TRL's `SFTTrainer` on distilgpt2", "float32"),
     ("generate", "distilgpt2, top_p", "`generate()` on distilgpt2, with `top_p`", "float32"),
     ("generate", "SmolLM2, greedy", "`generate()` on SmolLM2-135M, greedy", "float32"),
-    (
-        "libraries",
-        "head",
-        "`linear_cross_entropy` and its gradients, 2,048 x 768 x 50,257",
-        "float32",
-    ),
+    ("head-bf16", "bf16 loss", _HEAD, "bfloat16"),
+    ("libraries", "head", _HEAD, "float32"),
     (
         "losses",
         "cross_entropy 1024 x 50257, bf16",

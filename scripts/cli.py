@@ -17,6 +17,7 @@ uses the Python that runs it.
 """
 
 import os
+import subprocess
 import sys
 from typing import NoReturn
 
@@ -56,6 +57,8 @@ def _dispatch(arguments: list[str]) -> int:
             return 0
         case ["docs"]:
             return 0 if docs() else 1
+        case ["bench", "-h" | "--help"]:  # needs no build, which can take ten minutes
+            return subprocess.call([sys.executable, "-m", *arguments], cwd=ROOT)
         case ["bench", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)

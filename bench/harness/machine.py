@@ -39,8 +39,9 @@ def instruction_set() -> str:
 def describe(with_peers: bool) -> list[str]:
     processor = _find(r"model name\s*: (.*)", "/proc/cpuinfo") or platform.machine()
     pages = _find(r"\[(\w+)\]", "/sys/kernel/mm/transparent_hugepage/enabled") or "none"
+    kernels = " and ".join(filter(None, [instruction_set(), _core.bfloat16_kernel()]))
     lines = [
-        f"{processor}, {torch.get_num_threads()} threads, with the {instruction_set()} kernels",
+        f"{processor}, {torch.get_num_threads()} threads, with the {kernels} kernels",
         f"Oarlock at commit {commit()}, Python {platform.python_version()}, "
         f"transparent huge pages: {pages}",
     ]
