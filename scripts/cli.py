@@ -17,7 +17,6 @@ uses the Python that runs it.
 """
 
 import os
-import subprocess
 import sys
 from typing import NoReturn
 
@@ -26,7 +25,7 @@ from scripts.docs import docs
 from scripts.generate import generate
 from scripts.gpu import gpu
 from scripts.lint import lint
-from scripts.shell import ROOT, DevError, say
+from scripts.shell import ROOT, DevError, passes, say
 from scripts.test import test, test_named
 
 
@@ -58,7 +57,7 @@ def _dispatch(arguments: list[str]) -> int:
         case ["docs"]:
             return 0 if docs() else 1
         case ["bench", "-h" | "--help"]:  # needs no build, which can take ten minutes
-            return subprocess.call([sys.executable, "-m", *arguments], cwd=ROOT)
+            return 0 if passes([sys.executable, "-m", *arguments]) else 1
         case ["bench", *rest]:
             venv.install(venv.ENGINES)
             build.build("python", "bench", plugins=True)

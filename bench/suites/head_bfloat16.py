@@ -9,10 +9,12 @@ from torch import Tensor
 import oarlock.torch
 from bench.floors import products
 from bench.harness.case import (
+    COMPILED,
     EAGER,
     OURS,
     PRODUCTS,
     WIDENED,
+    Call,
     Case,
     Faster,
     Problem,
@@ -25,7 +27,7 @@ from bench.suites.head import Batch, Contenders, Loss, draw, plain, scores
 
 # Against float32 on the same values. The logits' gradient may be rounded, and the results are.
 ROUNDED = Tolerance(relative=2**-7, of_largest=2**-8)
-# Eager PyTorch also rounds the logits and their log-softmax, which are about 10 in size.
+# PyTorch also rounds the logits and their log-softmax, which are about 10 in size.
 COARSE = Tolerance(relative=2**-3, of_largest=2**-4)
 
 
@@ -53,8 +55,15 @@ def _problem(batch: Batch, trains: bool, autocast: bool) -> Problem:
         WIDENED: lambda: [partial(run, widened)],
         PRODUCTS: partial(products.ways, batch.hidden, batch.weight, 3 if trains else 1),
     }
+
+    def compiled() -> list[Call]:
+        call = partial(run, with_float32_loss(torch.compile(plain), autocast))
+        call()
+        return [call]
+
     if products.has_bfloat16_kernels():
         contenders[EAGER] = lambda: [partial(run, with_float32_loss(plain, autocast))]
+        contenders[COMPILED] = compiled
     return Problem(contenders, expected=partial(run, widened))
 
 
@@ -72,10 +81,10 @@ def suite(tokens: int, width: int, classes: int) -> Suite:
         return Case(
             name,
             lambda: _problem(draw(tokens, width, classes, torch.bfloat16), trains, autocast),
-            Faster(1.3, [EAGER, WIDENED]),
+            Faster(1.3, [EAGER, COMPILED, WIDENED]),
             ROUNDED,
             [Faster(1 / 1.15, [PRODUCTS]), WithinScratch(150 if trains else 16)],
-            coarse_peers={EAGER: COARSE},
+            coarse_peers={EAGER: COARSE, COMPILED: COARSE},
             long_rounds=3,
             once=[WIDENED, small_pages(EAGER)] if products.has_bfloat16_kernels() else [],
         )
@@ -87,7 +96,7 @@ def suite(tokens: int, width: int, classes: int) -> Suite:
         case("autocast scoring", trains=False, autocast=True),
     ]
     title = f"The head in bfloat16: {tokens:,} tokens, width {width}, vocabulary {classes:,}"
-    columns = [OURS, EAGER, WIDENED, PRODUCTS]
+    columns = [OURS, EAGER, COMPILED, WIDENED, PRODUCTS]
     return Suite("head-bf16", title, columns, cases, allocating=[EAGER], note=_note)
 
 

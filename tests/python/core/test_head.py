@@ -318,9 +318,9 @@ def test_a_lone_token_has_the_bits_that_it_has_in_a_batch(dtype, softcap, bias):
         "nan": np.where(at == 1000, np.nan, 0),
         "infinite": np.where(at == 1000, np.inf, 0),
     }[bias]
-    hidden = random.normal(size=(5, 8)).astype(dtype)
+    hidden = random.normal(size=(33, 8)).astype(dtype)
     weight = random.normal(size=(classes, 8)).astype(dtype)
-    target = np.array([0, 1000, 3072, 6143, 6999])
+    target = np.resize([0, 1000, 3072, 6143, 6999], len(hidden))
     options = {"softcap": softcap}
     if linear_bias is not None:
         options["linear_bias"] = linear_bias.astype(dtype)

@@ -55,17 +55,17 @@ class Measurer {
     if (reading_.squares) add_squares(panel, z);
   }
 
-  // A lone token would use one lane of each vector. So each whole panel takes a lane instead, with
-  // the maximum that the token has after that panel, which changes no bit. Returns the number of
-  // classes that it took.
+  // A lone token would use one lane of each vector. So the slab's first panels, up to a strip of
+  // them, each take a lane instead. A lane starts from the maximum that the token has after that
+  // panel, so no bit changes. Returns the number of classes that it took.
   int64_t take_panels_in_lanes() {
     const bool is_plain =
         !reading_.teacher && reading_.spread == 0 && reading_.mean_weight == 0 && !reading_.squares;
     const int64_t panels = std::min<int64_t>(slab_.products.rows / kPanelClasses, kStrip<T>);
     if (tokens_.size() != 1 || !is_plain || panels < 2) return 0;
-    const auto panel_at = [](int64_t index) { return panel_of<T>(1, index * kPanelClasses); };
+    const auto panel_at = [](int64_t index) OAR_LAMBDA { return panel_of<T>(1, index * kPanelClasses); };
     const Panel lanes = panel_of<T>(panels, 0);
-    const Matrix<T> z = teacher_.buffer();
+    const Matrix<T> z = teacher_.buffer();  // free, since there is no teacher
     std::fill_n(z.data, kPanelClasses * kStrip<T>, T{0});
     for (int64_t i = 0; i < panels; ++i) {
       const Matrix<T> logits = student_.read(panel_at(i));
@@ -82,7 +82,7 @@ class Measurer {
         read_picks(panel_at(i), z, i, token);
       }
     };
-    const Prefetch ahead = student_.next_panel(panel_at(0));
+    const Prefetch ahead = student_.next_panel(panel_at(panels - 1));
     reading_.entropy ? add_panels(sum_terms<3>(lanes, z, max_, ahead))
                      : add_panels(sum_terms<2>(lanes, z, max_, ahead));
     return panels * kPanelClasses;
@@ -141,9 +141,9 @@ class Measurer {
         .add_forward_kl(tokens_);
   }
 
-  static int find(const Panel& panel, Matrix<T> z, size_t token, double value) {
+  static int find(const Panel& panel, Matrix<T> z, size_t lane, double value) {
     int at = 0;
-    while (at + 1 < panel.classes && element(z, at, token) != value) ++at;
+    while (at + 1 < panel.classes && element(z, at, lane) != value) ++at;
     return at;
   }
 

@@ -1,5 +1,5 @@
-// Reads a slab's logits, a panel of classes at a time. Each token has a lane of its own, and panels
-// start at fixed classes, so nothing about the batch can reach a token's bits.
+// Reads a slab's logits, a panel of classes at a time. No two tokens share a lane, and panels start
+// at fixed classes, so nothing about the batch can reach a token's bits.
 #if defined(OAR_CPU_HEAD_SLAB_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef OAR_CPU_HEAD_SLAB_INL_H_
 #undef OAR_CPU_HEAD_SLAB_INL_H_
@@ -50,8 +50,8 @@ HWY_INLINE PerRow<T>& gather(PerRow<T>& lanes, std::span<const Token> tokens, Ge
 }
 
 template <class T>
-HWY_INLINE T& element(Matrix<T> panel, int64_t class_in_panel, size_t token) {
-  return panel.data[class_in_panel * kStrip<T> + static_cast<int64_t>(token)];
+HWY_INLINE T& element(Matrix<T> panel, int64_t class_in_panel, size_t lane) {
+  return panel.data[class_in_panel * kStrip<T> + static_cast<int64_t>(lane)];
 }
 
 // A panel's part of a column of the slab, or `fallback` where there is no such column.
