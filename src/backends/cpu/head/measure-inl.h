@@ -63,7 +63,8 @@ class Measurer {
         !reading_.teacher && reading_.spread == 0 && reading_.mean_weight == 0 && !reading_.squares;
     const int64_t panels = std::min<int64_t>(slab_.products.rows / kPanelClasses, kStrip<T>);
     if (tokens_.size() != 1 || !is_plain || panels < 2) return 0;
-    const auto panel_at = [](int64_t index) OAR_LAMBDA { return panel_of<T>(1, index * kPanelClasses); };
+    const auto panel_at = [](int64_t index)
+                              OAR_LAMBDA { return panel_of<T>(1, index * kPanelClasses); };
     const Panel lanes = panel_of<T>(panels, 0);
     const Matrix<T> z = teacher_.buffer();  // free, since there is no teacher
     std::fill_n(z.data, kPanelClasses * kStrip<T>, T{0});
