@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "dev"
@@ -31,9 +32,12 @@ def say(message: str) -> None:
     print(f"dev: {message}", file=sys.stderr, flush=True)
 
 
-def passes(command: Command, env: Mapping[str, str] | None = None) -> bool:
-    """Runs a check in the checkout's root, with its output shown."""
-    return subprocess.run(command, cwd=ROOT, env=env, check=False).returncode == 0
+def passes(
+    command: Command, env: Mapping[str, str] | None = None, log: TextIO | None = None
+) -> bool:
+    """Runs a check in the checkout's root. Its output is shown, or written to `log`."""
+    result = subprocess.run(command, cwd=ROOT, env=env, stdout=log, stderr=log, check=False)
+    return result.returncode == 0
 
 
 def run(command: Command, env: Mapping[str, str] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import platform
 import re
-import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 from scripts import build, system, variants, venv
 from scripts.shell import BUILD, JOBS, ROOT, DevError, output_of, passes, say
@@ -29,23 +29,10 @@ def test(full: bool) -> dict[str, bool]:
     venv.install([*venv.FRAMEWORKS, *venv.TESTERS, *venv.TRL, *venv.DOCS])
     env = venv.environment()
     env.pop("OARLOCK_CPU_ISA", None)
-
-    # pytest takes longest and runs on one core, so ctest gives way to it.
-    ctest = ["nice", "ctest", "--test-dir", str(BUILD), "--output-on-failure", "--no-tests=error"]
-    ctest += [f"-j{JOBS}", *([] if full else ["--label-exclude", "^full$"])]
-    # Side by side, since pytest leaves most cores idle. A pool that spins would waste them.
-    env["OMP_WAIT_POLICY"] = "PASSIVE"
-    log = BUILD / "ctest.log"
-    say("C and C++ tests, whose report comes last")
-    with (
-        log.open("w") as file,
-        subprocess.Popen(ctest, env=env, stdout=file, stderr=subprocess.STDOUT) as running,
-    ):
-        results = _pytest(full, env)
-    print(log.read_text(errors="replace"), end="", flush=True)
+    results = _side_by_side(full, env)
     if full:
         results["oldest"] = _pytest_on_oldest()
-    return {"ctest": running.returncode == 0, **results, **variants.offer(full)}
+    return results | variants.offer(full)
 
 
 def test_named(names: list[str]) -> dict[str, bool]:
@@ -79,16 +66,30 @@ def _pytest_on_oldest() -> bool:
     return all(results)
 
 
-def _pytest(full: bool, env: dict[str, str]) -> dict[str, bool]:
-    results = {}
+def _side_by_side(full: bool, env: dict[str, str]) -> dict[str, bool]:
+    """The Python suite takes longest and uses one core, so the other tests run beside it."""
+    env = env | {"OMP_WAIT_POLICY": "PASSIVE"}  # a pool that spins would waste the other cores
     best, *others = output_of([venv.PYTHON, "-c", LIST_INSTRUCTION_SETS], env).split()
+    ctest = ["ctest", "--test-dir", str(BUILD), "--output-on-failure", "--no-tests=error"]
+    ctest += [f"-j{JOBS}", *([] if full else ["--label-exclude", "^full$"])]
     pytest = [str(venv.PYTHON), "-m", "pytest", "--quiet", "tests/python", "-m"]
-    say(f"Python tests on {best}")
-    results[f"pytest on {best}"] = passes(
-        [*pytest, "full or not full" if full else "not full"], env
-    )
+    beside = {"ctest": (ctest, env)}
     for isa in others:
-        say(f"Python kernel tests on {isa}")
         markers = "kernels" if full else "kernels and not full"
-        results[f"pytest on {isa}"] = passes([*pytest, markers], env | {"OARLOCK_CPU_ISA": isa})
-    return results
+        beside[f"pytest on {isa}"] = ([*pytest, markers], env | {"OARLOCK_CPU_ISA": isa})
+
+    say(f"Python tests on {best}. These run beside them, and report last: {', '.join(beside)}")
+    log = BUILD / "beside.log"
+    with log.open("w") as file:
+        lane = ThreadPoolExecutor(max_workers=1)
+        try:
+            queued = {
+                name: lane.submit(passes, ["nice", *command], its_env, file)
+                for name, (command, its_env) in beside.items()
+            }
+            whole = passes([*pytest, "full or not full" if full else "not full"], env)
+            results = {name: future.result() for name, future in queued.items()}
+        finally:
+            lane.shutdown(cancel_futures=True)  # after Ctrl-C, nothing more starts
+    print(log.read_text(errors="replace"), end="", flush=True)
+    return {f"pytest on {best}": whole, **results}
