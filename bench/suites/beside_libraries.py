@@ -5,7 +5,6 @@ Liger's head and Cut Cross-Entropy's own kernel are written in Triton, and need 
 
 import importlib
 import importlib.metadata
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,6 @@ from bench.harness.case import (
     EAGER,
     OURS,
     PRODUCTS,
-    Call,
     Case,
     Faster,
     Problem,
@@ -46,18 +44,12 @@ def _trl() -> head.Loss:
 
 
 def _problem(batch: head.Batch) -> Problem:
-    def warmed(make: Callable[[], head.Loss]) -> Sequence[Call]:
-        """These compile or import at their first call."""
-        call = partial(batch.train, make())
-        call()
-        return [call]
-
     return Problem(
         {
             **head.with_peers(batch.train, oarlock.torch.linear_cross_entropy),
-            COMPILED: partial(warmed, lambda: torch.compile(head.plain)),
-            CUT: partial(warmed, lambda: _cut),
-            TRL: partial(warmed, _trl),
+            COMPILED: lambda: head.warmed(batch.train, torch.compile(head.plain)),
+            CUT: lambda: head.warmed(batch.train, _cut),
+            TRL: lambda: head.warmed(batch.train, _trl()),
             PRODUCTS: partial(products.ways, batch.hidden, batch.weight, 3),
         }
     )

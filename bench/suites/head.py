@@ -86,6 +86,13 @@ def with_peers(run: Callable[[Loss], list[Tensor]], ours: Loss = _ours) -> Conte
     }
 
 
+def warmed(run: Callable[[Loss], list[Tensor]], peer: Loss) -> Sequence[Call]:
+    """For a peer that compiles or imports at its first call, which must not be timed."""
+    call = partial(run, peer)
+    call()
+    return [call]
+
+
 def _products(batch: Batch, count: int) -> Contenders:
     return {PRODUCTS: partial(products.ways, batch.hidden, batch.weight, count)}
 

@@ -14,7 +14,6 @@ from bench.harness.case import (
     OURS,
     PRODUCTS,
     WIDENED,
-    Call,
     Case,
     Faster,
     Problem,
@@ -23,7 +22,7 @@ from bench.harness.case import (
     WithinScratch,
     small_pages,
 )
-from bench.suites.head import Batch, Contenders, Loss, draw, plain, scores
+from bench.suites.head import Batch, Contenders, Loss, draw, plain, scores, warmed
 
 # Against float32 on the same values. The logits' gradient may be rounded, and the results are.
 ROUNDED = Tolerance(relative=2**-7, of_largest=2**-8)
@@ -55,15 +54,11 @@ def _problem(batch: Batch, trains: bool, autocast: bool) -> Problem:
         WIDENED: lambda: [partial(run, widened)],
         PRODUCTS: partial(products.ways, batch.hidden, batch.weight, 3 if trains else 1),
     }
-
-    def compiled() -> list[Call]:
-        call = partial(run, with_float32_loss(torch.compile(plain), autocast))
-        call()
-        return [call]
-
     if products.has_bfloat16_kernels():
         contenders[EAGER] = lambda: [partial(run, with_float32_loss(plain, autocast))]
-        contenders[COMPILED] = compiled
+        contenders[COMPILED] = lambda: warmed(
+            run, with_float32_loss(torch.compile(plain), autocast)
+        )
     return Problem(contenders, expected=partial(run, widened))
 
 
